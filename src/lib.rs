@@ -1,0 +1,1 @@
+//! The network layer for message brokers and RPC services.
