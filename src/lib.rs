@@ -2,6 +2,7 @@
 
 mod buffer;
 pub mod protocol;
+pub mod rocketmq;
 
 pub use buffer::Body;
 pub use protocol::Protocol;

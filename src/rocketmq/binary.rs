@@ -1,0 +1,147 @@
+//! The binary header.
+//!
+//! ```text
+//! code i16 | language u8 | version i16 | opaque i32 | flag i32 | remark | ext fields
+//! ```
+//!
+//! The remark, the ext fields as a whole and each value start with a 32-bit length, and each key
+//! with a 16-bit one.
+
+use std::ops::Range;
+
+use super::fields::{Fields, View};
+use super::header::{Language, Layout, Numbers, PREFIX, Parsed};
+use crate::protocol::BadFrame;
+
+/// Checks the header of `head`, which is a frame without its body.
+#[inline]
+pub(super) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
+    let Some((numbers, language)) = numbers(head) else {
+        return Err(malformed("it is too short"));
+    };
+    let Some(remark) = sized::<4>(head, REMARK_AT) else {
+        return Err(malformed("the remark runs past its end"));
+    };
+    let Some(ext) = sized::<4>(head, remark.end) else {
+        return Err(malformed("the ext fields run past its end"));
+    };
+    // Java would take padding for the start of the body, and Go would skip it.
+    if ext.end != head.len() {
+        return Err(malformed("it goes on after the ext fields"));
+    }
+    let mut at = ext.start;
+    while at < head.len() {
+        let Some((_, value)) = field(head, at) else {
+            return Err(malformed("an ext field runs past its end"));
+        };
+        at = value.end;
+    }
+    let start = |range: Range<usize>| match range.is_empty() {
+        true => 0,
+        false => range.start as u32,
+    };
+    Ok(Parsed {
+        numbers,
+        language,
+        layout: Layout {
+            remark_at: start(remark),
+            ext_at: start(ext),
+        },
+    })
+}
+
+/// Reads the fixed part of a header, whether or not the rest has arrived.
+#[inline]
+pub(super) fn numbers(head: &[u8]) -> Option<(Numbers, Language)> {
+    let fixed: &[u8; FIXED] = head.get(PREFIX..)?.first_chunk()?;
+    let short = |at: usize| i16::from_be_bytes([fixed[at], fixed[at + 1]]).into();
+    let int = |at| i32::from_be_bytes([fixed[at], fixed[at + 1], fixed[at + 2], fixed[at + 3]]);
+    let numbers = Numbers {
+        code: short(0),
+        version: short(3),
+        opaque: int(5),
+        flag: int(9),
+    };
+    Some((numbers, Language::from_number(fixed[2].into())))
+}
+
+/// Lists the text of a header that [`parse`] has accepted.
+pub(super) fn index(head: &[u8], layout: Layout, fields: &mut Fields) {
+    if let Some(remark) = sized::<4>(head, REMARK_AT) {
+        fields.remark = fields.view(head, remark);
+    }
+    let mut at = layout.ext_at as usize;
+    while at != 0
+        && let Some((key, value)) = field(head, at)
+    {
+        at = value.end;
+        let (key, value) = (fields.view(head, key), fields.view(head, value));
+        fields.put(head, key, value);
+    }
+}
+
+/// Whether everything fits the 16-bit places that this format has for it.
+#[inline]
+pub(super) fn holds(numbers: Numbers, text: Option<View<'_>>) -> bool {
+    i16::try_from(numbers.code).is_ok()
+        && i16::try_from(numbers.version).is_ok()
+        && text.is_none_or(|text| text.iter().all(|(key, _)| i16::try_from(key.len()).is_ok()))
+}
+
+/// Appends a header that this format [`holds`].
+#[inline]
+pub(super) fn write(numbers: Numbers, text: Option<View<'_>>, out: &mut Vec<u8>) {
+    let mut fixed = [0; FIXED];
+    fixed[..2].copy_from_slice(&(numbers.code as i16).to_be_bytes());
+    fixed[2] = Language::Rust as u8;
+    fixed[3..5].copy_from_slice(&(numbers.version as i16).to_be_bytes());
+    fixed[5..9].copy_from_slice(&numbers.opaque.to_be_bytes());
+    fixed[9..].copy_from_slice(&numbers.flag.to_be_bytes());
+    out.extend_from_slice(&fixed);
+    match text {
+        None => out.extend_from_slice(&[0; 8]),
+        Some(text) => write_text(text, out),
+    }
+}
+
+fn write_text(text: View<'_>, out: &mut Vec<u8>) {
+    write_sized::<4>(text.remark().unwrap_or_default(), out);
+    out.extend_from_slice(&[0; 4]);
+    let start = out.len();
+    for (key, value) in text.iter() {
+        write_sized::<2>(key, out);
+        write_sized::<4>(value, out);
+    }
+    let len = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&len.to_be_bytes());
+}
+
+fn write_sized<const WIDTH: usize>(text: &str, out: &mut Vec<u8>) {
+    out.extend_from_slice(&(text.len() as u32).to_be_bytes()[4 - WIDTH..]);
+    out.extend_from_slice(text.as_bytes());
+}
+
+#[inline]
+fn field(head: &[u8], at: usize) -> Option<(Range<usize>, Range<usize>)> {
+    let key = sized::<2>(head, at)?;
+    let value = sized::<4>(head, key.end)?;
+    Some((key, value))
+}
+
+/// The bytes that the length at `at` announces, if they are all there.
+#[inline]
+fn sized<const WIDTH: usize>(head: &[u8], at: usize) -> Option<Range<usize>> {
+    let start = at + WIDTH;
+    let mut len = [0; 4];
+    len[4 - WIDTH..].copy_from_slice(head.get(at..start)?);
+    let len = u32::from_be_bytes(len) as usize;
+    (len <= head.len() - start).then(|| start..start + len)
+}
+
+#[cold]
+fn malformed(why: &str) -> BadFrame {
+    BadFrame::Malformed(format!("bad binary header: {why}"))
+}
+
+const FIXED: usize = 13;
+const REMARK_AT: usize = PREFIX + FIXED;

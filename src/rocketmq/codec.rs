@@ -1,0 +1,354 @@
+//! Framing, and the transport's own replies.
+//!
+//! ```text
+//! length of the rest i32 | header format u8 | header length u24 | header | body
+//! ```
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::header::{Header, Numbers, PREFIX};
+use super::{Command, binary, code, json};
+use crate::protocol::{BadFrame, Declined, Extent, Frame, Output, Protocol, Refusal};
+
+/// RocketMQ's remoting protocol and its settings.
+///
+/// ```
+/// use ringwire::rocketmq::{Header, RocketMq};
+///
+/// let protocol = RocketMq::new().header(Header::Binary).max_frame(4 << 20);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RocketMq {
+    max_frame: ByteSize,
+    version: i32,
+    header: Header,
+}
+
+impl RocketMq {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The largest frame to send or accept, in bytes. The default is Java's 16 MiB.
+    ///
+    /// As in Java, all of the frame counts, its length prefix too. The format ends at 2 GiB.
+    #[must_use]
+    pub fn max_frame(mut self, bytes: usize) -> Self {
+        self.max_frame = ByteSize(bytes as u64);
+        self
+    }
+
+    /// The RocketMQ release to announce in every frame. The default is 479, which is 5.3.3.
+    ///
+    /// Peers turn features on by it: a server sends [`code::GO_AWAY`] only to callers above 475.
+    #[must_use]
+    pub fn version(mut self, version: i32) -> Self {
+        self.version = version;
+        self
+    }
+
+    /// The header format of requests. The default is JSON. A reply takes its request's format.
+    ///
+    /// A command whose code or ext keys are too large for the binary format goes out in JSON.
+    #[must_use]
+    pub fn header(mut self, header: Header) -> Self {
+        self.header = header;
+        self
+    }
+
+    #[inline]
+    fn limit(&self) -> usize {
+        self.max_frame.0.min(i32::MAX as u64) as usize
+    }
+
+    #[inline]
+    fn encode(
+        &self,
+        header: Header,
+        opaque: i32,
+        flag: i32,
+        command: &Command,
+        output: &mut Output,
+    ) -> Result<(), BadFrame> {
+        let numbers = Numbers {
+            code: command.code(),
+            version: self.version,
+            opaque,
+            flag,
+        };
+        let (text, out) = (command.text(), output.buffer());
+        let start = out.len();
+        out.extend_from_slice(&[0; PREFIX]);
+        let header = if header == Header::Binary && binary::holds(numbers, text) {
+            binary::write(numbers, text, out);
+            Header::Binary
+        } else {
+            json::write(numbers, text, out)?;
+            Header::Json
+        };
+
+        let header_len = out.len() - start - PREFIX;
+        let size = (PREFIX + header_len).saturating_add(command.body_len());
+        if size > self.limit() {
+            return Err(self.too_large(size, None));
+        }
+        if header_len > MAX_HEADER {
+            return Err(BadPrefix::HeaderOverflow(header_len).into());
+        }
+        let prefix = (size as u64 - 4) << 32 | (header as u64) << 24 | header_len as u64;
+        out[start..start + PREFIX].copy_from_slice(&prefix.to_be_bytes());
+        command.put_body(output);
+        Ok(())
+    }
+
+    #[cold]
+    fn too_large(&self, size: usize, answers: Option<u64>) -> BadFrame {
+        BadFrame::TooLarge {
+            size,
+            limit: self.limit(),
+            answers,
+        }
+    }
+}
+
+impl Default for RocketMq {
+    fn default() -> Self {
+        Self {
+            max_frame: ByteSize::mib(16),
+            version: 479,
+            header: Header::Json,
+        }
+    }
+}
+
+impl Protocol for RocketMq {
+    const NAME: &'static str = "rocketmq";
+    const MAX_ID: u64 = u32::MAX as u64;
+
+    type Request = Command;
+    type Reply = Command;
+    type Route = i32;
+    type Ticket = Ticket;
+
+    fn recognizes(head: &[u8]) -> Option<bool> {
+        // The sign of the length shows in the first byte, which is all it takes to rule out Dubbo.
+        if head.first()?.cast_signed() < 0 {
+            return Some(false);
+        }
+        let shape = frame_size(head)
+            .transpose()?
+            .and_then(|size| shape(head, size));
+        Some(shape.transpose()?.is_ok())
+    }
+
+    #[inline]
+    fn measure(&self, head: &[u8]) -> Result<Extent<Self>, BadFrame> {
+        let Some(size) = frame_size(head)? else {
+            return Ok(Extent::Unknown);
+        };
+        if size > self.limit() {
+            return Err(self.too_large(size, answered_call(head, size)));
+        }
+        Ok(match shape(head, size)? {
+            Some(_) => Extent::Known(size),
+            None => Extent::Unknown,
+        })
+    }
+
+    #[inline]
+    fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame> {
+        let whole = frame_size(&frame)? == Some(frame.len());
+        let (true, Some((header, body_at))) = (whole, shape(&frame, frame.len())?) else {
+            return Err(BadPrefix::NotOneFrame(frame.len()).into());
+        };
+        let parsed = match header {
+            Header::Json => json::parse(&frame[..body_at])?,
+            Header::Binary => binary::parse(&frame[..body_at])?,
+        };
+        let numbers = parsed.numbers;
+        let command = Command::received(frame, body_at, header, parsed);
+        Ok(match reply_id(numbers) {
+            Some(id) => Frame::Reply { id, reply: command },
+            None => Frame::Request {
+                ticket: Ticket {
+                    opaque: numbers.opaque,
+                    version: numbers.version,
+                    header,
+                },
+                oneway: numbers.flag & ONEWAY != 0,
+                request: command,
+            },
+        })
+    }
+
+    #[inline]
+    fn encode_request(
+        &self,
+        id: u64,
+        oneway: bool,
+        request: &Command,
+        output: &mut Output,
+    ) -> Result<(), BadFrame> {
+        let flag = if oneway { ONEWAY } else { 0 };
+        self.encode(self.header, id as i32, flag, request, output)
+    }
+
+    #[inline]
+    fn encode_reply(
+        &self,
+        ticket: Ticket,
+        reply: &Command,
+        output: &mut Output,
+    ) -> Result<(), BadFrame> {
+        self.encode(ticket.header, ticket.opaque, REPLY, reply, output)
+    }
+
+    #[inline]
+    fn route(request: &Command) -> &i32 {
+        &request.code
+    }
+
+    #[inline]
+    fn weight(request: &Command) -> usize {
+        request.weight().max(SMALLEST_FRAME)
+    }
+
+    fn detach(request: &mut Command) {
+        request.detach();
+    }
+
+    fn refusal(&self, refusal: Refusal, detail: &str) -> Command {
+        // Clients and operators' alerts match on this wording, down to the leading space.
+        let busy = |tag: &str| {
+            let colon = if detail.is_empty() { "" } else { ": " };
+            Command::new(code::SYSTEM_BUSY).with_remark(format_args!(
+                "[{tag}]system busy, start flow control for a while{colon}{detail}"
+            ))
+        };
+        match refusal {
+            Refusal::Unsupported => Command::new(code::REQUEST_CODE_NOT_SUPPORTED)
+                .with_remark(format_args!(" request type {detail} not supported")),
+            Refusal::Rejected => busy("REJECTREQUEST"),
+            Refusal::Overloaded => busy("OVERLOAD"),
+            Refusal::Expired => busy("TIMEOUT_CLEAN_QUEUE"),
+            Refusal::Failed | Refusal::BadReply => {
+                Command::new(code::SYSTEM_ERROR).with_remark(detail)
+            }
+        }
+    }
+
+    fn going_away(&self, ticket: Ticket) -> Option<Command> {
+        (ticket.version > LAST_WITHOUT_GO_AWAY)
+            .then(|| Command::new(code::GO_AWAY).with_remark("please go away"))
+    }
+
+    #[inline]
+    fn declined(reply: &Command) -> Option<Declined> {
+        match reply.code() {
+            code::SYSTEM_BUSY => Some(Declined::Busy),
+            code::GO_AWAY => Some(Declined::GoingAway),
+            _ => None,
+        }
+    }
+}
+
+/// What a reply needs to know of its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    opaque: i32,
+    version: i32,
+    header: Header,
+}
+
+impl Ticket {
+    /// The request's id, which the reply repeats.
+    pub fn opaque(&self) -> i32 {
+        self.opaque
+    }
+
+    /// The RocketMQ release that the caller announced.
+    pub fn version(&self) -> i32 {
+        self.version
+    }
+
+    /// The request's header format, which the reply mirrors.
+    pub fn header(&self) -> Header {
+        self.header
+    }
+}
+
+/// The size of the whole frame, once four bytes are there.
+#[inline]
+fn frame_size(head: &[u8]) -> Result<Option<usize>, BadPrefix> {
+    match head.first_chunk().map(|&bytes| i32::from_be_bytes(bytes)) {
+        None => Ok(None),
+        Some(length @ ..4) => Err(BadPrefix::Length(length)),
+        Some(length) => Ok(Some(length as usize + 4)),
+    }
+}
+
+/// The header's format and the offset of the body, once eight bytes are there.
+#[inline]
+fn shape(head: &[u8], size: usize) -> Result<Option<(Header, usize)>, BadPrefix> {
+    let header = match head.get(4) {
+        None => return Ok(None),
+        Some(0) => Header::Json,
+        Some(1) => Header::Binary,
+        Some(&other) => return Err(BadPrefix::Format(other)),
+    };
+    let Some(&prefix) = head.first_chunk() else {
+        return Ok(None);
+    };
+    let header_len = u64::from_be_bytes(prefix) as usize & MAX_HEADER;
+    match PREFIX + header_len {
+        body_at if body_at <= size => Ok(Some((header, body_at))),
+        _ => Err(BadPrefix::HeaderOutside { header_len, size }),
+    }
+}
+
+/// The call that a frame answers, if enough of its header has arrived to tell.
+#[cold]
+fn answered_call(head: &[u8], size: usize) -> Option<u64> {
+    let (header, body_at) = shape(head, size).ok()??;
+    reply_id(match header {
+        Header::Json => json::parse(head.get(..body_at)?).ok()?.numbers,
+        Header::Binary => binary::numbers(&head[..body_at.min(head.len())])?.0,
+    })
+}
+
+#[inline]
+fn reply_id(numbers: Numbers) -> Option<u64> {
+    (numbers.flag & REPLY != 0).then_some(numbers.opaque.cast_unsigned().into())
+}
+
+#[derive(Debug, thiserror::Error)]
+enum BadPrefix {
+    #[error("a frame cannot have the length {0}")]
+    Length(i32),
+    #[error("the header format {0} is neither 0 (JSON) nor 1 (binary)")]
+    Format(u8),
+    #[error("a header of {header_len} bytes does not fit in a frame of {size} bytes")]
+    HeaderOutside { header_len: usize, size: usize },
+    #[error("a header of {0} bytes is over the {MAX_HEADER} that its length can express")]
+    HeaderOverflow(usize),
+    #[error("these {0} bytes are not exactly one frame")]
+    NotOneFrame(usize),
+}
+
+impl From<BadPrefix> for BadFrame {
+    #[cold]
+    fn from(cause: BadPrefix) -> Self {
+        Self::Malformed(cause.to_string())
+    }
+}
+
+const REPLY: i32 = 1;
+const ONEWAY: i32 = 2;
+const MAX_HEADER: usize = 0xff_ffff;
+const SMALLEST_FRAME: usize = 29;
+/// Release 5.3.1. Today's Java servers, too, go on serving callers up to this one during a drain.
+const LAST_WITHOUT_GO_AWAY: i32 = 475;

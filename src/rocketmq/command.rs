@@ -1,0 +1,348 @@
+use std::fmt::{self, Display};
+use std::sync::OnceLock;
+
+use bytes::{Buf, Bytes};
+
+use super::fields::{Fields, View};
+use super::header::{Header, Language, Layout, Parsed};
+use super::typed::ExtError;
+use super::{binary, json};
+use crate::Body;
+use crate::protocol::Output;
+
+/// A request or a reply: a code, an optional remark, named text fields ("ext fields") and a body.
+///
+/// A received command is a view of its frame. Its fields are listed when one is first asked for,
+/// and only those with JSON escapes or invalid UTF-8, which reads as U+FFFD, are copied.
+///
+/// ```
+/// # use ringwire::rocketmq::Command;
+/// # fn main() -> Result<(), ringwire::rocketmq::ExtError> {
+/// let command = Command::new(11)
+///     .with_ext("topic", "orders")
+///     .with_ext("queueId", 3)
+///     .with_body("hello");
+/// assert_eq!(command.ext("topic")?, "orders");
+/// assert_eq!(command.parse_ext::<u32>("queueId")?, 3);
+/// assert_eq!(command.body(), b"hello");
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Command {
+    content: Content,
+    /// Empty for as long as nobody reads or sets any text.
+    extra: OnceLock<Box<Extra>>,
+    pub(super) code: i32,
+    version: i32,
+    language: Language,
+    header: Header,
+}
+
+impl Command {
+    /// A command with nothing but a code: what a request asks for, or how a reply turned out.
+    #[inline]
+    pub const fn new(code: i32) -> Self {
+        Self {
+            content: Content::Body(Body::new()),
+            extra: OnceLock::new(),
+            code,
+            version: 0,
+            language: Language::Rust,
+            header: Header::Json,
+        }
+    }
+
+    /// The request or reply code.
+    #[inline]
+    pub fn code(&self) -> i32 {
+        self.code
+    }
+
+    /// The RocketMQ release that the sender announced, such as 409 for 4.9.8 or 479 for 5.3.3.
+    ///
+    /// Zero for a command made here. What goes out is always [our own](super::RocketMq::version).
+    #[inline]
+    pub fn version(&self) -> i32 {
+        self.version
+    }
+
+    /// The language that the sender announced. What goes out is always [`Language::Rust`].
+    #[inline]
+    pub fn language(&self) -> Language {
+        self.language
+    }
+
+    /// The format that the header arrived in, or JSON for a command made here. It has no bearing
+    /// on how the command is sent.
+    #[inline]
+    pub fn header(&self) -> Header {
+        self.header
+    }
+
+    /// The remark, which usually explains a failure. An empty one counts as none.
+    pub fn remark(&self) -> Option<&str> {
+        self.text()?.remark()
+    }
+
+    /// An ext field that must be there.
+    #[inline]
+    pub fn ext(&self, key: &str) -> Result<&str, ExtError> {
+        self.ext_opt(key).ok_or_else(|| ExtError::missing(key))
+    }
+
+    /// An ext field that may be absent. A JSON `null` counts as absent, and an empty value does not.
+    #[inline]
+    pub fn ext_opt(&self, key: &str) -> Option<&str> {
+        self.text()?.get(key)
+    }
+
+    /// All ext fields in the order they came in. A repeated key shows once, with its last value.
+    pub fn ext_fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.text().into_iter().flat_map(View::iter)
+    }
+
+    /// The body, which costs nothing if it is one piece of memory, as every received body is.
+    ///
+    /// A [`Body`] of several parts is joined on first use, reading any files on this thread, and
+    /// shows as empty if that fails. [`Self::body_len`] and [`Self::into_body`] never join.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        let (bytes, start) = self.whole_body();
+        &bytes[start..]
+    }
+
+    /// The same as [`Self::body`], as a handle that shares its memory and outlives the command.
+    pub fn body_bytes(&self) -> Bytes {
+        let (bytes, start) = self.whole_body();
+        bytes.slice(start..)
+    }
+
+    /// The body's length in bytes.
+    #[inline]
+    pub fn body_len(&self) -> usize {
+        match &self.content {
+            Content::Frame { frame, body_at, .. } => frame.len() - *body_at as usize,
+            Content::Body(body) => body.len(),
+        }
+    }
+
+    /// Takes the body without copying it.
+    #[inline]
+    pub fn into_body(self) -> Body {
+        match self.content {
+            Content::Frame {
+                mut frame, body_at, ..
+            } => {
+                frame.advance(body_at as usize);
+                frame.into()
+            }
+            Content::Body(body) => body,
+        }
+    }
+
+    /// The chainable form of [`Self::set_code`].
+    #[inline]
+    #[must_use]
+    pub fn with_code(mut self, code: i32) -> Self {
+        self.set_code(code);
+        self
+    }
+
+    /// The chainable form of [`Self::set_remark`].
+    #[inline]
+    #[must_use]
+    pub fn with_remark(mut self, remark: impl Display) -> Self {
+        self.set_remark(remark);
+        self
+    }
+
+    /// The chainable form of [`Self::set_ext`].
+    #[inline]
+    #[must_use]
+    pub fn with_ext(mut self, key: impl AsRef<str>, value: impl Display) -> Self {
+        self.set_ext(key, value);
+        self
+    }
+
+    /// The chainable form of [`Self::set_body`].
+    #[inline]
+    #[must_use]
+    pub fn with_body(mut self, body: impl Into<Body>) -> Self {
+        self.set_body(body);
+        self
+    }
+
+    /// Replaces the code.
+    #[inline]
+    pub fn set_code(&mut self, code: i32) {
+        self.code = code;
+    }
+
+    /// Replaces the remark. An empty one removes it.
+    pub fn set_remark(&mut self, remark: impl Display) {
+        self.edit(|head, fields| fields.set_remark(head, remark));
+    }
+
+    /// Adds an ext field or replaces its value, which may be text, a number or a boolean.
+    ///
+    /// Java reads an empty value in a binary header as null. It reads the key `@type` in a JSON
+    /// header as the name of a class, so such a command is refused when it is encoded.
+    pub fn set_ext(&mut self, key: impl AsRef<str>, value: impl Display) {
+        self.edit(|head, fields| fields.set(head, key.as_ref(), value));
+    }
+
+    /// Removes an ext field, and says whether it was there.
+    pub fn remove_ext(&mut self, key: &str) -> bool {
+        self.edit(|head, fields| fields.remove(head, key))
+    }
+
+    /// Replaces the body. A received command copies its text and lets go of its frame.
+    #[inline]
+    pub fn set_body(&mut self, body: impl Into<Body>) {
+        if self.has_text() {
+            self.part_with_body();
+        }
+        self.content = Content::Body(body.into());
+    }
+
+    #[inline]
+    pub(super) fn received(frame: Bytes, body_at: usize, header: Header, parsed: Parsed) -> Self {
+        Self {
+            content: Content::Frame {
+                frame,
+                body_at: body_at as u32,
+                layout: parsed.layout,
+            },
+            extra: OnceLock::new(),
+            code: parsed.numbers.code,
+            version: parsed.numbers.version,
+            language: parsed.language,
+            header,
+        }
+    }
+
+    /// The remark and the ext fields, unless it is plain that there are none.
+    #[inline]
+    pub(super) fn text(&self) -> Option<View<'_>> {
+        self.has_text()
+            .then(|| View::new(self.content.head(), &self.extra().fields))
+    }
+
+    #[inline]
+    pub(super) fn put_body(&self, output: &mut Output) {
+        match &self.content {
+            Content::Frame { .. } => output.put_body(&self.body_bytes().into()),
+            Content::Body(body) => output.put_body(body),
+        }
+    }
+
+    /// The bytes of the frame or body, and of any text beside it.
+    #[inline]
+    pub(super) fn weight(&self) -> usize {
+        let text = self.extra.get().map_or(0, |extra| extra.fields.weight());
+        (self.content.head().len() + text).saturating_add(self.body_len())
+    }
+
+    pub(super) fn detach(&mut self) {
+        match &mut self.content {
+            Content::Frame { frame, .. } => *frame = Bytes::copy_from_slice(frame),
+            Content::Body(body) => {
+                if let Some(bytes) = body.as_bytes() {
+                    *body = Bytes::copy_from_slice(bytes).into();
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn has_text(&self) -> bool {
+        self.extra.get().is_some()
+            || matches!(self.content, Content::Frame { layout, .. } if layout != Layout::default())
+    }
+
+    #[inline]
+    fn extra(&self) -> &Extra {
+        self.extra.get_or_init(|| self.index())
+    }
+
+    fn index(&self) -> Box<Extra> {
+        let mut extra = Box::<Extra>::default();
+        if let Content::Frame { layout, .. } = self.content {
+            match self.header {
+                Header::Json => json::index(self.content.head(), layout, &mut extra.fields),
+                Header::Binary => binary::index(self.content.head(), layout, &mut extra.fields),
+            }
+        }
+        extra
+    }
+
+    fn edit<T>(&mut self, edit: impl FnOnce(&[u8], &mut Fields) -> T) -> T {
+        self.extra();
+        let extra = self.extra.get_mut().expect("filled just now");
+        edit(self.content.head(), &mut extra.fields)
+    }
+
+    /// Drops all that depends on the present content.
+    fn part_with_body(&mut self) {
+        if let Content::Frame { .. } = self.content {
+            self.edit(|head, fields| *fields = fields.copied(head));
+        } else if let Some(extra) = self.extra.get_mut() {
+            extra.joined.take();
+        }
+    }
+
+    /// Memory that ends with the body, and where in it the body starts.
+    #[inline]
+    fn whole_body(&self) -> (&Bytes, usize) {
+        match &self.content {
+            Content::Frame { frame, body_at, .. } => (frame, *body_at as usize),
+            Content::Body(body) => {
+                let join = || body.to_bytes().unwrap_or_default();
+                let joined = || self.extra().joined.get_or_init(join);
+                (body.as_bytes().unwrap_or_else(joined), 0)
+            }
+        }
+    }
+}
+
+/// Shows only the length of the body, so that payloads stay out of logs.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ext = fmt::from_fn(|f| f.debug_map().entries(self.ext_fields()).finish());
+        f.debug_struct("Command")
+            .field("code", &self.code)
+            .field("remark", &self.remark())
+            .field("ext", &ext)
+            .field("body_len", &self.body_len())
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone)]
+enum Content {
+    /// A whole frame, as it was received.
+    Frame {
+        frame: Bytes,
+        body_at: u32,
+        layout: Layout,
+    },
+    Body(Body),
+}
+
+impl Content {
+    /// The frame up to its body: all that [`Fields`] may point into.
+    #[inline]
+    fn head(&self) -> &[u8] {
+        match self {
+            Self::Frame { frame, body_at, .. } => &frame[..*body_at as usize],
+            Self::Body(_) => &[],
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Extra {
+    fields: Fields,
+    /// A body of several parts, in one piece.
+    joined: OnceLock<Bytes>,
+}

@@ -1,0 +1,315 @@
+//! JSON's syntax: finds where each value ends, and builds nothing.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use wide::u8x16;
+
+/// A position in JSON text. After an error it is at, or just past, the byte at fault.
+pub(super) struct Scanner<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) at: usize,
+}
+
+// The steps are forced inline so that the position stays in a register across a whole header.
+impl<'a> Scanner<'a> {
+    #[inline(always)]
+    pub(super) fn new(bytes: &'a [u8], at: usize) -> Self {
+        Self { bytes, at }
+    }
+
+    /// Steps over `literal` if that is what comes next.
+    #[inline(always)]
+    pub(super) fn eat<const N: usize>(&mut self, literal: &[u8; N]) -> bool {
+        let found = self.bytes.get(self.at..self.at + N) == Some(literal);
+        if found {
+            self.at += N;
+        }
+        found
+    }
+
+    /// Steps over whitespace and returns the byte after it.
+    #[inline(always)]
+    pub(super) fn peek(&mut self) -> Option<u8> {
+        loop {
+            let byte = *self.bytes.get(self.at)?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return Some(byte);
+            }
+            self.at += 1;
+        }
+    }
+
+    /// Steps over `mark` if it is next, whitespace aside.
+    #[inline(always)]
+    pub(super) fn take(&mut self, mark: u8) -> bool {
+        let found = self.bytes.get(self.at) == Some(&mark) || self.peek() == Some(mark);
+        if found {
+            self.at += 1;
+        }
+        found
+    }
+
+    /// Enters an object, and says whether it has a member.
+    #[inline(always)]
+    pub(super) fn open(&mut self) -> Result<bool, Fault> {
+        match self.take(b'{') {
+            true => Ok(!self.take(b'}')),
+            false => Err(Fault::Object),
+        }
+    }
+
+    /// Says whether another item follows, or else steps over the closing bracket.
+    #[inline(always)]
+    pub(super) fn more(&mut self, close: u8) -> Result<bool, Fault> {
+        if self.take(b',') {
+            return Ok(true);
+        }
+        match self.take(close) {
+            true => Ok(false),
+            false => Err(Fault::Comma),
+        }
+    }
+
+    /// Reads a key and its colon.
+    #[inline(always)]
+    pub(super) fn key(&mut self) -> Result<Token, Fault> {
+        if !self.take(b'"') {
+            return Err(Fault::Key);
+        }
+        let key = self.string()?;
+        match self.take(b':') {
+            true => Ok(key),
+            false => Err(Fault::Colon),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn value(&mut self) -> Result<Token, Fault> {
+        if self.take(b'"') {
+            return self.string();
+        }
+        let (start, mut aside) = (self.at, Self::new(self.bytes, self.at));
+        let kind = aside.unquoted(MAX_DEPTH);
+        self.at = aside.at;
+        Ok(Token {
+            kind: kind?,
+            range: start..self.at,
+        })
+    }
+
+    /// Reads a whole number of 32 bits. As in Java, `null` is zero.
+    #[inline(always)]
+    pub(super) fn int(&mut self) -> Result<i32, Fault> {
+        let negative = self.take(b'-');
+        let (start, mut magnitude) = (self.at, 0i64);
+        while let Some(digit @ b'0'..=b'9') = self.bytes.get(self.at) {
+            magnitude = magnitude
+                .wrapping_mul(10)
+                .wrapping_add((digit - b'0').into());
+            self.at += 1;
+        }
+        match self.at - start {
+            0 if !negative && self.eat(b"null") => Ok(0),
+            digits @ 1..=10 if digits == 1 || self.bytes[start] != b'0' => {
+                i32::try_from(if negative { -magnitude } else { magnitude }).map_err(|_| Fault::Int)
+            }
+            _ => Err(Fault::Int),
+        }
+    }
+
+    /// Reads the rest of a string whose opening quote has been taken.
+    #[inline(always)]
+    fn string(&mut self) -> Result<Token, Fault> {
+        let (start, mut kind) = (self.at, Kind::Plain);
+        loop {
+            self.at = next_special(self.bytes, self.at);
+            match self.bytes.get(self.at) {
+                Some(b'"') => {
+                    let range = start..self.at;
+                    self.at += 1;
+                    return Ok(Token { kind, range });
+                }
+                Some(b'\\') => {
+                    self.at += escape(&self.bytes[self.at..]).ok_or(Fault::Escape)?.1;
+                    kind = Kind::Escaped;
+                }
+                Some(_) => return Err(Fault::Control),
+                None => return Err(Fault::Unclosed),
+            }
+        }
+    }
+
+    /// Steps over a value that is not a string.
+    #[inline(never)]
+    fn unquoted(&mut self, depth: usize) -> Result<Kind, Fault> {
+        let close = match self.peek() {
+            Some(b'{') => b'}',
+            Some(b'[') => b']',
+            _ if self.eat(b"null") => return Ok(Kind::Null),
+            _ if self.eat(b"true") || self.eat(b"false") || self.number() => return Ok(Kind::Bare),
+            _ => return Err(Fault::Value),
+        };
+        let depth = depth.checked_sub(1).ok_or(Fault::Depth)?;
+        self.at += 1;
+        let mut more = !self.take(close);
+        while more {
+            if close == b'}' {
+                self.key()?;
+            }
+            match self.take(b'"') {
+                true => _ = self.string()?,
+                false => _ = self.unquoted(depth)?,
+            }
+            more = self.more(close)?;
+        }
+        Ok(Kind::Nested)
+    }
+
+    fn number(&mut self) -> bool {
+        self.eat(b"-");
+        if !(self.eat(b"0") || self.digits()) || (self.eat(b".") && !self.digits()) {
+            return false;
+        }
+        if self.eat(b"e") || self.eat(b"E") {
+            _ = self.eat(b"+") || self.eat(b"-");
+            return self.digits();
+        }
+        true
+    }
+
+    fn digits(&mut self) -> bool {
+        let start = self.at;
+        while self.bytes.get(self.at).is_some_and(u8::is_ascii_digit) {
+            self.at += 1;
+        }
+        self.at > start
+    }
+}
+
+/// A well-formed value. The range of a string leaves out its quotes.
+pub(super) struct Token {
+    pub(super) kind: Kind,
+    pub(super) range: Range<usize>,
+}
+
+impl Token {
+    /// What a string stands for, or how any other value is spelled.
+    pub(super) fn text<'a>(&self, bytes: &'a [u8]) -> Cow<'a, str> {
+        let raw = &bytes[self.range.clone()];
+        if self.kind != Kind::Escaped {
+            return String::from_utf8_lossy(raw);
+        }
+        let mut text = String::new();
+        unescape(raw, &mut text);
+        text.into()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A string without escapes.
+    Plain,
+    /// A string with escapes.
+    Escaped,
+    /// A number, `true` or `false`.
+    Bare,
+    /// An object or an array.
+    Nested,
+    Null,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("expected an object")]
+    Object,
+    #[error("expected a key in double quotes")]
+    Key,
+    #[error("expected a colon")]
+    Colon,
+    #[error("expected a comma or a closing bracket")]
+    Comma,
+    #[error("expected a value")]
+    Value,
+    #[error("expected a 32-bit integer")]
+    Int,
+    #[error("a bad escape")]
+    Escape,
+    #[error("an unescaped control character")]
+    Control,
+    #[error("a string without an end")]
+    Unclosed,
+    #[error("a value nested more than {MAX_DEPTH} deep")]
+    Depth,
+    #[error("text after the closing brace")]
+    Trailing,
+}
+
+/// The position of the first quote, backslash or control character from `at` on, or the length.
+#[inline(always)]
+pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk) {
+        let chunk = u8x16::from_array(*chunk);
+        let special = chunk.simd_eq(u8x16::splat(b'"'))
+            | chunk.simd_eq(u8x16::splat(b'\\'))
+            | chunk.simd_eq(chunk.min(u8x16::splat(0x1f)));
+        match special.to_bitmask() {
+            0 => at += 16,
+            mask => return at + mask.trailing_zeros() as usize,
+        }
+    }
+    while !matches!(bytes.get(at), None | Some(b'"' | b'\\' | ..0x20)) {
+        at += 1;
+    }
+    at
+}
+
+/// Appends what the inside of a well-formed string stands for.
+pub(super) fn unescape(raw: &[u8], out: &mut String) {
+    let repaired;
+    let mut rest = match str::from_utf8(raw) {
+        Ok(text) => text,
+        Err(_) => {
+            repaired = String::from_utf8_lossy(raw);
+            &repaired
+        }
+    };
+    loop {
+        let (plain, tail) = rest.split_at(next_special(rest.as_bytes(), 0));
+        out.push_str(plain);
+        let Some((unit, mut len)) = escape(tail.as_bytes()) else {
+            return;
+        };
+        let character = char::from_u32(unit.into()).or_else(|| {
+            let (low, low_len) = escape(&tail.as_bytes()[len..])?;
+            let pair = char::decode_utf16([unit, low]).next()?.ok()?;
+            len += low_len;
+            Some(pair)
+        });
+        out.push(character.unwrap_or(char::REPLACEMENT_CHARACTER));
+        rest = &tail[len..];
+    }
+}
+
+/// The UTF-16 unit that the escape at the start of `bytes` stands for, and the escape's length.
+#[inline(always)]
+fn escape(bytes: &[u8]) -> Option<(u16, usize)> {
+    let byte = match *bytes {
+        [b'\\', b'u', a, b, c, d, ..] => {
+            let hex = |digit: u8| char::from(digit).to_digit(16);
+            let unit = hex(a)? << 12 | hex(b)? << 8 | hex(c)? << 4 | hex(d)?;
+            return Some((unit as u16, 6));
+        }
+        [b'\\', same @ (b'"' | b'\\' | b'/'), ..] => same,
+        [b'\\', b'b', ..] => 0x08,
+        [b'\\', b'f', ..] => 0x0c,
+        [b'\\', b'n', ..] => b'\n',
+        [b'\\', b'r', ..] => b'\r',
+        [b'\\', b't', ..] => b'\t',
+        _ => return None,
+    };
+    Some((byte.into(), 2))
+}
+
+/// Bounds the recursion. No known peer nests at all.
+const MAX_DEPTH: usize = 32;

@@ -1,0 +1,37 @@
+//! Apache RocketMQ's remoting protocol.
+//!
+//! Requests and replies are both [`Command`]s. [`RocketMq`] holds the settings and turns commands
+//! into frames and back, with or without a connection:
+//!
+//! ```
+//! use ringwire::protocol::{Frame, Output, Protocol};
+//! use ringwire::rocketmq::{Command, RocketMq};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let codec = RocketMq::new();
+//! let mut output = Output::new();
+//! let command = Command::new(105).with_ext("topic", "orders");
+//! codec.encode_request(7, false, &command, &mut output)?;
+//!
+//! let Frame::Request { ticket, request, .. } = codec.decode(output.into_bytes()?)? else {
+//!     unreachable!()
+//! };
+//! assert_eq!((ticket.opaque(), request.ext("topic")?), (7, "orders"));
+//! # Ok(()) }
+//! ```
+
+mod binary;
+pub mod code;
+mod codec;
+mod command;
+mod fields;
+mod header;
+mod json;
+#[cfg_attr(not(test), expect(dead_code, reason = "no hook uses it yet"))]
+mod signature;
+mod typed;
+
+pub use codec::{RocketMq, Ticket};
+pub use command::Command;
+pub use header::{Header, Language};
+pub use typed::ExtError;
