@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::header::{Header, Numbers, PREFIX};
 use super::{Command, binary, code, json};
@@ -22,6 +22,7 @@ use crate::protocol::{BadFrame, Declined, Extent, Frame, Output, Protocol, Refus
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RocketMq {
+    #[serde(serialize_with = "exactly")]
     max_frame: ByteSize,
     version: i32,
     header: Header,
@@ -279,6 +280,11 @@ impl Ticket {
     pub fn header(&self) -> Header {
         self.header
     }
+}
+
+/// `ByteSize` would write itself rounded to one decimal.
+fn exactly<S: Serializer>(size: &ByteSize, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u64(size.as_u64())
 }
 
 /// The size of the whole frame, once four bytes are there.

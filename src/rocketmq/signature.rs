@@ -41,11 +41,13 @@ pub(crate) fn verify(command: &Command, secret: &str) -> bool {
     let Some(Ok(signature)) = command.ext_opt(SIGNATURE).map(|text| BASE64.decode(text)) else {
         return false;
     };
-    let unsigned = (1..=LAST_WITH_UNSIGNED_QUERY)
-        .contains(&command.version())
-        .then_some(UNIQUE_KEY_QUERY);
-    content(command, unsigned)
-        .is_ok_and(|content| hmac::verify(&key(secret), &content, &signature).is_ok())
+    let matches = |unsigned: Option<&str>| {
+        content(command, unsigned)
+            .is_ok_and(|content| hmac::verify(&key(secret), &content, &signature).is_ok())
+    };
+    let may_be_unsigned = command.version() <= LAST_WITH_UNSIGNED_QUERY
+        && command.ext_opt(UNIQUE_KEY_QUERY).is_some();
+    matches(None) || (may_be_unsigned && matches(Some(UNIQUE_KEY_QUERY)))
 }
 
 fn key(secret: &str) -> hmac::Key {
@@ -70,6 +72,81 @@ pub(crate) const ACCESS_KEY: &str = "AccessKey";
 pub(crate) const SECURITY_TOKEN: &str = "SecurityToken";
 pub(crate) const SIGNATURE: &str = "Signature";
 
-/// Clients up to 4.9.3 add this field after they have signed.
+/// Clients up to 4.9.3 leave this field out of the signature.
 const UNIQUE_KEY_QUERY: &str = "_UNIQUE_KEY_QUERY";
 const LAST_WITH_UNSIGNED_QUERY: i32 = 399;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{Frame, Output, Protocol};
+    use crate::rocketmq::RocketMq;
+
+    #[test]
+    fn a_signature_matches_the_known_one() {
+        let command = signed(None);
+        assert_eq!(command.ext(SIGNATURE), Ok("n1CW65WRNwRyw+mohHthuPSJUbE="));
+        assert!(verify(&carried(&command, 479), "secret"));
+    }
+
+    #[test]
+    fn any_change_to_what_is_signed_is_noticed() {
+        let command = signed(Some("token"));
+        assert!(verify(&command, "secret"));
+        assert!(!verify(&command, "another secret"));
+        assert!(!verify(&Command::new(10), "secret"));
+        assert!(!verify(&command.clone().with_body("ho"), "secret"));
+        for key in ["topic", "added", ACCESS_KEY, SECURITY_TOKEN, SIGNATURE] {
+            assert!(
+                !verify(&command.clone().with_ext(key, "AAAA"), "secret"),
+                "{key}"
+            );
+        }
+    }
+
+    #[test]
+    fn signing_again_replaces_old_credentials_and_drops_empty_fields() {
+        let mut command = signed(Some("token")).with_ext("empty", "");
+        sign(&mut command, "ak", "secret", None).unwrap();
+        assert!(command.ext_fields().eq(signed(None).ext_fields()));
+    }
+
+    #[test]
+    fn keys_are_sorted_by_utf16_unit() {
+        let keys = ["\u{ffff}", "🚀", "a", "Z"].into_iter().zip([4, 3, 2, 1]);
+        let command = keys.fold(Command::new(0), |command, (key, n)| {
+            command.with_ext(key, n)
+        });
+        assert_eq!(content(&command, None).unwrap(), b"1234");
+    }
+
+    #[test]
+    fn only_old_clients_may_leave_the_query_flag_unsigned() {
+        let command = signed(None).with_ext(UNIQUE_KEY_QUERY, true);
+        assert!(verify(&carried(&command, 399), "secret"));
+        assert!(!verify(&carried(&command, 401), "secret"));
+
+        // A client that announces no version may be of any age.
+        assert!(verify(&carried(&command, 0), "secret"));
+        let mut covered = command;
+        sign(&mut covered, "ak", "secret", None).unwrap();
+        assert!(verify(&carried(&covered, 0), "secret"));
+    }
+
+    fn signed(token: Option<&str>) -> Command {
+        let mut command = Command::new(10).with_ext("topic", "T").with_body("hi");
+        sign(&mut command, "ak", "secret", token).unwrap();
+        command
+    }
+
+    fn carried(command: &Command, version: i32) -> Command {
+        let (codec, mut output) = (RocketMq::new().version(version), Output::new());
+        codec
+            .encode_request(1, false, command, &mut output)
+            .unwrap();
+        match codec.decode(output.into_bytes().unwrap()) {
+            Ok(Frame::Request { request, .. }) => request,
+            _ => panic!("not a request"),
+        }
+    }
+}

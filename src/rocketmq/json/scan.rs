@@ -110,6 +110,7 @@ impl<'a> Scanner<'a> {
             self.at += 1;
         }
         match self.at - start {
+            _ if matches!(self.bytes.get(self.at), Some(b'.' | b'e' | b'E')) => Err(Fault::Int),
             0 if !negative && self.eat(b"null") => Ok(0),
             digits @ 1..=10 if digits == 1 || self.bytes[start] != b'0' => {
                 i32::try_from(if negative { -magnitude } else { magnitude }).map_err(|_| Fault::Int)

@@ -1,0 +1,134 @@
+//! Reading and editing commands.
+
+use ringwire::Body;
+
+use super::*;
+
+#[test]
+fn a_received_command_is_a_view_until_it_is_detached() {
+    let sent = Command::new(1)
+        .with_remark("é")
+        .with_ext("topic", "订单")
+        .with_body("payload");
+    for format in FORMATS {
+        let frame = request_frame(format, &sent);
+        let in_frame = |command: &Command| {
+            let (remark, topic) = (command.remark().unwrap(), command.ext("topic").unwrap());
+            assert_eq!((remark, topic, command.body()), ("é", "订单", sent.body()));
+            [
+                remark.as_ptr(),
+                topic.as_ptr(),
+                command.body().as_ptr(),
+                command.body_bytes().as_ptr(),
+                command.clone().into_body().as_bytes().unwrap().as_ptr(),
+            ]
+            .map(|pointer| frame.as_ptr_range().contains(&pointer))
+        };
+        let mut command = request(frame.clone()).2;
+        assert_eq!(in_frame(&command), [true; 5]);
+        RocketMq::detach(&mut command);
+        assert_eq!(in_frame(&command), [false; 5]);
+        assert!(frame.is_unique());
+    }
+}
+
+#[test]
+fn a_received_command_can_be_edited_and_sent_on() {
+    let sent = Command::new(1)
+        .with_ext("a", 1)
+        .with_ext("b", "\u{1}")
+        .with_ext("c", true);
+    for format in FORMATS {
+        let mut command = carried(format, &sent.clone().with_remark("why").with_body("old"));
+        command.set_ext("a", -2.5);
+        assert!(command.remove_ext("c"));
+        assert!(!command.remove_ext("c"));
+        assert_eq!(carried(format, &command).body(), b"old");
+
+        let got = carried(
+            format,
+            &command.with_body("new").with_code(2).with_ext("d", ""),
+        );
+        assert_eq!(fields(&got), [("a", "-2.5"), ("b", "\u{1}"), ("d", "")]);
+        assert_eq!(
+            (got.code(), got.remark(), got.body()),
+            (2, Some("why"), &b"new"[..])
+        );
+    }
+}
+
+#[test]
+fn a_body_of_several_parts_is_read_and_sent_as_one() {
+    let parts = |first: &'static str| {
+        let mut body = Body::from(first);
+        body.push("cd");
+        body
+    };
+    let mut command = Command::new(1).with_body(parts("ab"));
+    assert_eq!((command.body_len(), command.body()), (4, &b"abcd"[..]));
+    command.set_body(parts("xy"));
+    assert_eq!(command.body(), b"xycd");
+    assert_eq!(carried(Header::Json, &command).body(), b"xycd");
+}
+
+#[test]
+fn the_last_of_repeated_keys_wins() {
+    let command = request(binary_request(
+        b"",
+        &[(b"a", b"1"), (b"b", b""), (b"a", b"2")],
+    ))
+    .2;
+    assert_eq!(command.ext("a"), Ok("2"));
+    assert_eq!(fields(&command), [("a", "2"), ("b", "")]);
+}
+
+#[test]
+fn invalid_utf8_in_a_binary_header_is_replaced() {
+    let command = request(binary_request(b"\xffr", &[(b"k\xc3", b"\xa9v")])).2;
+    assert_eq!(command.remark(), Some("\u{fffd}r"));
+    assert_eq!(fields(&command), [("k\u{fffd}", "\u{fffd}v")]);
+}
+
+/// Anything quadratic here would run for many minutes.
+#[test]
+fn a_header_with_very_many_keys_can_be_read_and_copied() {
+    let keys: Vec<String> = (0..200_000).map(|n| format!("k{n:06}k")).collect();
+    let mut ext: Vec<_> = keys
+        .iter()
+        .map(|key| (key.as_bytes(), &b"old"[..]))
+        .collect();
+    ext.push((b"k000007k", b"new"));
+    let command = request(binary_request(b"", &ext)).2;
+
+    let mut copy = Command::new(0);
+    for key in &keys {
+        copy.set_ext(key, command.ext(key).unwrap());
+    }
+    assert_eq!(command.ext_fields().count(), keys.len());
+    assert!(copy.ext_fields().eq(command.ext_fields()));
+    assert_eq!(copy.ext("k000007k"), Ok("new"));
+}
+
+#[test]
+fn debug_output_leaves_out_the_body_and_escapes_the_rest() {
+    let sent = Command::new(5).with_ext("k", "\x1b[2J").with_body("secret");
+    assert_eq!(
+        format!("{:?}", carried(Header::Binary, &sent)),
+        r#"Command { code: 5, remark: None, ext: {"k": "\u{1b}[2J"}, body_len: 6, .. }"#,
+    );
+}
+
+#[test]
+fn weight_is_close_to_the_size_on_the_wire() {
+    let sent = Command::new(1)
+        .with_ext("k", "v".repeat(3000))
+        .with_body(vec![0; 5000]);
+    for command in [&sent, &carried(Header::Json, &sent)] {
+        assert!((8000..8200).contains(&RocketMq::weight(command)));
+    }
+}
+
+#[test]
+fn a_command_stays_small_enough_to_move_cheaply() {
+    assert!(size_of::<Command>() <= 80);
+}

@@ -1,0 +1,143 @@
+//! Ext fields as numbers and structs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Pull<'a> {
+    topic: &'a str,
+    queue_offset: Offset,
+    suspend: bool,
+    expression_type: Expression,
+    max_msg_bytes: Option<u32>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Offset(i64);
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Expression {
+    Tag,
+    Sql92,
+}
+
+const PULL: Pull<'static> = Pull {
+    topic: "订单\u{1}\"",
+    queue_offset: Offset(i64::MIN),
+    suspend: true,
+    expression_type: Expression::Sql92,
+    max_msg_bytes: None,
+};
+
+fn pull() -> Command {
+    Command::new(11).with_ext_from(&PULL).unwrap()
+}
+
+#[test]
+fn a_struct_is_written_as_the_text_that_java_expects() {
+    let command = Command::new(11)
+        .with_ext("maxMsgBytes", 1)
+        .with_ext_from(&PULL)
+        .unwrap();
+    assert_eq!(
+        fields(&command),
+        [
+            ("topic", PULL.topic),
+            ("queueOffset", "-9223372036854775808"),
+            ("suspend", "true"),
+            ("expressionType", "SQL92"),
+        ],
+    );
+}
+
+#[test]
+fn several_types_are_read_from_one_command() {
+    #[derive(Deserialize)]
+    struct Route {
+        bname: String,
+        weight: Option<f64>,
+    }
+    for format in FORMATS {
+        let command = carried(format, &pull().with_ext("bname", 7).with_ext("weight", 0.5));
+        assert_eq!(command.ext_as(), Ok(PULL));
+        let route: Route = command.ext_as().unwrap();
+        assert_eq!((&*route.bname, route.weight), ("7", Some(0.5)));
+        assert_eq!(command.ext_as::<BTreeMap<&str, &str>>().unwrap().len(), 6);
+        assert_eq!(command.parse_ext("queueOffset"), Ok(i64::MIN));
+    }
+}
+
+#[test]
+fn a_missing_field_is_named() {
+    let command = Command::new(11);
+    for error in [
+        command.ext("topic").unwrap_err(),
+        command.parse_ext::<u8>("topic").unwrap_err(),
+        command.ext_as::<Pull>().unwrap_err(),
+    ] {
+        assert_eq!(error.to_string(), "ext field `topic` is missing");
+    }
+}
+
+#[test]
+fn a_bad_value_is_named_and_quoted() {
+    let command = pull().with_ext("maxMsgBytes", "1\n");
+    for error in [
+        command.parse_ext::<u32>("maxMsgBytes").unwrap_err(),
+        command.ext_as::<Pull>().unwrap_err(),
+    ] {
+        assert_eq!(
+            error.to_string(),
+            r#"ext field `maxMsgBytes` cannot be "1\n": invalid digit found in string"#,
+        );
+    }
+    let command = pull().with_ext("expressionType", "tag");
+    assert_eq!(
+        command.ext_as::<Pull>().unwrap_err().to_string(),
+        r#"ext field `expressionType` cannot be "tag": expected one of TAG, SQL92"#,
+    );
+}
+
+#[test]
+fn errors_hold_little_of_what_a_peer_sent() {
+    #[derive(Debug, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Strict {}
+
+    let long = format!("\x1b\n{}", "é".repeat(10_000));
+    let only = Command::new(1).with_ext(&long, &long);
+    for error in [
+        pull()
+            .with_ext("expressionType", &long)
+            .ext_as::<Pull>()
+            .unwrap_err(),
+        pull()
+            .with_ext("suspend", &long)
+            .ext_as::<Pull>()
+            .unwrap_err(),
+        only.ext_as::<Strict>().unwrap_err(),
+        only.ext_as::<BTreeMap<String, char>>().unwrap_err(),
+        only.ext_as::<BTreeMap<String, Vec<u8>>>().unwrap_err(),
+    ] {
+        let text = error.to_string();
+        assert!(
+            text.chars().count() < 200 && text.contains(r"\u{1b}\néé"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn only_flat_structs_and_maps_can_be_written() {
+    let error = Command::new(1)
+        .with_ext_from(&BTreeMap::from([("ids", [1, 2])]))
+        .unwrap_err();
+    assert_eq!(error.to_string(), "ext field `ids` is not a single value");
+    let error = Command::new(1).with_ext_from(&5).unwrap_err();
+    assert!(error.to_string().contains("a struct or a map"), "{error}");
+}
