@@ -14,7 +14,7 @@ use super::header::{Language, Layout, Numbers, PREFIX, Parsed};
 use crate::protocol::BadFrame;
 
 /// Checks the header of `head`, which is a frame without its body.
-#[inline]
+#[inline(always)]
 pub(super) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
     let Some((numbers, language)) = numbers(head) else {
         return Err(malformed("it is too short"));
@@ -71,9 +71,11 @@ pub(super) fn index(head: &[u8], layout: Layout, fields: &mut Fields) {
         fields.remark = fields.view(head, remark);
     }
     let mut at = layout.ext_at as usize;
-    while at != 0
-        && let Some((key, value)) = field(head, at)
-    {
+    if at == 0 {
+        return;
+    }
+    fields.check_ascii(head, at);
+    while let Some((key, value)) = field(head, at) {
         at = value.end;
         let (key, value) = (fields.view(head, key), fields.view(head, value));
         fields.put(head, key, value);
@@ -85,11 +87,14 @@ pub(super) fn index(head: &[u8], layout: Layout, fields: &mut Fields) {
 pub(super) fn holds(numbers: Numbers, text: Option<View<'_>>) -> bool {
     i16::try_from(numbers.code).is_ok()
         && i16::try_from(numbers.version).is_ok()
-        && text.is_none_or(|text| text.iter().all(|(key, _)| i16::try_from(key.len()).is_ok()))
+        && text.is_none_or(|text| {
+            text.iter_bytes()
+                .all(|(key, _)| i16::try_from(key.len()).is_ok())
+        })
 }
 
 /// Appends a header that this format [`holds`].
-#[inline]
+#[inline(always)]
 pub(super) fn write(numbers: Numbers, text: Option<View<'_>>, out: &mut Vec<u8>) {
     let mut fixed = [0; FIXED];
     fixed[..2].copy_from_slice(&(numbers.code as i16).to_be_bytes());
@@ -105,10 +110,10 @@ pub(super) fn write(numbers: Numbers, text: Option<View<'_>>, out: &mut Vec<u8>)
 }
 
 fn write_text(text: View<'_>, out: &mut Vec<u8>) {
-    write_sized::<4>(text.remark().unwrap_or_default(), out);
+    write_sized::<4>(text.remark().unwrap_or_default().as_bytes(), out);
     out.extend_from_slice(&[0; 4]);
     let start = out.len();
-    for (key, value) in text.iter() {
+    for (key, value) in text.iter_bytes() {
         write_sized::<2>(key, out);
         write_sized::<4>(value, out);
     }
@@ -116,9 +121,10 @@ fn write_text(text: View<'_>, out: &mut Vec<u8>) {
     out[start - 4..start].copy_from_slice(&len.to_be_bytes());
 }
 
-fn write_sized<const WIDTH: usize>(text: &str, out: &mut Vec<u8>) {
+#[inline]
+fn write_sized<const WIDTH: usize>(text: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&(text.len() as u32).to_be_bytes()[4 - WIDTH..]);
-    out.extend_from_slice(text.as_bytes());
+    out.extend_from_slice(text);
 }
 
 #[inline]

@@ -4,6 +4,8 @@
 //! length of the rest i32 | header format u8 | header length u24 | header | body
 //! ```
 
+use std::num::NonZeroUsize;
+
 use bytes::Bytes;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize, Serializer};
@@ -66,7 +68,7 @@ impl RocketMq {
         self.max_frame.0.min(i32::MAX as u64) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode(
         &self,
         header: Header,
@@ -160,15 +162,15 @@ impl Protocol for RocketMq {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame> {
         let whole = frame_size(&frame)? == Some(frame.len());
         let (true, Some((header, body_at))) = (whole, shape(&frame, frame.len())?) else {
             return Err(BadPrefix::NotOneFrame(frame.len()).into());
         };
         let parsed = match header {
-            Header::Json => json::parse(&frame[..body_at])?,
-            Header::Binary => binary::parse(&frame[..body_at])?,
+            Header::Json => json::parse(&frame[..body_at.get()])?,
+            Header::Binary => binary::parse(&frame[..body_at.get()])?,
         };
         let numbers = parsed.numbers;
         let command = Command::received(frame, body_at, header, parsed);
@@ -299,7 +301,7 @@ fn frame_size(head: &[u8]) -> Result<Option<usize>, BadPrefix> {
 
 /// The header's format and the offset of the body, once eight bytes are there.
 #[inline]
-fn shape(head: &[u8], size: usize) -> Result<Option<(Header, usize)>, BadPrefix> {
+fn shape(head: &[u8], size: usize) -> Result<Option<(Header, NonZeroUsize)>, BadPrefix> {
     let header = match head.get(4) {
         None => return Ok(None),
         Some(0) => Header::Json,
@@ -310,8 +312,8 @@ fn shape(head: &[u8], size: usize) -> Result<Option<(Header, usize)>, BadPrefix>
         return Ok(None);
     };
     let header_len = u64::from_be_bytes(prefix) as usize & MAX_HEADER;
-    match PREFIX + header_len {
-        body_at if body_at <= size => Ok(Some((header, body_at))),
+    match NonZeroUsize::new(PREFIX + header_len) {
+        Some(body_at) if body_at.get() <= size => Ok(Some((header, body_at))),
         _ => Err(BadPrefix::HeaderOutside { header_len, size }),
     }
 }
@@ -321,8 +323,8 @@ fn shape(head: &[u8], size: usize) -> Result<Option<(Header, usize)>, BadPrefix>
 fn answered_call(head: &[u8], size: usize) -> Option<u64> {
     let (header, body_at) = shape(head, size).ok()??;
     reply_id(match header {
-        Header::Json => json::parse(head.get(..body_at)?).ok()?.numbers,
-        Header::Binary => binary::numbers(&head[..body_at.min(head.len())])?.0,
+        Header::Json => json::parse(head.get(..body_at.get())?).ok()?.numbers,
+        Header::Binary => binary::numbers(&head[..body_at.get().min(head.len())])?.0,
     })
 }
 

@@ -1,10 +1,12 @@
 use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 
 use bytes::{Buf, Bytes};
 
 use super::fields::{Fields, View};
 use super::header::{Header, Language, Layout, Parsed};
+use super::signature::{SECURITY_TOKEN, SIGNATURE};
 use super::typed::ExtError;
 use super::{binary, json};
 use crate::Body;
@@ -32,6 +34,8 @@ pub struct Command {
     content: Content,
     /// Empty for as long as nobody reads or sets any text.
     extra: OnceLock<Box<Extra>>,
+    /// Where the text is in `content`, if that is a frame.
+    layout: Layout,
     pub(super) code: i32,
     version: i32,
     language: Language,
@@ -45,6 +49,7 @@ impl Command {
         Self {
             content: Content::Body(Body::new()),
             extra: OnceLock::new(),
+            layout: Layout::EMPTY,
             code,
             version: 0,
             language: Language::Rust,
@@ -121,7 +126,7 @@ impl Command {
     #[inline]
     pub fn body_len(&self) -> usize {
         match &self.content {
-            Content::Frame { frame, body_at, .. } => frame.len() - *body_at as usize,
+            Content::Frame { frame, body_at, .. } => frame.len() - body_at.get(),
             Content::Body(body) => body.len(),
         }
     }
@@ -133,7 +138,7 @@ impl Command {
             Content::Frame {
                 mut frame, body_at, ..
             } => {
-                frame.advance(body_at as usize);
+                frame.advance(body_at.get());
                 frame.into()
             }
             Content::Body(body) => body,
@@ -168,8 +173,16 @@ impl Command {
     #[inline]
     #[must_use]
     pub fn with_body(mut self, body: impl Into<Body>) -> Self {
-        self.set_body(body);
-        self
+        if self.layout != Layout::EMPTY || self.extra.get_mut().is_some() {
+            self.set_body(body);
+            return self;
+        }
+        // Built afresh rather than edited and moved, which keeps it in registers.
+        Self {
+            content: Content::Body(body.into()),
+            extra: OnceLock::new(),
+            ..self
+        }
     }
 
     /// Replaces the code.
@@ -206,13 +219,15 @@ impl Command {
     }
 
     #[inline]
-    pub(super) fn received(frame: Bytes, body_at: usize, header: Header, parsed: Parsed) -> Self {
+    pub(super) fn received(
+        frame: Bytes,
+        body_at: NonZeroUsize,
+        header: Header,
+        parsed: Parsed,
+    ) -> Self {
         Self {
-            content: Content::Frame {
-                frame,
-                body_at: body_at as u32,
-                layout: parsed.layout,
-            },
+            content: Content::Frame { frame, body_at },
+            layout: parsed.layout,
             extra: OnceLock::new(),
             code: parsed.numbers.code,
             version: parsed.numbers.version,
@@ -256,8 +271,7 @@ impl Command {
 
     #[inline]
     fn has_text(&self) -> bool {
-        self.extra.get().is_some()
-            || matches!(self.content, Content::Frame { layout, .. } if layout != Layout::default())
+        self.layout != Layout::EMPTY || self.extra.get().is_some()
     }
 
     #[inline]
@@ -267,10 +281,12 @@ impl Command {
 
     fn index(&self) -> Box<Extra> {
         let mut extra = Box::<Extra>::default();
-        if let Content::Frame { layout, .. } = self.content {
+        if self.layout != Layout::EMPTY {
             match self.header {
-                Header::Json => json::index(self.content.head(), layout, &mut extra.fields),
-                Header::Binary => binary::index(self.content.head(), layout, &mut extra.fields),
+                Header::Json => json::index(self.content.head(), self.layout, &mut extra.fields),
+                Header::Binary => {
+                    binary::index(self.content.head(), self.layout, &mut extra.fields)
+                }
             }
         }
         extra
@@ -286,6 +302,7 @@ impl Command {
     fn part_with_body(&mut self) {
         if let Content::Frame { .. } = self.content {
             self.edit(|head, fields| *fields = fields.copied(head));
+            self.layout = Layout::EMPTY;
         } else if let Some(extra) = self.extra.get_mut() {
             extra.joined.take();
         }
@@ -295,7 +312,7 @@ impl Command {
     #[inline]
     fn whole_body(&self) -> (&Bytes, usize) {
         match &self.content {
-            Content::Frame { frame, body_at, .. } => (frame, *body_at as usize),
+            Content::Frame { frame, body_at, .. } => (frame, body_at.get()),
             Content::Body(body) => {
                 let join = || body.to_bytes().unwrap_or_default();
                 let joined = || self.extra().joined.get_or_init(join);
@@ -305,10 +322,14 @@ impl Command {
     }
 }
 
-/// Shows only the length of the body, so that payloads stay out of logs.
+/// Leaves out the body and any credentials, so that they stay out of logs.
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ext = fmt::from_fn(|f| f.debug_map().entries(self.ext_fields()).finish());
+        let shown = |(key, value)| match key {
+            SECURITY_TOKEN | SIGNATURE => (key, "…"),
+            _ => (key, value),
+        };
+        let ext = fmt::from_fn(|f| f.debug_map().entries(self.ext_fields().map(shown)).finish());
         f.debug_struct("Command")
             .field("code", &self.code)
             .field("remark", &self.remark())
@@ -318,13 +339,13 @@ impl fmt::Debug for Command {
     }
 }
 
+/// Whole words and no tag, because moving narrower pieces stalls the processor.
 #[derive(Clone)]
 enum Content {
     /// A whole frame, as it was received.
     Frame {
         frame: Bytes,
-        body_at: u32,
-        layout: Layout,
+        body_at: NonZeroUsize,
     },
     Body(Body),
 }
@@ -334,7 +355,7 @@ impl Content {
     #[inline]
     fn head(&self) -> &[u8] {
         match self {
-            Self::Frame { frame, body_at, .. } => &frame[..*body_at as usize],
+            Self::Frame { frame, body_at, .. } => &frame[..body_at.get()],
             Self::Body(_) => &[],
         }
     }

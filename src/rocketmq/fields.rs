@@ -15,6 +15,10 @@ use smallvec::SmallVec;
 pub(super) struct Fields {
     pub(super) remark: Text,
     list: SmallVec<[Field; INLINE]>,
+    /// The [`mark`] of every key in `list`, which spares a new key the search.
+    marks: u64,
+    /// Where the frame's header is all ASCII from, if that is known.
+    ascii_from: Option<usize>,
     own: String,
     /// The length of `own` when it last held no replaced text.
     compacted: usize,
@@ -23,12 +27,25 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    /// Takes text from the frame, in place unless it has invalid UTF-8 to replace.
+    /// Checks all of `frame` from `start` on at once, which is quicker than piece by piece.
     #[inline]
+    pub(super) fn check_ascii(&mut self, frame: &[u8], start: usize) {
+        self.ascii_from = frame[start..].is_ascii().then_some(start);
+    }
+
+    /// Takes text from the frame, in place unless it has invalid UTF-8 to replace.
+    #[inline(always)]
     pub(super) fn view(&mut self, frame: &[u8], range: Range<usize>) -> Text {
+        match self.ascii_from {
+            Some(start) if start <= range.start => Text::in_frame(range),
+            _ => self.checked_view(frame, range),
+        }
+    }
+
+    fn checked_view(&mut self, frame: &[u8], range: Range<usize>) -> Text {
         let bytes = &frame[range.clone()];
         if bytes.is_ascii() || str::from_utf8(bytes).is_ok() {
-            return Text::Frame(range.into());
+            return Text::in_frame(range);
         }
         self.write(|own| own.push_str(&String::from_utf8_lossy(bytes)))
     }
@@ -41,19 +58,19 @@ impl Fields {
             self.own.reserve(FIRST_CAPACITY);
         }
         write(&mut self.own);
-        Text::Own((start..self.own.len()).into())
+        Text::own(start..self.own.len())
     }
 
     /// Adds a field or replaces its value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, frame: &[u8], key: Text, value: Text) {
         let name = key.bytes(frame, &self.own);
         if let Some(position) = self.position(frame, name) {
             self.list[position].value = value;
             return;
         }
-        let tag = tag(name);
-        self.list.push(Field { tag, key, value });
+        self.marks |= mark(name);
+        self.list.push(Field { key, value });
         if self.list.len() > LONGEST_SEARCHED {
             self.extend_table(frame);
         }
@@ -73,7 +90,7 @@ impl Fields {
     /// Returns whether the field was there.
     pub(super) fn remove(&mut self, frame: &[u8], key: &str) -> bool {
         self.position(frame, key.as_bytes())
-            .is_some_and(|position| std::mem::take(&mut self.list[position].value) != Text::Null)
+            .is_some_and(|position| std::mem::take(&mut self.list[position].value) != Text::NULL)
     }
 
     /// The same content with no tie to the frame and no replaced text.
@@ -111,10 +128,19 @@ impl Fields {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn position(&self, frame: &[u8], key: &[u8]) -> Option<usize> {
-        let tag = tag(key);
-        let is_it = |field: &Field| field.tag == tag && field.key.bytes(frame, &self.own) == key;
+        match self.marks & mark(key) {
+            0 => None,
+            _ => self.search(frame, key),
+        }
+    }
+
+    fn search(&self, frame: &[u8], key: &[u8]) -> Option<usize> {
+        let is_it = |field: &Field| {
+            let name = field.key.bytes(frame, &self.own);
+            name.last() == key.last() && name == key
+        };
         match &self.table {
             None => self.list.iter().position(is_it),
             Some((table, hasher)) => table
@@ -158,73 +184,100 @@ impl<'a> View<'a> {
         self.text(self.fields.list[position].value)
     }
 
+    #[inline]
     pub(super) fn iter(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        // Turning bytes into `str` costs more per call than per byte, so it is done once.
+        let start = self.fields.ascii_from.unwrap_or(self.frame.len());
+        let ascii = str::from_utf8(&self.frame[start..]).unwrap_or_default();
         let list = self.fields.list.iter();
-        list.filter_map(move |field| self.text(field.key).zip(self.text(field.value)))
+        list.filter_map(
+            #[inline(always)]
+            move |field| {
+                let text = |text| self.text_within(ascii, text);
+                text(field.key).zip(text(field.value))
+            },
+        )
+    }
+
+    /// The same as [`Self::iter`], for those who need no `str`.
+    #[inline]
+    pub(super) fn iter_bytes(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let bytes = move |text: Text| text.bytes(self.frame, &self.fields.own);
+        let list = self.fields.list.iter();
+        list.filter(|field| field.value != Text::NULL)
+            .map(move |field| (bytes(field.key), bytes(field.value)))
+    }
+
+    /// Takes the text out of `tail`, the end of the frame's header, if it is there.
+    #[inline(always)]
+    fn text_within(self, tail: &'a str, text: Text) -> Option<&'a str> {
+        let (range, start) = (text.range(), self.frame.len() - tail.len());
+        match text.is_own() || text == Text::NULL || range.start < start {
+            true => self.text(text),
+            false => tail.get(range.start - start..range.end - start),
+        }
     }
 
     #[inline]
     fn text(self, text: Text) -> Option<&'a str> {
         match text {
-            Text::Null => None,
-            Text::Frame(span) => str::from_utf8(&self.frame[span.range()]).ok(),
-            Text::Own(span) => Some(&self.fields.own[span.range()]),
+            Text::NULL => None,
+            _ if text.is_own() => self.fields.own.get(text.range()),
+            _ => str::from_utf8(&self.frame[text.range()]).ok(),
         }
     }
 }
 
-/// Where a piece of valid UTF-8 is.
+/// Where a piece of valid UTF-8 is: a start and an end, in the frame unless `OWN` is set.
+///
+/// One word, so that it travels in a register.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Text {
-    /// Nowhere: a JSON `null`, or a value that was removed.
-    #[default]
-    Null,
-    Frame(Span),
-    Own(Span),
-}
+pub(super) struct Text(u64);
 
 impl Text {
+    /// Nowhere: a JSON `null`, or a value that was removed. No text of a frame is at its start.
+    pub(super) const NULL: Self = Self(0);
+    const OWN: u64 = 1 << 63;
+
     #[inline]
-    fn bytes<'a>(self, frame: &'a [u8], own: &'a str) -> &'a [u8] {
-        match self {
-            Self::Null => &[],
-            Self::Frame(span) => &frame[span.range()],
-            Self::Own(span) => &own.as_bytes()[span.range()],
-        }
+    fn in_frame(range: Range<usize>) -> Self {
+        Self((range.end as u64) << 32 | range.start as u64)
     }
-}
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Span(u32, u32);
+    #[inline]
+    fn own(range: Range<usize>) -> Self {
+        // Out of a peer's reach: a header on the wire has at most 16 MiB.
+        assert!(range.end < 1 << 31, "a header with 2 GiB of text");
+        Self(Self::in_frame(range).0 | Self::OWN)
+    }
 
-impl Span {
+    #[inline]
+    fn is_own(self) -> bool {
+        self.0 & Self::OWN != 0
+    }
+
     #[inline]
     fn range(self) -> Range<usize> {
-        self.0 as usize..self.1 as usize
+        self.0 as u32 as usize..((self.0 & !Self::OWN) >> 32) as usize
     }
-}
 
-impl From<Range<usize>> for Span {
     #[inline]
-    fn from(range: Range<usize>) -> Self {
-        // Out of a peer's reach: a header on the wire has at most 16 MiB.
-        let end = u32::try_from(range.end).expect("a header's text is under 4 GiB");
-        Self(range.start as u32, end)
+    fn bytes<'a>(self, frame: &'a [u8], own: &'a str) -> &'a [u8] {
+        &(if self.is_own() { own.as_bytes() } else { frame })[self.range()]
     }
 }
 
 #[derive(Clone, Copy)]
 struct Field {
-    tag: u32,
     key: Text,
     value: Text,
 }
 
-/// Tells most keys apart without comparing them.
+/// One of 64 bits, by which most keys differ. Keys of one letter all do.
 #[inline]
-fn tag(key: &[u8]) -> u32 {
-    let byte = |byte: Option<&u8>| u32::from(byte.copied().unwrap_or(0));
-    (key.len() as u32) << 16 | byte(key.first()) << 8 | byte(key.last())
+fn mark(key: &[u8]) -> u64 {
+    let byte = |byte: Option<&u8>| usize::from(byte.copied().unwrap_or(0));
+    1 << ((key.len() * 7 + byte(key.first()) * 2 + byte(key.last())) % 64)
 }
 
 /// Room for a producer's send header, which has up to 14 fields.

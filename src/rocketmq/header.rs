@@ -87,6 +87,13 @@ pub(super) struct Layout {
     pub(super) ext_at: u32,
 }
 
+impl Layout {
+    pub(super) const EMPTY: Self = Self {
+        remark_at: 0,
+        ext_at: 0,
+    };
+}
+
 /// The bytes ahead of the header: the frame's length, the header's format and its length.
 pub(super) const PREFIX: usize = 8;
 

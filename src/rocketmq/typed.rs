@@ -56,7 +56,7 @@ impl Command {
     ///
     /// A member that is itself a list, a map or a struct is an error. The others are still set.
     pub fn set_ext_from(&mut self, fields: &impl Serialize) -> Result<(), ExtError> {
-        let json = serde_json::to_vec(fields).map_err(de::Error::custom)?;
+        let json = serde_json::to_string(fields).map_err(de::Error::custom)?;
         json::each_member(&json, |key, value| match value {
             Some(value) => self.set_ext(key, value),
             None => _ = self.remove_ext(key),

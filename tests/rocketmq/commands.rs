@@ -110,11 +110,14 @@ fn a_header_with_very_many_keys_can_be_read_and_copied() {
 }
 
 #[test]
-fn debug_output_leaves_out_the_body_and_escapes_the_rest() {
-    let sent = Command::new(5).with_ext("k", "\x1b[2J").with_body("secret");
+fn debug_output_leaves_out_secrets_and_escapes_the_rest() {
+    let sent = Command::new(5)
+        .with_ext("k", "\x1b[2J")
+        .with_ext("SecurityToken", "secret")
+        .with_body("secret");
     assert_eq!(
         format!("{:?}", carried(Header::Binary, &sent)),
-        r#"Command { code: 5, remark: None, ext: {"k": "\u{1b}[2J"}, body_len: 6, .. }"#,
+        r#"Command { code: 5, remark: None, ext: {"k": "\u{1b}[2J", "SecurityToken": "…"}, body_len: 6, .. }"#,
     );
 }
 

@@ -115,6 +115,15 @@ fn a_bad_header_names_its_fault_and_place() {
 }
 
 #[test]
+fn an_escape_is_found_at_any_offset_of_a_header_of_any_length() {
+    for (before, after) in (0..140).flat_map(|before| (0..70).map(move |after| (before, after))) {
+        let (before, after) = ("a".repeat(before), "b".repeat(after));
+        let command = read(format!(r#"{{"extFields":{{"k":"{before}\"{after}"}}}}"#));
+        assert_eq!(command.ext("k"), Ok(&*format!("{before}\"{after}")));
+    }
+}
+
+#[test]
 fn nesting_is_bounded() {
     let nested = |depth| {
         format!(

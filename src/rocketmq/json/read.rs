@@ -16,6 +16,7 @@ pub(in crate::rocketmq) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
 
 /// Lists the text of a header that [`parse`] has accepted, and in which no fault is left to find.
 pub(in crate::rocketmq) fn index(head: &[u8], layout: Layout, fields: &mut Fields) {
+    fields.check_ascii(head, PREFIX);
     if layout.remark_at != 0
         && let Ok(remark) = Scanner::new(head, layout.remark_at as usize).value()
     {
@@ -35,15 +36,19 @@ pub(in crate::rocketmq) fn index(head: &[u8], layout: Layout, fields: &mut Field
 /// Fails with the key of a member that is an object or an array, or with no key if `json` is not
 /// an object.
 pub(in crate::rocketmq) fn each_member(
-    json: &[u8],
+    json: &str,
     mut visit: impl FnMut(&str, Option<&str>),
 ) -> Result<(), Option<String>> {
-    let mut scanner = Scanner::new(json, 0);
+    let text = |token: Token| match token.kind {
+        Kind::Escaped => token.text(json.as_bytes()),
+        _ => json[token.range].into(),
+    };
+    let mut scanner = Scanner::new(json.as_bytes(), 0);
     let mut nested = None;
     let outcome = members(&mut scanner, |key, value| match value.kind {
-        Kind::Nested => nested = Some(key.text(json).into_owned()),
-        Kind::Null => visit(&key.text(json), None),
-        _ => visit(&key.text(json), Some(&value.text(json))),
+        Kind::Nested => nested = Some(text(key).into_owned()),
+        Kind::Null => visit(&text(key), None),
+        _ => visit(&text(key), Some(&text(value))),
     });
     match (outcome, nested) {
         (Ok(_), None) => Ok(()),
@@ -111,7 +116,7 @@ fn language(token: Token, head: &[u8]) -> Language {
 #[inline(always)]
 fn keep(head: &[u8], token: Token, fields: &mut Fields) -> Text {
     match token.kind {
-        Kind::Null => Text::Null,
+        Kind::Null => Text::NULL,
         Kind::Escaped => fields.write(|own| unescape(&head[token.range], own)),
         Kind::Plain | Kind::Bare | Kind::Nested => fields.view(head, token.range),
     }

@@ -6,16 +6,26 @@ use std::ops::Range;
 use wide::u8x16;
 
 /// A position in JSON text. After an error it is at, or just past, the byte at fault.
+#[derive(Clone, Copy)]
 pub(super) struct Scanner<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) at: usize,
+    /// A bit for each special byte among the 64 before `window_end`. Strings are short, so one
+    /// look at the text serves several of them.
+    specials: u64,
+    window_end: usize,
 }
 
 // The steps are forced inline so that the position stays in a register across a whole header.
 impl<'a> Scanner<'a> {
     #[inline(always)]
     pub(super) fn new(bytes: &'a [u8], at: usize) -> Self {
-        Self { bytes, at }
+        Self {
+            bytes,
+            at,
+            specials: 0,
+            window_end: 0,
+        }
     }
 
     /// Steps over `literal` if that is what comes next.
@@ -89,7 +99,7 @@ impl<'a> Scanner<'a> {
         if self.take(b'"') {
             return self.string();
         }
-        let (start, mut aside) = (self.at, Self::new(self.bytes, self.at));
+        let (start, mut aside) = (self.at, *self);
         let kind = aside.unquoted(MAX_DEPTH);
         self.at = aside.at;
         Ok(Token {
@@ -124,7 +134,7 @@ impl<'a> Scanner<'a> {
     fn string(&mut self) -> Result<Token, Fault> {
         let (start, mut kind) = (self.at, Kind::Plain);
         loop {
-            self.at = next_special(self.bytes, self.at);
+            self.skip_plain();
             match self.bytes.get(self.at) {
                 Some(b'"') => {
                     let range = start..self.at;
@@ -138,6 +148,28 @@ impl<'a> Scanner<'a> {
                 Some(_) => return Err(Fault::Control),
                 None => return Err(Fault::Unclosed),
             }
+        }
+    }
+
+    /// Moves to the next special byte, or to the end.
+    #[inline(always)]
+    fn skip_plain(&mut self) {
+        loop {
+            if self.at < self.window_end {
+                match self.specials >> (self.at + 64 - self.window_end) {
+                    0 => self.at = self.window_end,
+                    ahead => return self.at += ahead.trailing_zeros() as usize,
+                }
+            }
+            self.window_end = self.bytes.len().min(self.at + 64);
+            let window = self.bytes[..self.window_end].last_chunk::<64>();
+            let Some(window) = window.filter(|_| self.at < self.window_end) else {
+                self.window_end = 0;
+                return self.at = next_special(self.bytes, self.at);
+            };
+            let chunks = window.as_chunks().0.iter();
+            self.specials =
+                chunks.rfold(0, |later, chunk| later << 16 | u64::from(specials(chunk)));
         }
     }
 
@@ -250,11 +282,7 @@ pub(super) enum Fault {
 #[inline(always)]
 pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
     while let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk) {
-        let chunk = u8x16::from_array(*chunk);
-        let special = chunk.simd_eq(u8x16::splat(b'"'))
-            | chunk.simd_eq(u8x16::splat(b'\\'))
-            | chunk.simd_eq(chunk.min(u8x16::splat(0x1f)));
-        match special.to_bitmask() {
+        match specials(chunk) {
             0 => at += 16,
             mask => return at + mask.trailing_zeros() as usize,
         }
@@ -263,6 +291,16 @@ pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
         at += 1;
     }
     at
+}
+
+/// A bit for each quote, backslash and control character.
+#[inline(always)]
+fn specials(chunk: &[u8; 16]) -> u32 {
+    let chunk = u8x16::from_array(*chunk);
+    let special = chunk.simd_eq(u8x16::splat(b'"'))
+        | chunk.simd_eq(u8x16::splat(b'\\'))
+        | chunk.simd_eq(chunk.min(u8x16::splat(0x1f)));
+    special.to_bitmask()
 }
 
 /// Appends what the inside of a well-formed string stands for.

@@ -18,7 +18,7 @@ pub(in crate::rocketmq) fn write(
     int(br#","language":"RUST","opaque":"#, numbers.opaque, out);
     if let Some(remark) = text.and_then(View::remark) {
         out.extend_from_slice(br#","remark":"#);
-        string(remark, out);
+        string(remark.as_bytes(), out);
     }
     int(br#","version":"#, numbers.version, out);
     out.push(b'}');
@@ -27,9 +27,9 @@ pub(in crate::rocketmq) fn write(
 
 fn ext_fields(text: View<'_>, out: &mut Vec<u8>) -> Result<(), BadFrame> {
     let start = out.len();
-    for (key, value) in text.iter() {
+    for (key, value) in text.iter_bytes() {
         // A gateway that passed this on would let its callers pick classes for a broker to load.
-        if key == "@type" {
+        if key == b"@type" {
             return Err(BadFrame::Malformed(
                 "a JSON header cannot have the ext field `@type`: Java reads it as a class name"
                     .to_owned(),
@@ -58,9 +58,8 @@ fn int<const N: usize>(lead: &[u8; N], number: i32, out: &mut Vec<u8>) {
     }
 }
 
-fn string(text: &str, out: &mut Vec<u8>) {
+fn string(mut rest: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
-    let mut rest = text.as_bytes();
     loop {
         let (plain, tail) = rest.split_at(next_special(rest, 0));
         out.extend_from_slice(plain);
