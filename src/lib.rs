@@ -1,6 +1,7 @@
 //! The network layer for message brokers and RPC services.
 
 mod buffer;
+pub mod java;
 pub mod protocol;
 pub mod rocketmq;
 

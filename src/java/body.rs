@@ -1,0 +1,154 @@
+//! Reading and writing a body, with the same few operations in every format.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::bridge::{from_value_within, to_value};
+use super::error::Error;
+use super::hessian;
+use super::input::Input;
+use super::limits::Limits;
+use super::output::Output;
+use super::text::Text;
+use super::value::Value;
+
+/// A way of serializing Java values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Hessian 2 as hessian-lite writes it: Dubbo's `hessian2`, id 2.
+    #[default]
+    Hessian2,
+}
+
+/// Calls the same method of whichever format's reader or writer is inside.
+macro_rules! in_format {
+    ($inner:expr, $name:ident => $call:expr) => {
+        match $inner {
+            ByFormat::Hessian2($name) => $call,
+        }
+    };
+}
+
+/// Reads the values of one body in turn. Later ones may refer to earlier ones.
+///
+/// Once the bytes prove truncated, malformed or over a limit, every further read fails.
+pub struct Reader(ByFormat<hessian::Reader>);
+
+impl Reader {
+    /// Starts reading `body` within the default [`Limits`].
+    pub fn new(format: Format, body: Bytes) -> Self {
+        Self::with_limits(format, body, Limits::default())
+    }
+
+    /// Starts reading `body` within `limits`.
+    pub fn with_limits(format: Format, body: Bytes, limits: Limits) -> Self {
+        let input = Input::new(body, limits);
+        Self(match format {
+            Format::Hessian2 => ByFormat::Hessian2(hessian::Reader::new(input)),
+        })
+    }
+
+    /// Whether nothing is left to read.
+    pub fn is_empty(&self) -> bool {
+        in_format!(&self.0, reader => reader.is_empty())
+    }
+
+    /// Reads what Dubbo's `writeUTF` wrote: a string, or null.
+    pub fn read_string(&mut self) -> Result<Option<Text>, Error> {
+        in_format!(&mut self.0, reader => {
+            let result = reader.read_string();
+            reader.input.or_abandon(result)
+        })
+    }
+
+    /// Reads what Dubbo's `writeByte` wrote, such as the kind of a response.
+    pub fn read_byte(&mut self) -> Result<u8, Error> {
+        in_format!(&mut self.0, reader => {
+            let result = reader.read_byte();
+            reader.input.or_abandon(result)
+        })
+    }
+
+    /// Reads what Dubbo's `writeObject` wrote.
+    pub fn read_value(&mut self) -> Result<Value, Error> {
+        in_format!(&mut self.0, reader => {
+            let result = reader.read_value();
+            reader.input.or_abandon(result)
+        })
+    }
+
+    /// Reads a value and converts it as [`from_value`](super::from_value) does.
+    pub fn read<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        let limits = in_format!(&self.0, reader => reader.input.limits);
+        from_value_within(&self.read_value()?, limits)
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").finish_non_exhaustive()
+    }
+}
+
+/// Appends the values of one body to a buffer. An instance written twice becomes a reference.
+///
+/// The body is complete after each call. After an error it is useless: cut it off the buffer and
+/// start again with a new writer.
+pub struct Writer<'a>(ByFormat<hessian::Writer<'a>>);
+
+impl<'a> Writer<'a> {
+    /// Starts a body at the end of `out`, within the default [`Limits`].
+    pub fn new(format: Format, out: &'a mut Vec<u8>) -> Self {
+        Self::with_limits(format, out, Limits::default())
+    }
+
+    /// Starts a body at the end of `out`, within `limits`.
+    pub fn with_limits(format: Format, out: &'a mut Vec<u8>, limits: Limits) -> Self {
+        let out = Output::new(out, limits);
+        Self(match format {
+            Format::Hessian2 => ByFormat::Hessian2(hessian::Writer::new(out)),
+        })
+    }
+
+    /// Writes a string for Dubbo's `readUTF`.
+    pub fn write_string(&mut self, text: &str) -> Result<(), Error> {
+        in_format!(&mut self.0, writer => writer.write_string(text))
+    }
+
+    /// Writes a byte for Dubbo's `readByte`, such as the kind of a response.
+    pub fn write_byte(&mut self, byte: u8) {
+        in_format!(&mut self.0, writer => writer.write_byte(byte));
+    }
+
+    /// Writes a value for Dubbo's `readObject`.
+    pub fn write_value(&mut self, value: &Value) -> Result<(), Error> {
+        in_format!(&mut self.0, writer => writer.write_value(value))
+    }
+
+    /// Converts `value` as [`to_value`] does, and writes it.
+    pub fn write<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
+        self.write_value(&to_value(value)?)
+    }
+
+    /// Writes a `HashMap` of strings, such as attachments. Hessian allocates nothing for it.
+    pub fn write_string_map(
+        &mut self,
+        entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<(), Error> {
+        in_format!(&mut self.0, writer => writer.write_string_map(entries))
+    }
+}
+
+impl fmt::Debug for Writer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").finish_non_exhaustive()
+    }
+}
+
+enum ByFormat<H> {
+    Hessian2(H),
+}

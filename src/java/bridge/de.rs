@@ -1,0 +1,441 @@
+//! From a value to a serde type.
+
+use serde::de::value::StrDeserializer;
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer as _, Visitor};
+
+use super::{HANDOFF, Handoff, SUPER, WHOLE_VALUE};
+use crate::java::class::split_declaration;
+use crate::java::limits::Expansion;
+use crate::java::value::to_char;
+use crate::java::{Error, Limits, Text, Value};
+
+/// Converts a Java value to a serde type, the reverse of [`to_value`](super::to_value).
+///
+/// It is as lenient as Java: class names are not compared, unknown fields are dropped, a map can
+/// fill a struct and a string an enum, and numbers, booleans and their text convert to each other.
+/// Unlike in Java, a number that is out of range is an error.
+///
+/// What the value shares is copied, within the default [`Limits`]. A cycle is an error if the
+/// type follows it.
+pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
+    from_value_within(value, Limits::default())
+}
+
+/// Like [`from_value`], within `limits`.
+pub fn from_value_within<T: DeserializeOwned>(value: &Value, limits: Limits) -> Result<T, Error> {
+    let expansion = Expansion::new(limits);
+    T::deserialize(
+        Walk {
+            expansion: &expansion,
+            depth: 0,
+        }
+        .enter(value)?,
+    )
+}
+
+#[derive(Clone, Copy)]
+struct Walk<'a> {
+    expansion: &'a Expansion,
+    depth: usize,
+}
+
+impl<'a> Walk<'a> {
+    fn enter(self, value: &'a Value) -> Result<Deserializer<'a>, Error> {
+        let depth = self.expansion.visit(value, self.depth)?;
+        Ok(Deserializer {
+            value,
+            inside: Walk { depth, ..self },
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Deserializer<'a> {
+    value: &'a Value,
+    inside: Walk<'a>,
+}
+
+impl Deserializer<'_> {
+    /// The value, or what it wraps if it is an object like `BigDecimal` or `java.sql.Date`.
+    fn scalar(self) -> Result<Value, Error> {
+        if let Value::Object(object) = self.value
+            && object.layout().field_count() == 1
+            && let Some(inner) = object.get("value")
+        {
+            self.inside.enter(&inner)?;
+            return Ok(inner);
+        }
+        Ok(self.value.clone())
+    }
+
+    fn integer(self, expected: &dyn de::Expected) -> Result<i64, Error> {
+        // As in Java, the fraction is dropped.
+        let whole = |number: f64| (number.abs() < i64::MAX as f64).then_some(number as i64);
+        let number = match self.scalar()? {
+            Value::Null => Some(0),
+            Value::Bool(bool) => Some(bool.into()),
+            Value::Float(number) => whole(number.into()),
+            Value::Double(number) => whole(number),
+            Value::Char(unit) => Some(unit.into()),
+            Value::String(text) => text.parse().ok(),
+            Value::Date(millis) => Some(millis),
+            other => other.as_i64(),
+        };
+        number.ok_or_else(|| self.mismatch(expected))
+    }
+
+    fn float(self, expected: &dyn de::Expected) -> Result<f64, Error> {
+        match self.scalar()? {
+            Value::Float(number) => Ok(number.into()),
+            Value::Double(number) => Ok(number),
+            Value::String(text) => text.parse().map_err(|_| self.mismatch(expected)),
+            _ => Ok(self.integer(expected)? as f64),
+        }
+    }
+
+    fn items(
+        self,
+        values: impl ExactSizeIterator<Item = Value>,
+    ) -> impl for<'de> de::SeqAccess<'de, Error = Error> {
+        Items {
+            values: values.enumerate(),
+            walk: self.inside,
+        }
+    }
+
+    fn entries(
+        self,
+        entries: impl Iterator<Item = (Value, Value)>,
+    ) -> impl for<'de> de::MapAccess<'de, Error = Error> {
+        Entries {
+            entries: entries.enumerate(),
+            current: Default::default(),
+            walk: self.inside,
+        }
+    }
+
+    fn field(self, name: &str) -> Option<Value> {
+        if name == SUPER {
+            return Some(self.value.clone());
+        }
+        // A `Throwable` with no cause names itself.
+        let value = self.value.get(name)?;
+        Some(if name == "cause" && value.is_same(self.value) {
+            Value::Null
+        } else {
+            value
+        })
+    }
+
+    fn mismatch(self, expected: &dyn de::Expected) -> Error {
+        Error::mismatch(format_args!(
+            "expected {expected}, found {}",
+            self.value.description()
+        ))
+    }
+}
+
+macro_rules! like {
+    ($target:ident: $($method:ident),*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            self.$target(visitor)
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for Deserializer<'_> {
+    type Error = Error;
+
+    like!(deserialize_i64: deserialize_i8, deserialize_i16, deserialize_i32);
+    like!(deserialize_i64: deserialize_u16, deserialize_u32, deserialize_u64);
+    like!(deserialize_f64: deserialize_f32);
+    like!(deserialize_str: deserialize_char, deserialize_string, deserialize_identifier);
+    like!(deserialize_any: deserialize_bytes, deserialize_byte_buf, deserialize_map);
+    like!(deserialize_ignored_any: deserialize_unit);
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match *self.value {
+            Value::Null => visitor.visit_unit(),
+            Value::Bool(bool) => visitor.visit_bool(bool),
+            Value::Byte(number) => visitor.visit_i8(number),
+            Value::Short(number) => visitor.visit_i16(number),
+            Value::Int(number) => visitor.visit_i32(number),
+            Value::Long(number) | Value::Date(number) => visitor.visit_i64(number),
+            Value::Float(number) => visitor.visit_f32(number),
+            Value::Double(number) => visitor.visit_f64(number),
+            Value::Char(unit) => visitor.visit_char(to_char(unit)),
+            Value::String(ref text) => visitor.visit_str(text),
+            Value::Bytes(ref bytes) => visitor.visit_bytes(bytes),
+            Value::List(ref list) => visitor.visit_seq(self.items(list.iter())),
+            Value::Map(ref map) => visitor.visit_map(self.entries(map.iter())),
+            Value::Object(ref object) => {
+                let names = object
+                    .layout()
+                    .fields()
+                    .map(|field| field.name.clone().into());
+                visitor.visit_map(self.entries(names.zip(object.fields().map(|(_, value)| value))))
+            }
+        }
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let bool = match self.value {
+            Value::String(text) => text.parse().map_err(|_| self.mismatch(&visitor))?,
+            _ => self.float(&visitor)? != 0.0,
+        };
+        visitor.visit_bool(bool)
+    }
+
+    fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let number = self.integer(&visitor)?;
+        visitor.visit_i64(number)
+    }
+
+    /// Java's bytes are signed.
+    fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.integer(&visitor)? {
+            number @ -128..0 => visitor.visit_u8(number as u8),
+            number => visitor.visit_i64(number),
+        }
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let number = self.float(&visitor)?;
+        visitor.visit_f64(number)
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.scalar()? {
+            Value::String(text) => visitor.visit_str(&text),
+            Value::Char(unit) => visitor.visit_char(to_char(unit)),
+            Value::Bool(bool) => visitor.visit_string(bool.to_string()),
+            Value::Float(number) => visitor.visit_string(format!("{number:?}")),
+            Value::Double(number) => visitor.visit_string(format!("{number:?}")),
+            other => match other.as_i64() {
+                Some(number) => visitor.visit_string(number.to_string()),
+                None => Err(self.mismatch(&visitor)),
+            },
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.value.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
+    }
+
+    fn deserialize_unit_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        if name == WHOLE_VALUE {
+            HANDOFF.set(Handoff::Given(self.value.clone()));
+            let result = visitor.visit_unit();
+            HANDOFF.take();
+            return result;
+        }
+        // Null makes a zero of a primitive, but not of a `Date`.
+        if name.contains('.') && self.value.is_null() {
+            return Err(self.mismatch(&name));
+        }
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.value {
+            Value::List(list) => visitor.visit_seq(self.items(list.iter())),
+            // Paid for already, byte by byte.
+            Value::Bytes(bytes) => {
+                visitor.visit_seq(de::value::SeqDeserializer::new(bytes.iter().copied()))
+            }
+            _ => Err(self.mismatch(&visitor)),
+        }
+    }
+
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Error> {
+        match self.value {
+            Value::List(list) if list.len() != len => {
+                Err(de::Error::invalid_length(list.len(), &visitor))
+            }
+            _ => self.deserialize_seq(visitor),
+        }
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        len: usize,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        self.deserialize_tuple(len, visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        if !matches!(self.value, Value::Object(_) | Value::Map(_)) {
+            return Err(self.mismatch(&visitor));
+        }
+        let entry =
+            |&name: &&'static str| Some((Text::from_static(name).into(), self.field(name)?));
+        visitor.visit_map(self.entries(fields.iter().filter_map(entry)))
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let class_key = self.value.as_map().and_then(|map| map.get_str("class"));
+        let class = self
+            .value
+            .as_object()
+            .map(|object| object.class())
+            .or(class_key);
+        let by_class = variants
+            .iter()
+            .find(|variant| Some(split_declaration(variant).0) == class);
+        let constant = self.value.get("name").unwrap_or_else(|| self.value.clone());
+        self.inside
+            .expansion
+            .spend(constant.as_str().map_or(0, str::len))?;
+        let Some(name) = by_class.copied().or(constant.as_str()).or(class) else {
+            return Err(self.mismatch(&visitor));
+        };
+        visitor.visit_enum(Variant {
+            name,
+            contents: self,
+        })
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+}
+
+struct Items<'a, I> {
+    values: I,
+    walk: Walk<'a>,
+}
+
+impl<'de, I: ExactSizeIterator<Item = (usize, Value)>> de::SeqAccess<'de> for Items<'_, I> {
+    type Error = Error;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Error> {
+        let Some((index, value)) = self.values.next() else {
+            return Ok(None);
+        };
+        let item = self
+            .walk
+            .enter(&value)
+            .and_then(|value| seed.deserialize(value));
+        item.map(Some).map_err(|error| error.in_item(index))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.values.len())
+    }
+}
+
+struct Entries<'a, I> {
+    entries: I,
+    current: (usize, (Value, Value)),
+    walk: Walk<'a>,
+}
+
+impl<'de, I: Iterator<Item = (usize, (Value, Value))>> de::MapAccess<'de> for Entries<'_, I> {
+    type Error = Error;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Error> {
+        let Some(entry) = self.entries.next() else {
+            return Ok(None);
+        };
+        self.current = entry;
+        let (index, (key, _)) = &self.current;
+        let key = self.walk.enter(key).and_then(|key| seed.deserialize(key));
+        key.map(Some).map_err(|error| error.in_item(*index))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        let (index, (key, value)) = &self.current;
+        let value = self
+            .walk
+            .enter(value)
+            .and_then(|value| seed.deserialize(value));
+        value.map_err(|error| match key.as_str() {
+            Some(name) => error.in_field(name),
+            None => error.in_item(*index),
+        })
+    }
+}
+
+struct Variant<'a> {
+    name: &'a str,
+    contents: Deserializer<'a>,
+}
+
+impl<'de, 'a> de::EnumAccess<'de> for Variant<'a> {
+    type Error = Error;
+    type Variant = Deserializer<'a>;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(
+        self,
+        seed: S,
+    ) -> Result<(S::Value, Self::Variant), Error> {
+        Ok((
+            seed.deserialize(StrDeserializer::<Error>::new(self.name))?,
+            self.contents,
+        ))
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Deserializer<'_> {
+    type Error = Error;
+
+    fn unit_variant(self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
+        // A variant that holds its own enum would otherwise be entered for ever.
+        let Walk { expansion, depth } = self.inside;
+        let inside = Walk {
+            expansion,
+            depth: expansion.descend(depth)?,
+        };
+        seed.deserialize(Deserializer { inside, ..self })
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_tuple(len, visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        self.deserialize_struct("", fields, visitor)
+    }
+}

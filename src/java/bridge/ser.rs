@@ -1,0 +1,325 @@
+//! From a serde type to a value.
+
+use bytes::Bytes;
+use serde::ser::{self, Impossible, Serialize};
+
+use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
+use crate::java::class::{Class, Field};
+use crate::java::graph::{Node, Shape};
+use crate::java::{Error, Object, Text, Value};
+
+/// Converts a serde type to the Java value that it stands for.
+///
+/// - A struct is an object, and its serde name is the class: `name`, or `name#serialVersionUID`.
+///   A field renamed to `super` holds the superclass. A number or `bool` field is primitive, and
+///   an `Option` of one is boxed.
+/// - A unit variant is a constant of the Java enum that the Rust enum is named for. A struct
+///   variant is an object of the class that the variant is named for; a newtype variant is its
+///   contents.
+/// - A newtype named for a Java class gives that class to the list or map inside it. Around a
+///   string, it is an object with the one field `value`, as `UUID` is in Hessian.
+/// - A [`Value`] stays as it is.
+pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
+    value.serialize(Serializer).map(|made| made.value)
+}
+
+struct Made {
+    value: Value,
+    /// Whether a field that holds this cannot be primitive.
+    boxed: bool,
+}
+
+fn bare(value: impl Into<Value>) -> Result<Made, Error> {
+    Ok(Made {
+        value: value.into(),
+        boxed: false,
+    })
+}
+
+fn boxed(value: impl Into<Value>) -> Result<Made, Error> {
+    Ok(Made {
+        value: value.into(),
+        boxed: true,
+    })
+}
+
+struct Serializer;
+
+macro_rules! widen {
+    ($($method:ident($source:ty) -> $java:ty,)*) => {$(
+        fn $method(self, value: $source) -> Result<Made, Error> {
+            bare(<$java>::from(value))
+        }
+    )*};
+}
+
+impl ser::Serializer for Serializer {
+    type Ok = Made;
+    type Error = Error;
+    type SerializeSeq = Children;
+    type SerializeTuple = Children;
+    type SerializeTupleStruct = Children;
+    type SerializeTupleVariant = Impossible<Made, Error>;
+    type SerializeMap = Children;
+    type SerializeStruct = Fields;
+    type SerializeStructVariant = Fields;
+
+    widen! {
+        serialize_bool(bool) -> bool,
+        serialize_i8(i8) -> i8,
+        serialize_i16(i16) -> i16,
+        serialize_i32(i32) -> i32,
+        serialize_i64(i64) -> i64,
+        serialize_u16(u16) -> i32,
+        serialize_u32(u32) -> i64,
+        serialize_f32(f32) -> f32,
+        serialize_f64(f64) -> f64,
+        serialize_str(&str) -> Text,
+    }
+
+    fn serialize_u8(self, value: u8) -> Result<Made, Error> {
+        bare(value.cast_signed())
+    }
+
+    fn serialize_u64(self, value: u64) -> Result<Made, Error> {
+        let too_large = |_| Error::unwritable(format_args!("{value} does not fit a Java long"));
+        bare(i64::try_from(value).map_err(too_large)?)
+    }
+
+    fn serialize_char(self, value: char) -> Result<Made, Error> {
+        let too_large = |_| Error::unwritable(format_args!("{value:?} does not fit a Java char"));
+        bare(Value::Char(u16::try_from(value).map_err(too_large)?))
+    }
+
+    fn serialize_bytes(self, value: &[u8]) -> Result<Made, Error> {
+        boxed(Bytes::copy_from_slice(value))
+    }
+
+    fn serialize_none(self) -> Result<Made, Error> {
+        boxed(Value::Null)
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Made, Error> {
+        boxed(to_value(value)?)
+    }
+
+    fn serialize_unit(self) -> Result<Made, Error> {
+        boxed(Value::Null)
+    }
+
+    fn serialize_unit_struct(self, name: &'static str) -> Result<Made, Error> {
+        Fields::new(name, 0).finish()
+    }
+
+    fn serialize_unit_variant(
+        self,
+        name: &'static str,
+        _: u32,
+        variant: &'static str,
+    ) -> Result<Made, Error> {
+        boxed(Object::enum_constant(
+            Text::from_static(name),
+            Text::from_static(variant),
+        ))
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        name: &'static str,
+        inner: &T,
+    ) -> Result<Made, Error> {
+        if name == WHOLE_VALUE {
+            HANDOFF.set(Handoff::Wanted);
+            let stand_in = inner.serialize(self);
+            return match HANDOFF.take() {
+                Handoff::Given(value) => boxed(value),
+                _ => stand_in,
+            };
+        }
+        if !name.contains(['.', '[']) {
+            return inner.serialize(self);
+        }
+        let class = Text::from_static(name);
+        let retyped =
+            |node: &Node, shape| Node::new(shape, node.children().map(|child| child.into_owned()));
+        match to_value(inner)? {
+            Value::Long(millis) if name == DATE => boxed(Value::Date(millis)),
+            Value::List(list) => boxed(retyped(&list.0, Shape::List(Some(class))).into_value()),
+            Value::Map(map) => boxed(retyped(&map.0, Shape::Map(Some(class))).into_value()),
+            value => boxed(Object::new(class, [(Text::from_static("value"), value)])),
+        }
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        inner: &T,
+    ) -> Result<Made, Error> {
+        boxed(to_value(inner)?)
+    }
+
+    fn serialize_seq(self, len: Option<usize>) -> Result<Children, Error> {
+        Ok(Children(Vec::with_capacity(len.unwrap_or(0))))
+    }
+
+    fn serialize_tuple(self, len: usize) -> Result<Children, Error> {
+        self.serialize_seq(Some(len))
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, len: usize) -> Result<Children, Error> {
+        self.serialize_seq(Some(len))
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        name: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<Self::SerializeTupleVariant, Error> {
+        Err(Error::unwritable(format_args!(
+            "the fields of {name}::{variant} need names in Java"
+        )))
+    }
+
+    fn serialize_map(self, len: Option<usize>) -> Result<Children, Error> {
+        self.serialize_seq(len.map(|len| 2 * len))
+    }
+
+    fn serialize_struct(self, name: &'static str, len: usize) -> Result<Fields, Error> {
+        Ok(Fields::new(name, len))
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        len: usize,
+    ) -> Result<Fields, Error> {
+        Ok(Fields::new(variant, len))
+    }
+}
+
+/// A list's items, or a map's keys and values in turn.
+struct Children(Vec<Value>);
+
+impl Children {
+    fn push<T: Serialize + ?Sized>(&mut self, child: &T, index: usize) -> Result<(), Error> {
+        self.0
+            .push(to_value(child).map_err(|error| error.in_item(index))?);
+        Ok(())
+    }
+}
+
+macro_rules! lists {
+    ($($trait:ident::$method:ident),*) => {$(
+        impl ser::$trait for Children {
+            type Ok = Made;
+            type Error = Error;
+
+            fn $method<T: Serialize + ?Sized>(&mut self, item: &T) -> Result<(), Error> {
+                self.push(item, self.0.len())
+            }
+
+            fn end(self) -> Result<Made, Error> {
+                boxed(Node::new(Shape::List(None), self.0).into_value())
+            }
+        }
+    )*};
+}
+
+lists!(
+    SerializeSeq::serialize_element,
+    SerializeTuple::serialize_element,
+    SerializeTupleStruct::serialize_field
+);
+
+impl ser::SerializeMap for Children {
+    type Ok = Made;
+    type Error = Error;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Error> {
+        self.push(key, self.0.len() / 2)
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
+        self.push(value, self.0.len() / 2)
+    }
+
+    fn end(self) -> Result<Made, Error> {
+        boxed(Node::new(Shape::Map(None), self.0).into_value())
+    }
+}
+
+struct Fields {
+    class: &'static str,
+    fields: Vec<Field>,
+    values: Vec<Value>,
+    parent: Option<Object>,
+}
+
+impl Fields {
+    fn new(class: &'static str, len: usize) -> Self {
+        Self {
+            class,
+            fields: Vec::with_capacity(len),
+            values: Vec::with_capacity(len),
+            parent: None,
+        }
+    }
+
+    fn push(&mut self, name: &'static str, Made { value, boxed }: Made) -> Result<(), Error> {
+        if name != SUPER {
+            let primitive = value.primitive().filter(|_| !boxed);
+            self.fields.push(Field {
+                name: Text::from_static(name),
+                primitive,
+            });
+            self.values.push(value);
+        } else if let Value::Object(parent) = value {
+            self.parent = Some(parent);
+        } else {
+            let found = value.description();
+            return Err(Error::unwritable(format_args!(
+                "a superclass must be a struct, not {found}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Made, Error> {
+        let class = Class::declared(&Text::from_static(self.class), self.fields);
+        let object = Object::of(class, self.values);
+        match self.parent {
+            Some(parent) => boxed(object.extending(&parent)),
+            None => boxed(object),
+        }
+    }
+}
+
+macro_rules! objects {
+    ($($trait:ident),*) => {$(
+        impl ser::$trait for Fields {
+            type Ok = Made;
+            type Error = Error;
+
+            fn serialize_field<T: Serialize + ?Sized>(
+                &mut self,
+                name: &'static str,
+                value: &T,
+            ) -> Result<(), Error> {
+                let pushed = value.serialize(Serializer).and_then(|made| self.push(name, made));
+                pushed.map_err(|error| error.in_field(name))
+            }
+
+            fn end(self) -> Result<Made, Error> {
+                self.finish()
+            }
+        }
+    )*};
+}
+
+objects!(SerializeStruct, SerializeStructVariant);

@@ -1,0 +1,103 @@
+//! What is known of an object's class.
+
+use std::sync::Arc;
+
+use super::text::Text;
+
+/// A class. One read from Hessian has only a name and fields, the inherited ones included.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Class {
+    pub(super) name: Text,
+    /// The `serialVersionUID`.
+    pub(super) uid: Option<i64>,
+    pub(super) kind: Kind,
+    pub(super) own_fields: Vec<Field>,
+    parent: Option<Arc<Class>>,
+    inherited_fields: usize,
+}
+
+impl Class {
+    pub(super) fn new(name: Text, own_fields: Vec<Field>) -> Self {
+        Self {
+            name,
+            uid: None,
+            kind: Kind::Plain,
+            own_fields,
+            parent: None,
+            inherited_fields: 0,
+        }
+    }
+
+    /// A class that the user named as `name` or `name#serialVersionUID`.
+    pub(super) fn declared(declaration: &Text, own_fields: Vec<Field>) -> Self {
+        let (name, uid) = split_declaration(declaration);
+        Self {
+            uid,
+            ..Self::new(declaration.view(name), own_fields)
+        }
+    }
+
+    pub(super) fn extending(mut self, parent: Option<Arc<Class>>) -> Self {
+        self.inherited_fields = parent.as_ref().map_or(0, |parent| parent.field_count());
+        self.parent = parent;
+        self
+    }
+
+    pub(super) fn parent(&self) -> Option<&Arc<Class>> {
+        self.parent.as_ref()
+    }
+
+    pub(super) fn inherited_fields(&self) -> usize {
+        self.inherited_fields
+    }
+
+    pub(super) fn field_count(&self) -> usize {
+        self.inherited_fields + self.own_fields.len()
+    }
+
+    /// All the fields in the order of an object's children: inherited ones first.
+    pub(super) fn fields(&self) -> impl DoubleEndedIterator<Item = &Field> + ExactSizeIterator {
+        (0..self.field_count()).map(move |index| {
+            let mut owner = self;
+            while let Some(parent) = owner.parent().filter(|_| index < owner.inherited_fields) {
+                owner = parent;
+            }
+            &owner.own_fields[index - owner.inherited_fields]
+        })
+    }
+
+    /// Where a field is. Of two with one name the later is taken, which is the subclass's.
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.fields().rposition(|field| field.name == name)
+    }
+}
+
+/// How a class's instances are laid out in an object stream.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Kind {
+    Plain,
+    Enum,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Field {
+    pub(super) name: Text,
+    /// The JVM's letter for the field's type, if that is primitive.
+    pub(super) primitive: Option<u8>,
+}
+
+impl Field {
+    pub(super) fn new(name: Text) -> Self {
+        Self {
+            name,
+            primitive: None,
+        }
+    }
+}
+
+pub(super) fn split_declaration(declaration: &str) -> (&str, Option<i64>) {
+    match declaration.split_once('#') {
+        Some((name, uid)) => (name, uid.parse().ok()),
+        None => (declaration, None),
+    }
+}

@@ -1,0 +1,317 @@
+//! Reading Hessian 2.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{BINARY, Chunks, END, MILLIS_PER_MINUTE, STRING};
+use crate::java::class::{Class, Field};
+use crate::java::error::Result;
+use crate::java::graph::{Builder, Shape, Slot};
+use crate::java::input::{Input, room_for};
+use crate::java::limits::check_name;
+use crate::java::{Error, Text, Value};
+
+pub(in crate::java) struct Reader {
+    pub(in crate::java) input: Input,
+    classes: Vec<Arc<Class>>,
+    types: Vec<Text>,
+    /// A node's number is also its reference number.
+    nodes: Builder,
+}
+
+impl Reader {
+    pub(in crate::java) fn new(input: Input) -> Self {
+        Self {
+            input,
+            classes: Vec::new(),
+            types: Vec::new(),
+            nodes: Builder::default(),
+        }
+    }
+
+    pub(in crate::java) fn is_empty(&self) -> bool {
+        self.input.rest().is_empty()
+    }
+
+    pub(in crate::java) fn read_string(&mut self) -> Result<Option<Text>> {
+        match self.input.byte()? {
+            b'N' => Ok(None),
+            tag => self.string(tag).map(Some),
+        }
+    }
+
+    pub(in crate::java) fn read_byte(&mut self) -> Result<u8> {
+        let tag = self.input.byte()?;
+        match self.int(tag)? {
+            number @ -128..=255 => Ok(number as u8),
+            number => Err(self.input.malformed(format_args!("{number} is not a byte"))),
+        }
+    }
+
+    pub(in crate::java) fn read_value(&mut self) -> Result<Value> {
+        let root = self.value(0)?;
+        Ok(self.nodes.seal(root, self.is_empty()))
+    }
+
+    fn value(&mut self, depth: usize) -> Result<Slot> {
+        self.input.count(1)?;
+        let mut tag = self.input.byte()?;
+        while tag == b'C' {
+            self.define_class()?;
+            tag = self.input.byte()?;
+        }
+        match tag {
+            b'H' | b'M' | b'O' | b'U'..=b'X' | 0x60..=0x7f => self.composite(tag, depth),
+            b'Q' => {
+                let number = self.index()?;
+                self.nodes
+                    .find(number)
+                    .ok_or_else(|| self.undefined("reference", number))
+            }
+            _ => self.scalar(tag).map(Slot::Value),
+        }
+    }
+
+    fn composite(&mut self, tag: u8, depth: usize) -> Result<Slot> {
+        let depth = self.input.limits.descend(depth)?;
+        let (shape, len) = self.header(tag)?;
+        let number = self.nodes.begin();
+        let mut slots = room_for(len.unwrap_or(USUAL_MAP_SLOTS));
+        match len {
+            Some(len) => {
+                for _ in 0..len {
+                    slots.push(self.value(depth)?);
+                }
+            }
+            None => {
+                while !self.input.skip(END)? {
+                    slots.push(self.value(depth)?);
+                }
+                if slots.len() < USUAL_MAP_SLOTS / 4 {
+                    slots.shrink_to_fit();
+                }
+            }
+        }
+        if matches!(shape, Shape::Map(_)) && slots.len() % 2 == 1 {
+            return Err(self
+                .input
+                .malformed("a map ends between a key and its value"));
+        }
+        Ok(self.nodes.complete(number, shape, slots))
+    }
+
+    /// What a composite is, and how many children it has unless they run up to an end tag.
+    fn header(&mut self, tag: u8) -> Result<(Shape, Option<usize>)> {
+        Ok(match tag {
+            b'H' => (Shape::Map(None), None),
+            b'M' => (Shape::Map(self.type_name()?), None),
+            b'U' => (Shape::List(self.type_name()?), None),
+            b'V' => (Shape::List(self.type_name()?), Some(self.index()?)),
+            b'W' => (Shape::List(None), None),
+            b'X' => (Shape::List(None), Some(self.index()?)),
+            0x70..=0x77 => (
+                Shape::List(self.type_name()?),
+                Some(usize::from(tag - 0x70)),
+            ),
+            0x78..=0x7f => (Shape::List(None), Some(usize::from(tag - 0x78))),
+            _ => {
+                let number = if tag == b'O' {
+                    self.index()?
+                } else {
+                    usize::from(tag - 0x60)
+                };
+                let class = self
+                    .classes
+                    .get(number)
+                    .ok_or_else(|| self.undefined("class", number))?;
+                (Shape::Object(class.clone()), Some(class.field_count()))
+            }
+        })
+    }
+
+    fn define_class(&mut self) -> Result<()> {
+        let name = self.name()?;
+        let len = self.index()?;
+        let mut fields = room_for(len);
+        for _ in 0..len {
+            fields.push(Field::new(self.name()?));
+        }
+        self.classes.push(Arc::new(Class::new(name, fields)));
+        Ok(())
+    }
+
+    fn type_name(&mut self) -> Result<Option<Text>> {
+        let name = if let 0x00..=0x1f | 0x30..=0x33 | b'R' | b'S' = self.input.peek()? {
+            let name = self.name()?;
+            self.types.push(name.clone());
+            name
+        } else {
+            let number = self.index()?;
+            self.types
+                .get(number)
+                .ok_or_else(|| self.undefined("type", number))?
+                .clone()
+        };
+        Ok(Some(name).filter(|name| !name.is_empty()))
+    }
+
+    fn name(&mut self) -> Result<Text> {
+        self.input.count(1)?;
+        let tag = self.input.byte()?;
+        let name = self.string(tag)?;
+        check_name(&name)?;
+        Ok(name)
+    }
+
+    fn scalar(&mut self, tag: u8) -> Result<Value> {
+        Ok(match tag {
+            0x00..=0x1f | 0x30..=0x33 | b'R' | b'S' => Value::String(self.string(tag)?),
+            0x20..=0x2f | 0x34..=0x37 | b'A' | b'B' => Value::Bytes(self.binary(tag)?),
+            b'N' => Value::Null,
+            b'T' => Value::Bool(true),
+            b'F' => Value::Bool(false),
+            0x80..=0xd7 | b'I' => Value::Int(self.int(tag)?),
+            0xd8..=0xef => Value::Long(i64::from(tag) - 0xe0),
+            0xf0..=0xff => Value::Long(self.compact::<1>(tag, 0xf8)?.into()),
+            0x38..=0x3f => Value::Long(self.compact::<2>(tag, 0x3c)?.into()),
+            b'Y' => Value::Long(self.i32()?.into()),
+            b'L' => Value::Long(i64::from_be_bytes(self.input.array()?)),
+            0x5b => Value::Double(0.0),
+            0x5c => Value::Double(1.0),
+            0x5d => Value::Double(i8::from_be_bytes(self.input.array()?).into()),
+            0x5e => Value::Double(i16::from_be_bytes(self.input.array()?).into()),
+            // Thousandths. Dividing by 1000 would round some of them differently from Java.
+            0x5f => Value::Double(0.001 * f64::from(self.i32()?)),
+            b'D' => Value::Double(f64::from_be_bytes(self.input.array()?)),
+            b'J' => Value::Date(i64::from_be_bytes(self.input.array()?)),
+            b'K' => Value::Date(i64::from(self.i32()?) * MILLIS_PER_MINUTE),
+            _ => return Err(self.unexpected(tag, "a value")),
+        })
+    }
+
+    fn int(&mut self, tag: u8) -> Result<i32> {
+        match tag {
+            0x80..=0xbf => Ok(i32::from(tag) - 0x90),
+            0xc0..=0xcf => self.compact::<1>(tag, 0xc8),
+            0xd0..=0xd7 => self.compact::<2>(tag, 0xd4),
+            b'I' => self.i32(),
+            _ => Err(self.unexpected(tag, "an int")),
+        }
+    }
+
+    /// A number whose signed top bits are the tag's distance from `zero`.
+    fn compact<const N: usize>(&mut self, tag: u8, zero: u8) -> Result<i32> {
+        let top = i32::from(tag) - i32::from(zero);
+        let low: [u8; N] = self.input.array()?;
+        Ok(low
+            .iter()
+            .fold(top, |number, &byte| number << 8 | i32::from(byte)))
+    }
+
+    fn i32(&mut self) -> Result<i32> {
+        self.input.array().map(i32::from_be_bytes)
+    }
+
+    /// A count, or a place in one of the tables.
+    fn index(&mut self) -> Result<usize> {
+        let tag = self.input.byte()?;
+        let number = self.int(tag)?;
+        usize::try_from(number).map_err(|_| {
+            self.input
+                .malformed(format_args!("a count or index is {number}"))
+        })
+    }
+
+    fn string(&mut self, tag: u8) -> Result<Text> {
+        let text = if tag == STRING.more {
+            Text::decode(&self.joined(&STRING, Self::string_chunk)?)
+        } else {
+            let units = self.chunk_length(tag, &STRING)?;
+            if self.input.rest().get(..units).is_some_and(<[u8]>::is_ascii) {
+                Text::from_utf8(self.input.view(units)?)
+            } else {
+                Text::decode(&self.string_chunk(units)?)
+            }
+        };
+        text.ok_or_else(|| self.input.malformed("a string is not valid UTF-8"))
+    }
+
+    fn string_chunk(&mut self, units: usize) -> Result<Bytes> {
+        let rest = self.input.rest();
+        let mut len = 0;
+        for _ in 0..units {
+            len += match rest.get(len) {
+                Some(0x00..0x80) => 1,
+                Some(0xc0..0xe0) => 2,
+                Some(0xe0..0xf0) => 3,
+                Some(_) => {
+                    return Err(self
+                        .input
+                        .malformed("a string is not UTF-8 of 16-bit units"));
+                }
+                None => return Err(self.input.truncated()),
+            };
+        }
+        self.input.view(len)
+    }
+
+    fn binary(&mut self, tag: u8) -> Result<Bytes> {
+        if tag == BINARY.more {
+            return self.joined(&BINARY, |reader, len| reader.input.view(len));
+        }
+        let len = self.chunk_length(tag, &BINARY)?;
+        self.input.view(len)
+    }
+
+    /// Copies together a run of chunks whose first tag has been read.
+    fn joined(
+        &mut self,
+        tags: &Chunks,
+        chunk: fn(&mut Self, usize) -> Result<Bytes>,
+    ) -> Result<Bytes> {
+        let mut joined = Vec::new();
+        let mut tag = tags.more;
+        loop {
+            let len = self.chunk_length(tag, tags)?;
+            joined.extend_from_slice(&chunk(self, len)?);
+            if tag != tags.more {
+                return Ok(joined.into());
+            }
+            tag = self.input.byte()?;
+        }
+    }
+
+    fn chunk_length(&mut self, tag: u8, tags: &Chunks) -> Result<usize> {
+        if (tags.tiny..=tags.tiny + tags.max_tiny).contains(&tag) {
+            Ok(usize::from(tag - tags.tiny))
+        } else if (tags.short..tags.short + 4).contains(&tag) {
+            Ok(usize::from(tag - tags.short) << 8 | usize::from(self.input.byte()?))
+        } else if tag == tags.last || tag == tags.more {
+            self.input.u16_length()
+        } else {
+            Err(self.unexpected(
+                tag,
+                if tags.last == STRING.last {
+                    "a string"
+                } else {
+                    "a binary"
+                },
+            ))
+        }
+    }
+
+    fn unexpected(&self, tag: u8, expected: &str) -> Error {
+        self.input.malformed(format_args!(
+            "expected {expected}, found Hessian tag {tag:#04x}"
+        ))
+    }
+
+    fn undefined(&self, what: &str, number: usize) -> Error {
+        self.input
+            .malformed(format_args!("{what} {number} is not defined"))
+    }
+}
+
+/// Enough for the attachments of most calls.
+const USUAL_MAP_SLOTS: usize = 16;

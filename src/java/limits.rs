@@ -1,0 +1,149 @@
+//! Bounds on what a peer's bytes may cost.
+
+use std::cell::Cell;
+
+use super::error::{Error, ErrorKind, Result};
+use super::value::Value;
+
+/// Bounds on the stack, memory and time that one body may cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    depth: usize,
+    elements: usize,
+    expanded_bytes: usize,
+}
+
+impl Limits {
+    /// How deeply lists, maps and objects may nest. The default is 128.
+    ///
+    /// Each level takes stack. The default fits in 2 MiB, also in a debug build.
+    pub const fn max_depth(mut self, levels: usize) -> Self {
+        self.depth = levels;
+        self
+    }
+
+    /// How many values and definitions one body may hold in all. The default is 1,048,576.
+    ///
+    /// A number or a string takes 40 bytes once read, and a list, map or object about 100.
+    pub const fn max_elements(mut self, count: usize) -> Self {
+        self.elements = count;
+        self
+    }
+
+    /// How large a value may grow as it is written or converted, which copies what was shared.
+    /// The default is 64 MiB.
+    ///
+    /// A conversion counts 32 bytes for each value, plus its text, bytes and field names.
+    pub const fn max_expanded_bytes(mut self, bytes: usize) -> Self {
+        self.expanded_bytes = bytes;
+        self
+    }
+
+    /// The depth of what lies inside a list, map or object that is at `depth`.
+    pub(super) fn descend(&self, depth: usize) -> Result<usize> {
+        if depth >= self.depth {
+            return Err(reached("values nest deeper than", self.depth, "levels"));
+        }
+        Ok(depth + 1)
+    }
+
+    pub(super) fn check_elements(&self, count: usize) -> Result<()> {
+        if count > self.elements {
+            return Err(reached(
+                "the body holds more than",
+                self.elements,
+                "elements",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_expanded(&self, bytes: usize) -> Result<()> {
+        if bytes > self.expanded_bytes {
+            return Err(reached(
+                "the value expands past",
+                self.expanded_bytes,
+                "bytes",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            depth: 128,
+            elements: 1 << 20,
+            expanded_bytes: 64 << 20,
+        }
+    }
+}
+
+/// The running cost of a walk that follows references.
+#[derive(Default)]
+pub(super) struct Expansion {
+    limits: Limits,
+    bytes: Cell<usize>,
+}
+
+impl Expansion {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            bytes: Cell::new(0),
+        }
+    }
+
+    /// Pays for `value` itself, found at `depth`, and gives the depth of its contents.
+    pub(super) fn visit(&self, value: &Value, depth: usize) -> Result<usize> {
+        let payload = match value {
+            Value::String(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
+            Value::List(list) => list.class().map_or(0, str::len),
+            Value::Map(map) => map.class().map_or(0, str::len) + map.len(),
+            Value::Object(object) => {
+                let names = object.layout().fields().map(|field| field.name.len() + 1);
+                object.class().len() + names.sum::<usize>()
+            }
+            _ => 0,
+        };
+        self.spend(BYTES_PER_VALUE + payload)?;
+        match value.node() {
+            Some(_) => self.descend(depth),
+            None => Ok(depth),
+        }
+    }
+
+    pub(super) fn descend(&self, depth: usize) -> Result<usize> {
+        self.limits.descend(depth)
+    }
+
+    pub(super) fn spend(&self, bytes: usize) -> Result<()> {
+        self.bytes.set(self.bytes.get().saturating_add(bytes));
+        self.limits.check_expanded(self.bytes.get())
+    }
+}
+
+/// Names are shared by many values and looked up for each, so they have a bound of their own.
+pub(super) fn check_name(name: &str) -> Result<()> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(reached(
+            "a class or field name is longer than",
+            MAX_NAME_BYTES,
+            "bytes",
+        ));
+    }
+    Ok(())
+}
+
+#[cold]
+fn reached(what: &str, limit: usize, unit: &str) -> Error {
+    Error::new(
+        ErrorKind::Limit,
+        format_args!("{what} the limit of {limit} {unit}"),
+    )
+}
+
+const BYTES_PER_VALUE: usize = 32;
+const MAX_NAME_BYTES: usize = 1024;

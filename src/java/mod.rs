@@ -1,0 +1,53 @@
+//! Java's values, and the serializations that carry them.
+//!
+//! A [`Reader`] turns a body into [`Value`]s and a [`Writer`] does the reverse, in any [`Format`].
+//! [`to_value`] and [`from_value`] connect values to serde types. Reading only ever builds data,
+//! within [`Limits`].
+//!
+//! ```
+//! use ringwire::java::{Format, Reader, Writer};
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Debug, PartialEq, Serialize, Deserialize)]
+//! #[serde(rename = "com.example.User")]
+//! struct User {
+//!     name: String,
+//!     age: i32,
+//! }
+//!
+//! let user = User { name: "Bo".into(), age: 7 };
+//! let mut body = Vec::new();
+//! let mut writer = Writer::new(Format::Hessian2, &mut body);
+//! writer.write_string("greet")?;
+//! writer.write(&user)?;
+//!
+//! let mut reader = Reader::new(Format::Hessian2, body.into());
+//! assert_eq!(reader.read_string()?.as_deref(), Some("greet"));
+//! assert_eq!(reader.read::<User>()?, user);
+//! # Ok::<(), ringwire::java::Error>(())
+//! ```
+
+mod body;
+mod bridge;
+mod cast;
+mod class;
+mod collection;
+mod error;
+mod graph;
+mod hessian;
+mod input;
+mod inspect;
+mod limits;
+mod object;
+mod output;
+mod text;
+mod value;
+
+pub use body::{Format, Reader, Writer};
+pub use bridge::{Array, BigDecimal, Date, Element, from_value, from_value_within, to_value};
+pub use collection::{List, Map};
+pub use error::{Error, ErrorKind};
+pub use limits::Limits;
+pub use object::Object;
+pub use text::Text;
+pub use value::Value;

@@ -1,0 +1,116 @@
+//! Objects: a class and its fields.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::class::{Class, Field, Kind};
+use super::graph::{Node, Shape};
+use super::text::Text;
+use super::value::Value;
+
+/// An instance of a class, as its fields.
+///
+/// An enum constant has the one field `name`, and a `BigDecimal` the one field `value`.
+#[derive(Clone)]
+pub struct Object(pub(super) Node);
+
+impl Object {
+    /// An object of `class`, which is a name or `name#serialVersionUID`.
+    ///
+    /// Hessian needs only the name. Object streams also need the UID, and to be told of
+    /// [primitive fields](Self::with_primitives) and the [superclass](Self::extending).
+    pub fn new(
+        class: impl Into<Text>,
+        fields: impl IntoIterator<Item = (impl Into<Text>, impl Into<Value>)>,
+    ) -> Self {
+        let (fields, values): (_, Vec<Value>) = fields
+            .into_iter()
+            .map(|(name, value)| (Field::new(name.into()), value.into()))
+            .unzip();
+        Self::of(Class::declared(&class.into(), fields), values)
+    }
+
+    /// The constant `name` of the enum `class`.
+    pub fn enum_constant(class: impl Into<Text>, name: impl Into<Text>) -> Self {
+        let mut class = Class::declared(&class.into(), vec![Field::new(Text::from_static("name"))]);
+        class.kind = Kind::Enum;
+        Self::of(class, [Value::String(name.into())])
+    }
+
+    /// A `java.lang.RuntimeException` with no stack trace, fit for either format.
+    ///
+    /// For a subclass, make that with [`Object::new`] and [extend](Self::extending) this.
+    pub fn runtime_exception(message: impl Into<Text>, cause: Option<Object>) -> Self {
+        let message = ("detailMessage", Value::String(message.into()));
+        let fields = [message]
+            .into_iter()
+            .chain(cause.map(|cause| ("cause", cause.into())));
+        let no_fields: [(&str, Value); 0] = [];
+        let throwable = Self::new("java.lang.Throwable#-3042686055658047285", fields);
+        let exception = Self::new(
+            "java.lang.Exception#-3387516993124229948",
+            no_fields.clone(),
+        );
+        Self::new("java.lang.RuntimeException#-7034897190745766939", no_fields)
+            .extending(&exception.extending(&throwable))
+    }
+
+    /// A copy whose superclass, with the fields that it declares, is that of `parent`.
+    #[must_use]
+    pub fn extending(&self, parent: &Object) -> Self {
+        let class = Class::clone(self.layout()).extending(Some(parent.layout().clone()));
+        let own = self.values().skip(self.layout().inherited_fields());
+        Self::of(class, parent.values().chain(own))
+    }
+
+    /// A copy in which the named fields of the class itself are primitive: `long`, not `Long`.
+    #[must_use]
+    pub fn with_primitives(&self, names: &[&str]) -> Self {
+        let mut class = Class::clone(self.layout());
+        let own = self.values().skip(class.inherited_fields());
+        for (field, value) in class.own_fields.iter_mut().zip(own) {
+            if names.contains(&field.name.as_str()) {
+                field.primitive = value.primitive();
+            }
+        }
+        Self::of(class, self.values())
+    }
+
+    /// The name of the class.
+    pub fn class(&self) -> &str {
+        &self.layout().name
+    }
+
+    /// A field. One that shadows a superclass's field is found in its place.
+    pub fn get(&self, name: &str) -> Option<Value> {
+        self.0
+            .child(self.layout().position(name)?)
+            .map(Cow::into_owned)
+    }
+
+    /// The fields in order, inherited ones included.
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = (&str, Value)> {
+        self.layout()
+            .fields()
+            .map(|field| field.name.as_str())
+            .zip(self.values())
+    }
+
+    pub(super) fn of(class: Class, values: impl IntoIterator<Item = Value>) -> Self {
+        Self(Node::new(Shape::Object(Arc::new(class)), values))
+    }
+
+    pub(super) fn layout(&self) -> &Arc<Class> {
+        match self.0.shape() {
+            Shape::Object(class) => class,
+            _ => unreachable!("an object is only made of an object's node"),
+        }
+    }
+
+    fn values(&self) -> impl ExactSizeIterator<Item = Value> {
+        self.0
+            .children()
+            .take(self.layout().field_count())
+            .map(Cow::into_owned)
+    }
+}
