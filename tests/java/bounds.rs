@@ -1,0 +1,234 @@
+//! Hostile input gives an error or a bounded value.
+
+use std::{slice, thread};
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use ringwire::java::{
+    ErrorKind, Format, Limits, List, Object, Reader, Value, Writer, from_value, from_value_within,
+};
+use serde::Deserialize;
+
+use crate::support::{FORMATS, hessian, java_bodies, read_all, unhex, write_all};
+
+fn on_a_small_stack(test: impl FnOnce() + Send + 'static) {
+    thread::Builder::new()
+        .stack_size(2 << 20)
+        .spawn(test)
+        .unwrap()
+        .join()
+        .unwrap();
+}
+
+fn nested(levels: usize, wrap: fn(Value) -> Value) -> Value {
+    (0..levels).fold(Value::Null, |inner, _| wrap(inner))
+}
+
+fn in_list(inner: Value) -> Value {
+    List::new([inner]).into()
+}
+
+fn in_object(inner: Value) -> Value {
+    Object::new("Link#1", [("next", inner)]).into()
+}
+
+/// Does everything that can be done with a value, caring only that it ends.
+fn exercise(value: &Value) {
+    let limits = Limits::default().max_expanded_bytes(1 << 16);
+    let _ = format!("{value:?}");
+    let _ = serde_json::to_string(value);
+    let _ = from_value_within::<serde_json::Value>(value, limits);
+    for format in FORMATS {
+        let _ = write_all(format, slice::from_ref(value));
+    }
+}
+
+#[test]
+fn the_deepest_allowed_value_fits_a_small_stack() {
+    on_a_small_stack(|| {
+        for format in FORMATS {
+            for wrap in [in_list, in_object] {
+                let value = nested(128, wrap);
+                let read =
+                    read_all(format, write_all(format, slice::from_ref(&value)).unwrap()).unwrap();
+                assert_eq!(read[0], value);
+                from_value::<serde_json::Value>(&read[0]).unwrap();
+                serde_json::to_string(&read[0]).unwrap();
+                read[0].cast("Object").unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn one_level_deeper_is_refused_both_ways() {
+    for format in FORMATS {
+        let value = nested(129, in_list);
+        assert_eq!(
+            write_all(format, slice::from_ref(&value))
+                .unwrap_err()
+                .kind(),
+            ErrorKind::Limit
+        );
+        let mut body = Vec::new();
+        Writer::with_limits(format, &mut body, Limits::default().max_depth(129))
+            .write_value(&value)
+            .unwrap();
+        let error = read_all(format, body).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "values nest deeper than the limit of 128 levels"
+        );
+    }
+}
+
+#[test]
+fn a_chain_made_long_by_references_is_safe_to_hold() {
+    on_a_small_stack(|| {
+        // Each value is a list that holds the value before it.
+        let mut body = vec![0x78];
+        for number in 0..100_000_i32 {
+            body.extend([0x79, b'Q', b'I']);
+            body.extend(number.to_be_bytes());
+        }
+        let last = read_all(Format::Hessian2, body.clone())
+            .unwrap()
+            .pop()
+            .unwrap();
+        assert_eq!(
+            last,
+            read_all(Format::Hessian2, body).unwrap().pop().unwrap()
+        );
+        assert!(format!("{last:#?}").len() < 10_000);
+        assert_eq!(
+            write_all(Format::Hessian2, slice::from_ref(&last))
+                .unwrap_err()
+                .kind(),
+            ErrorKind::Limit
+        );
+        exercise(&last);
+        drop(nested(100_000, in_object));
+    });
+}
+
+#[test]
+fn elements_are_counted_across_the_body() {
+    for format in FORMATS {
+        let values = [(); 2].map(|()| List::new(vec![Value::Null; 60]).into());
+        let body = write_all(format, &values).unwrap();
+        let mut reader =
+            Reader::with_limits(format, body.into(), Limits::default().max_elements(100));
+        reader.read_value().unwrap();
+        let error = reader.read_value().unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "the body holds more than the limit of 100 elements"
+        );
+    }
+}
+
+#[test]
+fn an_announced_length_reserves_nothing() {
+    for body in [
+        "58 497fffffff",
+        "43 0141 497fffffff",
+        "53 ffff",
+        "42 ffff",
+        &"58 497fffffff".repeat(100),
+    ] {
+        assert_eq!(
+            read_all(Format::Hessian2, unhex(body)).unwrap_err().kind(),
+            ErrorKind::Truncated
+        );
+    }
+}
+
+#[test]
+fn endless_definitions_and_names_are_refused() {
+    let long_name = format!("43 530401 {} 90 60", "41".repeat(1025));
+    for body in [unhex(&long_name), b"C\x00\x90".repeat(2000).into()] {
+        let mut reader =
+            Reader::with_limits(Format::Hessian2, body, Limits::default().max_elements(1000));
+        assert_eq!(reader.read_value().unwrap_err().kind(), ErrorKind::Limit);
+    }
+}
+
+#[test]
+fn a_doubling_bomb_stays_small_until_copied_and_then_is_refused() {
+    #[derive(Debug, Deserialize)]
+    struct Tree(#[expect(dead_code)] Vec<Option<Tree>>);
+
+    let bomb = nested(100, |inner| List::new([inner.clone(), inner]).into());
+    for format in FORMATS {
+        let body = write_all(format, slice::from_ref(&bomb)).unwrap();
+        assert!(body.len() < 3000);
+        let read = read_all(format, body.clone()).unwrap().remove(0);
+        assert_eq!(read, bomb);
+        assert!(format!("{read:?}").len() < 1000);
+        assert!(serde_json::to_string(&read).unwrap().len() < 30_000);
+
+        let limits = Limits::default().max_expanded_bytes(1 << 20);
+        let error = Reader::with_limits(format, body.into(), limits)
+            .read::<Tree>()
+            .unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .starts_with("the value expands past the limit of 1048576 bytes")
+        );
+    }
+    assert_eq!(
+        from_value::<Tree>(&hessian("79 5190")).unwrap_err().kind(),
+        ErrorKind::Limit
+    );
+}
+
+#[test]
+fn a_string_shared_many_times_cannot_fill_memory() {
+    let value = Value::from(List::new(vec![Value::from("x".repeat(1 << 20)); 100_000]));
+    assert_eq!(
+        from_value::<Vec<String>>(&value).unwrap_err().kind(),
+        ErrorKind::Limit
+    );
+    assert!(format!("{value:?}").len() < 2 << 20);
+    for format in FORMATS {
+        let mut body = Vec::new();
+        let limits = Limits::default().max_expanded_bytes(2 << 20);
+        let error = Writer::with_limits(format, &mut body, limits)
+            .write_value(&value)
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Limit);
+    }
+}
+
+#[test]
+fn a_body_cut_anywhere_gives_whole_values_or_says_that_it_is_truncated() {
+    for (format, body) in java_bodies() {
+        let Ok(whole) = read_all(format, body.clone()) else {
+            continue;
+        };
+        for len in 0..body.len().min(2000) {
+            match read_all(format, body.slice(..len)) {
+                Ok(values) => assert!(values.len() < whole.len() && whole.starts_with(&values)),
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Truncated, "{error}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn altered_bodies_give_an_error_or_a_usable_value() {
+    let bodies = java_bodies();
+    proptest!(ProptestConfig::with_cases(5000), |(pick: Index, edits in vec(any::<(Index, u8)>(), 1..4))| {
+        let (format, body) = pick.get(&bodies);
+        let mut body = body.to_vec();
+        for (place, byte) in edits {
+            *place.get_mut(&mut body) = byte;
+        }
+        match read_all(*format, body) {
+            Ok(values) => values.iter().for_each(exercise),
+            Err(error) => prop_assert!(!error.to_string().contains(char::is_control)),
+        }
+    });
+}

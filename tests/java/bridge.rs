@@ -1,0 +1,262 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use ringwire::java::{
+    Array, BigDecimal, Date, Format, List, Map, Object, Reader, Value, from_value, to_value,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::support::{FORMATS, hessian, named, write_all};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename = "peer.Generator$Colour", rename_all = "UPPERCASE")]
+enum Colour {
+    Red,
+    Blue,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename = "peer.Generator$Named#1")]
+struct Named {
+    name: String,
+    id: i64,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename = "peer.Generator$User#-2")]
+pub struct User {
+    #[serde(rename = "super")]
+    named: Named,
+    active: bool,
+    level: u8,
+    rank: i16,
+    initial: char,
+    age: i32,
+    ratio: f32,
+    score: f64,
+    boss: Option<i64>,
+    colour: Colour,
+    born: Date,
+    balance: BigDecimal,
+    photo: Bytes,
+    marks: Array<i32>,
+    extra: Value,
+}
+
+/// The user that the Java peers write.
+pub fn bo() -> User {
+    User {
+        named: Named {
+            name: "Bo".into(),
+            id: 7,
+        },
+        active: false,
+        level: 255,
+        rank: 0,
+        initial: 'B',
+        age: 0,
+        ratio: 0.5,
+        score: 0.0,
+        boss: None,
+        colour: Colour::Blue,
+        born: Date(86_400_000),
+        balance: BigDecimal("19.90".into()),
+        photo: Bytes::from_static(&[1, 255]),
+        marks: Array(vec![3, 4]),
+        extra: Value::Null,
+    }
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Thrown {
+    pub detail_message: String,
+    pub cause: Option<Box<Thrown>>,
+    pub stack_trace: Vec<Frame>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Frame {
+    method_name: String,
+    line_number: i32,
+}
+
+/// The exception that the Java peers write.
+pub fn thrown() -> Thrown {
+    let inner = Thrown {
+        detail_message: "inner".into(),
+        cause: None,
+        stack_trace: vec![],
+    };
+    let frame = Frame {
+        method_name: "hi".into(),
+        line_number: 12,
+    };
+    Thrown {
+        detail_message: "outer".into(),
+        cause: Some(Box::new(inner)),
+        stack_trace: vec![frame],
+    }
+}
+
+fn assert_maps<T: Debug + PartialEq + Serialize + DeserializeOwned>(
+    rust: T,
+    java: impl Into<Value>,
+) {
+    let java = java.into();
+    assert_eq!(to_value(&rust).unwrap(), java);
+    assert_eq!(from_value::<T>(&java).unwrap(), rust);
+}
+
+fn error_of<T: Debug + DeserializeOwned>(value: impl Into<Value>) -> String {
+    from_value::<T>(&value.into()).unwrap_err().to_string()
+}
+
+#[test]
+fn java_objects_fill_structs() {
+    for line in ["hessian-3.2", "hessian-4.0"] {
+        let reader = |name| Reader::new(Format::Hessian2, named(line, name));
+        assert_eq!(reader("user").read::<User>().unwrap(), bo());
+        assert_eq!(reader("exception").read::<Thrown>().unwrap(), thrown());
+
+        let mut wrapped = reader("wrapped");
+        assert_eq!(
+            wrapped.read::<String>().unwrap(),
+            "00000000-0000-0001-0000-000000000002"
+        );
+        assert_eq!(wrapped.read::<Date>().unwrap(), Date(1500));
+        assert_eq!(wrapped.read::<BTreeMap<String, i32>>().unwrap()["day"], 29);
+    }
+}
+
+#[test]
+fn a_struct_survives_every_format() {
+    for format in FORMATS {
+        let body = write_all(format, &[to_value(&bo()).unwrap()]).unwrap();
+        assert_eq!(
+            Reader::new(format, body.into()).read::<User>().unwrap(),
+            bo()
+        );
+    }
+}
+
+#[test]
+fn rust_types_have_java_counterparts() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(rename = "java.util.TreeSet")]
+    struct Sorted(BTreeSet<i32>);
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Id(u32);
+
+    assert_maps((), Value::Null);
+    assert_maps(Id(7), 7_i64);
+    assert_maps(Date(5), Value::Date(5));
+    assert_maps(
+        Colour::Red,
+        Object::enum_constant("peer.Generator$Colour", "RED"),
+    );
+    assert_maps(
+        BigDecimal("1.50".into()),
+        Object::new("java.math.BigDecimal", [("value", "1.50")]),
+    );
+    assert_maps((1, "a".to_owned()), List::new([Value::Int(1), "a".into()]));
+    assert_maps(Array::<i64>(vec![]), List::typed("[long", [0_i64; 0]));
+    assert_maps(Sorted([1].into()), List::typed("java.util.TreeSet", [1]));
+    assert_maps(BTreeMap::from([(1, true)]), Map::new([(1, true)]));
+}
+
+#[test]
+fn an_enum_with_data_is_chosen_by_class() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    enum Shape {
+        #[serde(rename = "a.Circle#9")]
+        Circle { radius: i32 },
+        #[serde(rename = "peer.Generator$Named")]
+        Named(Named),
+    }
+
+    assert_maps(
+        Shape::Circle { radius: 2 },
+        Object::new("a.Circle", [("radius", 2)]),
+    );
+    let named = Object::new(
+        "peer.Generator$Named",
+        [("name", Value::from("Bo")), ("id", 7_i64.into())],
+    );
+    assert_maps(Shape::Named(bo().named), named);
+    assert!(
+        error_of::<Shape>(Object::new("a.Square", [("side", 2)]))
+            .contains("unknown variant `a.Square`")
+    );
+}
+
+#[test]
+fn a_value_inside_a_serde_type_crosses_whole() {
+    let cyclic = hessian("71 075b6f626a656374 5190");
+    let list = to_value(&vec![cyclic.clone(), Value::Null]).unwrap();
+    let back: Vec<Value> = from_value(&list).unwrap();
+    assert!(back[0].is_same(&cyclic) && back[1].is_null());
+}
+
+#[test]
+fn reading_coerces_as_java_does() {
+    assert_eq!(from_value::<i64>(&5.into()).unwrap(), 5);
+    assert_eq!(from_value::<i32>(&(-2.9).into()).unwrap(), -2);
+    assert_eq!(from_value::<i32>(&true.into()).unwrap(), 1);
+    assert_eq!(from_value::<i32>(&Value::Null).unwrap(), 0);
+    assert_eq!(from_value::<f64>(&5_i64.into()).unwrap(), 5.0);
+    assert!(from_value::<bool>(&2.into()).unwrap());
+    assert_eq!(from_value::<String>(&2.0.into()).unwrap(), "2.0");
+    assert_eq!(from_value::<Colour>(&"RED".into()).unwrap(), Colour::Red);
+    assert_eq!(
+        from_value::<Vec<u8>>(&Bytes::from_static(&[200]).into()).unwrap(),
+        [200]
+    );
+    let generic = Map::new([("class", "x"), ("id", "7"), ("name", "Bo")]);
+    assert_eq!(from_value::<Named>(&generic.into()).unwrap(), bo().named);
+}
+
+#[test]
+fn errors_name_the_place_and_the_cause() {
+    let named = Object::new("N", [("id", Value::from(List::new([1])))]);
+    let teams = Map::new([("a\nb", List::new([named]))]);
+    assert_eq!(
+        error_of::<BTreeMap<String, Vec<Named>>>(teams),
+        r"expected i64, found a list at $.a\nb[0].id"
+    );
+    assert_eq!(
+        error_of::<Named>(Object::new("N", [("id", 1)])),
+        "missing field `name`"
+    );
+    assert_eq!(
+        error_of::<i32>(1_i64 << 40),
+        "invalid value: integer `1099511627776`, expected i32"
+    );
+    assert_eq!(error_of::<i64>(f64::NAN), "expected i64, found a double");
+    assert_eq!(
+        error_of::<Date>(Value::Null),
+        "expected java.util.Date, found null"
+    );
+    assert!(error_of::<(i32,)>(List::new([1, 2])).starts_with("invalid length 2"));
+    assert!(error_of::<Colour>("\u{1b}".repeat(10_000)).len() < 3000);
+    assert_eq!(
+        to_value(&[u64::MAX]).unwrap_err().to_string(),
+        "18446744073709551615 does not fit a Java long at $[0]"
+    );
+}
+
+#[test]
+fn dates_convert_to_system_time_on_both_sides_of_1970() {
+    let span = Duration::from_millis(1500);
+    for (date, time) in [
+        (Date(1500), UNIX_EPOCH + span),
+        (Date(-1500), UNIX_EPOCH - span),
+    ] {
+        assert_eq!((Date::from(time), SystemTime::from(date)), (date, time));
+    }
+    assert!(SystemTime::from(Date(i64::MIN)) < SystemTime::from(Date(i64::MAX)));
+}

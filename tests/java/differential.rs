@@ -1,0 +1,120 @@
+//! Compares with Java: on recorded samples, and live under the scripts in `ci/interop/`.
+
+use std::path::PathBuf;
+use std::{env, fs, slice};
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use ringwire::java::{Format, Object, Value, to_value};
+
+use crate::description::describe;
+use crate::support::{any_value, fixture, read_all, unhex, write_all};
+
+#[test]
+fn recorded_hessian_is_read_and_rewritten_byte_for_byte() {
+    for source in ["hessian-3.2-sample", "hessian-4.0-sample"] {
+        let mut exchange = Exchange::new(Format::Hessian2);
+        exchange.answer(&fixture(source));
+        assert_eq!(exchange.identical_bodies, 120);
+    }
+}
+
+#[test]
+#[ignore = "run by ci/interop/hessian.sh"]
+fn hessian_lite_agrees() {
+    exchange_with_java(Format::Hessian2, &[]);
+}
+
+fn exchange_with_java(format: Format, extra: &[Value]) {
+    let dir = PathBuf::from(env::var("PEER_DIR").unwrap());
+    let mut exchange = Exchange::new(format);
+    exchange.answer(&fs::read_to_string(dir.join("from-java.txt")).unwrap());
+    let Exchange {
+        values_read,
+        identical_bodies,
+        ..
+    } = exchange;
+    println!(
+        "ringwire read {values_read} values, and rewrote {identical_bodies} bodies byte for byte"
+    );
+
+    let rng_seed = RngSeed::Fixed(env::var("SEED").unwrap().parse().unwrap());
+    let mut runner = TestRunner::new(Config {
+        rng_seed,
+        ..Config::default()
+    });
+    let strategy = any_value();
+    for _ in 0..OUR_VALUES {
+        exchange.send(&[strategy.new_tree(&mut runner).unwrap().current()]);
+    }
+    let cause = Object::runtime_exception("inner", None);
+    exchange.send(&[Object::runtime_exception("outer", Some(cause)).into()]);
+    exchange.send(&[to_value(&crate::bridge::bo()).unwrap()]);
+    extra
+        .iter()
+        .for_each(|value| drop(exchange.send(slice::from_ref(value))));
+    fs::write(dir.join("from-rust.txt"), exchange.for_java).unwrap();
+}
+
+struct Exchange {
+    format: Format,
+    /// Lines of a description and a body, for Java to check.
+    for_java: String,
+    values_read: usize,
+    identical_bodies: usize,
+}
+
+impl Exchange {
+    fn new(format: Format) -> Self {
+        Self {
+            format,
+            for_java: String::new(),
+            values_read: 0,
+            identical_bodies: 0,
+        }
+    }
+
+    /// Reads each of Java's bodies and writes it again, both whole and its last value alone.
+    fn answer(&mut self, lines: &str) {
+        for (number, line) in (1..).zip(lines.lines()) {
+            let columns: Vec<_> = line.split('\t').collect();
+            let values = read_all(self.format, unhex(columns[1]))
+                .unwrap_or_else(|e| panic!("line {number}: {e}"));
+            self.values_read += values.len();
+            for (values, java) in [
+                (&values[..], &columns[..2]),
+                (&values[values.len() - 1..], &columns[2..]),
+            ] {
+                assert_eq!(describe(values), java[0], "line {number}");
+                let ours = hex::encode(self.send(values));
+                if self.format == Format::Hessian2 && !has_long_binary(java[0]) {
+                    assert_eq!(ours, java[1], "line {number}");
+                }
+                self.identical_bodies += usize::from(ours == java[1]);
+            }
+        }
+    }
+
+    fn send(&mut self, values: &[Value]) -> Vec<u8> {
+        let body = write_all(self.format, values).unwrap();
+        self.for_java += &format!("{}\t{}\n", describe(values), hex::encode(&body));
+        body
+    }
+}
+
+/// Java cuts a long binary wherever its buffer happens to end.
+fn has_long_binary(description: &str) -> bool {
+    let length = |word: &str| {
+        word.strip_prefix('b')?
+            .split_once(':')?
+            .0
+            .parse::<usize>()
+            .ok()
+    };
+    description
+        .split([',', '(', '='])
+        .filter_map(length)
+        .any(|len| len > 1024)
+}
+
+const OUR_VALUES: usize = 10_000;

@@ -1,0 +1,11 @@
+//! Java's values and serializations, through the public API.
+
+mod bounds;
+mod bridge;
+mod description;
+mod differential;
+mod hessian;
+mod json;
+mod round_trip;
+mod support;
+mod values;
