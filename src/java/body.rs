@@ -12,6 +12,7 @@ use super::hessian;
 use super::input::Input;
 use super::limits::Limits;
 use super::output::Output;
+use super::stream;
 use super::text::Text;
 use super::value::Value;
 
@@ -22,6 +23,8 @@ pub enum Format {
     /// Hessian 2 as hessian-lite writes it: Dubbo's `hessian2`, id 2.
     #[default]
     Hessian2,
+    /// Java's object stream as Dubbo frames it: Dubbo's `java`, id 3.
+    ObjectStream,
 }
 
 /// Calls the same method of whichever format's reader or writer is inside.
@@ -29,6 +32,7 @@ macro_rules! in_format {
     ($inner:expr, $name:ident => $call:expr) => {
         match $inner {
             ByFormat::Hessian2($name) => $call,
+            ByFormat::ObjectStream($name) => $call,
         }
     };
 }
@@ -36,7 +40,7 @@ macro_rules! in_format {
 /// Reads the values of one body in turn. Later ones may refer to earlier ones.
 ///
 /// Once the bytes prove truncated, malformed or over a limit, every further read fails.
-pub struct Reader(ByFormat<hessian::Reader>);
+pub struct Reader(ByFormat<hessian::Reader, stream::Reader>);
 
 impl Reader {
     /// Starts reading `body` within the default [`Limits`].
@@ -49,6 +53,7 @@ impl Reader {
         let input = Input::new(body, limits);
         Self(match format {
             Format::Hessian2 => ByFormat::Hessian2(hessian::Reader::new(input)),
+            Format::ObjectStream => ByFormat::ObjectStream(stream::Reader::new(input)),
         })
     }
 
@@ -98,7 +103,7 @@ impl fmt::Debug for Reader {
 ///
 /// The body is complete after each call. After an error it is useless: cut it off the buffer and
 /// start again with a new writer.
-pub struct Writer<'a>(ByFormat<hessian::Writer<'a>>);
+pub struct Writer<'a>(ByFormat<hessian::Writer<'a>, stream::Writer<'a>>);
 
 impl<'a> Writer<'a> {
     /// Starts a body at the end of `out`, within the default [`Limits`].
@@ -111,10 +116,11 @@ impl<'a> Writer<'a> {
         let out = Output::new(out, limits);
         Self(match format {
             Format::Hessian2 => ByFormat::Hessian2(hessian::Writer::new(out)),
+            Format::ObjectStream => ByFormat::ObjectStream(stream::Writer::new(out)),
         })
     }
 
-    /// Writes a string for Dubbo's `readUTF`.
+    /// Writes a string for Dubbo's `readUTF`. An object stream has room for 65,535 bytes of it.
     pub fn write_string(&mut self, text: &str) -> Result<(), Error> {
         in_format!(&mut self.0, writer => writer.write_string(text))
     }
@@ -149,6 +155,7 @@ impl fmt::Debug for Writer<'_> {
     }
 }
 
-enum ByFormat<H> {
+enum ByFormat<H, S> {
     Hessian2(H),
+    ObjectStream(S),
 }

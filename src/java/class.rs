@@ -1,5 +1,6 @@
 //! What is known of an object's class.
 
+use std::iter;
 use std::sync::Arc;
 
 use super::text::Text;
@@ -47,6 +48,11 @@ impl Class {
         self.parent.as_ref()
     }
 
+    /// This class, then each superclass.
+    pub(super) fn ancestry(&self) -> impl Iterator<Item = &Class> {
+        iter::successors(Some(self), |class| class.parent.as_deref())
+    }
+
     pub(super) fn inherited_fields(&self) -> usize {
         self.inherited_fields
     }
@@ -77,6 +83,12 @@ impl Class {
 pub(super) enum Kind {
     Plain,
     Enum,
+    /// Its `writeObject` may add data after the fields.
+    Custom,
+    /// Its `writeExternal` writes all of the object, superclasses included.
+    External,
+    /// An array, with the JVM's letter for its elements if they are primitive.
+    Array(Option<u8>),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -25,7 +25,11 @@ impl Node {
     pub(super) fn new(shape: Shape, children: impl IntoIterator<Item = Value>) -> Self {
         let slots = children.into_iter().map(Slot::Value).collect();
         Self {
-            graph: Arc::new(Graph(vec![Contents { shape, slots }])),
+            graph: Arc::new(Graph(vec![Contents {
+                shape,
+                slots,
+                complete: true,
+            }])),
             index: 0,
         }
     }
@@ -98,6 +102,18 @@ impl Shape {
             Self::Object(class) => Some(&class.name),
         }
     }
+
+    /// The size of the names that each node of this shape implies, though a body has them once.
+    pub(super) fn name_bytes(&self) -> usize {
+        let Self::Object(class) = self else {
+            return self.class().map_or(0, |name| name.len());
+        };
+        let own = |class: &Class| {
+            let fields = class.own_fields.iter().map(|field| 1 + field.name.len());
+            1 + class.name.len() + fields.sum::<usize>()
+        };
+        class.ancestry().map(own).sum()
+    }
 }
 
 /// A child of a node.
@@ -123,13 +139,18 @@ impl Builder {
         self.open.push(Contents {
             shape: Shape::List(None),
             slots: Vec::new(),
+            complete: false,
         });
         self.sealed_nodes + self.open.len() - 1
     }
 
     pub(super) fn complete(&mut self, number: usize, shape: Shape, slots: Vec<Slot>) -> Slot {
         let index = number - self.sealed_nodes;
-        self.open[index] = Contents { shape, slots };
+        self.open[index] = Contents {
+            shape,
+            slots,
+            complete: true,
+        };
         Slot::Sibling(index)
     }
 
@@ -147,6 +168,23 @@ impl Builder {
             }
             .into_value(),
         ))
+    }
+
+    /// A copy of what a node holds, once it is complete.
+    pub(super) fn contents(&self, slot: &Slot) -> Option<(Shape, Vec<Slot>)> {
+        match slot {
+            Slot::Sibling(index) => {
+                let contents = &self.open[*index];
+                contents
+                    .complete
+                    .then(|| (contents.shape.clone(), contents.slots.clone()))
+            }
+            Slot::Value(value) => {
+                let node = value.node()?;
+                let slots = node.children().map(|child| Slot::Value(child.into_owned()));
+                Some((node.shape().clone(), slots.collect()))
+            }
+        }
     }
 
     /// Ends the graph under construction. `last` says that nothing can refer to it any more.
@@ -190,4 +228,5 @@ impl Drop for Graph {
 struct Contents {
     shape: Shape,
     slots: Vec<Slot>,
+    complete: bool,
 }

@@ -100,13 +100,9 @@ impl Expansion {
         let payload = match value {
             Value::String(text) => text.len(),
             Value::Bytes(bytes) => bytes.len(),
-            Value::List(list) => list.class().map_or(0, str::len),
-            Value::Map(map) => map.class().map_or(0, str::len) + map.len(),
-            Value::Object(object) => {
-                let names = object.layout().fields().map(|field| field.name.len() + 1);
-                object.class().len() + names.sum::<usize>()
-            }
-            _ => 0,
+            // Each field of a struct is looked for among all the keys.
+            Value::Map(map) => map.0.shape().name_bytes() + map.len(),
+            _ => value.node().map_or(0, |node| node.shape().name_bytes()),
         };
         self.spend(BYTES_PER_VALUE + payload)?;
         match value.node() {

@@ -40,6 +40,7 @@ mod inspect;
 mod limits;
 mod object;
 mod output;
+mod stream;
 mod text;
 mod value;
 

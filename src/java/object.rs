@@ -96,6 +96,15 @@ impl Object {
             .zip(self.values())
     }
 
+    /// What the class's own `writeObject` or `writeExternal` added to an object stream: objects,
+    /// and runs of primitives as [`Value::Bytes`]. It can be read, but not written again.
+    pub fn custom_data(&self) -> impl Iterator<Item = Value> {
+        self.0
+            .children()
+            .skip(self.layout().field_count())
+            .map(Cow::into_owned)
+    }
+
     pub(super) fn of(class: Class, values: impl IntoIterator<Item = Value>) -> Self {
         Self(Node::new(Shape::Object(Arc::new(class)), values))
     }

@@ -4,19 +4,22 @@ use std::collections::HashMap;
 use std::hash::Hash;
 
 use super::error::Result;
+use super::graph::Node;
 use super::limits::Limits;
 
 /// The end of the caller's buffer, where one body is being written.
 pub(super) struct Output<'a> {
     pub(super) bytes: &'a mut Vec<u8>,
     start: usize,
-    pub(super) limits: Limits,
+    name_bytes: usize,
+    limits: Limits,
 }
 
 impl<'a> Output<'a> {
     pub(super) fn new(bytes: &'a mut Vec<u8>, limits: Limits) -> Self {
         Self {
             start: bytes.len(),
+            name_bytes: 0,
             bytes,
             limits,
         }
@@ -33,6 +36,13 @@ impl<'a> Output<'a> {
     pub(super) fn tagged(&mut self, tag: u8, bytes: &[u8]) {
         self.byte(tag);
         self.put(bytes);
+    }
+
+    /// Pays for a node at `depth`, whose names have to be looked up, and gives the depth inside.
+    pub(super) fn enter(&mut self, node: &Node, depth: usize) -> Result<usize> {
+        self.name_bytes += node.shape().name_bytes();
+        self.limits.check_expanded(self.name_bytes)?;
+        self.limits.descend(depth)
     }
 
     /// Strings that a value shares are written in full each time, so a small value can be huge.

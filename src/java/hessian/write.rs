@@ -83,7 +83,7 @@ impl<'a> Writer<'a> {
             self.out.byte(b'Q');
             return self.index(number);
         }
-        let depth = self.out.limits.descend(depth)?;
+        let depth = self.out.enter(node, depth)?;
         self.references.insert(node.clone(), self.next_reference);
         self.next_reference += 1;
 

@@ -1,0 +1,346 @@
+//! Writing an object stream that a JDK reads.
+
+use std::sync::Arc;
+
+use super::lower::{self, Extra, Form};
+use super::{ELEMENT_NAMES, FIRST_HANDLE, HEADER, flag, primitive_element, split_array_name, tag};
+use crate::java::class::{Class, Field, Kind};
+use crate::java::error::Result;
+use crate::java::graph::Node;
+use crate::java::output::{Output, Table};
+use crate::java::text::encode_unit;
+use crate::java::{Error, List, Map, Object, Text, Value, from_value};
+
+pub(in crate::java) struct Writer<'a> {
+    out: Output<'a>,
+    /// Where the length of the last block is, while nothing follows that block.
+    open_block: Option<usize>,
+    classes: Table<Arc<Class>>,
+    /// Holding the nodes keeps their addresses from being reused within the body.
+    instances: Table<Node>,
+    field_type: Option<usize>,
+    next_handle: usize,
+}
+
+impl<'a> Writer<'a> {
+    pub(in crate::java) fn new(mut out: Output<'a>) -> Self {
+        out.put(&HEADER);
+        Self {
+            out,
+            open_block: None,
+            classes: Table::new(),
+            instances: Table::new(),
+            field_type: None,
+            next_handle: 0,
+        }
+    }
+
+    pub(in crate::java) fn write_string(&mut self, text: &str) -> Result<()> {
+        let encoded = encode(text);
+        let len = short_length(encoded.len())?;
+        self.block(&(text.encode_utf16().count() as u32).to_be_bytes());
+        self.block(&len);
+        self.block(&encoded);
+        self.out.check_size()
+    }
+
+    pub(in crate::java) fn write_byte(&mut self, byte: u8) {
+        self.block(&[byte]);
+    }
+
+    pub(in crate::java) fn write_value(&mut self, value: &Value) -> Result<()> {
+        self.write_byte((!value.is_null()).into());
+        if value.is_null() {
+            Ok(())
+        } else {
+            self.value(value, 0)
+        }
+    }
+
+    pub(in crate::java) fn write_string_map(
+        &mut self,
+        entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Result<()> {
+        let entries = entries
+            .into_iter()
+            .map(|(key, value)| (Text::from(key.as_ref()), Text::from(value.as_ref())));
+        self.write_value(&Map::new(entries).into())
+    }
+
+    /// Adds to the open block and corrects its length, so that the body is whole after each call.
+    fn block(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let Some(length_at) = self.open_block.filter(|&at| self.out.bytes[at] < u8::MAX) else {
+                self.out.put(&[tag::BLOCK, 0]);
+                self.open_block = Some(self.out.bytes.len() - 1);
+                continue;
+            };
+            let length = &mut self.out.bytes[length_at];
+            let (now, later) = bytes.split_at(bytes.len().min((u8::MAX - *length).into()));
+            *length += now.len() as u8;
+            self.out.put(now);
+            bytes = later;
+        }
+    }
+
+    fn value(&mut self, value: &Value, depth: usize) -> Result<()> {
+        self.open_block = None;
+        let node = value.node();
+        if let Some(handle) = node.and_then(|node| self.instances.get(node)) {
+            self.reference(handle);
+            return self.out.check_size();
+        }
+        let depth = node.map_or(Ok(depth), |node| self.out.enter(node, depth))?;
+        match value {
+            Value::Null => self.out.byte(tag::NULL),
+            Value::String(text) => self.string(text),
+            Value::Bytes(bytes) => {
+                self.array_header("[B".into(), None, bytes.len())?;
+                self.out.put(bytes);
+            }
+            Value::List(list) if list.class().is_some_and(|class| class.starts_with('[')) => {
+                self.array(list, depth)?
+            }
+            Value::Object(object) if object.layout().kind == Kind::Enum => self.constant(object)?,
+            _ => self.object(&form(value)?, node, depth)?,
+        }
+        self.out.check_size()
+    }
+
+    fn object(
+        &mut self,
+        Form { object, extras }: &Form,
+        identity: Option<&Node>,
+        depth: usize,
+    ) -> Result<()> {
+        self.out.byte(tag::OBJECT);
+        self.class(object.layout())?;
+        self.assign(identity);
+        for layer in object
+            .layout()
+            .ancestry()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+        {
+            for (index, field) in stream_order(layer) {
+                let value = object
+                    .0
+                    .child(layer.inherited_fields() + index)
+                    .unwrap_or_default();
+                match field.primitive {
+                    Some(letter) => self.primitive(letter, &value),
+                    None => self.value(&value, depth),
+                }
+                .map_err(|error| error.in_field(&field.name))?;
+            }
+            if layer.kind == Kind::Custom {
+                extras
+                    .iter()
+                    .try_for_each(|extra| self.extra(extra, depth))?;
+                self.out.byte(tag::END);
+            }
+        }
+        Ok(())
+    }
+
+    fn extra(&mut self, extra: &Extra, depth: usize) -> Result<()> {
+        match extra {
+            Extra::Null => self.out.byte(tag::NULL),
+            Extra::Block(bytes) => {
+                self.block(bytes);
+                self.open_block = None;
+            }
+            Extra::ChildrenOf(node) => {
+                for child in node.children() {
+                    self.value(&child, depth)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, list: &List, depth: usize) -> Result<()> {
+        let name = array_class(list.class().unwrap_or_default());
+        let primitive = primitive_element(&name);
+        self.array_header(name.into(), Some(&list.0), list.len())?;
+        for (index, item) in list.0.children().enumerate() {
+            match primitive {
+                Some(letter) => self.primitive(letter, &item),
+                None => self.value(&item, depth),
+            }
+            .map_err(|error| error.in_item(index))?;
+        }
+        Ok(())
+    }
+
+    fn array_header(&mut self, name: Text, identity: Option<&Node>, len: usize) -> Result<()> {
+        let mut class = Class::new(name, Vec::new());
+        // The JDK does not compare the UIDs of arrays.
+        class.uid = Some(0);
+        self.out.byte(tag::ARRAY);
+        self.class(&Arc::new(class))?;
+        self.assign(identity);
+        self.out.put(&lower::count(len)?.to_be_bytes());
+        Ok(())
+    }
+
+    fn constant(&mut self, constant: &Object) -> Result<()> {
+        self.out.byte(tag::ENUM);
+        self.class(&lower::enum_class(&constant.layout().name))?;
+        self.assign(Some(&constant.0));
+        self.string(&from_value::<Text>(
+            &constant.get("name").unwrap_or_default(),
+        )?);
+        Ok(())
+    }
+
+    /// Writes a primitive of the type `letter`. Hessian's `[short` holds ints, so it may convert.
+    fn primitive(&mut self, letter: u8, value: &Value) -> Result<()> {
+        match letter {
+            b'Z' => self.out.byte(from_value::<bool>(value)?.into()),
+            b'B' => self.out.byte(from_value(value)?),
+            b'C' => self.out.put(&from_value::<u16>(value)?.to_be_bytes()),
+            b'S' => self.out.put(&from_value::<i16>(value)?.to_be_bytes()),
+            b'I' => self.out.put(&from_value::<i32>(value)?.to_be_bytes()),
+            b'J' => self.out.put(&from_value::<i64>(value)?.to_be_bytes()),
+            b'F' => self.out.put(&from_value::<f32>(value)?.to_be_bytes()),
+            _ => self.out.put(&from_value::<f64>(value)?.to_be_bytes()),
+        }
+        Ok(())
+    }
+
+    fn class(&mut self, class: &Arc<Class>) -> Result<()> {
+        let mut next = Some(class);
+        while let Some(class) = next {
+            if let Some(handle) = self.classes.get(class) {
+                self.reference(handle);
+                return Ok(());
+            }
+            self.descriptor(class)?;
+            next = class.parent();
+        }
+        self.out.byte(tag::NULL);
+        Ok(())
+    }
+
+    fn descriptor(&mut self, class: &Arc<Class>) -> Result<()> {
+        let name = &class.name;
+        let uid = class.uid.ok_or_else(|| {
+            Error::unwritable(format_args!(
+                "{name} needs its serialVersionUID, as in \"{name}#1\""
+            ))
+        })?;
+        let flags = match class.kind {
+            Kind::Enum => flag::ENUM,
+            Kind::Custom => flag::WRITE_METHOD,
+            _ => 0,
+        };
+        let handle = self.assign(None);
+        self.classes.insert(class.clone(), handle);
+        self.out.byte(tag::DESCRIPTOR);
+        self.name(name)?;
+        self.out.put(&uid.to_be_bytes());
+        self.out.byte(flag::SERIALIZABLE | flags);
+        self.out.put(&short_length(class.own_fields.len())?);
+        for (_, field) in stream_order(class) {
+            self.out.byte(field.primitive.unwrap_or(b'L'));
+            self.name(&field.name)?;
+            if field.primitive.is_none() {
+                self.field_type();
+            }
+        }
+        self.out.byte(tag::END);
+        Ok(())
+    }
+
+    /// The JDK checks a value against the field of its own class, not against the type stated here.
+    fn field_type(&mut self) {
+        match self.field_type {
+            Some(handle) => self.reference(handle),
+            None => {
+                self.field_type = Some(self.next_handle);
+                self.string("Ljava/lang/Object;");
+            }
+        }
+    }
+
+    fn name(&mut self, name: &str) -> Result<()> {
+        let encoded = encode(name);
+        self.out.put(&short_length(encoded.len())?);
+        self.out.put(&encoded);
+        self.out.check_size()
+    }
+
+    fn string(&mut self, text: &str) {
+        let encoded = encode(text);
+        match u16::try_from(encoded.len()) {
+            Ok(len) => self.out.tagged(tag::STRING, &len.to_be_bytes()),
+            Err(_) => self
+                .out
+                .tagged(tag::LONG_STRING, &(encoded.len() as u64).to_be_bytes()),
+        }
+        self.out.put(&encoded);
+        self.assign(None);
+    }
+
+    fn assign(&mut self, identity: Option<&Node>) -> usize {
+        if let Some(node) = identity {
+            self.instances.insert(node.clone(), self.next_handle);
+        }
+        self.next_handle += 1;
+        self.next_handle - 1
+    }
+
+    fn reference(&mut self, handle: usize) {
+        self.out.tagged(
+            tag::REFERENCE,
+            &(FIRST_HANDLE + handle as u32).to_be_bytes(),
+        );
+    }
+}
+
+fn form(value: &Value) -> Result<Form> {
+    match value {
+        Value::List(list) => lower::list(list),
+        Value::Map(map) => lower::map(map),
+        Value::Object(object) => lower::object(object),
+        Value::Date(millis) => Ok(lower::date(*millis)),
+        primitive => Ok(lower::boxed(primitive)),
+    }
+}
+
+/// A class's own fields with their indices, the primitive ones first.
+fn stream_order(class: &Class) -> impl Iterator<Item = (usize, &Field)> {
+    let group = |primitive| {
+        let fields = class.own_fields.iter().enumerate();
+        fields.filter(move |(_, field)| field.primitive.is_some() == primitive)
+    };
+    group(true).chain(group(false))
+}
+
+/// `[[I` for `[[int`.
+fn array_class(list_class: &str) -> String {
+    let (brackets, element) = split_array_name(list_class);
+    match ELEMENT_NAMES.iter().find(|(_, name)| *name == element) {
+        Some((jvm, _)) => format!("{brackets}{jvm}"),
+        None => format!("{brackets}L{element};"),
+    }
+}
+
+/// Java's modified UTF-8, in which NUL takes two bytes.
+fn encode(text: &str) -> Vec<u8> {
+    let mut encoded = Vec::with_capacity(text.len());
+    for unit in text.encode_utf16() {
+        match unit {
+            0 => encoded.extend_from_slice(&[0xc0, 0x80]),
+            _ => encode_unit(unit, &mut encoded),
+        }
+    }
+    encoded
+}
+
+fn short_length(len: usize) -> Result<[u8; 2]> {
+    let too_long = |_| Error::unwritable(format_args!("a length of {len} does not fit in 16 bits"));
+    u16::try_from(len).map(u16::to_be_bytes).map_err(too_long)
+}
