@@ -14,7 +14,7 @@ out=$PWD/target/peers/hessian
 
 mvn -B -q -f $sources/pom.xml dependency:copy -Dmdep.overWriteReleases -DoutputDirectory="$out"
 javac -d "$out/classes" -cp "$out/hessian-lite-4.0.jar" \
-    $sources/peer/{Generator,Description,Peer,HessianPeer}.java
+    $sources/peer/{Generator,Description,Samples,Peer,HessianPeer}.java
 
 peer() {
     unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \

@@ -203,6 +203,19 @@ fn a_string_shared_many_times_cannot_fill_memory() {
 }
 
 #[test]
+fn long_names_that_many_values_imply_are_paid_for() {
+    let lists = (0..2000).map(|_| List::typed("[".repeat(1000), [0; 0]));
+    let value = Value::from(List::new(lists));
+    for format in FORMATS {
+        let limits = Limits::default().max_expanded_bytes(1 << 20);
+        let error = Writer::with_limits(format, &mut Vec::new(), limits)
+            .write_value(&value)
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Limit);
+    }
+}
+
+#[test]
 fn a_body_cut_anywhere_gives_whole_values_or_says_that_it_is_truncated() {
     for (format, body) in java_bodies() {
         let Ok(whole) = read_all(format, body.clone()) else {

@@ -1,11 +1,11 @@
 //! Compares with Java: on recorded samples, and live under the scripts in `ci/interop/`.
 
 use std::path::PathBuf;
-use std::{env, fs, slice};
+use std::{env, fs};
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use ringwire::java::{Format, Object, Value, to_value};
+use ringwire::java::{Format, List, Map, Object, Value, Writer, to_value};
 
 use crate::description::describe;
 use crate::support::{any_value, fixture, read_all, unhex, write_all};
@@ -22,10 +22,44 @@ fn recorded_hessian_is_read_and_rewritten_byte_for_byte() {
 #[test]
 #[ignore = "run by ci/interop/hessian.sh"]
 fn hessian_lite_agrees() {
-    exchange_with_java(Format::Hessian2, &[]);
+    exchange_with_java(Format::Hessian2, |_| {});
 }
 
-fn exchange_with_java(format: Format, extra: &[Value]) {
+#[test]
+fn recorded_object_streams_are_read_as_they_were_meant() {
+    let mut exchange = Exchange::new(Format::ObjectStream);
+    exchange.answer(&fixture("object-stream-sample"));
+    assert!(exchange.values_read >= 60);
+}
+
+#[test]
+#[ignore = "run by ci/interop/object-stream.sh"]
+fn the_jdk_agrees() {
+    exchange_with_java(Format::ObjectStream, |exchange| {
+        let cause = Object::runtime_exception("inner", None);
+        let refusal = Object::new("peer.StreamPeer$Refusal#4", [("code", 7)])
+            .with_primitives(&["code"])
+            .extending(&Object::runtime_exception("outer", Some(cause)));
+        exchange.send(&[
+            refusal.into(),
+            to_value(&crate::object_stream::find_node()).unwrap(),
+        ]);
+        exchange.send(&crate::object_stream::boxed());
+        exchange.send(&[List::typed("java.util.HashSet", [1]).into()]);
+        exchange
+            .send(&[Object::new("java.util.UUID", [("value", crate::object_stream::UUID)]).into()]);
+
+        let text = "\0😀".repeat(200);
+        let mut body = Vec::new();
+        let mut writer = Writer::new(Format::ObjectStream, &mut body);
+        writer.write_byte(2);
+        writer.write_string(&text).unwrap();
+        writer.write_string_map([("k", "v")]).unwrap();
+        exchange.expect(&[text.into(), Map::new([("k", "v")]).into()], &body);
+    });
+}
+
+fn exchange_with_java(format: Format, extra: fn(&mut Exchange)) {
     let dir = PathBuf::from(env::var("PEER_DIR").unwrap());
     let mut exchange = Exchange::new(format);
     exchange.answer(&fs::read_to_string(dir.join("from-java.txt")).unwrap());
@@ -50,9 +84,7 @@ fn exchange_with_java(format: Format, extra: &[Value]) {
     let cause = Object::runtime_exception("inner", None);
     exchange.send(&[Object::runtime_exception("outer", Some(cause)).into()]);
     exchange.send(&[to_value(&crate::bridge::bo()).unwrap()]);
-    extra
-        .iter()
-        .for_each(|value| drop(exchange.send(slice::from_ref(value))));
+    extra(&mut exchange);
     fs::write(dir.join("from-rust.txt"), exchange.for_java).unwrap();
 }
 
@@ -97,8 +129,12 @@ impl Exchange {
 
     fn send(&mut self, values: &[Value]) -> Vec<u8> {
         let body = write_all(self.format, values).unwrap();
-        self.for_java += &format!("{}\t{}\n", describe(values), hex::encode(&body));
+        self.expect(values, &body);
         body
+    }
+
+    fn expect(&mut self, values: &[Value], body: &[u8]) {
+        self.for_java += &format!("{}\t{}\n", describe(values), hex::encode(body));
     }
 }
 

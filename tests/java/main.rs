@@ -6,6 +6,7 @@ mod description;
 mod differential;
 mod hessian;
 mod json;
+mod object_stream;
 mod round_trip;
 mod support;
 mod values;

@@ -3,7 +3,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use ringwire::java::{Error, Format, List, Map, Object, Reader, Value, Writer};
 
-pub const FORMATS: [Format; 1] = [Format::Hessian2];
+pub const FORMATS: [Format; 2] = [Format::Hessian2, Format::ObjectStream];
 
 pub fn unhex(text: &str) -> Bytes {
     hex::decode(text.replace(' ', "")).unwrap().into()
@@ -58,6 +58,7 @@ pub fn java_bodies() -> Vec<(Format, Bytes)> {
     let sources = [
         (Format::Hessian2, "hessian-3.2"),
         (Format::Hessian2, "hessian-4.0"),
+        (Format::ObjectStream, "object-stream"),
     ];
     let mut bodies = Vec::new();
     for (format, source) in sources {

@@ -13,6 +13,7 @@ import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.UUID;
 
 /** Spells out values by reflection, in the same words as tests/java/description.rs. */
 final class Description {
@@ -58,8 +59,8 @@ final class Description {
             return "t" + date.getTime();
         } else if (value instanceof Enum<?> constant) {
             return constant.getDeclaringClass().getName() + "." + constant.name();
-        } else if (value instanceof BigDecimal) {
-            return "java.math.BigDecimal." + value;
+        } else if (value instanceof BigDecimal || value instanceof UUID) {
+            return value.getClass().getName() + "." + value;
         }
         return null;
     }

@@ -6,12 +6,9 @@ import com.alibaba.com.caucho.hessian.io.SerializerFactory;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
-import java.math.BigDecimal;
 import java.time.LocalDate;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.Date;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -50,34 +47,13 @@ public final class HessianPeer extends Peer {
 
     @Override
     Map<String, byte[]> named() throws IOException {
-        Generator.User user = new Generator.User();
-        user.name = "Bo";
-        user.id = 7;
-        user.level = -1;
-        user.initial = 'B';
-        user.ratio = 0.5f;
-        user.colour = Generator.Colour.BLUE;
-        user.born = new Date(86_400_000);
-        user.balance = new BigDecimal("19.90");
-        user.photo = new byte[] {1, -1};
-        user.marks = new int[] {3, 4};
-
-        Map<String, Object> empty = new HashMap<>();
-        Generator.Link link = new Generator.Link();
-        link.item = new Object[] {new HashMap<>(), null, empty, null, new HashMap<>(), empty, link};
-        link.next = link;
-
-        RuntimeException thrown = new IllegalStateException("outer", new RuntimeException("inner"));
-        thrown.setStackTrace(new StackTraceElement[] {new StackTraceElement("a.Hi", "hi", "Hi.java", 12)});
-        thrown.getCause().setStackTrace(new StackTraceElement[0]);
-
         byte[] chunked = new byte[8200];
         Arrays.fill(chunked, (byte) 7);
 
         Map<String, byte[]> bodies = new LinkedHashMap<>();
-        bodies.put("user", write(List.of(user)));
-        bodies.put("self-reference", write(List.of(link)));
-        bodies.put("exception", write(List.of(thrown)));
+        bodies.put("user", write(List.of(Samples.user())));
+        bodies.put("self-reference", write(List.of(Samples.selfReference())));
+        bodies.put("exception", write(List.of(Samples.exception())));
         bodies.put("thousandths", write(List.of(0.001 * 9, 12.25, -0.5, 0.009)));
         bodies.put("negatives", write(List.of(-1, -16, -17, -2048, -2049, -262144, -8L, -9L, -2049L, -262145L)));
         bodies.put("chunked-binary", write(List.of(chunked)));
