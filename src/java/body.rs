@@ -63,6 +63,7 @@ impl Reader {
     }
 
     /// Reads what Dubbo's `writeUTF` wrote: a string, or null.
+    #[inline]
     pub fn read_string(&mut self) -> Result<Option<Text>, Error> {
         in_format!(&mut self.0, reader => {
             let result = reader.read_string();
@@ -121,6 +122,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes a string for Dubbo's `readUTF`. An object stream has room for 65,535 bytes of it.
+    #[inline]
     pub fn write_string(&mut self, text: &str) -> Result<(), Error> {
         in_format!(&mut self.0, writer => writer.write_string(text))
     }

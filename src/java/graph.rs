@@ -211,11 +211,13 @@ struct Graph(Vec<Contents>);
 impl Drop for Graph {
     /// Takes over the nodes of each graph that dies with this one, so that no drop nests.
     fn drop(&mut self) {
-        while let Some(contents) = self.0.pop() {
-            for slot in contents.slots {
-                if let Slot::Value(
-                    Value::List(List(node)) | Value::Map(Map(node)) | Value::Object(Object(node)),
-                ) = slot
+        while let Some(mut contents) = self.0.pop() {
+            for slot in &mut contents.slots {
+                if let Slot::Value(value) = slot
+                    && value.node().is_some()
+                    && let Value::List(List(node))
+                    | Value::Map(Map(node))
+                    | Value::Object(Object(node)) = mem::take(value)
                     && let Some(mut graph) = Arc::into_inner(node.graph)
                 {
                     self.0.append(&mut graph.0);

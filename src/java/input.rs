@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::error::{Error, ErrorKind, Result};
 use super::limits::Limits;
+use super::text::Text;
 
 /// A body, how far it has been read, and what that has cost.
 pub(super) struct Input {
@@ -63,6 +64,17 @@ impl Input {
         }
         self.position += len;
         Ok(self.body.slice(self.position - len..self.position))
+    }
+
+    /// Takes `header` bytes and the `len` after them, if those are there and are ASCII.
+    #[inline(always)]
+    pub(super) fn ascii(&mut self, header: usize, len: usize) -> Option<Text> {
+        let range = self.position + header..self.position + header + len;
+        if !self.body.get(range.clone())?.is_ascii() {
+            return None;
+        }
+        self.position = range.end;
+        Text::from_utf8(self.body.slice(range))
     }
 
     /// Pays for values or definitions that are about to be kept.

@@ -32,6 +32,7 @@ impl Text {
         }
     }
 
+    #[inline]
     pub(super) fn from_utf8(bytes: Bytes) -> Option<Self> {
         ByteString::try_from(bytes).ok().map(Self)
     }

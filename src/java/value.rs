@@ -21,6 +21,8 @@ use super::text::Text;
 /// With serde a value takes a JSON-like form: an object is a map with a `class` key, and a
 /// second mention of an instance is `{"$ref": path}`. [`Value::cast`] leads back from there.
 #[derive(Clone, Default)]
+// A whole word for the tag keeps every payload aligned, which makes moves much cheaper.
+#[repr(u64)]
 pub enum Value {
     /// `null`.
     #[default]

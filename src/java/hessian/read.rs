@@ -34,7 +34,11 @@ impl Reader {
         self.input.rest().is_empty()
     }
 
+    #[inline]
     pub(in crate::java) fn read_string(&mut self) -> Result<Option<Text>> {
+        if let Some(text) = self.short_ascii() {
+            return Ok(Some(text));
+        }
         match self.input.byte()? {
             b'N' => Ok(None),
             tag => self.string(tag).map(Some),
@@ -50,12 +54,25 @@ impl Reader {
     }
 
     pub(in crate::java) fn read_value(&mut self) -> Result<Value> {
+        self.input.count(1)?;
+        if let Some(text) = self.short_ascii() {
+            return Ok(text.into());
+        }
         let root = self.value(0)?;
         Ok(self.nodes.seal(root, self.is_empty()))
     }
 
-    fn value(&mut self, depth: usize) -> Result<Slot> {
+    #[inline(always)]
+    fn child(&mut self, slots: &mut Vec<Slot>, depth: usize) -> Result<()> {
         self.input.count(1)?;
+        match self.short_ascii() {
+            Some(text) => slots.push(Slot::Value(text.into())),
+            None => slots.push(self.value(depth)?),
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, depth: usize) -> Result<Slot> {
         let mut tag = self.input.byte()?;
         while tag == b'C' {
             self.define_class()?;
@@ -81,12 +98,12 @@ impl Reader {
         match len {
             Some(len) => {
                 for _ in 0..len {
-                    slots.push(self.value(depth)?);
+                    self.child(&mut slots, depth)?;
                 }
             }
             None => {
                 while !self.input.skip(END)? {
-                    slots.push(self.value(depth)?);
+                    self.child(&mut slots, depth)?;
                 }
                 if slots.len() < USUAL_MAP_SLOTS / 4 {
                     slots.shrink_to_fit();
@@ -223,22 +240,33 @@ impl Reader {
         })
     }
 
+    /// Takes the next value if it is ASCII of up to 1,023 characters, as most strings are.
+    #[inline(always)]
+    fn short_ascii(&mut self) -> Option<Text> {
+        match *self.input.rest() {
+            [len @ 0x00..=0x1f, ..] => self.input.ascii(1, len.into()),
+            [high @ 0x30..=0x33, low, ..] => self
+                .input
+                .ascii(2, u16::from_be_bytes([high - 0x30, low]).into()),
+            _ => None,
+        }
+    }
+
     fn string(&mut self, tag: u8) -> Result<Text> {
-        let text = if tag == STRING.more {
-            Text::decode(&self.joined(&STRING, Self::string_chunk)?)
+        let encoded = if tag == STRING.more {
+            self.joined(&STRING, Self::string_chunk)?
         } else {
             let units = self.chunk_length(tag, &STRING)?;
-            if self.input.rest().get(..units).is_some_and(<[u8]>::is_ascii) {
-                Text::from_utf8(self.input.view(units)?)
-            } else {
-                Text::decode(&self.string_chunk(units)?)
-            }
+            self.string_chunk(units)?
         };
-        text.ok_or_else(|| self.input.malformed("a string is not valid UTF-8"))
+        Text::decode(&encoded).ok_or_else(|| self.input.malformed("a string is not valid UTF-8"))
     }
 
     fn string_chunk(&mut self, units: usize) -> Result<Bytes> {
         let rest = self.input.rest();
+        if rest.get(..units).is_some_and(<[u8]>::is_ascii) {
+            return self.input.view(units);
+        }
         let mut len = 0;
         for _ in 0..units {
             len += match rest.get(len) {

@@ -30,6 +30,7 @@ impl<'a> Writer<'a> {
         }
     }
 
+    #[inline]
     pub(in crate::java) fn write_string(&mut self, text: &str) -> Result<()> {
         self.string(text);
         self.out.check_size()
@@ -217,7 +218,17 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Most strings are short ASCII, which is worth handling in place.
+    #[inline(always)]
     fn string(&mut self, text: &str) {
+        if text.len() <= STRING.max_tiny.into() && text.is_ascii() {
+            self.out.tagged(text.len() as u8, text.as_bytes());
+        } else {
+            self.any_string(text);
+        }
+    }
+
+    fn any_string(&mut self, text: &str) {
         if text.is_ascii() {
             self.chunked(text.as_bytes(), &STRING, UNITS_PER_CHUNK);
         } else {
