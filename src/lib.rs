@@ -1,9 +1,76 @@
 //! The network layer for message brokers and RPC services.
+//!
+//! A [`Server`] hands requests to a [`Router`]; a [`Client`] makes [`Call`]s; either end can call
+//! the other over a [`Channel`]. All of them run on a [`Runtime`] of cores, each with its own
+//! io_uring, and are generic over a [`Protocol`] such as [`rocketmq`].
+//!
+//! ```
+//! use ringwire::Server;
+//! use ringwire::rocketmq::{Client, Command, Router};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let router = Router::new().route(105, async |request| {
+//!     Ok(Command::new(0).with_body(format!("route of {}", request.ext("topic")?)))
+//! });
+//! let server = Server::builder().router(router).bind("127.0.0.1:0")?.start()?;
+//!
+//! let client = Client::new(server.advertised_addr())?;
+//! let reply = client.call(Command::new(105).with_ext("topic", "orders")).wait()?;
+//! assert_eq!(reply.body(), b"route of orders");
+//! # Ok(()) }
+//! ```
+
+// Each module uses only those above it.
+mod units;
+
+mod log;
 
 mod buffer;
-pub mod java;
+
 pub mod protocol;
+
+mod error;
+
+mod connection;
+
+mod driver;
+
+mod runtime;
+
+#[cfg(feature = "testing")]
+pub mod testing;
+
+pub mod tls;
+
+mod dispatch;
+
+mod client;
+mod server;
+
+pub mod java;
+
 pub mod rocketmq;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use buffer::Body;
+pub use client::{
+    Backoff, Balance, Client, ClientBuilder, ClientSettings, Discovery, Endpoint, Start,
+};
+pub use connection::ConnectionSettings;
+pub use dispatch::{
+    Call, CallSettings, Channel, CoreMetrics, Dispatch, Event, Extensions, Handled, Hook, Latency,
+    Metrics, Request, Responder, Route, RouteMetrics, Router, Stage,
+};
+pub use driver::Backend;
+pub use error::{CallError, CallErrorKind, CloseReason, Error, HandlerError};
 pub use protocol::Protocol;
+pub use runtime::{
+    Pool, PoolError, PoolMetrics, PoolSettings, Runtime, RuntimeSettings, Task, block_on,
+};
+pub use server::{Bound, Server, ServerBuilder, ServerSettings};
+
+/// No lock in this crate guards an invariant that a panic could leave half-kept.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

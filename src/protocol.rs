@@ -100,6 +100,13 @@ pub trait Protocol: Default + Send + Sync + 'static {
     }
 }
 
+/// Ties a request type to its protocol, so that [`Channel::call`](crate::Channel::call) needs no
+/// type argument.
+pub trait RequestOf: Sized {
+    /// The protocol whose request this is.
+    type Protocol: Protocol<Request = Self>;
+}
+
 /// How far a frame reaches.
 pub enum Extent<P: Protocol> {
     /// More bytes are needed to tell. A protocol must decide within a small, fixed number of bytes.

@@ -1,7 +1,12 @@
 //! Memory on its way in and out: pools, reassembly, bodies and the send queue.
 
 mod body;
+mod intake;
 mod output;
+mod pool;
 
 pub use body::Body;
+pub(crate) use body::FileRange;
+pub(crate) use intake::Intake;
 pub use output::Output;
+pub(crate) use pool::{Buffer, BufferUse, Buffers};

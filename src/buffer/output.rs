@@ -1,5 +1,5 @@
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::iter;
 
 use bytes::{Buf, Bytes};
@@ -106,6 +106,14 @@ impl Output {
             })
             .flatten()
             .filter(|slice| !slice.is_empty())
+    }
+
+    /// As many of [`Self::slices`] as fit `space`.
+    pub(crate) fn gather<'a, 's>(&'a self, space: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
+        let filled = iter::zip(&mut *space, self.slices())
+            .map(|(entry, slice)| *entry = IoSlice::new(slice))
+            .count();
+        &space[..filled]
     }
 
     /// All that is unsent, if nothing is spliced into it.

@@ -20,6 +20,7 @@
 //! # Ok(()) }
 //! ```
 
+mod acl;
 mod binary;
 pub mod code;
 mod codec;
@@ -27,11 +28,24 @@ mod command;
 mod fields;
 mod header;
 mod json;
-#[cfg_attr(not(test), expect(dead_code, reason = "no hook uses it yet"))]
 mod signature;
 mod typed;
 
+pub use acl::{AclSigner, AclUser, AclVerifier};
 pub use codec::{RocketMq, Ticket};
 pub use command::Command;
 pub use header::{Header, Language};
 pub use typed::ExtError;
+
+/// Routes commands by their code.
+pub type Router = crate::Router<RocketMq>;
+/// A command from a peer, and where it came from.
+pub type Request = crate::Request<RocketMq>;
+/// The duty to answer one command.
+pub type Responder = crate::Responder<RocketMq>;
+/// A client of brokers and name servers.
+pub type Client = crate::Client<RocketMq>;
+
+impl crate::protocol::RequestOf for Command {
+    type Protocol = RocketMq;
+}

@@ -5,9 +5,9 @@
 
 use std::io;
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ring::hmac;
 
 use super::Command;
 

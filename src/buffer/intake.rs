@@ -1,0 +1,149 @@
+use bytes::{Buf, Bytes};
+
+use super::{Buffer, Buffers};
+
+/// Received bytes that have not become frames yet.
+///
+/// Between frames it holds no memory, and the driver picks the buffer for the next receive. In
+/// mid-frame it supplies that buffer itself, so that the rest arrives in place.
+pub(crate) struct Intake {
+    buffers: Buffers,
+    buffer: Option<Buffer>,
+    /// The length and size of the partial frame's buffer while the driver has it.
+    lent: (usize, usize),
+    last_read: usize,
+    copy_out: bool,
+}
+
+impl Intake {
+    pub(crate) fn new(buffers: Buffers) -> Self {
+        Self {
+            buffers,
+            buffer: None,
+            lent: (0, 0),
+            last_read: 0,
+            copy_out: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.buffer.as_ref().map_or(&[], |buffer| buffer)
+    }
+
+    /// The memory held, here or on loan to the driver.
+    pub(crate) fn size(&self) -> usize {
+        self.buffer.as_ref().map_or(self.lent.1, Buffer::size)
+    }
+
+    /// The buffer for the next receive, if a frame of `frame_len` bytes has begun.
+    pub(crate) fn lend(&mut self, frame_len: usize) -> Option<Buffer> {
+        self.tidy();
+        self.buffer.as_ref()?;
+        let buffer = self.make_room(frame_len, 1);
+        self.lent = (buffer.len(), buffer.size());
+        Some(buffer)
+    }
+
+    /// Takes a buffer that was received into: the one on loan, or one of the driver's choice.
+    pub(crate) fn fill(&mut self, buffer: Buffer) {
+        self.last_read = buffer.len() - self.lent.0;
+        self.lent = (0, 0);
+        self.copy_out = self.buffers.is_overpinned();
+        self.buffer = Some(buffer);
+    }
+
+    /// Appends bytes that did not come straight from a socket.
+    pub(crate) fn extend(&mut self, bytes: &[u8], frame_len: usize) {
+        self.last_read = bytes.len();
+        let mut buffer = match self.buffer.take_if(|buffer| buffer.room() >= bytes.len()) {
+            Some(buffer) => buffer,
+            None => self.make_room(frame_len, bytes.len()),
+        };
+        buffer.extend_from_slice(bytes);
+        self.copy_out = self.buffers.is_overpinned();
+        self.buffer = Some(buffer);
+    }
+
+    /// Takes the first `len` bytes, which must be there.
+    #[inline]
+    pub(crate) fn split(&mut self, len: usize) -> Bytes {
+        let Some(buffer) = &mut self.buffer else {
+            return Bytes::new();
+        };
+        if !self.copy_out {
+            return buffer.split_to(len).freeze();
+        }
+        let frame = Bytes::copy_from_slice(&buffer[..len]);
+        buffer.advance(len);
+        frame
+    }
+
+    /// Discards up to `len` bytes, and says how many that was.
+    pub(crate) fn skip(&mut self, len: usize) -> usize {
+        let skipped = len.min(self.bytes().len());
+        if let Some(buffer) = &mut self.buffer {
+            buffer.advance(skipped);
+        }
+        skipped
+    }
+
+    pub(crate) fn take(&mut self) -> Option<Buffer> {
+        self.lent = (0, 0);
+        self.buffer.take()
+    }
+
+    /// Returns the buffer to its pool if nothing is left in it.
+    pub(crate) fn tidy(&mut self) {
+        self.buffer.take_if(|buffer| buffer.is_empty());
+    }
+
+    /// The held bytes in a buffer with room for at least `more`.
+    ///
+    /// Its size follows the bytes that have arrived, never just the length a peer announced. It
+    /// reaches past the frame's end, because a receive that stops there yields one frame, and so one
+    /// send, at a time.
+    fn make_room(&mut self, frame_len: usize, more: usize) -> Buffer {
+        let held = self.bytes().len();
+        let earned = GROWTH * held.max(self.last_read);
+        let size = earned
+            .min(frame_len.max(held).saturating_add(READ_AHEAD))
+            .max(held + more);
+        let enough = frame_len.saturating_sub(held).min(held).max(more);
+        let fits = |buffer: &mut Buffer| buffer.room() >= enough && buffer.size() <= GROWTH * size;
+        self.buffer.take_if(fits).unwrap_or_else(|| {
+            let mut larger = self.buffers.take(size);
+            larger.extend_from_slice(self.bytes());
+            self.buffer = None;
+            larger
+        })
+    }
+}
+
+const GROWTH: usize = 8;
+const READ_AHEAD: usize = 256 << 10;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_follows_the_bytes_received_not_the_length_announced() {
+        let buffers = Buffers::new(0, 0);
+        let mut intake = Intake::new(buffers.clone());
+        let mut buffer = buffers.take(32 << 10);
+        buffer.extend_from_slice(&[7; 100]);
+        intake.fill(buffer);
+
+        let mut buffer = intake.lend(8 << 20).unwrap();
+        assert_eq!(intake.size(), 4096);
+        while buffer.len() < 8 << 20 {
+            assert!(buffer.size() <= 4096.max(2 * GROWTH * buffer.len()));
+            let (len, room) = (buffer.len(), buffer.room());
+            buffer.resize(len + room.min(50_000), 7);
+            intake.fill(buffer);
+            buffer = intake.lend(8 << 20).unwrap();
+        }
+        assert!(buffer.iter().all(|byte| *byte == 7));
+    }
+}

@@ -1,0 +1,272 @@
+use std::cell::RefCell;
+use std::mem;
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+
+use bytes::BytesMut;
+
+use super::Output;
+
+/// One core's pool of receive and send buffers.
+///
+/// Frames leave a receive buffer as views, which may outlive it on any thread. A buffer that comes
+/// back while views remain is *pinned*: the pool keeps its handle and reuses the memory once the
+/// last view is gone.
+#[derive(Clone)]
+pub(crate) struct Buffers(Rc<RefCell<Shelves>>);
+
+impl Buffers {
+    /// A pool that keeps at most `idle_limit` unused bytes, and asks for frames to be copied out
+    /// while more than `pin_limit` bytes are pinned.
+    pub(crate) fn new(idle_limit: usize, pin_limit: usize) -> Self {
+        Self(Rc::new(RefCell::new(Shelves {
+            idle_limit,
+            pin_limit,
+            ..Shelves::default()
+        })))
+    }
+
+    /// An empty buffer of at least `size` bytes.
+    pub(crate) fn take(&self, size: usize) -> Buffer {
+        let size = match size.max(SMALLEST) {
+            size @ ..=LARGEST => size.next_power_of_two(),
+            size => size,
+        };
+        Buffer {
+            bytes: self.0.borrow_mut().take(size),
+            size,
+            pool: self.clone(),
+        }
+    }
+
+    pub(crate) fn take_output(&self) -> Box<Output> {
+        let shelves = &mut *self.0.borrow_mut();
+        let output = shelves.outputs.pop();
+        shelves.usage.idle -= output.as_ref().map_or(0, |output| output.capacity());
+        output.unwrap_or_default()
+    }
+
+    pub(crate) fn give_output(&self, mut output: Box<Output>) {
+        output.clear();
+        let shelves = &mut *self.0.borrow_mut();
+        if shelves.reserve(output.capacity().max(1)) {
+            shelves.usage.idle += output.capacity();
+            shelves.outputs.push(output);
+        }
+    }
+
+    /// Whether so much is pinned that further frames should be copied out.
+    pub(crate) fn is_overpinned(&self) -> bool {
+        let shelves = self.0.borrow();
+        shelves.usage.pinned > shelves.pin_limit
+    }
+
+    pub(crate) fn usage(&self) -> BufferUse {
+        self.0.borrow().usage
+    }
+
+    /// Frees what has not been needed since the last call.
+    pub(crate) fn trim(&self) {
+        let shelves = &mut *self.0.borrow_mut();
+        shelves.sweep();
+        for shelf in &mut shelves.free {
+            for bytes in shelf.drain_unused() {
+                shelves.usage.idle -= bytes.capacity();
+                release(bytes);
+            }
+        }
+        for output in shelves.outputs.drain_unused() {
+            shelves.usage.idle -= output.capacity();
+        }
+    }
+}
+
+/// Bytes of a core's pool, by what they are doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct BufferUse {
+    /// Offered to the kernel, or holding a partial frame.
+    pub(crate) receiving: usize,
+    pub(crate) pinned: usize,
+    pub(crate) idle: usize,
+}
+
+/// A receive buffer, which returns to its pool when dropped.
+pub(crate) struct Buffer {
+    bytes: BytesMut,
+    size: usize,
+    pool: Buffers,
+}
+
+impl Buffer {
+    /// The size of the whole allocation, including what has been split off.
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn room(&self) -> usize {
+        self.bytes.capacity() - self.bytes.len()
+    }
+}
+
+impl Deref for Buffer {
+    type Target = BytesMut;
+
+    fn deref(&self) -> &BytesMut {
+        &self.bytes
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut BytesMut {
+        &mut self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let shelves = &mut *self.pool.0.borrow_mut();
+        shelves.usage.receiving -= self.size;
+        shelves.give(mem::take(&mut self.bytes), self.size);
+    }
+}
+
+#[derive(Default)]
+struct Shelves {
+    idle_limit: usize,
+    pin_limit: usize,
+    usage: BufferUse,
+    /// One shelf for each power of two.
+    free: [Shelf<BytesMut>; LARGEST.ilog2() as usize + 1],
+    outputs: Shelf<Box<Output>>,
+    pinned: Vec<(BytesMut, usize)>,
+    /// The length of `pinned` at which another sweep pays for itself.
+    sweep_at: usize,
+}
+
+impl Shelves {
+    fn take(&mut self, size: usize) -> BytesMut {
+        self.usage.receiving += size;
+        let reused = self.pop(size).or_else(|| {
+            (self.pinned.len() > self.sweep_at).then(|| self.sweep())?;
+            self.pop(size)
+        });
+        reused.unwrap_or_else(|| BytesMut::with_capacity(size))
+    }
+
+    fn pop(&mut self, size: usize) -> Option<BytesMut> {
+        let bytes = (size <= LARGEST).then(|| self.free[size.ilog2() as usize].pop())??;
+        self.usage.idle -= bytes.capacity();
+        Some(bytes)
+    }
+
+    fn give(&mut self, mut bytes: BytesMut, size: usize) {
+        bytes.clear();
+        if !bytes.try_reclaim(size) {
+            self.usage.pinned += size;
+            self.pinned.push((bytes, size));
+        } else if size <= LARGEST && self.reserve(bytes.capacity()) {
+            self.usage.idle += bytes.capacity();
+            self.free[size.ilog2() as usize].push(bytes);
+        } else if self.idle_limit > 0 {
+            release(bytes);
+        }
+    }
+
+    fn reserve(&self, size: usize) -> bool {
+        self.usage.idle + size <= self.idle_limit
+    }
+
+    /// Takes back the pinned buffers whose views are gone.
+    fn sweep(&mut self) {
+        for index in (0..self.pinned.len()).rev() {
+            let (bytes, size) = self.pinned.swap_remove(index);
+            self.usage.pinned -= size;
+            self.give(bytes, size);
+        }
+        self.sweep_at = self.pinned.len() + self.pinned.len() / 4;
+    }
+}
+
+/// A stack that knows how deep it has been dug into, so that the rest can be freed.
+#[derive(Default)]
+struct Shelf<T> {
+    items: Vec<T>,
+    untouched: usize,
+}
+
+impl<T> Shelf<T> {
+    fn push(&mut self, item: T) {
+        self.items.push(item);
+    }
+
+    fn pop(&mut self) -> Option<T> {
+        let item = self.items.pop();
+        self.untouched = self.untouched.min(self.items.len());
+        item
+    }
+
+    fn drain_unused(&mut self) -> impl Iterator<Item = T> {
+        let unused = self.untouched;
+        self.untouched = self.items.len() - unused;
+        self.items.drain(..unused)
+    }
+}
+
+/// Frees an empty buffer and hands its pages back, which the allocator alone often does not.
+#[allow(unsafe_code)]
+fn release(mut bytes: BytesMut) {
+    let page = rustix::param::page_size();
+    let spare = bytes.spare_capacity_mut();
+    let start = spare.as_ptr().align_offset(page).min(spare.len());
+    let pages = &mut spare[start..];
+    // SAFETY: the range is whole pages inside spare capacity that we own and never read again.
+    unsafe {
+        libc::madvise(
+            pages.as_mut_ptr().cast(),
+            pages.len() / page * page,
+            libc::MADV_DONTNEED,
+        )
+    };
+}
+
+const SMALLEST: usize = 4 << 10;
+/// Larger buffers are sized exactly and never kept.
+const LARGEST: usize = 8 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_is_reused_only_after_its_last_view_is_gone() {
+        let pool = Buffers::new(1 << 20, 0);
+        let mut buffer = pool.take(SMALLEST);
+        let address = buffer.as_ptr();
+        buffer.extend_from_slice(b"frame");
+        let view = buffer.split().freeze();
+        drop(buffer);
+        assert!(pool.is_overpinned());
+
+        let other = pool.take(SMALLEST);
+        assert_ne!(other.as_ptr(), address);
+        assert_eq!(view, "frame");
+        drop(view);
+        pool.trim();
+        assert!(!pool.is_overpinned());
+        assert_eq!(pool.take(SMALLEST).as_ptr(), address);
+    }
+
+    #[test]
+    fn the_pool_is_bounded_and_shrinks_when_unused() {
+        let pool = Buffers::new(2 * SMALLEST, 0);
+        drop([(); 5].map(|()| pool.take(SMALLEST)));
+        assert_eq!(pool.usage().idle, 2 * SMALLEST);
+
+        pool.trim();
+        drop(pool.take(SMALLEST));
+        pool.trim();
+        assert_eq!(pool.usage().idle, SMALLEST);
+        pool.trim();
+        assert_eq!(pool.usage(), BufferUse::default());
+    }
+}

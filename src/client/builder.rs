@@ -1,0 +1,171 @@
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::BoxFuture;
+
+use super::cluster::Cluster;
+use super::dial::{Dialer, Resolver};
+use super::{Client, ClientSettings, Discovery, Endpoint, Shared, Start};
+use crate::dispatch::{Gate, Host, HostParts, HostSettings, Service};
+use crate::runtime::on_core;
+use crate::tls::Connector;
+use crate::{Channel, Error, Event, Hook, Pool, Protocol, Router, Runtime, block_on};
+
+/// Collects what a [`Client`] is made of.
+#[must_use]
+pub struct ClientBuilder<P: Protocol> {
+    parts: HostParts,
+    settings: ClientSettings,
+    router: Router<P>,
+    endpoints: Result<Vec<Endpoint>, Error>,
+    discovery: Option<Watch>,
+    resolver: Option<Resolver>,
+}
+
+impl<P: Protocol> ClientBuilder<P> {
+    /// Sets the endpoints from text such as `"a:9876,b:9876"`. Without any, the client calls only
+    /// the addresses given to [`Client::at`].
+    pub fn addresses(mut self, addresses: &str) -> Self {
+        let scheme = format!("{}://", P::NAME);
+        self.endpoints = Endpoint::parse_list(addresses.trim().trim_start_matches(&scheme));
+        self
+    }
+
+    /// Sets the endpoints.
+    pub fn endpoints(mut self, endpoints: impl IntoIterator<Item: Into<Endpoint>>) -> Self {
+        self.endpoints = Ok(endpoints.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Follows a source of endpoints. While it lists none, calls wait within their deadlines.
+    pub fn discovery(mut self, discovery: impl Discovery) -> Self {
+        self.discovery = Some(Box::new(|cluster| {
+            Box::pin(discovery.watch(move |endpoints| cluster.set_endpoints(endpoints)))
+        }));
+        self
+    }
+
+    /// Resolves `host:port` names with this instead of the system's resolver. It runs on a core.
+    pub fn resolver<F>(mut self, resolve: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Vec<SocketAddr>>> + Send + 'static,
+    {
+        self.resolver = Some(Box::new(move |name| Box::pin(resolve(name))));
+        self
+    }
+
+    /// Sets the protocol's own settings, such as its frame limit.
+    pub fn protocol(mut self, protocol: P) -> Self {
+        self.router = self.router.protocol(protocol);
+        self
+    }
+
+    /// Adds a hook, unless this very one has been added.
+    pub fn hook(mut self, hook: Arc<impl Hook<P>>) -> Self {
+        self.router = self.router.hook(hook);
+        self
+    }
+
+    /// Adds routes for the requests that servers send to this client.
+    pub fn routes(mut self, add: impl FnOnce(Router<P>) -> Router<P>) -> Self {
+        self.router = add(self.router);
+        self
+    }
+
+    /// Runs on this runtime instead of the default one.
+    pub fn runtime(mut self, runtime: &Runtime) -> Self {
+        self.parts.runtime = Some(runtime.clone());
+        self
+    }
+
+    /// Uses this pool instead of the runtime's public one.
+    pub fn workers(mut self, pool: &Pool) -> Self {
+        self.parts.workers = Some(pool.clone());
+        self
+    }
+
+    /// Changes the settings, or replaces them with ones read from a file.
+    pub fn configure(mut self, change: impl FnOnce(&mut ClientSettings)) -> Self {
+        change(&mut self.settings);
+        self
+    }
+
+    /// Sets the listener for connection events.
+    pub fn on_event(mut self, listener: impl Fn(&Channel, Event) + Send + Sync + 'static) -> Self {
+        self.parts.on_event = Some(Box::new(listener));
+        self
+    }
+
+    /// Sets a listener that hears, on the core, how many bytes each write has sent.
+    pub fn on_sent(mut self, listener: impl Fn(&Channel, usize) + Send + Sync + 'static) -> Self {
+        self.parts.on_sent = Some(Box::new(listener));
+        self
+    }
+
+    /// Makes the client. This blocks only under [`Start::Check`].
+    pub fn build(mut self) -> Result<Client<P>, Error> {
+        let (settings, endpoints) = (self.settings, self.endpoints?);
+        let check = settings.start == Start::Check;
+        settings.check()?;
+        Error::unless(
+            !(check && on_core()),
+            "Start::Check would block this core; await Client::connect instead",
+        )?;
+        let service = Service::new(self.router);
+        self.parts.services.push(service.clone());
+        let host_settings = HostSettings {
+            connection: &settings.connection,
+            calls: &settings.calls,
+            dispatch: settings.dispatch,
+            memory_budget: usize::MAX,
+            dials: true,
+        };
+        let host = Host::new(self.parts, host_settings)?;
+        let cluster = Cluster::new(Dialer {
+            host: host.clone(),
+            connect_timeout: Mutex::new(settings.connect_timeout),
+            tls: settings.tls.as_ref().map(Connector::new).transpose()?,
+            resolver: self.resolver,
+            settings,
+        });
+        cluster.set_endpoints(endpoints);
+
+        let discovers = self.discovery.is_some();
+        let mut chores = vec![
+            host.runtime
+                .own(Cluster::evict_idle(Arc::downgrade(&cluster))),
+        ];
+        chores.extend(
+            self.discovery
+                .map(|watch| host.runtime.own(watch(cluster.clone()))),
+        );
+        let client = Client::of(Shared {
+            service,
+            gate: Gate::new(&host.calls),
+            budget: Default::default(),
+            cluster,
+            discovers,
+            chores: Mutex::new(chores),
+        });
+        if check {
+            block_on(client.connect())?;
+        }
+        Ok(client)
+    }
+}
+
+impl<P: Protocol> Default for ClientBuilder<P> {
+    fn default() -> Self {
+        Self {
+            parts: HostParts::default(),
+            settings: ClientSettings::default(),
+            router: Router::new(),
+            endpoints: Ok(Vec::new()),
+            discovery: None,
+            resolver: None,
+        }
+    }
+}
+
+type Watch = Box<dyn FnOnce(Arc<Cluster>) -> BoxFuture<'static, ()> + Send>;

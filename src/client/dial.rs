@@ -1,0 +1,132 @@
+use std::io;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use tokio::time::timeout_at;
+
+use super::{ClientSettings, Endpoint};
+use crate::connection::Opening;
+use crate::dispatch::Host;
+use crate::log::limited;
+use crate::runtime::net::{self, Established};
+use crate::tls::Connector;
+use crate::units::{after, now};
+use crate::{Channel, CloseReason, lock};
+
+pub(super) type Resolver =
+    Box<dyn Fn(String) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
+
+/// Makes a client's connections. Runs on a core.
+pub(super) struct Dialer {
+    pub(super) host: Arc<Host>,
+    pub(super) settings: ClientSettings,
+    pub(super) connect_timeout: Mutex<Duration>,
+    pub(super) tls: Option<Arc<Connector>>,
+    pub(super) resolver: Option<Resolver>,
+}
+
+impl Dialer {
+    /// `known` is what the name last resolved to, which stands in if it does not resolve now.
+    pub(super) async fn dial(
+        &self,
+        endpoint: &Endpoint,
+        known: &mut Vec<SocketAddr>,
+    ) -> Result<Dialed, String> {
+        let limit = *lock(&self.connect_timeout);
+        let deadline = after(now(), limit);
+        let tls = match &self.tls {
+            Some(tls) => Some(
+                tls.session(endpoint.host())
+                    .await
+                    .map_err(|e| e.to_string())?,
+            ),
+            None => None,
+        };
+        let resolve_by = share_of(deadline, if known.is_empty() { 1 } else { 2 });
+        match self.resolve(endpoint, resolve_by).await {
+            Ok(found) => *known = found,
+            Err(error) if known.is_empty() => {
+                return Err(format!("cannot resolve the name: {error}"));
+            }
+            Err(error) => {
+                limited!(warn, %endpoint, %error, "cannot resolve; using the last answer")
+            }
+        }
+        let established =
+            self.connect(known, deadline)
+                .await
+                .map_err(|error| match error.kind() {
+                    io::ErrorKind::TimedOut => format!("no answer within {limit:?}"),
+                    _ => error.to_string(),
+                })?;
+        let adopted = self.host.adopt(established, Opening::Dialed(tls)).await;
+        let channel = Dialed(adopted.map_err(|_| "no core took the connection")?);
+        match timeout_at(deadline.into(), channel.opened()).await {
+            Ok(Ok(())) => Ok(channel),
+            Ok(Err(reason)) => Err(format!("the handshake failed: {reason}")),
+            Err(_) => Err(format!("no TLS handshake within {limit:?}")),
+        }
+    }
+
+    async fn resolve(&self, endpoint: &Endpoint, by: Instant) -> io::Result<Vec<SocketAddr>> {
+        let address = endpoint.address();
+        let found = timeout_at(by.into(), async {
+            match (address.parse(), &self.resolver) {
+                (Ok(literal), _) => Ok(vec![literal]),
+                (_, Some(resolver)) => resolver(address.into()).await,
+                (_, None) => tokio::net::lookup_host(address)
+                    .await
+                    .map(Iterator::collect),
+            }
+        });
+        Some(found.await??)
+            .filter(|found| !found.is_empty())
+            .ok_or_else(|| io::Error::other("it has no address"))
+    }
+
+    /// Tries the addresses in turn, each with its share of the time.
+    async fn connect(
+        &self,
+        addresses: &[SocketAddr],
+        deadline: Instant,
+    ) -> io::Result<Established> {
+        let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+        for (tried, address) in addresses.iter().enumerate() {
+            let attempt = net::connect(&self.host.runtime, *address, &self.host.connection);
+            let by = share_of(deadline, addresses.len() - tried);
+            outcome = timeout_at(by.into(), attempt)
+                .await
+                .unwrap_or_else(|late| Err(late.into()));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+}
+
+/// A client's connection. Once this is dropped, it closes as soon as its calls have ended.
+pub(super) struct Dialed(Channel);
+
+impl Deref for Dialed {
+    type Target = Channel;
+
+    fn deref(&self) -> &Channel {
+        &self.0
+    }
+}
+
+impl Drop for Dialed {
+    fn drop(&mut self) {
+        self.with_connection(|connection| connection.wind_down(CloseReason::Local, Duration::ZERO));
+    }
+}
+
+/// The end of the first of `parts` equal parts of the time left.
+pub(super) fn share_of(deadline: Instant, parts: usize) -> Instant {
+    let now = now();
+    now + deadline.saturating_duration_since(now) / parts.max(1) as u32
+}

@@ -1,0 +1,366 @@
+//! A connection's state, with no I/O and no clock in it.
+
+mod calls;
+mod frames;
+mod outbox;
+mod preamble;
+mod settings;
+mod timing;
+mod tls;
+
+use std::io;
+use std::net::{Shutdown, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use self::calls::Calls;
+pub(crate) use self::calls::{Call, Outgoing};
+pub(crate) use self::frames::Incoming;
+pub(crate) use self::outbox::Transmit;
+use self::outbox::{Outbox, Receipt};
+use self::preamble::Next;
+pub(crate) use self::preamble::{Preamble, diagnose};
+pub use self::settings::ConnectionSettings;
+use self::timing::Timing;
+pub(crate) use self::tls::Tls;
+use crate::CloseReason;
+use crate::buffer::{Buffer, Buffers, Intake};
+use crate::protocol::Output;
+
+/// One end of a connection, the same for clients and servers.
+///
+/// Tell it the time with [`set_time`](Self::set_time), then what happened with the `handle_*`
+/// methods. Afterwards ask what it wants, in this order: [`poll_request`](Self::poll_request) until
+/// there is none, [`poll_transmit`](Self::poll_transmit), [`poll_receive`](Self::poll_receive),
+/// [`poll_shutdown`](Self::poll_shutdown) and [`deadline`](Self::deadline).
+pub(crate) struct Connection {
+    settings: Arc<ConnectionSettings>,
+    /// Whether we made the connection, and so can replace it with another.
+    dialed: bool,
+    phase: Phase,
+    reason: Option<CloseReason>,
+    timing: Timing,
+    preamble: Option<Preamble>,
+    tls: Option<Box<Tls>>,
+    origin: Option<SocketAddr>,
+
+    intake: Intake,
+    /// The length of the frame that has begun, as far as it is known.
+    frame_len: usize,
+    /// What is left of a frame that is being discarded.
+    skipping: usize,
+    receiving: bool,
+    peer_finished: bool,
+    /// Whether unsent replies passed the high watermark and are not yet back at the low one.
+    congested: bool,
+    unanswered: usize,
+    unanswered_bytes: usize,
+    unmatched_replies: u64,
+
+    outbox: Outbox,
+    calls: Calls,
+    /// Set once the connection is to close when its work is done.
+    winding_down: Option<CloseReason>,
+    shutdown: Option<Shutdown>,
+}
+
+impl Connection {
+    pub(crate) fn new(
+        settings: Arc<ConnectionSettings>,
+        opening: Opening,
+        buffers: &Buffers,
+        now: Instant,
+    ) -> Self {
+        let dialed = matches!(opening, Opening::Dialed(_));
+        let (preamble, tls) = match opening {
+            Opening::Accepted(preamble) => ((!preamble.is_empty()).then_some(preamble), None),
+            Opening::Dialed(tls) => (None, tls),
+        };
+        Self {
+            settings,
+            dialed,
+            phase: match preamble.is_some() || tls.is_some() {
+                true => Phase::Opening,
+                false => Phase::Open,
+            },
+            reason: None,
+            timing: Timing::new(now),
+            preamble,
+            tls,
+            origin: None,
+            intake: Intake::new(buffers.clone()),
+            frame_len: 0,
+            skipping: 0,
+            receiving: false,
+            peer_finished: false,
+            congested: false,
+            unanswered: 0,
+            unanswered_bytes: 0,
+            unmatched_replies: 0,
+            outbox: Outbox::new(buffers.clone()),
+            calls: Calls::default(),
+            winding_down: None,
+            shutdown: None,
+        }
+    }
+
+    pub(crate) fn set_time(&mut self, now: Instant) {
+        self.timing.now = now;
+    }
+
+    pub(crate) fn now(&self) -> Instant {
+        self.timing.now
+    }
+
+    /// Takes the result of a receive. `None` is the end of the stream.
+    pub(crate) fn handle_received(&mut self, result: io::Result<Option<Buffer>>) {
+        self.receiving = false;
+        let buffer = match result {
+            Ok(Some(buffer)) => buffer,
+            Ok(None) => {
+                self.peer_finished = true;
+                return self.close(CloseReason::Peer);
+            }
+            Err(error) => return self.abort(error.into()),
+        };
+        if self.phase > Phase::Open {
+            return;
+        }
+        self.timing.note_read();
+        let opened = match self.tls {
+            Some(_) => self.decrypt(&buffer),
+            None => {
+                self.intake.fill(buffer);
+                self.read_preamble()
+            }
+        };
+        if let Err(reason) = opened {
+            self.close(reason);
+        }
+    }
+
+    /// Takes back what [`Self::poll_transmit`] gave out, advanced by what was written.
+    pub(crate) fn handle_sent(&mut self, output: Box<Output>, result: io::Result<()>) {
+        if self.phase == Phase::Closed {
+            return self.outbox.forget_transmit();
+        }
+        if self.outbox.handle_sent(output) {
+            self.timing.note_write();
+        }
+        while let Some(receipt) = self.outbox.poll_receipt() {
+            match receipt {
+                Receipt::Oneway(id) => self.calls.written(id),
+                Receipt::Reply(written) => _ = written.send(()),
+            }
+        }
+        self.congested &= self.outbox.unsent_replies() > self.settings.low_watermark;
+        if let Err(error) = result {
+            self.abort(error.into());
+        }
+    }
+
+    pub(crate) fn poll_transmit(&mut self) -> Option<Transmit> {
+        if self.phase == Phase::Open {
+            let limit = self.settings.high_watermark;
+            self.calls.admit(&mut self.outbox, limit, self.timing.now);
+        }
+        self.close_if_done();
+        if self.phase > Phase::Flushing || self.outbox.is_transmitting() {
+            return None;
+        }
+        let flushing = self.phase == Phase::Flushing;
+        if let Some(tls) = &mut self.tls
+            && flushing
+            && self.outbox.unsent() == 0
+        {
+            tls.say_goodbye();
+        }
+        let transmit = self.outbox.poll_transmit(self.tls.as_deref_mut());
+        if transmit.is_some() {
+            self.timing.note_transmit();
+        } else if flushing {
+            self.phase = Phase::Lingering;
+            self.shutdown = Some(Shutdown::Write);
+            self.timing.note_transmit();
+        }
+        transmit
+    }
+
+    /// Whether to start a receive, and into which buffer if the choice is not the driver's.
+    pub(crate) fn poll_receive(&mut self) -> Option<Option<Buffer>> {
+        if self.peer_finished {
+            match self.phase {
+                Phase::Lingering => self.abort(CloseReason::Peer),
+                Phase::Opening | Phase::Open if !self.is_paused() => self.close(CloseReason::Peer),
+                _ => {}
+            }
+            return None;
+        }
+        let paused = self.phase == Phase::Open && self.is_paused();
+        self.timing.note_paused(paused);
+        if self.receiving || paused || self.phase == Phase::Closed {
+            return None;
+        }
+        self.receiving = true;
+        self.intake.tidy();
+        Some(match self.tls {
+            Some(_) => None,
+            None => self.intake.lend(self.frame_len),
+        })
+    }
+
+    pub(crate) fn poll_shutdown(&mut self) -> Option<Shutdown> {
+        self.shutdown.take()
+    }
+
+    /// Closes once what is queued has been written. Calls in flight fail now.
+    ///
+    /// Input is read and discarded until the peer closes too, or for a moment at most: closing a
+    /// socket with unread input resets it, which could destroy our last replies.
+    pub(crate) fn close(&mut self, reason: CloseReason) {
+        if self.phase < Phase::Flushing {
+            self.end(Phase::Flushing, reason, self.outbox.end());
+        }
+    }
+
+    /// Closes now, discarding what is queued.
+    pub(crate) fn abort(&mut self, reason: CloseReason) {
+        if self.phase < Phase::Closed {
+            self.end(Phase::Closed, reason, self.outbox.released());
+            self.outbox.discard();
+            self.shutdown = Some(Shutdown::Both);
+        }
+    }
+
+    /// Closes once no call is in flight either way, and the peer has sent nothing for `quiet`.
+    pub(crate) fn wind_down(&mut self, reason: CloseReason, quiet: Duration) {
+        if self.winding_down.is_none() {
+            self.winding_down = Some(reason);
+            self.timing.await_quiet(quiet);
+        }
+    }
+
+    pub(crate) fn winding_down(&self) -> Option<&CloseReason> {
+        self.winding_down.as_ref()
+    }
+
+    /// Whether the handshakes are over and the connection has not begun to close.
+    pub(crate) fn is_open(&self) -> bool {
+        self.phase == Phase::Open
+    }
+
+    /// Why the connection is closing or closed.
+    pub(crate) fn close_reason(&self) -> Option<&CloseReason> {
+        self.reason.as_ref()
+    }
+
+    /// Whether it is closed and the driver holds nothing of it, so that the socket can go.
+    pub(crate) fn is_finished(&self) -> bool {
+        self.phase == Phase::Closed && !self.receiving && !self.outbox.is_transmitting()
+    }
+
+    /// The source that a PROXY header announced.
+    pub(crate) fn origin(&self) -> Option<SocketAddr> {
+        self.origin
+    }
+
+    /// The peer's certificate chain, if the connection uses TLS.
+    pub(crate) fn peer_certificates(&self) -> Option<Vec<Bytes>> {
+        self.tls.as_ref().map(|tls| tls.peer_certificates())
+    }
+
+    pub(crate) fn load(&self) -> Load {
+        let unsent = match self.phase {
+            Phase::Closed => 0,
+            _ => self.outbox.unsent(),
+        };
+        Load {
+            memory: self.intake.size() + unsent + self.unanswered_bytes,
+            writable: unsent < self.settings.high_watermark,
+            written: self.outbox.written(),
+            pending_calls: self.calls.len(),
+            unanswered: self.unanswered,
+            unanswered_bytes: self.unanswered_bytes,
+            unmatched_replies: self.unmatched_replies,
+            heard: self.timing.first_read.is_some(),
+        }
+    }
+
+    fn read_preamble(&mut self) -> Result<(), CloseReason> {
+        let Some(preamble) = &mut self.preamble else {
+            return Ok(());
+        };
+        match preamble.read(&mut self.intake, &mut self.origin)? {
+            Next::Unknown => return Ok(()),
+            Next::Plain => self.phase = Phase::Open,
+            Next::Tls(tls) => self.tls = Some(tls),
+        }
+        self.preamble = None;
+        match self.tls.as_ref().and_then(|_| self.intake.take()) {
+            Some(hello) => self.decrypt(&hello),
+            None => Ok(()),
+        }
+    }
+
+    fn decrypt(&mut self, records: &[u8]) -> Result<(), CloseReason> {
+        if let Some(tls) = &mut self.tls {
+            self.peer_finished = tls.open(records, |plaintext| {
+                self.intake.extend(plaintext, self.frame_len);
+            })?;
+            if !tls.is_handshaking() {
+                self.phase = Phase::Open;
+            }
+        }
+        Ok(())
+    }
+
+    fn close_if_done(&mut self) {
+        if self.winding_down.is_some()
+            && self.quiet_deadline().is_some_and(|at| at <= self.now())
+            && let Some(reason) = self.winding_down.clone()
+        {
+            self.close(reason);
+        }
+    }
+
+    fn end(&mut self, phase: Phase, reason: CloseReason, may_leave: u64) {
+        self.phase = phase;
+        self.intake.take();
+        self.calls
+            .close(self.reason.get_or_insert(reason), may_leave);
+    }
+}
+
+/// How a connection begins.
+pub(crate) enum Opening {
+    Accepted(Preamble),
+    Dialed(Option<Box<Tls>>),
+}
+
+/// What a connection holds and has done, for budgets and metrics.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Load {
+    pub(crate) memory: usize,
+    pub(crate) writable: bool,
+    pub(crate) written: u64,
+    pub(crate) pending_calls: usize,
+    pub(crate) unanswered: usize,
+    pub(crate) unanswered_bytes: usize,
+    pub(crate) unmatched_replies: u64,
+    /// Whether the peer has sent anything.
+    pub(crate) heard: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Phase {
+    /// Before the end of the PROXY header and the TLS handshake.
+    Opening,
+    Open,
+    /// Closing, with output left to write.
+    Flushing,
+    /// Closing, and waiting for the peer to do the same.
+    Lingering,
+    Closed,
+}

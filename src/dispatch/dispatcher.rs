@@ -1,0 +1,271 @@
+//! The path of a request, from its frame to its handler. Nothing here is shared between cores.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::handler::{self, Defer, Handler, guarded};
+use super::metrics::Tally;
+use super::responder::Owed;
+use super::service::{Answer, Desk};
+use super::{Channel, Extensions, Handled, Host, Request, Responder, Route, Service};
+use crate::connection::{Connection, Incoming};
+use crate::protocol::{Refusal, Signal};
+use crate::{CloseReason, Protocol, units};
+
+pub(crate) trait Dispatcher {
+    /// Starts the handler of every request that has arrived, and queues the replies that are ready.
+    fn serve(&self, connection: &mut Connection, channel: &Channel);
+
+    fn signal(&self, connection: &mut Connection, signal: Signal);
+}
+
+pub(super) fn for_this_core<P: Protocol>(
+    service: Arc<Service<P>>,
+    host: &Arc<Host>,
+    core: usize,
+) -> Rc<dyn Dispatcher> {
+    thread_local! {
+        static INSTANCES: RefCell<Vec<(usize, Weak<dyn Dispatcher>)>> = RefCell::default();
+    }
+    INSTANCES.with_borrow_mut(|instances| {
+        instances.retain(|(_, instance)| instance.strong_count() > 0);
+        let key = Arc::as_ptr(&service).addr();
+        let known = instances.iter().find(|(other, _)| *other == key);
+        known
+            .and_then(|(_, known)| known.upgrade())
+            .unwrap_or_else(|| {
+                let instance: Rc<dyn Dispatcher> = Rc::new(Local {
+                    routes: RefCell::new(Routes::new(&service, host, core)),
+                    service,
+                    host: host.clone(),
+                    core,
+                });
+                instances.push((key, Rc::downgrade(&instance)));
+                instance
+            })
+    })
+}
+
+struct Local<P: Protocol> {
+    service: Arc<Service<P>>,
+    host: Arc<Host>,
+    core: usize,
+    routes: RefCell<Routes<P>>,
+}
+
+impl<P: Protocol> Dispatcher for Local<P> {
+    fn serve(&self, connection: &mut Connection, channel: &Channel) {
+        let mut routes = self.routes.borrow_mut();
+        if routes.version != self.service.router.version() {
+            *routes = Routes::new(&self.service, &self.host, self.core);
+        }
+        let protocol = &*self.service.router.protocol;
+        let mut batch = Batch {
+            draining: matches!(connection.winding_down(), Some(CloseReason::Stopped)),
+            exhausted: self.host.is_exhausted(),
+            arrived: connection.now(),
+            connection,
+            channel,
+            protocol,
+            run: None,
+        };
+        while let Some(incoming) = batch.connection.poll_request(protocol) {
+            let station = routes.by_key.get(P::route(&incoming.request));
+            batch.dispatch(station.unwrap_or(&routes.otherwise), incoming);
+        }
+        batch.record_run();
+    }
+
+    fn signal(&self, connection: &mut Connection, signal: Signal) {
+        connection.signal(&*self.service.router.protocol, signal);
+    }
+}
+
+/// A core's copy of a router's table.
+struct Routes<P: Protocol> {
+    version: u64,
+    by_key: FxHashMap<P::Route, Station<P>>,
+    otherwise: Station<P>,
+}
+
+impl<P: Protocol> Routes<P> {
+    fn new(service: &Service<P>, host: &Arc<Host>, core: usize) -> Self {
+        let version = service.router.version();
+        let mut routes = service.router.routes();
+        // Labels come from the router alone, so peers cannot add to them.
+        let station = |label: String, route: Option<Arc<Route<P>>>| Station {
+            desk: service.desk(host, label, core),
+            staff: route.map(|route| {
+                let handler = handler::instantiate(&route, host.handler_pool());
+                (route, handler.into())
+            }),
+        };
+        let otherwise = match routes.remove(&None) {
+            None => station("(unsupported)".into(), None),
+            fallback => station("(fallback)".into(), fallback),
+        };
+        let keyed = routes
+            .into_iter()
+            .filter_map(|(key, route)| Some((key?, route)));
+        let by_key = keyed.map(|(key, route)| (key.clone(), station(key.to_string(), Some(route))));
+        Self {
+            version,
+            by_key: by_key.collect(),
+            otherwise,
+        }
+    }
+}
+
+struct Station<P: Protocol> {
+    desk: Arc<Desk<P>>,
+    staff: Option<Staff<P>>,
+}
+
+type Staff<P> = (Arc<Route<P>>, Rc<dyn Handler<P>>);
+
+/// The requests that one read brought.
+struct Batch<'a, P: Protocol> {
+    connection: &'a mut Connection,
+    channel: &'a Channel,
+    protocol: &'a P,
+    arrived: Instant,
+    draining: bool,
+    exhausted: bool,
+    /// Requests in a row that one route answered at once. They are timed and counted together.
+    run: Option<(&'a Desk<P>, Tally)>,
+}
+
+impl<'a, P: Protocol> Batch<'a, P> {
+    #[inline]
+    fn dispatch(&mut self, station: &'a Station<P>, incoming: Incoming<P>) {
+        let (desk, size) = (&station.desk, incoming.size);
+        let ticket = (!incoming.oneway).then_some(incoming.ticket);
+        let request = Request {
+            message: incoming.request,
+            channel: self.channel.clone(),
+            arrived: self.arrived,
+            extensions: Extensions::default(),
+            oneway: incoming.oneway,
+        };
+        let handler = match self.admit(station, &request, ticket) {
+            Ok(handler) => handler,
+            Err(refusal) => return self.write(desk, ticket, size, &refusal),
+        };
+        let defer = &mut || {
+            let owed = Owed {
+                desk: desk.clone(),
+                ticket,
+                size,
+                charge: self.connection.defer(size),
+                arrived: self.arrived,
+                handled: None,
+            };
+            Responder::new(self.channel.clone(), owed)
+        };
+        if !desk.hooks().is_empty() {
+            start_behind_hooks(desk.clone(), handler.clone(), request, defer);
+        } else if let Some(outcome) = handler.start(request, defer) {
+            self.write(desk, ticket, size, &desk.answer(outcome));
+        }
+    }
+
+    /// The request's handler, or the reply that it gets instead.
+    #[inline]
+    fn admit(
+        &self,
+        Station { desk, staff }: &'a Station<P>,
+        request: &Request<P>,
+        ticket: Option<P::Ticket>,
+    ) -> Result<&'a Rc<dyn Handler<P>>, Answer<P>> {
+        if self.draining
+            && let Some(reply) = ticket.and_then(|ticket| self.protocol.going_away(ticket))
+        {
+            let refusal = Some(Refusal::Rejected);
+            return Err(Answer { reply, refusal });
+        }
+        let Some((route, handler)) = staff else {
+            return Err(desk.refuse(Refusal::Unsupported, &P::route(request).to_string()));
+        };
+        if self.connection.is_overloaded() {
+            let why = "too many requests on this connection are unanswered";
+            return Err(desk.refuse(Refusal::Overloaded, why));
+        }
+        if self.exhausted {
+            let why = "requests from closed connections still hold the memory budget";
+            return Err(desk.refuse(Refusal::Overloaded, why));
+        }
+        match route
+            .reject
+            .as_ref()
+            .map(|check| guarded(|| check(request)))
+        {
+            None | Some(Ok(false)) => Ok(handler),
+            Some(Ok(true)) => {
+                Err(desk.refuse(Refusal::Rejected, "the route takes no requests now"))
+            }
+            Some(Err(panic)) => Err(desk.answer(Err(panic))),
+        }
+    }
+
+    #[inline]
+    fn write(
+        &mut self,
+        desk: &'a Desk<P>,
+        ticket: Option<P::Ticket>,
+        size: usize,
+        answer: &Answer<P>,
+    ) {
+        let tally = desk.write(self.connection, ticket, size, answer);
+        match &mut self.run {
+            Some((same, total)) if std::ptr::eq(*same, desk) => *total += tally,
+            _ => {
+                self.record_run();
+                self.run = Some((desk, tally));
+            }
+        }
+    }
+
+    fn record_run(&mut self) {
+        if let Some((desk, tally)) = self.run.take() {
+            let now = units::now();
+            self.connection.set_time(now);
+            desk.record(tally, now.saturating_duration_since(self.arrived));
+        }
+    }
+}
+
+fn start_behind_hooks<P: Protocol>(
+    desk: Arc<Desk<P>>,
+    handler: Rc<dyn Handler<P>>,
+    mut request: Request<P>,
+    defer: Defer<'_, P>,
+) {
+    let mut responder = defer();
+    handler::run_eagerly(async move {
+        let mut verdict = Ok(());
+        for hook in desk.hooks() {
+            verdict = hook.before_handle(&mut request).await;
+            if verdict.is_err() {
+                break;
+            }
+        }
+        responder.set_handled(Handled {
+            route: P::route(&request).clone(),
+            channel: request.channel.clone(),
+            arrived: request.arrived,
+            extensions: request.extensions.clone(),
+        });
+        if let Err(refusal) = verdict {
+            return responder.reply(refusal);
+        }
+        let mut responder = Some(responder);
+        let defer = &mut || responder.take().expect("a handler defers at most once");
+        if let (Some(outcome), Some(responder)) = (handler.start(request, defer), responder) {
+            responder.conclude(outcome);
+        }
+    });
+}

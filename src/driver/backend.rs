@@ -1,0 +1,165 @@
+use std::io::{self, Write};
+use std::str::FromStr;
+use std::time::Duration;
+use std::{fmt, future};
+
+use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
+use tokio::task::LocalSet;
+
+use super::{Completion, Driver, Readiness, Socket, tokio_uring, uring};
+use crate::Error;
+use crate::buffer::Buffers;
+
+/// How a runtime talks to the kernel. All back ends behave the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Backend {
+    /// The first of [`Backend::ALL`] that works, found by trying them.
+    #[default]
+    Auto,
+    /// An io_uring of our own on each core, receiving from a buffer ring. Needs Linux 6.0.
+    Uring,
+    /// io_uring through the `tokio-uring` crate, with registered buffers. Needs Linux 5.11.
+    TokioUring,
+    /// epoll, which works everywhere.
+    Epoll,
+}
+
+impl Backend {
+    /// The real back ends, in order of preference.
+    pub const ALL: &[Self] = &[Self::Uring, Self::TokioUring, Self::Epoll];
+
+    /// The name used in flags, settings and logs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Uring => "uring",
+            Self::TokioUring => "tokio-uring",
+            Self::Epoll => "epoll",
+        }
+    }
+
+    /// Builds this back end's executor on the calling thread, proves that its driver can receive,
+    /// and runs `work` on both.
+    pub(crate) fn run(self, size: RingSize, buffers: &Buffers, work: impl Work) -> io::Result<()> {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder
+            .enable_all()
+            .thread_name("ringwire-file")
+            .on_thread_start(super::thread::unpin)
+            .max_blocking_threads(BLOCKING_THREADS);
+        match self {
+            Self::Uring => {
+                let executor = builder.on_thread_unpark(uring::on_unpark).build()?;
+                LocalSet::new().block_on(&executor, async {
+                    let driver = size.shrinking(|size| uring::Uring::new(size, buffers))?;
+                    prove_and_run(driver, work).await
+                })
+            }
+            Self::TokioUring => {
+                let (executor, size) = size.shrinking(tokio_uring::executor)?;
+                executor.block_on(async {
+                    prove_and_run(tokio_uring::TokioUring::new(size, buffers), work).await
+                })
+            }
+            Self::Epoll | Self::Auto => LocalSet::new().block_on(&builder.build()?, async {
+                prove_and_run(Readiness::new(buffers), work).await
+            }),
+        }
+    }
+
+    /// One line on why [`Self::run`] failed, and what to do about it.
+    pub(crate) fn explain(self, error: &io::Error) -> String {
+        let advice = match error.raw_os_error() {
+            _ if self == Self::Epoll => String::new(),
+            Some(libc::EPERM | libc::EACCES) => "; io_uring is forbidden here, usually by a \
+                container's seccomp profile (Docker's default) or by the sysctl \
+                kernel.io_uring_disabled"
+                .into(),
+            Some(libc::ENOSYS) => {
+                "; the kernel has no io_uring, or a seccomp profile or sandbox hides it".into()
+            }
+            Some(libc::ENOMEM) => format!(
+                "; rings count against locked memory, and RLIMIT_MEMLOCK is {}: raise it (ulimit -l)",
+                getrlimit(Resource::Memlock)
+                    .current
+                    .map_or("unlimited".into(), |bytes| format!("{} KiB", bytes >> 10)),
+            ),
+            Some(libc::EINVAL | libc::EOPNOTSUPP) => format!(
+                "; the kernel lacks a ring feature that came by Linux {}",
+                if self == Self::Uring { "6.0" } else { "5.11" },
+            ),
+            _ => String::new(),
+        };
+        format!("the {self} back end does not work: {error}{advice}")
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let mut known = Self::ALL.iter().copied().chain([Self::Auto]);
+        known
+            .find(|backend| backend.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| Error::Config("expected auto, uring, tokio-uring or epoll".into()))
+    }
+}
+
+/// What a core does with its driver.
+pub(crate) trait Work {
+    async fn run(self, driver: impl Driver + 'static);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RingSize {
+    pub(crate) entries: u32,
+    pub(crate) buffers: u16,
+}
+
+impl RingSize {
+    /// Tries ever smaller rings for as long as locked memory is what fails.
+    fn shrinking<T>(mut self, build: impl Fn(Self) -> io::Result<T>) -> io::Result<T> {
+        loop {
+            match build(self) {
+                Err(error) if error.raw_os_error() == Some(libc::ENOMEM) && self.entries > 8 => {
+                    self.entries /= 2;
+                }
+                other => return other,
+            }
+        }
+    }
+}
+
+/// Vendor kernels backport unevenly, so only a byte that really arrives counts as support.
+async fn prove_and_run(mut driver: impl Driver + 'static, work: impl Work) -> io::Result<()> {
+    let (ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    driver.attach(0, Socket::Kernel(ours.into()))?;
+    driver.receive(0, None);
+    theirs.write_all(b"?")?;
+    let completion = future::poll_fn(|cx| match driver.poll(cx) {
+        Some(completion) => completion.into(),
+        None => std::task::Poll::Pending,
+    });
+    match tokio::time::timeout(TRIAL_TIMEOUT, completion).await? {
+        Completion::Received(_, Err(error)) => return Err(error),
+        Completion::Received(_, Ok(Some(bytes))) if **bytes == b"?"[..] => driver.detach(0),
+        _ => return Err(io::Error::other("a trial receive returned the wrong bytes")),
+    }
+    drop(theirs);
+    work.run(driver).await;
+    Ok(())
+}
+
+const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Each core's threads for file reads and name look-ups, started on demand.
+const BLOCKING_THREADS: usize = 32;

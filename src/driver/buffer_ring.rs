@@ -1,0 +1,90 @@
+use std::io;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use io_uring::IoUring;
+use io_uring::types::BufRingEntry;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+
+use super::RECEIVE_SIZE;
+use crate::buffer::{Buffer, Buffers};
+
+/// Buffers on offer to the kernel, which picks one when a socket has data. An idle socket
+/// therefore holds none.
+///
+/// A buffer that was picked leaves for good and a fresh one takes its place, so views that handlers
+/// keep cannot starve the ring.
+pub(super) struct BufferRing {
+    buffers: Buffers,
+    entries: NonNull<BufRingEntry>,
+    /// By buffer id.
+    offered: Vec<Buffer>,
+    tail: u16,
+}
+
+impl BufferRing {
+    pub(super) const GROUP: u16 = 0;
+
+    /// # Safety
+    ///
+    /// The result must live until `ring` has no receive outstanding.
+    pub(super) unsafe fn register(ring: &IoUring, len: u16, buffers: &Buffers) -> io::Result<Self> {
+        let len = len.next_power_of_two();
+        // SAFETY: a new anonymous mapping aliases nothing.
+        let memory = unsafe {
+            mmap_anonymous(
+                ptr::null_mut(),
+                usize::from(len) * size_of::<BufRingEntry>(),
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::PRIVATE,
+            )?
+        };
+        let mut this = Self {
+            buffers: buffers.clone(),
+            entries: NonNull::new(memory.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            offered: (0..len).map(|_| buffers.take(RECEIVE_SIZE)).collect(),
+            tail: 0,
+        };
+        // SAFETY: the mapping is page-aligned, holds `len` entries, and outlives its use by the
+        // caller's promise.
+        unsafe {
+            ring.submitter()
+                .register_buf_ring_with_flags(memory as u64, len, Self::GROUP, 0)?;
+        }
+        (0..len).for_each(|id| this.offer(id));
+        Ok(this)
+    }
+
+    /// Takes the buffer that a completion named.
+    pub(super) fn take(&mut self, id: u16) -> Buffer {
+        let fresh = self.buffers.take(RECEIVE_SIZE);
+        let picked = std::mem::replace(&mut self.offered[usize::from(id)], fresh);
+        self.offer(id);
+        picked
+    }
+
+    fn offer(&mut self, id: u16) {
+        let index = usize::from(self.tail) % self.offered.len();
+        let room = self.offered[usize::from(id)].spare_capacity_mut();
+        self.tail = self.tail.wrapping_add(1);
+        // SAFETY: `index` is inside the mapping. The ring has an entry for each buffer and this
+        // buffer is not on offer, so the kernel is done with the entry at the tail. The kernel only
+        // reads the ring, and the release store publishes the entry before the tail that covers it.
+        unsafe {
+            let entry = self.entries.add(index).as_mut();
+            entry.set_addr(room.as_mut_ptr() as u64);
+            entry.set_len(room.len() as u32);
+            entry.set_bid(id);
+            let tail = BufRingEntry::tail(self.entries.as_ptr()).cast_mut();
+            AtomicU16::from_ptr(tail).store(self.tail, Ordering::Release);
+        }
+    }
+}
+
+impl Drop for BufferRing {
+    fn drop(&mut self) {
+        let len = self.offered.len() * size_of::<BufRingEntry>();
+        // SAFETY: this is the mapping made in `register`, and no receive is left to use it.
+        _ = unsafe { munmap(self.entries.as_ptr().cast(), len) };
+    }
+}

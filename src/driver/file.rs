@@ -1,0 +1,91 @@
+//! Outputs with file ranges in them, on every back end.
+//!
+//! Reading a file may wait for a disk, so it happens on tokio's blocking threads. Waiting for a slow
+//! peer does not: that is left to the core's epoll.
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, OwnedFd};
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::task::spawn_blocking;
+
+use super::{Completion, MAX_SLICES, is_transient};
+use crate::buffer::FileRange;
+use crate::protocol::Output;
+
+/// Sends some of `output` on a duplicate of the socket, files by `sendfile`.
+pub(crate) async fn send(key: usize, socket: OwnedFd, output: Box<Output>) -> Completion {
+    let socket = socket2::Socket::from(socket);
+    let mut state = (socket, output);
+    loop {
+        let before = state.1.len();
+        let job = spawn_blocking(move || {
+            let result = push(&state.0, &mut state.1);
+            (state, result)
+        });
+        let result;
+        (state, result) = match job.await {
+            Ok(done) => done,
+            Err(error) => return Completion::Sent(key, Box::default(), Err(error.into())),
+        };
+        let result = match result {
+            Err(error) if is_transient(&error) && state.1.len() < before => Ok(()),
+            Err(error) if is_transient(&error) => match writable(&state.0).await {
+                Ok(()) => continue,
+                failed => failed,
+            },
+            other => other,
+        };
+        return Completion::Sent(key, state.1, result);
+    }
+}
+
+/// Turns the first file ranges of `output` into memory, for TLS or a socket with no descriptor.
+pub(crate) async fn load(key: usize, mut output: Box<Output>) -> Completion {
+    let job = spawn_blocking(move || (output.load_files(LOAD_AT_ONCE), output));
+    match job.await {
+        Ok((result, output)) => Completion::Sent(key, output, result),
+        Err(error) => Completion::Sent(key, Box::default(), Err(error.into())),
+    }
+}
+
+async fn writable(socket: &socket2::Socket) -> io::Result<()> {
+    // SAFETY: the borrow keeps the descriptor open for as long as the registration lives.
+    let watch = unsafe { AsyncFd::register_with_interest(socket.as_fd(), Interest::WRITABLE)? };
+    watch.writable().await.map(drop)
+}
+
+/// Sends until the output is empty, the socket is full, or it is another connection's turn.
+fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
+    let stop_at = output.len().saturating_sub(SEND_AT_ONCE);
+    while output.len() > stop_at {
+        let sent = match output.leading_file() {
+            Some(range) => {
+                let mut offset = range.offset;
+                let len = range.len.min(SEND_AT_ONCE);
+                match rustix::fs::sendfile(socket, &range.file, Some(&mut offset), len)? {
+                    0 => return Err(FileRange::cut_short()),
+                    sent => sent,
+                }
+            }
+            None => {
+                let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+                let slices = output.gather(&mut slices);
+                let len: usize = slices.iter().map(|slice| slice.len()).sum();
+                let more = if len < output.len() {
+                    libc::MSG_MORE
+                } else {
+                    0
+                };
+                let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | more;
+                socket.send_vectored_with_flags(slices, flags)?
+            }
+        };
+        output.advance(sent);
+    }
+    Ok(())
+}
+
+const SEND_AT_ONCE: usize = 4 << 20;
+const LOAD_AT_ONCE: usize = 512 << 10;

@@ -1,0 +1,139 @@
+//! Drivers move bytes on established sockets, and do nothing else.
+
+#![allow(unsafe_code)]
+
+mod backend;
+mod buffer_ring;
+pub(crate) mod file;
+#[cfg_attr(not(feature = "testing"), allow(dead_code))]
+pub(crate) mod memory;
+mod readiness;
+pub(crate) mod thread;
+mod tokio_uring;
+mod uring;
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::BorrowedFd;
+use std::task::Context;
+
+pub use self::backend::Backend;
+pub(crate) use self::backend::{RingSize, Work};
+pub(crate) use self::readiness::Readiness;
+use crate::buffer::Buffer;
+use crate::protocol::Output;
+
+/// A completion-based view of a core's sockets.
+///
+/// A socket has at most one receive and one send outstanding, so nothing can reorder. Each ends
+/// with exactly one [`Completion`], and until then the driver owns its memory.
+pub(crate) trait Driver {
+    /// Takes over a socket, under a small number that is free again after [`Self::detach`].
+    fn attach(&mut self, key: usize, socket: Socket) -> io::Result<()>;
+
+    /// Receives into the room at the end of `into`, or into a buffer of the driver's choice.
+    fn receive(&mut self, key: usize, into: Option<Buffer>);
+
+    /// Sends the memory at the start of `output`, or as much of it as the socket takes.
+    fn send(&mut self, key: usize, output: Box<Output>);
+
+    /// Shutting down both ways makes the outstanding operations complete.
+    fn shutdown(&mut self, key: usize, how: Shutdown);
+
+    /// Closes a socket that has no operation outstanding.
+    fn detach(&mut self, key: usize);
+
+    fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>>;
+
+    /// The next completion. After `None`, everything asked for so far is under way and the task is
+    /// woken when there is more.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion>;
+
+    /// Gets everything asked for so far under way.
+    fn submit(&mut self) {}
+}
+
+pub(crate) enum Completion {
+    /// `None` is the end of the stream.
+    Received(usize, io::Result<Option<Buffer>>),
+    /// The output has been advanced by what was sent.
+    Sent(usize, Box<Output>, io::Result<()>),
+}
+
+impl Completion {
+    /// For a receive whose bytes `buffer` already counts.
+    fn received(key: usize, buffer: Buffer, result: io::Result<usize>) -> Self {
+        Self::Received(key, result.map(|len| (len > 0).then_some(buffer)))
+    }
+
+    fn sent(key: usize, mut output: Box<Output>, result: io::Result<usize>) -> Self {
+        let result = match result {
+            Err(error) if is_transient(&error) => Ok(()),
+            other => other.map(|len| output.advance(len)),
+        };
+        Self::Sent(key, output, result)
+    }
+}
+
+/// An established, non-blocking stream.
+pub(crate) enum Socket {
+    Kernel(socket2::Socket),
+    Memory(memory::Pipe),
+}
+
+impl Socket {
+    fn into_kernel(self) -> io::Result<socket2::Socket> {
+        match self {
+            Self::Kernel(socket) => Ok(socket),
+            Self::Memory(_) => Err(io::Error::other("a ring cannot drive a simulated socket")),
+        }
+    }
+}
+
+/// A driver's state for each socket, by key.
+struct Table<T>(Vec<Option<T>>);
+
+impl<T> Table<T> {
+    fn insert(&mut self, key: usize, value: T) {
+        if self.0.len() <= key {
+            self.0.resize_with(key + 1, || None);
+        }
+        self.0[key] = Some(value);
+    }
+
+    fn get(&mut self, key: usize) -> Option<&mut T> {
+        self.0.get_mut(key)?.as_mut()
+    }
+
+    fn remove(&mut self, key: usize) {
+        self.0[key] = None;
+    }
+}
+
+impl<T> std::ops::Index<usize> for Table<T> {
+    type Output = T;
+
+    fn index(&self, key: usize) -> &T {
+        self.0[key].as_ref().expect("the socket is attached")
+    }
+}
+
+impl<T> std::ops::IndexMut<usize> for Table<T> {
+    fn index_mut(&mut self, key: usize) -> &mut T {
+        self.get(key).expect("the socket is attached")
+    }
+}
+
+fn is_transient(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+    )
+}
+
+/// The size of the buffer that a driver picks for a receive between frames.
+const RECEIVE_SIZE: usize = 32 << 10;
+/// The size it picks when that buffer is tied to one socket while the receive waits.
+const SMALL_RECEIVE_SIZE: usize = 4 << 10;
+/// The most slices in one vectored write.
+const MAX_SLICES: usize = 64;

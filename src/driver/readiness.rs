@@ -1,0 +1,175 @@
+//! The driver for tokio's own streams: epoll, and the pipes of a simulation.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use crossbeam_queue::SegQueue;
+use futures_util::task::AtomicWaker;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::{Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Socket, Table};
+use crate::buffer::{Buffer, Buffers};
+use crate::protocol::Output;
+
+pub(crate) struct Readiness {
+    buffers: Buffers,
+    sockets: Table<Slot>,
+    woken: Arc<Woken>,
+    /// Sockets with a new receive, which is tried once those that were woken have had their turn.
+    untried: VecDeque<usize>,
+    completed: VecDeque<Completion>,
+}
+
+impl Readiness {
+    pub(crate) fn new(buffers: &Buffers) -> Self {
+        Self {
+            buffers: buffers.clone(),
+            sockets: Table(Vec::new()),
+            woken: Arc::default(),
+            untried: VecDeque::new(),
+            completed: VecDeque::new(),
+        }
+    }
+
+    fn try_receive(&mut self, key: usize) -> Option<Completion> {
+        let slot = self.sockets.get(key)?;
+        let into = slot.receive.take()?;
+        if slot.shut_down {
+            return Some(Completion::Received(key, Ok(None)));
+        }
+        // The pool hands out the buffer that came back last, so all sockets share one.
+        let supplied = into.is_some();
+        let mut buffer = into.unwrap_or_else(|| self.buffers.take(RECEIVE_SIZE));
+        let cx = &mut Context::from_waker(&slot.waker);
+        match pin!(slot.stream.read_buf(&mut *buffer)).poll(cx) {
+            Poll::Ready(result) => Some(Completion::received(key, buffer, result)),
+            Poll::Pending => {
+                slot.receive = Some(supplied.then_some(buffer));
+                None
+            }
+        }
+    }
+
+    fn try_send(&mut self, key: usize) -> Option<Completion> {
+        let slot = self.sockets.get(key)?;
+        let output = slot.send.as_ref()?;
+        let cx = &mut Context::from_waker(&slot.waker);
+        let stream = Pin::new(&mut slot.stream);
+        let written = match output.as_slice() {
+            _ if slot.shut_down => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+            Some(slice) => stream.poll_write(cx, slice),
+            None => {
+                let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+                stream.poll_write_vectored(cx, output.gather(&mut slices))
+            }
+        };
+        match written {
+            Poll::Ready(result) => Some(Completion::sent(key, slot.send.take()?, result)),
+            Poll::Pending => None,
+        }
+    }
+}
+
+impl Driver for Readiness {
+    fn attach(&mut self, key: usize, socket: Socket) -> io::Result<()> {
+        let stream: Box<dyn Stream> = match socket {
+            Socket::Kernel(socket) => Box::new(TcpStream::from_std(socket.into())?),
+            Socket::Memory(pipe) => Box::new(pipe),
+        };
+        let woken = self.woken.clone();
+        let slot = Slot {
+            stream,
+            waker: Arc::new(SocketWaker { key, woken }).into(),
+            receive: None,
+            send: None,
+            shut_down: false,
+        };
+        self.sockets.insert(key, slot);
+        Ok(())
+    }
+
+    fn receive(&mut self, key: usize, into: Option<Buffer>) {
+        self.sockets[key].receive = Some(into);
+        self.untried.push_back(key);
+    }
+
+    fn send(&mut self, key: usize, output: Box<Output>) {
+        self.sockets[key].send = Some(output);
+        let completion = self.try_send(key);
+        self.completed.extend(completion);
+    }
+
+    fn shutdown(&mut self, key: usize, how: Shutdown) {
+        let slot = &mut self.sockets[key];
+        let cx = &mut Context::from_waker(&slot.waker);
+        _ = Pin::new(&mut slot.stream).poll_shutdown(cx);
+        slot.shut_down = how == Shutdown::Both;
+        self.untried.push_back(key);
+    }
+
+    fn detach(&mut self, key: usize) {
+        self.sockets.remove(key);
+    }
+
+    fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>> {
+        self.sockets[key].stream.descriptor()
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
+        while self.completed.is_empty() {
+            let key = self.woken.keys.pop();
+            let key = key.or_else(|| self.untried.pop_front()).or_else(|| {
+                self.woken.task.register(cx.waker());
+                self.woken.keys.pop()
+            })?;
+            let completions = [self.try_send(key), self.try_receive(key)];
+            self.completed.extend(completions.into_iter().flatten());
+        }
+        self.completed.pop_front()
+    }
+}
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+impl Stream for TcpStream {
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.as_fd())
+    }
+}
+
+struct Slot {
+    stream: Box<dyn Stream>,
+    waker: Waker,
+    receive: Option<Option<Buffer>>,
+    send: Option<Box<Output>>,
+    shut_down: bool,
+}
+
+/// The sockets that became ready. A key may be stale, which costs one futile attempt.
+#[derive(Default)]
+struct Woken {
+    keys: SegQueue<usize>,
+    task: AtomicWaker,
+}
+
+struct SocketWaker {
+    key: usize,
+    woken: Arc<Woken>,
+}
+
+impl Wake for SocketWaker {
+    fn wake(self: Arc<Self>) {
+        self.woken.keys.push(self.key);
+        self.woken.task.wake();
+    }
+}

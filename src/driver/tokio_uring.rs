@@ -1,0 +1,325 @@
+//! The driver for kernels without buffer rings, built on the `tokio-uring` crate.
+//!
+//! Its operations are futures that cannot be cancelled, so each socket gets a reading and a writing
+//! task that see them through.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+use std::{future, io};
+
+use tokio::task::{AbortHandle, spawn_local};
+use tokio_uring::buf::fixed::FixedBufPool;
+use tokio_uring::buf::{IoBuf, IoBufMut};
+use tokio_uring::net::TcpStream;
+
+use super::{
+    Completion, Driver, MAX_SLICES, RECEIVE_SIZE, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
+    is_transient,
+};
+use crate::buffer::{Buffer, Buffers};
+use crate::protocol::Output;
+
+pub(super) fn executor(size: RingSize) -> io::Result<(tokio_uring::Runtime, RingSize)> {
+    // Without fast poll, every waiting receive would occupy a kernel thread.
+    if !io_uring::IoUring::new(1)?.params().is_feature_fast_poll() {
+        return Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP));
+    }
+    let mut builder = tokio_uring::builder();
+    builder
+        .entries(size.entries)
+        .uring_builder(tokio_uring::uring_builder().setup_cqsize(size.entries * 4));
+    Ok((tokio_uring::Runtime::new(&builder)?, size))
+}
+
+pub(super) struct TokioUring {
+    shared: Rc<Shared>,
+    sockets: Table<Slot>,
+}
+
+impl TokioUring {
+    pub(super) fn new(size: RingSize, buffers: &Buffers) -> Self {
+        let shared = Rc::new(Shared {
+            buffers: buffers.clone(),
+            registered: register(usize::from(size.buffers).min(MAX_REGISTERED)),
+            completed: Queue::default(),
+            unsubmitted: Queue::default(),
+            submission_checked: Cell::new(true),
+        });
+        spawn_local(force_submissions(shared.clone(), size.entries));
+        Self {
+            shared,
+            sockets: Table(Vec::new()),
+        }
+    }
+}
+
+impl Driver for TokioUring {
+    fn attach(&mut self, key: usize, socket: Socket) -> io::Result<()> {
+        let socket = socket.into_kernel()?;
+        // Older kernels fail a ring's read of a non-blocking socket instead of waiting. The timeout
+        // keeps `sendfile`, which has no flag for that, from waiting for the peer.
+        socket.set_nonblocking(false)?;
+        socket.set_write_timeout(Some(Duration::from_millis(1)))?;
+        let orders = Rc::new(Orders {
+            stream: TcpStream::from_std(socket.into()),
+            receives: Queue::default(),
+            sends: Queue::default(),
+        });
+        let tasks = [
+            spawn_local(read(key, orders.clone(), self.shared.clone())).abort_handle(),
+            spawn_local(write(key, orders.clone(), self.shared.clone())).abort_handle(),
+        ];
+        self.sockets.insert(key, Slot { orders, tasks });
+        Ok(())
+    }
+
+    fn receive(&mut self, key: usize, into: Option<Buffer>) {
+        self.sockets[key].orders.receives.push(into);
+    }
+
+    fn send(&mut self, key: usize, output: Box<Output>) {
+        self.sockets[key].orders.sends.push(output);
+    }
+
+    fn shutdown(&mut self, key: usize, how: Shutdown) {
+        _ = self.sockets[key].orders.stream.shutdown(how);
+    }
+
+    fn detach(&mut self, key: usize) {
+        self.sockets[key].tasks.iter().for_each(AbortHandle::abort);
+        self.sockets.remove(key);
+    }
+
+    fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the slot keeps the stream open for as long as `self` is borrowed.
+        Some(unsafe { BorrowedFd::borrow_raw(self.sockets[key].orders.stream.as_raw_fd()) })
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
+        self.shared.completed.poll(cx)
+    }
+}
+
+struct Shared {
+    buffers: Buffers,
+    registered: Option<FixedBufPool<Vec<u8>>>,
+    completed: Queue<Completion>,
+    /// Wakes [`force_submissions`].
+    unsubmitted: Queue<()>,
+    submission_checked: Cell<bool>,
+}
+
+impl Shared {
+    fn note_operation(&self) {
+        if self.submission_checked.replace(false) {
+            self.unsubmitted.push(());
+        }
+    }
+}
+
+struct Slot {
+    orders: Rc<Orders>,
+    tasks: [AbortHandle; 2],
+}
+
+struct Orders {
+    stream: TcpStream,
+    receives: Queue<Option<Buffer>>,
+    sends: Queue<Box<Output>>,
+}
+
+/// Registers as many buffers as the limit on locked memory allows, up to `count`.
+fn register(count: usize) -> Option<FixedBufPool<Vec<u8>>> {
+    let counts = std::iter::successors(Some(count), |count| Some(count / 2));
+    let registered = counts.take_while(|count| *count > 0).find_map(|count| {
+        let pool = FixedBufPool::new((0..count).map(|_| Vec::with_capacity(RECEIVE_SIZE)));
+        pool.register().is_ok().then_some(pool)
+    });
+    if registered.is_none() {
+        tracing::info!("RLIMIT_MEMLOCK leaves no room for registered buffers; using plain ones");
+    }
+    registered
+}
+
+async fn read(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
+    loop {
+        let mut into = orders.receives.next().await;
+        let completion = loop {
+            shared.note_operation();
+            match read_once(&orders.stream, into, &shared).await {
+                (Err(error), buffer) if is_transient(&error) => into = Some(buffer),
+                (result, buffer) => break Completion::received(key, buffer, result),
+            }
+        };
+        shared.completed.push(completion);
+    }
+}
+
+async fn read_once(
+    stream: &TcpStream,
+    into: Option<Buffer>,
+    shared: &Shared,
+) -> (io::Result<usize>, Buffer) {
+    if into.is_none()
+        && let Some(registered) = &shared.registered
+        && let Some(fixed) = registered.try_next(RECEIVE_SIZE)
+    {
+        // A registered buffer cannot leave this thread, so frames cannot be views of it.
+        let (result, fixed) = stream.read_fixed(fixed).await;
+        let len = *result.as_ref().unwrap_or(&0);
+        let mut buffer = shared.buffers.take(len);
+        buffer.extend_from_slice(&fixed[..len]);
+        return (result, buffer);
+    }
+    let buffer = into.unwrap_or_else(|| shared.buffers.take(SMALL_RECEIVE_SIZE));
+    let start = buffer.len();
+    let (result, room) = stream.read(Room { buffer, start }).await;
+    (result, room.buffer)
+}
+
+async fn write(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
+    let mut lent = Rc::new(None);
+    loop {
+        let output = orders.sends.next().await;
+        *Rc::get_mut(&mut lent).expect("no write is in flight") = Some(output);
+        shared.note_operation();
+        let result = {
+            let mut pieces = Piece::all(&lent).take(MAX_SLICES).peekable();
+            match (pieces.next(), pieces.peek()) {
+                (Some(only), None) => orders.stream.write(only).submit().await.0,
+                (first, _) => {
+                    let pieces = first.into_iter().chain(pieces).collect();
+                    orders.stream.writev(pieces).await.0
+                }
+            }
+        };
+        let output = Rc::get_mut(&mut lent).and_then(Option::take);
+        let output = output.expect("the write has dropped its pieces");
+        shared.completed.push(Completion::sent(key, output, result));
+    }
+}
+
+/// tokio-uring submits when its thread is about to sleep or its queue is full. A thread kept busy
+/// by some task does not sleep, so then this fills the queue.
+async fn force_submissions(shared: Rc<Shared>, entries: u32) {
+    let metrics = tokio::runtime::Handle::current().metrics();
+    loop {
+        shared.unsubmitted.next().await;
+        shared.submission_checked.set(true);
+        let sleeps = metrics.worker_park_count(0);
+        tokio::time::sleep(SUBMIT_WITHIN).await;
+        if metrics.worker_park_count(0) == sleeps {
+            for _ in 0..=entries.next_power_of_two() {
+                let cx = &mut Context::from_waker(Waker::noop());
+                _ = std::pin::pin!(tokio_uring::no_op()).poll(cx);
+            }
+        }
+    }
+}
+
+/// Hands values from one task to another on the same thread.
+struct Queue<T> {
+    items: RefCell<VecDeque<T>>,
+    waker: Cell<Option<Waker>>,
+}
+
+impl<T> Queue<T> {
+    fn push(&self, item: T) {
+        self.items.borrow_mut().push_back(item);
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn poll(&self, cx: &mut Context<'_>) -> Option<T> {
+        let item = self.items.borrow_mut().pop_front();
+        if item.is_none() {
+            self.waker.set(Some(cx.waker().clone()));
+        }
+        item
+    }
+
+    async fn next(&self) -> T {
+        future::poll_fn(|cx| self.poll(cx).map_or(Poll::Pending, Poll::Ready)).await
+    }
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self {
+            items: RefCell::default(),
+            waker: Cell::default(),
+        }
+    }
+}
+
+/// The part of a buffer from `start` on.
+struct Room {
+    buffer: Buffer,
+    start: usize,
+}
+
+// SAFETY: the memory is on the heap, and nothing reallocates it while the `Room` owns the buffer.
+unsafe impl IoBuf for Room {
+    fn stable_ptr(&self) -> *const u8 {
+        self.buffer.as_ptr().wrapping_add(self.start)
+    }
+
+    fn bytes_init(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    fn bytes_total(&self) -> usize {
+        self.buffer.capacity() - self.start
+    }
+}
+
+// SAFETY: as above, and no view covers a buffer's spare capacity.
+unsafe impl IoBufMut for Room {
+    fn stable_mut_ptr(&mut self) -> *mut u8 {
+        self.buffer.spare_capacity_mut().as_mut_ptr().cast()
+    }
+
+    unsafe fn set_init(&mut self, len: usize) {
+        // SAFETY: the caller promises that `len` bytes from `start` have been written.
+        unsafe { self.buffer.set_len(self.start + len) };
+    }
+}
+
+/// One slice of an output, which it keeps alive even if the writing task is dropped.
+struct Piece {
+    _output: Rc<Option<Box<Output>>>,
+    slice: *const [u8],
+}
+
+impl Piece {
+    fn all(output: &Rc<Option<Box<Output>>>) -> impl Iterator<Item = Self> {
+        let slices = output.iter().flat_map(|output| output.slices());
+        slices.map(|slice| Self {
+            _output: output.clone(),
+            slice,
+        })
+    }
+}
+
+// SAFETY: the slice points into an output that cannot change or go while this shares its `Rc`.
+unsafe impl IoBuf for Piece {
+    fn stable_ptr(&self) -> *const u8 {
+        self.slice.cast()
+    }
+
+    fn bytes_init(&self) -> usize {
+        self.slice.len()
+    }
+
+    fn bytes_total(&self) -> usize {
+        self.slice.len()
+    }
+}
+
+/// Registered buffers are resident, and count against a limit that all rings of a user share.
+const MAX_REGISTERED: usize = 64;
+const SUBMIT_WITHIN: Duration = Duration::from_millis(2);

@@ -1,0 +1,305 @@
+//! The driver that owns a ring.
+//!
+//! The thread sleeps in tokio's epoll, which watches the ring's descriptor, so handlers can use
+//! tokio's timers and sockets. That rules out `DEFER_TASKRUN`, under which such a wake-up comes
+//! some 15 ms late.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::mem::{self, ManuallyDrop};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::task::{Context, Poll, Waker};
+use std::{io, ptr};
+
+use io_uring::types::Fd;
+use io_uring::{IoUring, cqueue, opcode, squeue};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::buffer_ring::BufferRing;
+use super::{
+    Completion, Driver, MAX_SLICES, RingSize, SMALL_RECEIVE_SIZE, Socket, Table, is_transient,
+};
+use crate::buffer::{Buffer, Buffers};
+use crate::log::limited;
+use crate::protocol::Output;
+
+pub(super) struct Uring {
+    watch: AsyncFd<RawFd>,
+    ring: IoUring,
+    buffers: Buffers,
+    /// Memory that the kernel may be using. It is leaked if operations are outstanding on drop.
+    lent: ManuallyDrop<Lent>,
+    outstanding: usize,
+    /// Entries that found the submission queue full, at most two for each socket.
+    backlog: VecDeque<squeue::Entry>,
+}
+
+impl Uring {
+    pub(super) fn new(size: RingSize, buffers: &Buffers) -> io::Result<Self> {
+        let ring = IoUring::builder()
+            .setup_coop_taskrun()
+            .setup_taskrun_flag()
+            .setup_single_issuer()
+            .setup_submit_all()
+            .setup_cqsize(size.entries * 4)
+            .build(size.entries)?;
+        // SAFETY: `Drop` frees the buffer ring only if no operation is outstanding.
+        let offered = unsafe { BufferRing::register(&ring, size.buffers, buffers)? };
+        // Sockets are polled, so kernel workers should never start. This caps them if they do.
+        _ = ring.submitter().register_iowq_max_workers(&mut [2, 2]);
+        Ok(Self {
+            // SAFETY: `ring` keeps the descriptor open, and is dropped after `watch`.
+            watch: unsafe {
+                AsyncFd::register_with_interest(ring.as_raw_fd(), Interest::READABLE)?
+            },
+            ring,
+            buffers: buffers.clone(),
+            lent: ManuallyDrop::new(Lent {
+                offered,
+                sockets: Table(Vec::new()),
+            }),
+            outstanding: 0,
+            backlog: VecDeque::new(),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The memory and descriptor that `entry` names must stay in `self.lent` until it completes.
+    unsafe fn push(&mut self, entry: squeue::Entry, key: usize, operation: u64) {
+        let entry = entry.user_data((key as u64) << 1 | operation);
+        self.outstanding += 1;
+        // SAFETY: the caller's promise.
+        if !self.backlog.is_empty() || unsafe { self.ring.submission().push(&entry) }.is_err() {
+            self.backlog.push_back(entry);
+        }
+    }
+
+    /// Whether the kernel has anything to hear from us, or holds back completions until it does.
+    fn must_enter(&mut self) -> bool {
+        let queue = self.ring.submission();
+        !queue.is_empty() || queue.taskrun() || queue.cq_overflow() || !self.backlog.is_empty()
+    }
+
+    fn reap(&mut self) -> Option<Completion> {
+        loop {
+            let entry = self.ring.completion().next()?;
+            self.outstanding -= 1;
+            let key = (entry.user_data() >> 1) as usize;
+            let result = usize::try_from(entry.result())
+                .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
+            let completion = match entry.user_data() & 1 {
+                SEND => self.finish_send(key, result),
+                _ => self.finish_receive(key, result, cqueue::buffer_select(entry.flags())),
+            };
+            if completion.is_some() {
+                return completion;
+            }
+        }
+    }
+
+    fn finish_send(&mut self, key: usize, result: io::Result<usize>) -> Option<Completion> {
+        let output = self.lent.sockets[key].sending.take()?;
+        Some(Completion::sent(key, output, result))
+    }
+
+    fn finish_receive(
+        &mut self,
+        key: usize,
+        result: io::Result<usize>,
+        picked: Option<u16>,
+    ) -> Option<Completion> {
+        let buffer = match picked {
+            Some(id) => Some(self.lent.offered.take(id)),
+            None => self.lent.sockets[key].receiving.take(),
+        };
+        let retry_into = match (result, buffer) {
+            (Ok(len), Some(mut buffer)) => {
+                let filled = buffer.len() + len;
+                // SAFETY: the kernel wrote `len` bytes into the room at the buffer's end.
+                unsafe { buffer.set_len(filled) };
+                return Some(Completion::received(key, buffer, Ok(len)));
+            }
+            // A burst took every buffer on offer. The data is waiting, so fetch it directly.
+            (Err(error), _) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                Some(self.buffers.take(SMALL_RECEIVE_SIZE))
+            }
+            (Err(error), buffer) if is_transient(&error) => buffer.filter(|_| picked.is_none()),
+            (ended, _) => return Some(Completion::Received(key, ended.map(|_| None))),
+        };
+        self.receive(key, retry_into);
+        None
+    }
+}
+
+impl Driver for Uring {
+    fn attach(&mut self, key: usize, socket: Socket) -> io::Result<()> {
+        let slot = Slot {
+            socket: socket.into_kernel()?,
+            receiving: None,
+            sending: None,
+            message: None,
+        };
+        self.lent.sockets.insert(key, slot);
+        Ok(())
+    }
+
+    fn receive(&mut self, key: usize, into: Option<Buffer>) {
+        let slot = &mut self.lent.sockets[key];
+        let fd = Fd(slot.socket.as_raw_fd());
+        slot.receiving = into;
+        let entry = match &mut slot.receiving {
+            Some(buffer) => {
+                let room = buffer.spare_capacity_mut();
+                let len = room.len().min(i32::MAX as usize) as u32;
+                opcode::Recv::new(fd, room.as_mut_ptr().cast(), len).build()
+            }
+            None => opcode::Recv::new(fd, ptr::null_mut(), 0)
+                .buf_group(BufferRing::GROUP)
+                .ioprio(POLL_FIRST)
+                .build()
+                .flags(squeue::Flags::BUFFER_SELECT),
+        };
+        // SAFETY: the slot keeps the socket and the buffer until `finish_receive`.
+        unsafe { self.push(entry, key, RECEIVE) };
+    }
+
+    fn send(&mut self, key: usize, output: Box<Output>) {
+        let slot = &mut self.lent.sockets[key];
+        let fd = Fd(slot.socket.as_raw_fd());
+        let output = slot.sending.insert(output);
+        let entry = match output.as_slice() {
+            Some(slice) => {
+                let len = slice.len().min(i32::MAX as usize) as u32;
+                let send = opcode::Send::new(fd, slice.as_ptr(), len);
+                send.flags(libc::MSG_NOSIGNAL).build()
+            }
+            None => {
+                let message = slot.message.get_or_insert_with(Message::new);
+                let send = opcode::SendMsg::new(fd, message.describe(output));
+                send.flags(libc::MSG_NOSIGNAL as u32).build()
+            }
+        };
+        // SAFETY: the slot keeps the socket, the output and the message, both on the heap and
+        // unchanged, until `finish_send`.
+        unsafe { self.push(entry, key, SEND) };
+    }
+
+    fn shutdown(&mut self, key: usize, how: Shutdown) {
+        _ = self.lent.sockets[key].socket.shutdown(how);
+    }
+
+    fn detach(&mut self, key: usize) {
+        self.lent.sockets.remove(key);
+    }
+
+    fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>> {
+        Some(self.lent.sockets[key].socket.as_fd())
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
+        let completion = self.reap().or_else(|| {
+            self.submit();
+            self.reap()
+        });
+        if completion.is_some() {
+            return completion;
+        }
+        // The reactor runs on this thread, so no event can slip in between these lines.
+        while let Poll::Ready(Ok(mut ready)) = self.watch.poll_read_ready(cx) {
+            ready.clear_ready();
+        }
+        SLEEPER.with_borrow_mut(|sleeper| sleeper.clone_from(cx.waker()));
+        if self.must_enter() {
+            cx.waker().wake_by_ref();
+        }
+        None
+    }
+
+    fn submit(&mut self) {
+        while self.must_enter() {
+            let mut queue = self.ring.submission();
+            // SAFETY: what `push` was promised holds until the entry completes.
+            let mut fits = |entry: &mut squeue::Entry| unsafe { queue.push(entry) }.is_ok();
+            while self.backlog.pop_front_if(&mut fits).is_some() {}
+            drop(queue);
+            match self.ring.submit() {
+                Ok(1..) if !self.backlog.is_empty() => {}
+                Ok(_) => return,
+                // The completion queue is full. Entries stay queued until it has been reaped.
+                Err(error) if error.raw_os_error() == Some(libc::EBUSY) => return,
+                Err(error) if is_transient(&error) => return,
+                Err(error) => return limited!(error, %error, "the ring refuses submissions"),
+            }
+        }
+    }
+}
+
+impl Drop for Uring {
+    fn drop(&mut self) {
+        SLEEPER.set(Waker::noop().clone());
+        if self.outstanding == 0 {
+            // SAFETY: dropped once, here, and the kernel holds none of it.
+            unsafe { ManuallyDrop::drop(&mut self.lent) };
+        }
+    }
+}
+
+/// Wakes the ring's task whenever the thread has slept.
+///
+/// A completion first interrupts `epoll_wait`, and shows on the descriptor only in the next one.
+/// Looking straight away saves that system call.
+pub(super) fn on_unpark() {
+    SLEEPER.with_borrow(Waker::wake_by_ref);
+}
+
+thread_local! {
+    static SLEEPER: RefCell<Waker> = RefCell::new(Waker::noop().clone());
+}
+
+struct Lent {
+    offered: BufferRing,
+    sockets: Table<Slot>,
+}
+
+struct Slot {
+    socket: socket2::Socket,
+    receiving: Option<Buffer>,
+    sending: Option<Box<Output>>,
+    message: Option<Box<Message>>,
+}
+
+/// The arguments of a vectored send.
+struct Message {
+    header: libc::msghdr,
+    slices: Vec<libc::iovec>,
+}
+
+impl Message {
+    fn new() -> Box<Self> {
+        Box::new(Self {
+            // SAFETY: all zeroes is a valid, empty `msghdr`.
+            header: unsafe { mem::zeroed() },
+            slices: Vec::new(),
+        })
+    }
+
+    fn describe(&mut self, output: &Output) -> *const libc::msghdr {
+        let slices = output.slices().take(MAX_SLICES).map(|slice| libc::iovec {
+            iov_base: slice.as_ptr().cast_mut().cast(),
+            iov_len: slice.len(),
+        });
+        self.slices.clear();
+        self.slices.extend(slices);
+        self.header.msg_iov = self.slices.as_mut_ptr();
+        self.header.msg_iovlen = self.slices.len() as _;
+        &self.header
+    }
+}
+
+const RECEIVE: u64 = 0;
+const SEND: u64 = 1;
+/// `IORING_RECVSEND_POLL_FIRST`: between frames a socket is usually empty, so skip the first try.
+const POLL_FIRST: u16 = 1;

@@ -1,0 +1,227 @@
+//! The errors that all layers share.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use crate::log::Escaped;
+use crate::protocol::BadFrame;
+
+/// What a handler fails with. The caller gets its text in the protocol's failure reply.
+pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a runtime, server or client cannot start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting, address or file is unusable. The text names it.
+    #[error("{0}")]
+    Config(String),
+    /// The back end does not work on this machine. The text gives the cause and the fix.
+    #[error("{0}")]
+    Backend(String),
+    /// The address cannot be listened on.
+    #[error("cannot listen on {address}: {cause}")]
+    Bind {
+        /// The address as it was given.
+        address: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A client that had to connect at its start could not.
+    #[error(transparent)]
+    Connect(#[from] CallError),
+}
+
+impl Error {
+    pub(crate) fn unless(valid: bool, rule: &str) -> Result<(), Self> {
+        valid.then_some(()).ok_or_else(|| Self::Config(rule.into()))
+    }
+}
+
+/// Why a call has no reply. A reply with an error code is a reply, not one of these.
+#[derive(Clone, Debug)]
+pub struct CallError {
+    kind: CallErrorKind,
+    may_have_run: bool,
+    stale: bool,
+    peer: Option<Arc<str>>,
+    detail: String,
+}
+
+impl CallError {
+    /// What went wrong.
+    pub fn kind(&self) -> CallErrorKind {
+        self.kind
+    }
+
+    /// Whether the peer may have received the request. If not, sending it again is always safe.
+    pub fn may_have_run(&self) -> bool {
+        self.may_have_run
+    }
+
+    /// The address that the call went to, if one had been chosen.
+    pub fn peer(&self) -> Option<&str> {
+        self.peer.as_deref()
+    }
+
+    /// An error for a request that never left.
+    pub(crate) fn new(kind: CallErrorKind, detail: impl fmt::Display) -> Self {
+        Self {
+            kind,
+            may_have_run: false,
+            stale: false,
+            peer: None,
+            detail: detail.to_string(),
+        }
+    }
+
+    /// An error for a request that found its connection closed.
+    pub(crate) fn stale(reason: Option<&CloseReason>) -> Self {
+        let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
+        let detail = format_args!("the connection is closed{reason}");
+        Self {
+            stale: true,
+            ..Self::new(CallErrorKind::NotSent, detail)
+        }
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.stale
+    }
+
+    pub(crate) fn bad_frame(cause: &BadFrame, otherwise: CallErrorKind) -> Self {
+        match cause {
+            BadFrame::TooLarge { .. } => Self::new(CallErrorKind::TooLarge, cause),
+            BadFrame::Malformed(_) => Self::new(otherwise, cause),
+        }
+    }
+
+    pub(crate) fn sent(mut self, sent: bool) -> Self {
+        self.may_have_run |= sent;
+        self
+    }
+
+    pub(crate) fn at(mut self, peer: impl fmt::Display) -> Self {
+        self.peer = Some(peer.to_string().into());
+        self
+    }
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(peer) = &self.peer {
+            write!(f, "{}: ", Escaped(peer))?;
+        }
+        let fate = match self.may_have_run {
+            true => "may have run",
+            false => "was not sent",
+        };
+        let detail = Escaped(&self.detail);
+        write!(f, "{}: {detail} (the request {fate})", self.kind)
+    }
+}
+
+impl std::error::Error for CallError {}
+
+/// The kinds of [`CallError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum CallErrorKind {
+    /// No connection could be made in time.
+    #[error("cannot connect")]
+    CannotConnect,
+    /// The request did not leave, for a reason other than the kinds here.
+    #[error("not sent")]
+    NotSent,
+    /// The deadline passed.
+    #[error("timed out")]
+    TimedOut,
+    /// The limit on calls in flight left no room in time.
+    #[error("too many requests")]
+    TooManyRequests,
+    /// The connection closed after the request had left.
+    #[error("connection closed")]
+    ConnectionClosed,
+    /// The request or its reply is over the size limit.
+    #[error("too large")]
+    TooLarge,
+    /// The reply cannot be decoded.
+    #[error("bad reply")]
+    BadReply,
+}
+
+/// Why a connection ended.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// The peer closed it.
+    #[error("the peer closed it")]
+    Peer,
+    /// The application closed it, or the client that owned it.
+    #[error("it was closed on this side")]
+    Local,
+    /// Its server or runtime stopped.
+    #[error("this side is stopping")]
+    Stopped,
+    /// The peer announced that it is stopping, and the calls in flight have ended.
+    #[error("the peer is going away")]
+    GoingAway,
+    /// Nothing was read or written for this long.
+    #[error("it was idle for {0:?}")]
+    Idle(Duration),
+    /// Heartbeats, or several calls in a row, got no answer.
+    #[error("the peer stopped answering")]
+    Unresponsive,
+    /// The peer took none of our bytes for this long.
+    #[error("the peer read nothing for {0:?}")]
+    WriteStalled(Duration),
+    /// The peer began a frame, and then sent nothing for this long.
+    #[error("the peer left a frame unfinished for {0:?}")]
+    ReadStalled(Duration),
+    /// The peer sent something that is not a frame, or one that is too large.
+    #[error("{}", Escaped(.0))]
+    BadFrame(BadFrame),
+    /// The PROXY header or TLS failed.
+    #[error("{}", Escaped(.0))]
+    Handshake(String),
+    /// The server was over its memory budget, and this connection held the most.
+    #[error("it held {0} bytes, the most of all, when the server's memory budget ran out")]
+    OverBudget(usize),
+    /// The socket, or a file being sent, failed.
+    #[error("{0}")]
+    Io(Arc<io::Error>),
+}
+
+impl CloseReason {
+    /// Whether something went wrong, as opposed to one side choosing to end.
+    pub fn is_fault(&self) -> bool {
+        !matches!(
+            self,
+            Self::Peer | Self::Local | Self::Stopped | Self::GoingAway | Self::Idle(_)
+        )
+    }
+
+    /// A fixed name for metrics.
+    pub(crate) fn label(&self) -> &'static str {
+        match self {
+            Self::Peer => "peer",
+            Self::Local => "local",
+            Self::Stopped => "stopped",
+            Self::GoingAway => "going_away",
+            Self::Idle(_) => "idle",
+            Self::Unresponsive => "unresponsive",
+            Self::WriteStalled(_) | Self::ReadStalled(_) => "stalled",
+            Self::BadFrame(_) => "bad_frame",
+            Self::Handshake(_) => "handshake",
+            Self::OverBudget(_) => "over_budget",
+            Self::Io(_) => "io",
+        }
+    }
+}
+
+impl From<io::Error> for CloseReason {
+    fn from(error: io::Error) -> Self {
+        Self::Io(Arc::new(error))
+    }
+}

@@ -1,0 +1,134 @@
+//! Listening and connecting, once for all back ends.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use socket2::{Domain, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpSocket};
+
+use super::Runtime;
+use crate::connection::ConnectionSettings;
+use crate::driver::Socket;
+use crate::driver::memory::Arrivals;
+
+/// A connected socket that no core has yet.
+pub(crate) struct Established {
+    pub(crate) socket: Socket,
+    pub(crate) local: SocketAddr,
+    pub(crate) peer: SocketAddr,
+}
+
+/// One socket accepts for all cores. There is no `SO_REUSEPORT`, so a second server on the port
+/// fails instead of taking half the traffic, and no ring ever holds the port.
+pub(crate) struct Listener {
+    pub(crate) address: SocketAddr,
+    source: Source,
+}
+
+impl Listener {
+    pub(crate) fn bind(
+        runtime: &Runtime,
+        address: SocketAddr,
+        backlog: u32,
+        settings: &ConnectionSettings,
+    ) -> io::Result<Self> {
+        if let Some(network) = &runtime.0.network {
+            let (address, arrivals) = network.listen(address)?;
+            let source = Source::Memory(arrivals);
+            return Ok(Self { address, source });
+        }
+        // Accepted sockets inherit the options.
+        let socket = open(address, settings)?;
+        socket.set_reuse_address(true)?;
+        let mut attempts = 1..BIND_ATTEMPTS;
+        while let Err(error) = socket.bind(&address.into()) {
+            if error.kind() != io::ErrorKind::AddrInUse || attempts.next().is_none() {
+                return Err(error);
+            }
+            std::thread::sleep(BIND_RETRY);
+        }
+        socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
+        let _context = runtime.first_core().tokio.enter();
+        let listener = TcpListener::from_std(socket.into())?;
+        Ok(Self {
+            address: listener.local_addr()?,
+            source: Source::Kernel(listener),
+        })
+    }
+
+    /// Cancelling this loses no connection.
+    pub(crate) async fn accept(&mut self) -> io::Result<Established> {
+        let (socket, local, peer) = match &mut self.source {
+            Source::Kernel(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                let local = stream.local_addr()?;
+                (Socket::Kernel(stream.into_std()?.into()), local, peer)
+            }
+            Source::Memory(arrivals) => {
+                let (pipe, peer) = arrivals.recv().await.ok_or(io::ErrorKind::NotConnected)?;
+                (Socket::Memory(pipe), self.address, peer)
+            }
+        };
+        Ok(Established {
+            socket,
+            local,
+            peer,
+        })
+    }
+}
+
+enum Source {
+    Kernel(TcpListener),
+    Memory(Arrivals),
+}
+
+/// Must run on a core.
+pub(crate) async fn connect(
+    runtime: &Runtime,
+    peer: SocketAddr,
+    settings: &ConnectionSettings,
+) -> io::Result<Established> {
+    let (socket, local) = match &runtime.0.network {
+        Some(network) => {
+            let (pipe, local) = network.connect(peer).await?;
+            (Socket::Memory(pipe), local)
+        }
+        None => {
+            let socket = TcpSocket::from_std_stream(open(peer, settings)?.into());
+            let stream = socket.connect(peer).await?.into_std()?;
+            let local = stream.local_addr()?;
+            (Socket::Kernel(stream.into()), local)
+        }
+    };
+    // TCP lets a socket that dials a free local port connect to itself.
+    if local == peer {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    Ok(Established {
+        socket,
+        local,
+        peer,
+    })
+}
+
+fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket2::Socket> {
+    let domain = Domain::for_address(address);
+    let socket = socket2::Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+    socket.set_tcp_nodelay(settings.no_delay)?;
+    if !settings.keep_alive.is_zero() {
+        let time = settings.keep_alive.max(Duration::from_secs(1));
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(time))?;
+    }
+    if settings.send_buffer > 0 {
+        socket.set_send_buffer_size(settings.send_buffer)?;
+    }
+    if settings.receive_buffer > 0 {
+        socket.set_recv_buffer_size(settings.receive_buffer)?;
+    }
+    Ok(socket)
+}
+
+/// A process that was just killed may hold its port for a moment longer.
+const BIND_ATTEMPTS: u32 = 10;
+const BIND_RETRY: Duration = Duration::from_millis(25);

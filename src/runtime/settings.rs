@@ -1,0 +1,63 @@
+use serde::{Deserialize, Serialize};
+
+use super::PoolSettings;
+use crate::units::size;
+use crate::{Backend, Error};
+
+/// How a [`Runtime`](super::Runtime) is built.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RuntimeSettings {
+    /// The back end. One that is named and does not work is an error, never a silent fallback.
+    pub backend: Backend,
+    /// The number of cores. Zero, the default, takes as many as the process's CPU affinity and its
+    /// cgroup's quota allow.
+    pub cores: usize,
+    /// Pins each core to one of the CPUs that the process is allowed. Off by default, because under
+    /// a bare CPU quota every container on a host would pick the same ones.
+    pub pin: bool,
+    /// The size of each ring's submission queue, halved while locked memory is short. 512 by default.
+    pub ring_entries: u32,
+    /// How many receive buffers of 32 KiB each ring offers the kernel. 128 by default.
+    pub ring_buffers: u16,
+    /// The most unused buffer memory that a core keeps. It shrinks within seconds when not needed.
+    /// 32 MiB by default; zero turns pooling off.
+    #[serde(with = "size")]
+    pub buffer_pool: usize,
+    /// Once views that handlers and callers keep pin this many bytes of a core's receive buffers,
+    /// further frames are copied out of them. 64 MiB by default.
+    #[serde(with = "size")]
+    pub pinned_buffers: usize,
+    /// The public pool, for blocking routes and callbacks that name none. 4 threads by default.
+    pub workers: PoolSettings,
+}
+
+impl RuntimeSettings {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        Error::unless(self.cores <= 4096, "cores must be at most 4096")?;
+        Error::unless(
+            (2..=16_384).contains(&self.ring_entries),
+            "ring_entries must be from 2 to 16384",
+        )?;
+        Error::unless(
+            (1..=32_768).contains(&self.ring_buffers),
+            "ring_buffers must be from 1 to 32768",
+        )
+    }
+}
+
+impl Default for RuntimeSettings {
+    fn default() -> Self {
+        Self {
+            backend: Backend::Auto,
+            cores: 0,
+            pin: false,
+            ring_entries: 512,
+            ring_buffers: 128,
+            buffer_pool: 32 << 20,
+            pinned_buffers: 64 << 20,
+            workers: PoolSettings::default(),
+        }
+    }
+}

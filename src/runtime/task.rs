@@ -1,0 +1,66 @@
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::core::on_core;
+
+/// The result of a future running on a core: `None` if it panicked or the runtime shut down.
+///
+/// Dropping this leaves the future running.
+#[derive(Debug)]
+pub struct Task<T>(pub(super) oneshot::Receiver<T>);
+
+impl<T> Future for Task<T> {
+    type Output = Option<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        Pin::new(&mut self.0).poll(cx).map(Result::ok)
+    }
+}
+
+/// A tokio task that ends when this is dropped. Like [`Task`], it can be awaited on any executor.
+pub(crate) struct Owned<T>(pub(super) JoinHandle<T>);
+
+impl<T> Future for Owned<T> {
+    type Output = Option<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
+        Pin::new(&mut self.0).poll(cx).map(Result::ok)
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Runs a future of this crate to its end on a plain thread, for programs with no executor.
+///
+/// # Panics
+///
+/// On a core, that is in an async handler, where it would stop the I/O that it waits for.
+#[track_caller]
+pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    assert!(!on_core(), "block_on would stall this core; use .await");
+    let mut future = pin!(tokio::task::unconstrained(future.into_future()));
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}

@@ -1,0 +1,103 @@
+//! Starting the cores' threads, on the first back end that works on all of them.
+
+use std::io;
+use std::num::NonZero;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use super::RuntimeSettings;
+use super::core::{Core, Message};
+use super::engine::Engine;
+use crate::buffer::Buffers;
+use crate::driver::{self, Driver, RingSize, Work};
+use crate::{Backend, Error};
+
+pub(super) struct Started {
+    pub(super) backend: Backend,
+    pub(super) cores: Vec<Arc<Core>>,
+    pub(super) threads: Vec<JoinHandle<()>>,
+}
+
+pub(super) fn start(settings: &RuntimeSettings) -> Result<Started, Error> {
+    let candidates = match &settings.backend {
+        Backend::Auto => Backend::ALL,
+        named => std::slice::from_ref(named),
+    };
+    let mut passed_over = Vec::new();
+    for &backend in candidates {
+        match start_on(backend, settings) {
+            Ok(started) => {
+                if !passed_over.is_empty() {
+                    tracing::warn!("using {backend}, because {}", passed_over.join(", and "));
+                }
+                tracing::debug!(%backend, cores = started.cores.len(), "runtime started");
+                return Ok(started);
+            }
+            Err(error) => passed_over.push(backend.explain(&error)),
+        }
+    }
+    Err(Error::Backend(passed_over.join(", and ")))
+}
+
+/// Starts every core or none.
+fn start_on(backend: Backend, settings: &RuntimeSettings) -> io::Result<Started> {
+    let count = NonZero::new(settings.cores).map_or_else(thread::available_parallelism, Ok)?;
+    let (mut cores, mut threads) = (Vec::new(), Vec::new());
+    let all = (0..count.get()).try_for_each(|index| {
+        let (ready, report) = mpsc::channel();
+        let settings = settings.clone();
+        let thread = thread::Builder::new().name(format!("ringwire-core-{index}"));
+        threads.push(thread.spawn(move || run(index, backend, &settings, ready))?);
+        cores.push(report.recv().map_err(io::Error::other)??);
+        Ok(())
+    });
+    if let Err(error) = all {
+        cores.iter().for_each(|core| core.post(Message::Stop));
+        threads.into_iter().for_each(|thread| _ = thread.join());
+        return Err(error);
+    }
+    Ok(Started {
+        backend,
+        cores,
+        threads,
+    })
+}
+
+fn run(index: usize, backend: Backend, settings: &RuntimeSettings, ready: Ready) {
+    driver::thread::block_sigpipe();
+    if settings.pin
+        && let Err(error) = driver::thread::pin(index)
+    {
+        tracing::warn!(core = index, %error, "cannot pin a core to a CPU");
+    }
+    let size = RingSize {
+        entries: settings.ring_entries,
+        buffers: settings.ring_buffers,
+    };
+    let buffers = Buffers::new(settings.buffer_pool, settings.pinned_buffers);
+    let work = Serve {
+        index,
+        buffers: buffers.clone(),
+        ready: ready.clone(),
+    };
+    if let Err(error) = backend.run(size, &buffers, work) {
+        _ = ready.send(Err(error));
+    }
+}
+
+type Ready = mpsc::Sender<io::Result<Arc<Core>>>;
+
+struct Serve {
+    index: usize,
+    buffers: Buffers,
+    ready: Ready,
+}
+
+impl Work for Serve {
+    async fn run(self, driver: impl Driver + 'static) {
+        let core = Core::new(self.index);
+        _ = self.ready.send(Ok(core.clone()));
+        // As a task, not the root future, it trades wake-ups with handlers without a system call.
+        _ = tokio::task::spawn_local(Engine::new(core, driver, self.buffers).run()).await;
+    }
+}

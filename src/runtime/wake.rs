@@ -1,0 +1,86 @@
+//! Waking threads only when they sleep, and never failing to.
+//!
+//! Both types follow one rule. A producer publishes its work and then looks for sleepers; a consumer
+//! announces its sleep and then looks for work. A fence between each pair of steps ensures that at
+//! least one of them sees the other. `tests/wake_ups.rs` checks this file with loom.
+
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::sync::atomic::{AtomicBool, AtomicUsize, fence};
+use super::sync::{Condvar, Mutex};
+
+/// Tells producers whether their one consumer needs waking.
+#[derive(Default)]
+pub(super) struct Bell {
+    armed: AtomicBool,
+}
+
+impl Bell {
+    /// The consumer is about to sleep. It must look for work once more afterwards.
+    pub(super) fn arm(&self) {
+        self.armed.store(true, Relaxed);
+        fence(SeqCst);
+    }
+
+    /// The consumer is awake.
+    pub(super) fn disarm(&self) {
+        self.armed.store(false, Relaxed);
+    }
+
+    /// Whether the producer that has just published work must wake the consumer.
+    pub(super) fn ring(&self) -> bool {
+        fence(SeqCst);
+        self.armed.load(Relaxed) && self.armed.swap(false, Relaxed)
+    }
+}
+
+/// Idle workers, woken one at a time.
+///
+/// While a wake-up is under way further ones are dropped, so a worker that takes a job and leaves
+/// others behind must call [`Self::wake_one`] itself. The lock is taken only to sleep or to wake.
+#[derive(Default)]
+pub(super) struct Sleepers {
+    idle: AtomicUsize,
+    waking: AtomicBool,
+    lock: Mutex<()>,
+    signal: Condvar,
+}
+
+impl Sleepers {
+    pub(super) fn wake_one(&self) {
+        fence(SeqCst);
+        if self.is_wakeable() {
+            let guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.is_wakeable() {
+                self.waking.store(true, Relaxed);
+                drop(guard);
+                self.signal.notify_one();
+            }
+        }
+    }
+
+    /// Sleeps unless `has_work`, and returns whether the sleep ran into `timeout`.
+    pub(super) fn sleep(&self, timeout: Duration, has_work: impl Fn() -> bool) -> bool {
+        let mut guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        self.idle.fetch_add(1, Relaxed);
+        fence(SeqCst);
+        let mut timed_out = false;
+        if !has_work() {
+            while !self.waking.load(Relaxed) && !timed_out {
+                let woken = self.signal.wait_timeout(guard, timeout);
+                let (relocked, wait) = woken.unwrap_or_else(PoisonError::into_inner);
+                (guard, timed_out) = (relocked, wait.timed_out());
+            }
+        }
+        self.idle.fetch_sub(1, Relaxed);
+        self.waking.store(false, Relaxed);
+        fence(SeqCst);
+        timed_out
+    }
+
+    fn is_wakeable(&self) -> bool {
+        self.idle.load(Relaxed) > 0 && !self.waking.load(Relaxed)
+    }
+}

@@ -1,0 +1,80 @@
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use ipnet::IpNet;
+use tokio::sync::watch;
+
+use crate::connection::{Opening, Preamble};
+use crate::dispatch::Host;
+use crate::log::limited;
+use crate::runtime::net::{Established, Listener};
+use crate::tls::Acceptor;
+
+/// Takes connections off a listener and hands them to the cores.
+pub(super) struct Door {
+    pub(super) listener: Listener,
+    pub(super) host: Arc<Host>,
+    pub(super) tls: Option<Arc<Acceptor>>,
+    pub(super) proxies: Vec<IpNet>,
+    pub(super) max_connections: usize,
+    pub(super) backlog: u32,
+}
+
+impl Door {
+    /// Accepts until `open` turns false. The listener is closed before `open` is dropped.
+    pub(super) async fn run(mut self, mut open: watch::Receiver<bool>) {
+        let runtime = &self.host.runtime;
+        let _reloading = self.tls.clone().map(|tls| runtime.own(tls.watch()));
+        tokio::select! {
+            biased;
+            _ = open.wait_for(|open| !open) => {}
+            () = self.accept_forever() => {}
+        }
+        // Closing resets whatever waits in the backlog, where peers may have sent requests already.
+        tokio::task::yield_now().await;
+        for _ in 0..self.backlog {
+            match tokio::task::unconstrained(self.listener.accept()).now_or_never() {
+                Some(Ok(established)) => self.admit(established),
+                _ => break,
+            }
+        }
+        drop(self);
+    }
+
+    async fn accept_forever(&mut self) {
+        loop {
+            match self.listener.accept().await {
+                Ok(established) => self.admit(established),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    let advice = match error.raw_os_error() {
+                        Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
+                        _ => "",
+                    };
+                    limited!(error, "cannot accept a connection: {error}{advice}");
+                    tokio::time::sleep(PAUSE).await;
+                }
+            }
+        }
+    }
+
+    fn admit(&self, established: Established) {
+        let (peer, limit) = (established.peer, self.max_connections);
+        if self.host.connections() >= limit {
+            self.host.count_close("cap");
+            return limited!(warn, %peer, "refused a connection: max_connections is {limit}");
+        }
+        let sender = peer.ip().to_canonical();
+        let preamble = Preamble {
+            proxy: self.proxies.iter().any(|network| network.contains(&sender)),
+            tls: self.tls.as_ref().and_then(|tls| tls.config()),
+            tls_required: self.tls.as_ref().is_some_and(|tls| tls.is_required()),
+        };
+        self.host.adopt(established, Opening::Accepted(preamble));
+    }
+}
+
+/// Between attempts while descriptors or memory are short.
+const PAUSE: Duration = Duration::from_millis(50);

@@ -1,0 +1,82 @@
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::tls::ServerTls;
+use crate::units::size;
+use crate::{CallSettings, ConnectionSettings, Dispatch, Error};
+
+/// How a [`Server`](crate::Server) behaves.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ServerSettings {
+    /// The `host:port` that others should dial, where that is not the bound address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advertise: Option<String>,
+    /// Connections that may wait to be accepted, up to the kernel's `somaxconn`. 4096 by default.
+    pub backlog: u32,
+    /// Connections beyond this many are closed at once. One counts until its close event has been
+    /// delivered. 100,000 by default.
+    pub max_connections: usize,
+    /// The most that all connections together may hold in partial frames, unanswered requests and
+    /// unsent output. At the limit, the one that holds most is closed. 1 GiB by default.
+    #[serde(with = "size")]
+    pub memory_budget: usize,
+    /// How long a drain waits before it closes what is left. 30 s by default.
+    #[serde(with = "humantime_serde")]
+    pub grace: Duration,
+    /// Where synchronous code runs. By default none of it runs on a core.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dispatch: Option<Dispatch>,
+    /// Addresses and networks, such as `10.0.0.0/8`, whose connections may start with a PROXY
+    /// protocol header, v1 or v2. None by default.
+    pub trusted_proxies: Vec<String>,
+    /// Each connection's socket options, limits and timeouts.
+    pub connection: ConnectionSettings,
+    /// Calls to clients.
+    pub calls: CallSettings,
+    /// TLS, which is off until there is a certificate.
+    pub tls: ServerTls,
+}
+
+impl ServerSettings {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        Error::unless(
+            self.backlog > 0 && self.max_connections > 0 && self.memory_budget > 0,
+            "backlog, max_connections and memory_budget must be above zero",
+        )
+    }
+
+    pub(super) fn proxies(&self) -> Result<Vec<IpNet>, Error> {
+        let parse = |text: &String| {
+            let network = text.trim().parse().ok();
+            let address = || text.trim().parse::<IpAddr>().ok().map(IpNet::from);
+            network.or_else(address).ok_or_else(|| {
+                Error::Config(format!(
+                    "trusted_proxies: {text:?} is no IP address or network"
+                ))
+            })
+        };
+        self.trusted_proxies.iter().map(parse).collect()
+    }
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            advertise: None,
+            backlog: 4096,
+            max_connections: 100_000,
+            memory_budget: 1 << 30,
+            grace: Duration::from_secs(30),
+            dispatch: None,
+            trusted_proxies: Vec::new(),
+            connection: ConnectionSettings::default(),
+            calls: CallSettings::default(),
+            tls: ServerTls::default(),
+        }
+    }
+}

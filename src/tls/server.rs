@@ -1,0 +1,179 @@
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustls::ServerConfig;
+use rustls::server::WebPkiClientVerifier;
+use serde::{Deserialize, Serialize};
+
+use super::Pem;
+use crate::{Error, lock};
+
+/// A server's TLS.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ServerTls {
+    /// Who may connect. By default `Enforcing` if there is a certificate, and `Disabled` if not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<TlsMode>,
+    /// The server's certificate chain, its own certificate first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cert: Option<Pem>,
+    /// Its private key: unencrypted PKCS#1, PKCS#8 or SEC1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Pem>,
+    /// The authorities that client certificates must come from. Without it none is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_ca: Option<Pem>,
+    /// Whether a client may do without a certificate when there is a `client_ca`.
+    pub client_auth: ClientAuth,
+    /// How often the files are checked for changes. New handshakes use what changed, and open
+    /// connections go on. Files that do not fit together are logged and not used. 1 s by default;
+    /// zero turns it off.
+    #[serde(with = "humantime_serde")]
+    pub reload: Duration,
+    /// Replaces the certificate settings above.
+    #[cfg(feature = "rustls-0_23")]
+    #[serde(skip)]
+    pub rustls: Option<Arc<ServerConfig>>,
+}
+
+impl Default for ServerTls {
+    fn default() -> Self {
+        Self {
+            mode: None,
+            cert: None,
+            key: None,
+            client_ca: None,
+            client_auth: ClientAuth::Required,
+            reload: Duration::from_secs(1),
+            #[cfg(feature = "rustls-0_23")]
+            rustls: None,
+        }
+    }
+}
+
+/// Which connections a port takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TlsMode {
+    /// Plain ones.
+    Disabled,
+    /// Both kinds, told apart by their first byte.
+    Permissive,
+    /// TLS ones.
+    Enforcing,
+}
+
+/// Whether a client must present a certificate. One that does is always verified.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientAuth {
+    /// It may.
+    Optional,
+    /// It must.
+    Required,
+}
+
+/// The configuration for new handshakes, kept up to date with the files.
+pub(crate) struct Acceptor {
+    settings: ServerTls,
+    config: Mutex<Option<Arc<ServerConfig>>>,
+    /// What the files held at the last look, or why they could not be read.
+    seen: Mutex<Result<Vec<u8>, String>>,
+}
+
+impl Acceptor {
+    /// `None` if TLS is off.
+    pub(crate) fn new(settings: &ServerTls) -> Result<Option<Arc<Self>>, Error> {
+        let mut acceptor = Self {
+            settings: settings.clone(),
+            config: Mutex::new(None),
+            seen: Mutex::new(Ok(Vec::new())),
+        };
+        #[cfg(feature = "rustls-0_23")]
+        if settings.rustls.is_some() {
+            acceptor.config = Mutex::new(settings.rustls.clone());
+            acceptor.settings.reload = Duration::ZERO;
+        }
+        let ready = acceptor.config().is_some();
+        let wanted = ready || [&settings.cert, &settings.key, &settings.client_ca] != [&None; 3];
+        let usual = match wanted {
+            true => TlsMode::Enforcing,
+            false => TlsMode::Disabled,
+        };
+        if *acceptor.settings.mode.get_or_insert(usual) == TlsMode::Disabled {
+            return Ok(None);
+        }
+        if !ready {
+            acceptor.load()?;
+        }
+        Ok(Some(Arc::new(acceptor)))
+    }
+
+    pub(crate) fn config(&self) -> Option<Arc<ServerConfig>> {
+        lock(&self.config).clone()
+    }
+
+    pub(crate) fn is_required(&self) -> bool {
+        self.settings.mode == Some(TlsMode::Enforcing)
+    }
+
+    /// Reloads the files for as long as it is polled.
+    pub(crate) async fn watch(self: Arc<Self>) {
+        while !self.settings.reload.is_zero() {
+            tokio::time::sleep(self.settings.reload).await;
+            let this = self.clone();
+            match tokio::task::spawn_blocking(move || this.load()).await {
+                Ok(Ok(true)) => tracing::info!("reloaded the TLS certificates"),
+                Ok(Err(error)) => tracing::warn!("keeping the old TLS certificates: {error}"),
+                _ => {}
+            }
+        }
+    }
+
+    /// Reads the files and returns whether they changed. A fault is reported once, not at each look.
+    fn load(&self) -> Result<bool, Error> {
+        let (Some(cert), Some(key)) = (&self.settings.cert, &self.settings.key) else {
+            return Err(Error::Config(
+                "TLS needs both a certificate and its key".into(),
+            ));
+        };
+        let client_ca = self.settings.client_ca.as_ref().map(Pem::read).transpose();
+        let files = cert
+            .read()
+            .and_then(|cert| Ok((cert, key.read()?, client_ca?)));
+        let seen = files
+            .as_ref()
+            .map_err(Error::to_string)
+            .map(|(cert, key, ca)| {
+                let all = [cert, key].into_iter().chain(ca);
+                all.flat_map(|file| file.bytes.iter().copied().chain([0]))
+                    .collect()
+            });
+        if std::mem::replace(&mut *lock(&self.seen), seen.clone()) == seen {
+            return Ok(false);
+        }
+
+        let (cert, key, client_ca) = files?;
+        let invalid = |error: &dyn std::error::Error| Error::Config(error.to_string());
+        let verifier = match client_ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(ca) => {
+                let mut verifier =
+                    WebPkiClientVerifier::builder_with_provider(ca.roots()?, super::provider());
+                if self.settings.client_auth == ClientAuth::Optional {
+                    verifier = verifier.allow_unauthenticated();
+                }
+                verifier.build().map_err(|error| invalid(&error))?
+            }
+        };
+        let config = ServerConfig::builder_with_provider(super::provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| invalid(&error))?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(cert.identity(&key)?);
+        *lock(&self.config) = Some(Arc::new(config));
+        Ok(true)
+    }
+}
