@@ -4,8 +4,7 @@
 #
 #   SEED=7 ci/interop/hessian.sh       another set of values
 #   ci/interop/hessian.sh --fixtures   also writes tests/fixtures/hessian-* anew
-set -euo pipefail
-cd "$(dirname "$0")/../.."
+source "$(dirname "$0")/../lib.sh"
 
 seed=${SEED:-1}
 bodies=${BODIES:-5000}
@@ -17,8 +16,7 @@ javac -d "$out/classes" -cp "$out/hessian-lite-4.0.jar" \
     $sources/peer/{Generator,Description,Samples,Peer,HessianPeer}.java
 
 peer() {
-    unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
-        java -XX:TieredStopAtLevel=1 -cp "$out/classes:$out/hessian-lite-$line.jar" \
+    isolated java -XX:TieredStopAtLevel=1 -cp "$out/classes:$out/hessian-lite-$line.jar" \
         --add-opens=java.base/java.{lang,math,util}=ALL-UNNAMED peer.HessianPeer "$@"
 }
 
@@ -30,7 +28,7 @@ for line in 3.2 4.0; do
     fi
     rm -f "$out/from-rust.txt"
     peer generate "$out/from-java.txt" "$seed" "$bodies"
-    PEER_DIR=$out SEED=$seed cargo test --quiet --test java -- \
+    PEER_DIR=$out SEED=$seed cargo test --quiet --all-features --test java -- \
         --ignored --nocapture --exact differential::hessian_lite_agrees
     peer verify "$out/from-rust.txt"
 done

@@ -4,8 +4,7 @@
 #
 #   SEED=7 ci/interop/object-stream.sh       another set of values
 #   ci/interop/object-stream.sh --fixtures   also writes tests/fixtures/object-stream-* anew
-set -euo pipefail
-cd "$(dirname "$0")/../.."
+source "$(dirname "$0")/../lib.sh"
 
 seed=${SEED:-1}
 bodies=${BODIES:-5000}
@@ -14,8 +13,7 @@ out=$PWD/target/peers/object-stream
 javac -d "$out/classes" ci/peers/hessian/peer/{Generator,Description,Samples,Peer,StreamPeer}.java
 
 peer() {
-    unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \
-        java -XX:TieredStopAtLevel=1 -cp "$out/classes" peer.StreamPeer "$@"
+    isolated java -XX:TieredStopAtLevel=1 -cp "$out/classes" peer.StreamPeer "$@"
 }
 
 if [[ ${1:-} == --fixtures ]]; then
@@ -24,6 +22,6 @@ if [[ ${1:-} == --fixtures ]]; then
 fi
 rm -f "$out/from-rust.txt"
 peer generate "$out/from-java.txt" "$seed" "$bodies"
-PEER_DIR=$out SEED=$seed cargo test --quiet --test java -- \
+PEER_DIR=$out SEED=$seed cargo test --quiet --all-features --test java -- \
     --ignored --nocapture --exact differential::the_jdk_agrees
 peer verify "$out/from-rust.txt"

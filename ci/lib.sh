@@ -1,0 +1,29 @@
+# Shared by the scripts under ci/. Sourcing it moves to the repository's root.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Copies the dependencies of a POM into a directory. Further arguments go to Maven.
+fetch_jars() {
+    local pom=$1 directory=$2
+    local stamp
+    stamp=$(cat "$pom" <(echo "$@") | sha256sum)
+    [[ -f $directory/stamp && $(<"$directory/stamp") == "$stamp" ]] && return
+    rm -rf "$directory"
+    mvn -B -q -f "$pom" org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
+        -DoutputDirectory="$(realpath -m "$directory")" "${@:3}"
+    echo "$stamp" >"$directory/stamp"
+}
+
+# Runs a command in a network namespace that has only loopback, because the defaults of the Java and
+# Go peers bind every interface and reach outward. Whatever it starts ends with it.
+isolated() {
+    unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+        sh -c 'ip link set lo up && "$@"' sh "$@"
+}
+
+# Builds a test binary and prints its path, so that it can run where cargo has no network.
+test_binary() {
+    cargo test --all-features --test "$1" --no-run 2>&1 | tee /dev/stderr |
+        sed -n 's/.*Executable .*(\(.*\))$/\1/p'
+}
