@@ -37,6 +37,7 @@ pub(super) struct Engine<D> {
     next_trim: Option<Instant>,
     stop_by: Option<Instant>,
     now: Instant,
+    last_work: Instant,
 }
 
 impl<D: Driver> Engine<D> {
@@ -54,18 +55,21 @@ impl<D: Driver> Engine<D> {
             next_trim: None,
             stop_by: None,
             now: now(),
+            last_work: now(),
         }
     }
 
     /// Serves until told to stop. Between time slices other tasks and tokio's reactor get a turn.
-    pub(super) async fn run(mut self) {
+    pub(super) async fn run(mut self, busy_poll: Duration) {
         set_on_core(true);
-        while tokio::task::unconstrained(poll_fn(|cx| self.poll_slice(cx))).await == Slice::Spent {
+        while tokio::task::unconstrained(poll_fn(|cx| self.poll_slice(cx, busy_poll))).await
+            == Slice::Spent
+        {
             tokio::task::yield_now().await;
         }
     }
 
-    fn poll_slice(&mut self, cx: &mut Context<'_>) -> Poll<Slice> {
+    fn poll_slice(&mut self, cx: &mut Context<'_>, busy_poll: Duration) -> Poll<Slice> {
         self.now = now();
         let slice_end = self.now + SLICE;
         for _ in 0..TURNS_PER_SLICE {
@@ -74,6 +78,9 @@ impl<D: Driver> Engine<D> {
             let stopped = |by| self.residents.is_empty() || by <= self.now;
             if self.stop_by.is_some_and(stopped) {
                 return Poll::Ready(Slice::Stopped);
+            }
+            if drained && self.now.saturating_duration_since(self.last_work) < busy_poll {
+                break;
             }
             if drained && self.set_alarm(cx) && self.core.try_sleep(cx.waker()) {
                 return Poll::Pending;
@@ -201,6 +208,7 @@ impl<D: Driver> Engine<D> {
             connection.poll_transmit()
         }));
         self.now = self.now.max(connection.now());
+        self.last_work = self.now;
         match transmit {
             Ok(Some(Transmit::Send(output))) if output.has_files() => {
                 let duplicate = self

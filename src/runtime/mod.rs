@@ -112,7 +112,8 @@ impl Runtime {
         let core = Core::new(0);
         let buffers = crate::buffer::Buffers::new(settings.buffer_pool, settings.pinned_buffers);
         let driver = crate::driver::Readiness::new(&buffers);
-        tokio::task::spawn_local(engine::Engine::new(core.clone(), driver, buffers).run());
+        let engine = engine::Engine::new(core.clone(), driver, buffers);
+        tokio::task::spawn_local(engine.run(settings.busy_poll));
         let started = threads::Started {
             backend: Backend::Epoll,
             cores: vec![core],

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::PoolSettings;
@@ -17,6 +19,10 @@ pub struct RuntimeSettings {
     /// Pins each core to one of the CPUs that the process is allowed. Off by default, because under
     /// a bare CPU quota every container on a host would pick the same ones.
     pub pin: bool,
+    /// How long a core keeps looking for work before it sleeps. That trades CPU for latency, and
+    /// has no effect on `tokio-uring`, which submits by going to sleep. Zero by default.
+    #[serde(with = "humantime_serde")]
+    pub busy_poll: Duration,
     /// The size of each ring's submission queue, halved while locked memory is short. 512 by default.
     pub ring_entries: u32,
     /// How many receive buffers of 32 KiB each ring offers the kernel. 128 by default.
@@ -53,6 +59,7 @@ impl Default for RuntimeSettings {
             backend: Backend::Auto,
             cores: 0,
             pin: false,
+            busy_poll: Duration::ZERO,
             ring_entries: 512,
             ring_buffers: 128,
             buffer_pool: 32 << 20,

@@ -4,6 +4,7 @@ use std::io;
 use std::num::NonZero;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use super::RuntimeSettings;
 use super::core::{Core, Message};
@@ -78,6 +79,10 @@ fn run(index: usize, backend: Backend, settings: &RuntimeSettings, ready: Ready)
     let work = Serve {
         index,
         buffers: buffers.clone(),
+        busy_poll: match backend {
+            Backend::TokioUring => Duration::ZERO,
+            _ => settings.busy_poll,
+        },
         ready: ready.clone(),
     };
     if let Err(error) = backend.run(size, &buffers, work) {
@@ -90,6 +95,7 @@ type Ready = mpsc::Sender<io::Result<Arc<Core>>>;
 struct Serve {
     index: usize,
     buffers: Buffers,
+    busy_poll: Duration,
     ready: Ready,
 }
 
@@ -98,6 +104,7 @@ impl Work for Serve {
         let core = Core::new(self.index);
         _ = self.ready.send(Ok(core.clone()));
         // As a task, not the root future, it trades wake-ups with handlers without a system call.
-        _ = tokio::task::spawn_local(Engine::new(core, driver, self.buffers).run()).await;
+        let engine = Engine::new(core, driver, self.buffers);
+        _ = tokio::task::spawn_local(engine.run(self.busy_poll)).await;
     }
 }
