@@ -1,0 +1,70 @@
+//! How flags spell their values.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ringwire::Backend;
+
+/// A mistake in the flags or in a file they name, which ends the command with status 2.
+pub fn misuse(why: impl Into<String>) -> anyhow::Error {
+    ringwire::Error::Config(why.into()).into()
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= YEAR => Ok(duration),
+        Ok(_) => Err("expected a year at most".into()),
+        Err(_) => Err("expected a duration with its unit, such as 50us, 250ms or 3s".into()),
+    }
+}
+
+pub fn size(text: &str) -> Result<usize, String> {
+    let size = text.parse::<ByteSize>().ok();
+    size.and_then(|size| size.as_u64().try_into().ok())
+        .ok_or_else(|| "expected a size such as 128, 64KiB or 4MiB".into())
+}
+
+/// A whole number, in which `k` stands for thousands and `M` for millions.
+pub fn count(text: &str) -> Result<usize, String> {
+    let (digits, scale) = match (text.strip_suffix(['k', 'K']), text.strip_suffix('M')) {
+        (Some(digits), _) => (digits, 1e3),
+        (_, Some(digits)) => (digits, 1e6),
+        _ => (text, 1.0),
+    };
+    match digits.parse::<f64>().map(|number| number * scale) {
+        Ok(count) if (0.0..=1e9).contains(&count) && (count - count.round()).abs() < 1e-6 => {
+            Ok(count.round() as usize)
+        }
+        _ => Err("expected a whole number such as 64, 10k or 1.5M, up to 1000M".into()),
+    }
+}
+
+pub fn positive(text: &str) -> Result<usize, String> {
+    match count(text)? {
+        0 => Err("expected at least 1".into()),
+        count => Ok(count),
+    }
+}
+
+pub fn backend() -> impl TypedValueParser<Value = Backend> {
+    let real = Backend::ALL.iter().map(|backend| backend.name());
+    one_of(["auto"].into_iter().chain(real))
+}
+
+/// One of the library's enums, with its names listed in `--help`.
+pub fn one_of<T: FromStr<Err = ringwire::Error> + Clone + Send + Sync + 'static>(
+    names: impl IntoIterator<Item = &'static str>,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
+
+/// Lets a flag that was given override a setting.
+pub fn set<T>(setting: &mut T, flag: Option<impl Into<T>>) {
+    if let Some(value) = flag {
+        *setting = value.into();
+    }
+}
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);

@@ -1,0 +1,155 @@
+//! `ringwire serve`: an endpoint to test and measure against.
+
+mod routes;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
+use ringwire::rocketmq::RocketMq;
+use ringwire::tls::{Pem, TlsMode};
+use ringwire::{Backend, Dispatch, Runtime, RuntimeSettings, Server, ServerSettings};
+
+use self::routes::Manner;
+use crate::flags::{self, set};
+use crate::process::{self, Interrupts};
+
+/// Run an echo server to test and measure against
+///
+/// RocketMQ code 9000 returns the body, and code 9001 the body, remark and ext fields. Ctrl-C or
+/// SIGTERM lets accepted calls finish; a second one stops at once.
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10911")]
+    listen: String,
+    /// How to talk to the kernel [default: auto]
+    #[arg(long, value_parser = flags::backend())]
+    backend: Option<Backend>,
+    /// I/O threads [default: one for each CPU allowed]
+    #[arg(long, value_name = "N", value_parser = flags::positive)]
+    cores: Option<usize>,
+    /// Keep polling this long before a core sleeps, trading CPU for latency
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    busy_poll: Option<Duration>,
+
+    /// Where handlers run: direct on the cores, the others on the workers [default: direct]
+    #[arg(long, value_name = "MODE", help_heading = "Handlers")]
+    #[arg(value_parser = flags::one_of::<Dispatch>(DISPATCH_MODES))]
+    dispatch: Option<Dispatch>,
+    /// Worker threads [default: 4]
+    #[arg(long, value_name = "N", value_parser = flags::positive, help_heading = "Handlers")]
+    workers: Option<usize>,
+    /// Requests that may wait for a worker; more are answered busy [default: 10k]
+    #[arg(long, value_name = "N", value_parser = flags::count, help_heading = "Handlers")]
+    queue: Option<usize>,
+    /// Make each handler take this long
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration, help_heading = "Handlers")]
+    delay: Option<Duration>,
+
+    /// The largest frame [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = flags::size, help_heading = "Connections")]
+    max_frame: Option<usize>,
+    /// Close a connection that is silent for this long; 0 never does [default: 120s]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    #[arg(help_heading = "Connections")]
+    idle_timeout: Option<Duration>,
+    /// How long accepted calls may take after a signal [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
+    #[arg(help_heading = "Connections")]
+    grace: Option<Duration>,
+    /// Accept PROXY headers from these networks, or from loopback if none is given
+    #[arg(long, value_name = "NETWORKS", help_heading = "Connections")]
+    #[arg(num_args = 0..=1, value_delimiter = ',', default_missing_value = "127.0.0.0/8,::1")]
+    proxy_protocol: Option<Vec<String>>,
+
+    /// Who may connect [default: enforcing with a certificate, disabled without]
+    #[arg(long, value_name = "MODE", help_heading = "TLS")]
+    tls_mode: Option<Mode>,
+    /// The server's certificate chain, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_key: Option<PathBuf>,
+    /// Require client certificates from these authorities
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_client_ca: Option<PathBuf>,
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<()> {
+        process::raise_descriptor_limit();
+        process::supervise(async {
+            let mut interrupts = Interrupts::catch()?;
+            let server = self.start()?;
+            let (backend, cores) = (server.runtime().backend(), server.runtime().cores());
+            let noun = if cores == 1 { "core" } else { "cores" };
+            let address = server.local_addr();
+            println!("listening on {address} (backend {backend}, {cores} {noun})");
+
+            interrupts.next().await;
+            eprintln!("draining; interrupt again to stop at once");
+            tokio::select! {
+                () = server.drain() => Ok(()),
+                () = interrupts.next() => bail!("stopped before the drain had finished"),
+            }
+        })
+    }
+
+    fn start(self) -> anyhow::Result<Server> {
+        let mut runtime = RuntimeSettings::default();
+        set(&mut runtime.backend, self.backend);
+        set(&mut runtime.cores, self.cores);
+        set(&mut runtime.busy_poll, self.busy_poll);
+        set(&mut runtime.workers.threads, self.workers);
+        set(&mut runtime.workers.queue, self.queue);
+
+        let mut server = ServerSettings::default();
+        set(&mut server.dispatch, self.dispatch);
+        set(&mut server.grace, self.grace);
+        set(&mut server.trusted_proxies, self.proxy_protocol);
+        set(&mut server.connection.idle_timeout, self.idle_timeout);
+        set(&mut server.tls.mode, self.tls_mode.map(TlsMode::from));
+        set(&mut server.tls.cert, self.tls_cert.map(Pem::File));
+        set(&mut server.tls.key, self.tls_key.map(Pem::File));
+        set(&mut server.tls.client_ca, self.tls_client_ca.map(Pem::File));
+
+        let mut rocketmq = RocketMq::new();
+        if let Some(bytes) = self.max_frame {
+            rocketmq = rocketmq.max_frame(bytes);
+        }
+
+        let manner = Manner {
+            blocking: *server.dispatch.get_or_insert(Dispatch::Direct) != Dispatch::Direct,
+            delay: self.delay.unwrap_or_default(),
+        };
+        if !manner.blocking && self.workers.or(self.queue).is_some() {
+            tracing::warn!("--workers and --queue have no effect with direct dispatch");
+        }
+        let builder = Server::builder()
+            .runtime(&Runtime::new(runtime)?)
+            .router(manner.rocketmq(rocketmq))
+            .configure(|settings| *settings = server);
+        Ok(builder.bind(self.listen)?.start()?)
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mode {
+    Disabled,
+    Permissive,
+    Enforcing,
+}
+
+impl From<Mode> for TlsMode {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Disabled => Self::Disabled,
+            Mode::Permissive => Self::Permissive,
+            Mode::Enforcing => Self::Enforcing,
+        }
+    }
+}
+
+const DISPATCH_MODES: [&str; 5] = ["direct", "all", "message", "execution", "connection"];

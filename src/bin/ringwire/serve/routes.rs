@@ -1,0 +1,56 @@
+//! What `serve` answers.
+
+use std::time::Duration;
+
+use ringwire::rocketmq::{self, Command, RocketMq};
+use ringwire::{HandlerError, Protocol, Request, Route};
+
+/// Where handlers run, and how long each takes.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub blocking: bool,
+    pub delay: Duration,
+}
+
+impl Manner {
+    pub fn rocketmq(self, protocol: RocketMq) -> rocketmq::Router {
+        rocketmq::Router::new()
+            .protocol(protocol)
+            .with(9000, self.route(echo))
+            .with(9001, self.route(mirror))
+    }
+
+    fn route<P: Protocol>(
+        self,
+        answer: impl Fn(Request<P>) -> Result<P::Reply, HandlerError> + Send + Sync + 'static,
+    ) -> Route<P> {
+        let Self { blocking, delay } = self;
+        match (blocking, delay.is_zero()) {
+            (false, true) => Route::new(async move |request| answer(request)),
+            (false, false) => Route::new(async move |request| {
+                tokio::time::sleep(delay).await;
+                answer(request)
+            }),
+            (true, true) => Route::blocking(answer),
+            (true, false) => Route::blocking(move |request| {
+                std::thread::sleep(delay);
+                answer(request)
+            }),
+        }
+    }
+}
+
+fn echo(request: rocketmq::Request) -> Result<Command, HandlerError> {
+    Ok(Command::new(0).with_body(request.into_message().into_body()))
+}
+
+fn mirror(request: rocketmq::Request) -> Result<Command, HandlerError> {
+    let mut reply = Command::new(0).with_body(request.body_bytes());
+    if let Some(remark) = request.remark() {
+        reply.set_remark(remark);
+    }
+    for (key, value) in request.ext_fields() {
+        reply.set_ext(key, value);
+    }
+    Ok(reply)
+}
