@@ -51,6 +51,9 @@ pub mod java;
 
 pub mod rocketmq;
 
+#[cfg(feature = "config")]
+pub mod config;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use buffer::Body;

@@ -69,7 +69,7 @@ pub struct ClientSettings {
 }
 
 impl ClientSettings {
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         let times = [self.connect_timeout, self.reconnect_min, self.evict_after];
         Error::unless(
             (1..=1024).contains(&self.connections),

@@ -27,7 +27,7 @@ pub struct CallSettings {
 }
 
 impl CallSettings {
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         let limits = [self.max_calls, self.max_oneway, self.max_bytes];
         Error::unless(!self.timeout.is_zero(), "timeout must be above zero")?;
         Error::unless(

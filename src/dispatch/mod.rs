@@ -11,6 +11,7 @@ mod handler;
 mod hook;
 mod host;
 mod metrics;
+mod prometheus;
 mod request;
 mod responder;
 mod router;

@@ -40,7 +40,7 @@ pub struct RuntimeSettings {
 }
 
 impl RuntimeSettings {
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         Error::unless(self.cores <= 4096, "cores must be at most 4096")?;
         Error::unless(
             (2..=16_384).contains(&self.ring_entries),

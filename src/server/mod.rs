@@ -15,6 +15,8 @@ use tokio::sync::watch;
 use self::accept::Door;
 pub use self::builder::{Bound, ServerBuilder};
 pub use self::settings::ServerSettings;
+#[cfg(feature = "config")]
+pub(crate) use self::settings::is_host_and_port;
 use crate::dispatch::Host;
 use crate::units::{after, now};
 use crate::{Channel, Metrics, Runtime, Stage, lock};

@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -43,11 +43,16 @@ pub struct ServerSettings {
 }
 
 impl ServerSettings {
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         Error::unless(
             self.backlog > 0 && self.max_connections > 0 && self.memory_budget > 0,
             "backlog, max_connections and memory_budget must be above zero",
-        )
+        )?;
+        Error::unless(
+            self.advertise.as_deref().is_none_or(is_host_and_port),
+            "advertise must be host:port",
+        )?;
+        self.proxies().map(drop)
     }
 
     pub(super) fn proxies(&self) -> Result<Vec<IpNet>, Error> {
@@ -79,4 +84,11 @@ impl Default for ServerSettings {
             tls: ServerTls::default(),
         }
     }
+}
+
+pub(crate) fn is_host_and_port(address: &str) -> bool {
+    let named = address.rsplit_once(':').is_some_and(|(host, port)| {
+        rustls_pki_types::DnsName::try_from(host).is_ok() && port.parse::<u16>().is_ok()
+    });
+    named || address.parse::<SocketAddr>().is_ok()
 }

@@ -39,6 +39,17 @@ pub struct ClientTls {
     pub rustls: Option<Arc<ClientConfig>>,
 }
 
+impl ClientTls {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        Error::unless(
+            self.cert.is_some() == self.key.is_some(),
+            "a TLS client's cert needs its key, and a key its cert",
+        )?;
+        let name = self.server_name.as_deref();
+        name.map_or(Ok(()), |name| parse_name(name).map(drop))
+    }
+}
+
 pub(crate) struct Connector {
     settings: ClientTls,
     system_roots: Arc<RootCertStore>,
@@ -48,15 +59,11 @@ pub(crate) struct Connector {
 
 impl Connector {
     pub(crate) fn new(settings: &ClientTls) -> Result<Arc<Self>, Error> {
+        settings.check()?;
         let mut system_roots = RootCertStore::empty();
         if settings.ca.is_none() && !settings.dangerously_skip_verification {
             system_roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
-        settings
-            .server_name
-            .as_deref()
-            .map(parse_name)
-            .transpose()?;
         let system_roots = Arc::new(system_roots);
         Ok(Arc::new(Self {
             config: Mutex::new(load(settings, &system_roots)?),
@@ -100,21 +107,16 @@ fn load(settings: &ClientTls, system: &Arc<RootCertStore>) -> Result<Arc<ClientC
         None => builder.with_root_certificates(system.clone()),
     };
     Ok(Arc::new(match (&settings.cert, &settings.key) {
-        (None, None) => builder.with_no_client_auth(),
         (Some(cert), Some(key)) => {
             builder.with_client_cert_resolver(cert.read()?.identity(&key.read()?)?)
         }
-        _ => {
-            return Err(Error::Config(
-                "a TLS client certificate needs its key, and a key its certificate".into(),
-            ));
-        }
+        _ => builder.with_no_client_auth(),
     }))
 }
 
 fn parse_name(name: &str) -> Result<ServerName<'static>, Error> {
     ServerName::try_from(name.to_owned())
-        .map_err(|_| Error::Config(format!("{name:?} is not a valid TLS server name")))
+        .map_err(|_| Error::Config(format!("{name:?} is not a valid TLS server_name")))
 }
 
 #[derive(Debug)]

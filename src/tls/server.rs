@@ -25,8 +25,9 @@ pub struct ServerTls {
     /// The authorities that client certificates must come from. Without it none is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_ca: Option<Pem>,
-    /// Whether a client may do without a certificate when there is a `client_ca`.
-    pub client_auth: ClientAuth,
+    /// Whether a client may do without a certificate. Needs `client_ca`; `Required` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_auth: Option<ClientAuth>,
     /// How often the files are checked for changes. New handshakes use what changed, and open
     /// connections go on. Files that do not fit together are logged and not used. 1 s by default;
     /// zero turns it off.
@@ -38,6 +39,36 @@ pub struct ServerTls {
     pub rustls: Option<Arc<ServerConfig>>,
 }
 
+impl ServerTls {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.mode() == TlsMode::Disabled || self.ready_made().is_some() {
+            return Ok(());
+        }
+        Error::unless(self.cert.is_some() && self.key.is_some(), INCOMPLETE)?;
+        Error::unless(
+            self.client_auth.is_none() || self.client_ca.is_some(),
+            "client_auth needs a client_ca to verify certificates against",
+        )
+    }
+
+    fn mode(&self) -> TlsMode {
+        let wanted = [&self.cert, &self.key, &self.client_ca] != [&None; 3]
+            || self.client_auth.is_some()
+            || self.ready_made().is_some();
+        self.mode.unwrap_or(match wanted {
+            true => TlsMode::Enforcing,
+            false => TlsMode::Disabled,
+        })
+    }
+
+    fn ready_made(&self) -> Option<Arc<ServerConfig>> {
+        #[cfg(feature = "rustls-0_23")]
+        return self.rustls.clone();
+        #[cfg(not(feature = "rustls-0_23"))]
+        None
+    }
+}
+
 impl Default for ServerTls {
     fn default() -> Self {
         Self {
@@ -45,7 +76,7 @@ impl Default for ServerTls {
             cert: None,
             key: None,
             client_ca: None,
-            client_auth: ClientAuth::Required,
+            client_auth: None,
             reload: Duration::from_secs(1),
             #[cfg(feature = "rustls-0_23")]
             rustls: None,
@@ -86,27 +117,22 @@ pub(crate) struct Acceptor {
 impl Acceptor {
     /// `None` if TLS is off.
     pub(crate) fn new(settings: &ServerTls) -> Result<Option<Arc<Self>>, Error> {
+        settings.check()?;
+        match settings.mode() {
+            TlsMode::Disabled => return Ok(None),
+            TlsMode::Permissive if settings.client_ca.is_some() => tracing::warn!(
+                "the TLS mode is permissive, so plain connections get in without a client certificate"
+            ),
+            _ => {}
+        }
         let mut acceptor = Self {
             settings: settings.clone(),
-            config: Mutex::new(None),
+            config: Mutex::new(settings.ready_made()),
             seen: Mutex::new(Ok(Vec::new())),
         };
-        #[cfg(feature = "rustls-0_23")]
-        if settings.rustls.is_some() {
-            acceptor.config = Mutex::new(settings.rustls.clone());
-            acceptor.settings.reload = Duration::ZERO;
-        }
-        let ready = acceptor.config().is_some();
-        let wanted = ready || [&settings.cert, &settings.key, &settings.client_ca] != [&None; 3];
-        let usual = match wanted {
-            true => TlsMode::Enforcing,
-            false => TlsMode::Disabled,
-        };
-        if *acceptor.settings.mode.get_or_insert(usual) == TlsMode::Disabled {
-            return Ok(None);
-        }
-        if !ready {
-            acceptor.load()?;
+        match acceptor.config() {
+            Some(_) => acceptor.settings.reload = Duration::ZERO,
+            None => _ = acceptor.load()?,
         }
         Ok(Some(Arc::new(acceptor)))
     }
@@ -116,7 +142,7 @@ impl Acceptor {
     }
 
     pub(crate) fn is_required(&self) -> bool {
-        self.settings.mode == Some(TlsMode::Enforcing)
+        self.settings.mode() == TlsMode::Enforcing
     }
 
     /// Reloads the files for as long as it is polled.
@@ -135,9 +161,7 @@ impl Acceptor {
     /// Reads the files and returns whether they changed. A fault is reported once, not at each look.
     fn load(&self) -> Result<bool, Error> {
         let (Some(cert), Some(key)) = (&self.settings.cert, &self.settings.key) else {
-            return Err(Error::Config(
-                "TLS needs both a certificate and its key".into(),
-            ));
+            return Err(Error::Config(INCOMPLETE.into()));
         };
         let client_ca = self.settings.client_ca.as_ref().map(Pem::read).transpose();
         let files = cert
@@ -162,7 +186,7 @@ impl Acceptor {
             Some(ca) => {
                 let mut verifier =
                     WebPkiClientVerifier::builder_with_provider(ca.roots()?, super::provider());
-                if self.settings.client_auth == ClientAuth::Optional {
+                if self.settings.client_auth == Some(ClientAuth::Optional) {
                     verifier = verifier.allow_unauthenticated();
                 }
                 verifier.build().map_err(|error| invalid(&error))?
@@ -177,3 +201,5 @@ impl Acceptor {
         Ok(true)
     }
 }
+
+const INCOMPLETE: &str = "TLS needs both a cert and its key";

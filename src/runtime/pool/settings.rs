@@ -70,7 +70,7 @@ impl PoolSettings {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         Error::unless(self.threads > 0, "a pool's threads must be above zero")?;
         Error::unless(
             self.core_threads.is_none_or(|core| core <= self.threads),

@@ -1,0 +1,149 @@
+//! Settings from files: our own TOML, or RocketMQ's `broker.conf` and `tls.properties`.
+//!
+//! ```no_run
+//! use ringwire::config::Config;
+//! use ringwire::rocketmq::Router;
+//! use ringwire::{Runtime, Server};
+//!
+//! # fn main() -> Result<(), ringwire::Error> {
+//! let config = Config::load("conf/broker.conf")?;
+//! let server = Server::builder()
+//!     .runtime(&Runtime::new(config.runtime)?)
+//!     .configure(|settings| *settings = config.server)
+//!     .router(Router::new().protocol(config.rocketmq))
+//!     .bind(config.listen.as_deref().unwrap_or("0.0.0.0:10911"))?
+//!     .start()?;
+//! # Ok(()) }
+//! ```
+
+mod properties;
+mod rocketmq;
+mod tls;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use self::properties::Properties;
+use crate::log::Escaped;
+use crate::rocketmq::RocketMq;
+use crate::server::is_host_and_port;
+use crate::{ClientSettings, Error, RuntimeSettings, ServerSettings};
+
+/// All settings. This type and each of its parts can also be embedded in an application's own file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// The `host:port` to listen on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listen: Option<String>,
+    /// The cores and the public worker pool.
+    pub runtime: RuntimeSettings,
+    /// Servers.
+    pub server: ServerSettings,
+    /// Clients.
+    pub client: ClientSettings,
+    /// RocketMQ's wire format.
+    pub rocketmq: RocketMq,
+    /// What RocketMQ's files asked for that has no effect here, or a stricter one, each with its
+    /// file, line and key. Loading also logs these.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Reads a file: one of RocketMQ's if its name ends in `.conf` or `.properties`, or else TOML.
+    ///
+    /// An error names the file, the key and the reason. Certificates are not opened until a server
+    /// or client starts.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::load_all([path])
+    }
+
+    /// Reads at most one TOML file, and lays RocketMQ's files over it. Among those, the last one to
+    /// set a key wins.
+    pub fn load_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
+        let (mut toml, mut properties) = (None, Properties::default());
+        for path in paths {
+            let path = path.as_ref();
+            let ends_in = |end| {
+                path.extension()
+                    .is_some_and(|is| is.eq_ignore_ascii_case(end))
+            };
+            if ends_in("conf") || ends_in("properties") {
+                properties.read(path)?;
+            } else if toml.replace(Self::read_toml(path)?).is_some() {
+                return Err(refuse(path.display(), "only one TOML file can be given"));
+            }
+        }
+        let mut config = toml.unwrap_or_default();
+        rocketmq::apply(&mut properties, &mut config)?;
+        tls::apply(&mut properties, &mut config)?;
+        config.warnings = properties.into_warnings();
+        for warning in &config.warnings {
+            tracing::warn!("{warning}");
+        }
+        Ok(config)
+    }
+
+    fn read_toml(path: &Path) -> Result<Self, Error> {
+        let text = read_text(path)?;
+        let config: Self = toml::from_str(&text).map_err(|mut error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = memchr::memchr_iter(b'\n', before).count() + 1;
+            // Without its input, the error names the key instead of quoting the line.
+            error.set_input(None);
+            let reason = error.to_string().trim_end().replace("\nin `", ", in `");
+            refuse(format_args!("{}:{line}", path.display()), reason)
+        })?;
+        config.check().map_err(|why| refuse(path.display(), why))?;
+        Ok(config)
+    }
+
+    /// The checks that starting a runtime, a server and a client would make.
+    fn check(&self) -> Result<(), String> {
+        let (server, client) = (&self.server, &self.client);
+        if let Some(listen) = self.listen.as_ref().filter(|it| !is_host_and_port(it)) {
+            return Err(format!("listen must be host:port, not {listen:?}"));
+        }
+        let client_tls = client.tls.as_ref().map_or(Ok(()), |tls| tls.check());
+        let tables = [
+            ("runtime", self.runtime.check()),
+            ("runtime.workers", self.runtime.workers.check()),
+            ("server", server.check()),
+            ("server.connection", server.connection.check()),
+            ("server.calls", server.calls.check()),
+            ("server.tls", server.tls.check()),
+            ("client", client.check()),
+            ("client.connection", client.connection.check()),
+            ("client.calls", client.calls.check()),
+            ("client.tls", client_tls),
+        ];
+        tables
+            .into_iter()
+            .try_for_each(|(table, check)| check.map_err(|why| format!("{why}, in `{table}`")))
+    }
+}
+
+/// UTF-8, or what a byte order mark says. Other bytes, as in a comment saved in GBK, become U+FFFD.
+fn read_text(path: &Path) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| refuse(path.display(), error))?;
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    if bytes.len() as u64 > MAX_FILE || text.contains('\0') {
+        return Err(refuse(path.display(), "not UTF-8 text of at most 1 MiB"));
+    }
+    Ok(text.into_owned())
+}
+
+fn refuse(place: impl Display, reason: impl Display) -> Error {
+    Error::Config(Escaped(format_args!("{place}: {reason}")).to_string())
+}
+
+const MAX_FILE: u64 = 1 << 20;
