@@ -36,6 +36,8 @@ pub(super) struct Calls {
     /// Calls not encoded yet, oldest first.
     waiting: VecDeque<u64>,
     next_id: u64,
+    /// Replies that may still come for calls that have ended without them.
+    overdue: usize,
     next_scan: Option<Instant>,
 }
 
@@ -48,30 +50,35 @@ impl Calls {
         self.table.is_empty()
     }
 
+    /// Whether the peer may have replies to write, wanted or not.
+    pub(super) fn expects_replies(&self) -> bool {
+        !self.table.is_empty() || self.overdue > 0
+    }
+
     pub(super) fn next_scan(&self) -> Option<Instant> {
         self.next_scan
     }
 
     pub(super) fn add(&mut self, call: Call) {
-        if self.table.len() as u64 > call.max_id {
+        let Some(id) = self.fresh_id(call.max_id) else {
             let error = CallError::new(CallErrorKind::TooManyRequests, "every call id is in use");
             return call.request.finish(Err(error));
-        }
-        let id = self.fresh_id(call.max_id);
+        };
         self.scan_by(call.deadline);
         self.table.insert(id, Entry { call, queued: None });
         self.waiting.push_back(id);
     }
 
     /// The next id that no pending call has.
-    pub(super) fn fresh_id(&mut self, max_id: u64) -> u64 {
-        loop {
+    pub(super) fn fresh_id(&mut self, max_id: u64) -> Option<u64> {
+        while self.table.len() as u64 <= max_id {
             let id = self.next_id & max_id;
             self.next_id = self.next_id.wrapping_add(1);
             if !self.table.contains_key(&id) {
-                return id;
+                return Some(id);
             }
         }
+        None
     }
 
     /// Encodes waiting calls until `limit` bytes of requests are unsent.
@@ -105,6 +112,7 @@ impl Calls {
     #[inline]
     pub(super) fn answer(&mut self, id: u64, outcome: Result<&mut dyn Any, CallError>) -> bool {
         let std::collections::hash_map::Entry::Occupied(entry) = self.table.entry(id) else {
+            self.overdue = self.overdue.saturating_sub(1);
             return false;
         };
         if entry.get().queued.is_none() || entry.get().call.oneway {
@@ -140,6 +148,7 @@ impl Calls {
                 Some(_) if call.oneway => "the peer had not taken the request",
                 Some(_) => "no reply came",
             };
+            self.overdue += usize::from(queued.is_some() && !call.oneway);
             if call.deadline <= now && !call.oneway {
                 latest = latest.max(queued.map(|(_, at)| at));
             }

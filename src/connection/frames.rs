@@ -107,8 +107,9 @@ impl Connection {
     }
 
     pub(crate) fn signal<P: Protocol>(&mut self, protocol: &P, signal: Signal) {
-        if self.phase == Phase::Open {
-            let id = self.calls.fresh_id(u64::MAX) & P::MAX_ID;
+        if self.phase == Phase::Open
+            && let Some(id) = self.calls.fresh_id(P::MAX_ID)
+        {
             _ = self.outbox.write(Traffic::Request, |output| {
                 protocol.encode_signal(id, signal, output);
                 Ok(())
@@ -148,7 +149,7 @@ impl Connection {
     #[inline]
     pub(super) fn is_paused(&self) -> bool {
         self.congested
-            && (self.calls.is_empty()
+            && (!self.calls.expects_replies()
                 || self.outbox.unsent_replies() / 2 >= self.settings.max_unanswered_bytes)
     }
 

@@ -162,6 +162,10 @@ impl Connection {
     }
 
     pub(crate) fn poll_transmit(&mut self) -> Option<Transmit> {
+        // Under TLS the peer's goodbye can come with its last requests, which have been served now.
+        if self.peer_finished && !self.is_paused() {
+            self.close(CloseReason::Peer);
+        }
         if self.phase == Phase::Open {
             let limit = self.settings.high_watermark;
             self.calls.admit(&mut self.outbox, limit, self.timing.now);
@@ -191,10 +195,8 @@ impl Connection {
     /// Whether to start a receive, and into which buffer if the choice is not the driver's.
     pub(crate) fn poll_receive(&mut self) -> Option<Option<Buffer>> {
         if self.peer_finished {
-            match self.phase {
-                Phase::Lingering => self.abort(CloseReason::Peer),
-                Phase::Opening | Phase::Open if !self.is_paused() => self.close(CloseReason::Peer),
-                _ => {}
+            if self.phase == Phase::Lingering {
+                self.abort(CloseReason::Peer);
             }
             return None;
         }

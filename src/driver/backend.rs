@@ -48,7 +48,6 @@ impl Backend {
         builder
             .enable_all()
             .thread_name("ringwire-file")
-            .on_thread_start(super::thread::unpin)
             .max_blocking_threads(BLOCKING_THREADS);
         match self {
             Self::Uring => {
@@ -123,6 +122,8 @@ pub(crate) trait Work {
 pub(crate) struct RingSize {
     pub(crate) entries: u32,
     pub(crate) buffers: u16,
+    /// How many rings share the limit on locked memory.
+    pub(crate) rings: usize,
 }
 
 impl RingSize {

@@ -8,8 +8,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::task::spawn_blocking;
 
+use super::thread::spawn_blocking;
 use super::{Completion, MAX_SLICES, is_transient};
 use crate::buffer::FileRange;
 use crate::protocol::Output;

@@ -25,6 +25,16 @@ pub(crate) fn unpin() {
     }
 }
 
+/// Runs blocking work on one of the core's spare threads, off the core's own CPU.
+pub(crate) fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> tokio::task::JoinHandle<T> {
+    tokio::task::spawn_blocking(|| {
+        unpin();
+        work()
+    })
+}
+
 /// Keeps `write` and `sendfile` on a closed socket from killing a host program that does not
 /// ignore SIGPIPE. Threads started from this one inherit the mask.
 pub(crate) fn block_sigpipe() {

@@ -12,6 +12,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{future, io};
 
+use rustix::process::{Resource, getrlimit};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio_uring::buf::fixed::FixedBufPool;
 use tokio_uring::buf::{IoBuf, IoBufMut};
@@ -45,7 +46,7 @@ impl TokioUring {
     pub(super) fn new(size: RingSize, buffers: &Buffers) -> Self {
         let shared = Rc::new(Shared {
             buffers: buffers.clone(),
-            registered: register(usize::from(size.buffers).min(MAX_REGISTERED)),
+            registered: register(size),
             completed: Queue::default(),
             unsubmitted: Queue::default(),
             submission_checked: Cell::new(true),
@@ -133,8 +134,12 @@ struct Orders {
     sends: Queue<Box<Output>>,
 }
 
-/// Registers as many buffers as the limit on locked memory allows, up to `count`.
-fn register(count: usize) -> Option<FixedBufPool<Vec<u8>>> {
+/// Registers as many buffers as the limit on locked memory allows. Half of it is left for the rings
+/// themselves, so that no core fails to start because of an earlier one's buffers.
+fn register(size: RingSize) -> Option<FixedBufPool<Vec<u8>>> {
+    let limit = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX) as usize;
+    let share = limit / 2 / size.rings / RECEIVE_SIZE;
+    let count = share.min(size.buffers.into()).min(MAX_REGISTERED);
     let counts = std::iter::successors(Some(count), |count| Some(count / 2));
     let registered = counts.take_while(|count| *count > 0).find_map(|count| {
         let pool = FixedBufPool::new((0..count).map(|_| Vec::with_capacity(RECEIVE_SIZE)));

@@ -128,7 +128,11 @@ impl<D: Driver> Engine<D> {
             },
             Message::Visit(link, visit) => {
                 let connection = self.find(link);
-                _ = catch_unwind(AssertUnwindSafe(|| visit(connection)));
+                if catch_unwind(AssertUnwindSafe(|| visit(connection))).is_err()
+                    && let Some(connection) = self.find(link)
+                {
+                    connection.abort(protocol_panicked());
+                }
             }
             Message::Run(run) => run(),
             Message::Stop => {
@@ -224,7 +228,7 @@ impl<D: Driver> Engine<D> {
             Ok(Some(Transmit::Send(output))) => self.driver.send(key, output),
             Ok(Some(Transmit::Load(output))) => _ = self.files.spawn_local(file::load(key, output)),
             Ok(None) => {}
-            Err(_) => connection.abort(std::io::Error::other("its protocol panicked").into()),
+            Err(_) => connection.abort(protocol_panicked()),
         }
         if let Some(into) = connection.poll_receive() {
             self.driver.receive(key, into);
@@ -290,6 +294,10 @@ impl<D> Drop for Engine<D> {
         self.core.close();
         set_on_core(false);
     }
+}
+
+fn protocol_panicked() -> CloseReason {
+    std::io::Error::other("its protocol panicked").into()
 }
 
 /// A connection that lives on this core.

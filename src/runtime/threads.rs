@@ -46,7 +46,8 @@ fn start_on(backend: Backend, settings: &RuntimeSettings) -> io::Result<Started>
     let (mut cores, mut threads) = (Vec::new(), Vec::new());
     let all = (0..count.get()).try_for_each(|index| {
         let (ready, report) = mpsc::channel();
-        let settings = settings.clone();
+        let mut settings = settings.clone();
+        settings.cores = count.get();
         let thread = thread::Builder::new().name(format!("ringwire-core-{index}"));
         threads.push(thread.spawn(move || run(index, backend, &settings, ready))?);
         cores.push(report.recv().map_err(io::Error::other)??);
@@ -74,6 +75,7 @@ fn run(index: usize, backend: Backend, settings: &RuntimeSettings, ready: Ready)
     let size = RingSize {
         entries: settings.ring_entries,
         buffers: settings.ring_buffers,
+        rings: settings.cores,
     };
     let buffers = Buffers::new(settings.buffer_pool, settings.pinned_buffers);
     let work = Serve {
