@@ -49,6 +49,7 @@ mod server;
 
 pub mod java;
 
+pub mod dubbo;
 pub mod rocketmq;
 
 #[cfg(feature = "config")]

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use bytes::Bytes;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::bridge::{from_value_within, to_value};
 use super::error::Error;
@@ -17,13 +17,15 @@ use super::text::Text;
 use super::value::Value;
 
 /// A way of serializing Java values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Format {
     /// Hessian 2 as hessian-lite writes it: Dubbo's `hessian2`, id 2.
     #[default]
+    #[serde(rename = "hessian2")]
     Hessian2,
     /// Java's object stream as Dubbo frames it: Dubbo's `java`, id 3.
+    #[serde(rename = "java")]
     ObjectStream,
 }
 

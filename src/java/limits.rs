@@ -2,14 +2,20 @@
 
 use std::cell::Cell;
 
+use serde::{Deserialize, Serialize};
+
 use super::error::{Error, ErrorKind, Result};
 use super::value::Value;
 
 /// Bounds on the stack, memory and time that one body may cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    #[serde(rename = "max_depth")]
     depth: usize,
+    #[serde(rename = "max_elements")]
     elements: usize,
+    #[serde(rename = "max_expanded_bytes", with = "crate::units::size")]
     expanded_bytes: usize,
 }
 

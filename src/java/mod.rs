@@ -33,6 +33,7 @@ mod cast;
 mod class;
 mod collection;
 mod error;
+mod generic;
 mod graph;
 mod hessian;
 mod input;

@@ -1,0 +1,100 @@
+use std::fmt;
+
+use crate::java::{self, Map, Reader, Text, Value, Writer};
+use crate::protocol::BadFrame;
+
+/// The key-value pairs that travel beside an invocation or a reply.
+///
+/// We send only text, which every Dubbo release understands. Peers may send any value.
+#[derive(Clone, Default)]
+pub struct Attachments {
+    received: Option<Map>,
+    /// These win over the received ones.
+    added: Vec<(Text, Text)>,
+}
+
+impl Attachments {
+    /// The text under `key`, if that holds text.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        match self.added.iter().find(|(name, _)| *name == key) {
+            Some((_, value)) => Some(value),
+            None => self.received.as_ref()?.get_str(key),
+        }
+    }
+
+    /// Sets `key`, in place of any earlier value.
+    pub fn insert(&mut self, key: impl Into<Text>, value: impl Into<Text>) {
+        let key = key.into();
+        self.added.retain(|(name, _)| *name != key);
+        self.added.push((key, value.into()));
+    }
+
+    /// All the pairs, whatever their values' types.
+    pub fn iter(&self) -> impl Iterator<Item = (Text, Value)> {
+        let kept = |(key, value)| match key {
+            Value::String(key) if self.added.iter().all(|(name, _)| *name != key) => {
+                Some((key, value))
+            }
+            _ => None,
+        };
+        let received = self.received.iter().flat_map(Map::iter).filter_map(kept);
+        let added = self.added.iter().cloned();
+        received.chain(added.map(|(key, value)| (key, value.into())))
+    }
+
+    #[inline]
+    pub(super) fn read(reader: &mut Reader) -> Result<Self, BadFrame> {
+        let received = match reader.read_value()? {
+            Value::Map(map) => Some(map),
+            Value::Null => None,
+            _ => return Err(BadFrame::Malformed("the attachments are not a map".into())),
+        };
+        let added = Vec::new();
+        Ok(Self { received, added })
+    }
+
+    /// Writes them, with the protocol's `own` in place of any of those keys.
+    #[inline]
+    pub(super) fn write(
+        &self,
+        own: &[(&str, Option<&str>)],
+        writer: &mut Writer<'_>,
+    ) -> Result<(), java::Error> {
+        let is_free = |key: &str| own.iter().all(|(taken, _)| *taken != key);
+        let own = own.iter().filter_map(|&(key, value)| Some((key, value?)));
+        if self.received.is_none() {
+            let added = self.added.iter().map(|(key, value)| (&**key, &**value));
+            return writer.write_string_map(added.filter(|(key, _)| is_free(key)).chain(own));
+        }
+        let own = own.map(|(key, value)| (key.into(), value.into()));
+        let all = self.iter().filter(|(key, _)| is_free(key)).chain(own);
+        writer.write_value(&Map::new(all).into())
+    }
+
+    #[inline]
+    pub(super) fn received(&self, key: &str) -> Option<Value> {
+        self.received.as_ref()?.get(key)
+    }
+
+    pub(super) fn is_as_received(&self) -> bool {
+        self.added.is_empty()
+    }
+
+    pub(super) fn added_bytes(&self) -> usize {
+        let sizes = self.added.iter().map(|(key, text)| key.len() + text.len());
+        sizes.sum()
+    }
+
+    pub(super) fn keep_added(&mut self, earlier: Self) {
+        self.added = earlier.added;
+    }
+}
+
+/// Shows the keys only, so that tokens stay out of logs.
+impl fmt::Debug for Attachments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set()
+            .entries(self.iter().map(|(key, _)| key))
+            .finish()
+    }
+}

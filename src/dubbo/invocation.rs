@@ -1,0 +1,358 @@
+//! A request, and its body.
+//!
+//! ```text
+//! protocol version | service | version | method | descriptor | each argument | attachments
+//! ```
+
+use std::borrow::Cow;
+use std::time::Duration;
+use std::{fmt, mem};
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::signature::{self, Arguments};
+use super::{Attachments, Error, MethodKey, PROTOCOL_VERSION, ServiceKey};
+use crate::java::{self, Format, Limits, List, Reader, Text, Value, Writer};
+use crate::protocol::BadFrame;
+
+/// A call of one method, with its arguments and attachments.
+///
+/// A generic call (`$invoke`) appears as a call of the method that it names. An invocation that was
+/// received and not changed is sent on byte for byte.
+///
+/// ```
+/// use ringwire::dubbo::Invocation;
+///
+/// let invocation = Invocation::new("greet(String, int)", ("Bo", 7))
+///     .to("com.example.Greeter")
+///     .with_attachment("trace", "4bf92f");
+/// assert_eq!(invocation.descriptor(), "Ljava/lang/String;I");
+/// ```
+#[derive(Clone)]
+pub struct Invocation(Box<Parts>);
+
+impl Invocation {
+    /// A call of the method with this signature, whose types are spelled as for
+    /// [`descriptor`](super::descriptor).
+    ///
+    /// If the signature is malformed or the arguments do not go with it, sending it fails and says
+    /// why.
+    pub fn new(signature: &str, arguments: impl Arguments) -> Self {
+        let parts = Parts::new(signature, arguments).unwrap_or_else(|fault| Parts {
+            fault: Some(fault),
+            ..Parts::default()
+        });
+        Self(Box::new(parts))
+    }
+
+    /// Addresses it to a service. A [`Consumer`](super::Consumer) does that itself.
+    #[must_use]
+    pub fn to(mut self, service: impl Into<ServiceKey>) -> Self {
+        let service = service.into();
+        self.0.changed |= self.0.key.service != service;
+        self.0.key.service = service;
+        self
+    }
+
+    /// Makes it a generic call, in which objects travel both ways as maps with a `class` key.
+    #[must_use]
+    pub fn generic(mut self) -> Self {
+        self.0.changed |= !mem::replace(&mut self.0.generic, true);
+        self
+    }
+
+    /// Sets an attachment.
+    #[must_use]
+    pub fn with_attachment(mut self, key: impl Into<Text>, value: impl Into<Text>) -> Self {
+        self.0.attachments.insert(key, value);
+        self
+    }
+
+    /// The service that it is for.
+    pub fn service(&self) -> &ServiceKey {
+        self.0.key.service()
+    }
+
+    /// The method's name.
+    pub fn method(&self) -> &str {
+        self.0.key.method()
+    }
+
+    /// The JVM's descriptor of the parameters, which tells overloads apart. It is empty for a
+    /// generic call that names no types.
+    pub fn descriptor(&self) -> &str {
+        &self.0.descriptor
+    }
+
+    /// Whether it is a generic call.
+    pub fn is_generic(&self) -> bool {
+        self.0.generic
+    }
+
+    /// The arguments.
+    pub fn arguments(&self) -> &[Value] {
+        &self.0.arguments
+    }
+
+    /// Converts the argument at `index`. One that is missing counts as null.
+    pub fn argument<T: DeserializeOwned>(&self, index: usize) -> Result<T, java::Error> {
+        let argument = self.0.arguments.get(index).unwrap_or(&Value::Null);
+        java::from_value_within(argument, self.0.limits)
+    }
+
+    /// The attachments.
+    pub fn attachments(&self) -> &Attachments {
+        &self.0.attachments
+    }
+
+    /// The attachments, for a hook to change.
+    pub fn attachments_mut(&mut self) -> &mut Attachments {
+        &mut self.0.attachments
+    }
+
+    /// The body as it was received, undecoded, and its serialization.
+    pub fn body(&self) -> Option<(Format, &Bytes)> {
+        let (format, body) = self.0.body.as_ref()?;
+        Some((*format, body))
+    }
+
+    /// Also tells whether the caller can read attachments in a reply.
+    #[inline]
+    pub(super) fn read(
+        format: Format,
+        body: Bytes,
+        limits: Limits,
+    ) -> Result<(Self, bool), BadFrame> {
+        let mut reader = Reader::with_limits(format, body.clone(), limits);
+        let mut text = || reader.read_string().map(Option::unwrap_or_default);
+        let takes_attachments = takes_attachments(&text()?);
+        let (path, version, method, descriptor) = (text()?, text()?, text()?, text()?);
+        let count = signature::count(&descriptor)
+            .ok_or_else(|| malformed("the parameter types are not a JVM descriptor"))?;
+        let mut arguments = Vec::with_capacity(count);
+        for _ in 0..count {
+            arguments.push(reader.read_value()?);
+        }
+        let attachments = Attachments::read(&mut reader)?;
+
+        let attached = |key| match attachments.received(key) {
+            Some(Value::String(text)) => Some(text),
+            _ => None,
+        };
+        let service = ServiceKey::new(attached("path").unwrap_or(path))
+            .with_version(attached("version").unwrap_or(version))
+            .with_group(attached("group").unwrap_or_default());
+        let mut parts = Box::new(Parts {
+            key: MethodKey { service, method },
+            descriptor,
+            arguments,
+            attachments,
+            weight: body.len(),
+            body: Some((format, body)),
+            limits,
+            generic: false,
+            changed: false,
+            fault: None,
+        });
+        if matches!(parts.key.method(), INVOKE | INVOKE_ASYNC) {
+            parts.unwrap_generic()?;
+        }
+        Ok((Self(parts), takes_attachments))
+    }
+
+    pub(super) fn write(&self, writer: &mut Writer<'_>) -> Result<(), BadFrame> {
+        let (parts, service) = (&*self.0, self.service());
+        if let Some(fault) = &parts.fault {
+            return Err(malformed(fault));
+        }
+        let (method, descriptor, arguments) = match parts.generic {
+            true => (INVOKE, INVOKE_DESCRIPTOR, parts.wrap_generic()?.into()),
+            false => (
+                self.method(),
+                self.descriptor(),
+                Cow::from(self.arguments()),
+            ),
+        };
+        let (path, version) = (service.path(), service.version_on_the_wire());
+        let interface = parts.attachments.get("interface").unwrap_or(path);
+        for text in [PROTOCOL_VERSION, interface, version, method, descriptor] {
+            writer.write_string(text)?;
+        }
+        for argument in &*arguments {
+            writer.write_value(argument)?;
+        }
+        let generic = || parts.attachments.get("generic").unwrap_or("true");
+        let own = [
+            ("path", Some(path)),
+            ("interface", Some(interface)),
+            ("version", Some(version)),
+            ("group", service.group()),
+            ("generic", parts.generic.then(generic)),
+        ];
+        Ok(parts.attachments.write(&own, writer)?)
+    }
+
+    /// The received body, if that still says it all.
+    pub(super) fn verbatim(&self) -> Option<(Format, &Bytes)> {
+        let unchanged = !self.0.changed && self.0.attachments.is_as_received();
+        self.body().filter(|_| unchanged)
+    }
+
+    #[inline]
+    pub(super) fn key(&self) -> &MethodKey {
+        &self.0.key
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.0.weight + self.0.attachments.added_bytes()
+    }
+
+    /// Whether the caller wants objects in the reply as maps.
+    #[inline]
+    pub(super) fn wants_generic_reply(&self) -> bool {
+        self.0.generic && self.0.attachments.get("generic") != Some(RAW_RETURN)
+    }
+
+    /// `_TO` is what is left of a timeout that counts down along a chain of calls.
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        let attachments = &self.0.attachments;
+        let millis = |key| match attachments.get(key) {
+            Some(text) => text.parse().ok(),
+            None => attachments.received(key)?.as_i64()?.try_into().ok(),
+        };
+        let millis = millis("_TO").or_else(|| millis("timeout"))?;
+        Some(Duration::from_millis(millis))
+    }
+
+    /// Every string in it is a view of the body, so it is read again from a copy.
+    pub(super) fn detach(&mut self) {
+        let Some((format, body)) = self.body() else {
+            return;
+        };
+        if let Ok((mut copy, _)) = Self::read(format, Bytes::copy_from_slice(body), self.0.limits) {
+            let attachments = mem::take(&mut self.0.attachments);
+            copy.0.attachments.keep_added(attachments);
+            if self.0.changed {
+                copy.0.key.service = self.service().clone();
+                (copy.0.generic, copy.0.changed) = (self.0.generic, true);
+            }
+            *self = copy;
+        }
+    }
+}
+
+/// Leaves out the arguments, so that payloads stay out of logs.
+impl fmt::Debug for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Invocation")
+            .field("method", &self.0.key.to_string())
+            .field("descriptor", &self.0.descriptor)
+            .field("attachments", &self.0.attachments)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Boxed, because a request is moved several times on its way to a handler.
+#[derive(Clone, Default)]
+struct Parts {
+    key: MethodKey,
+    descriptor: Text,
+    arguments: Vec<Value>,
+    attachments: Attachments,
+    weight: usize,
+    body: Option<(Format, Bytes)>,
+    limits: Limits,
+    generic: bool,
+    /// Whether the service or the kind of call differs from what `body` says.
+    changed: bool,
+    /// Why it cannot be sent.
+    fault: Option<Error>,
+}
+
+impl Parts {
+    fn new(signature: &str, arguments: impl Arguments) -> Result<Self, Error> {
+        let (method, types) = signature::split(signature)?;
+        let (descriptor, arguments) = (signature::descriptor(types)?, arguments.into_values()?);
+        if signature::count(&descriptor) != Some(arguments.len()) {
+            let given = arguments.len();
+            let cause = format!("{signature} does not take {given} argument(s)");
+            return Err(Error::Signature(cause));
+        }
+        Ok(Self {
+            key: (ServiceKey::default(), method).into(),
+            descriptor: descriptor.into(),
+            weight: ENVELOPE + arguments.iter().map(Value::weight).sum::<usize>(),
+            arguments,
+            ..Self::default()
+        })
+    }
+
+    /// Turns `$invoke(method, types, arguments)` into the call that it stands for.
+    #[cold]
+    fn unwrap_generic(&mut self) -> Result<(), BadFrame> {
+        if let Some(mode) = self.attachments.get("generic")
+            && !matches!(mode, "" | "true" | RAW_RETURN)
+        {
+            let cause = "only the generic modes \"true\" and \"raw.return\" are supported";
+            return Err(malformed(cause));
+        }
+        let misshapen = || malformed("$invoke takes a name, an array of types and one of values");
+        let items = |array: &Value| match array {
+            Value::Null => Ok(Vec::new()),
+            Value::List(list) => Ok(list.iter().collect()),
+            _ => Err(misshapen()),
+        };
+        let [Value::String(method), types, arguments] = &mem::take(&mut self.arguments)[..] else {
+            return Err(misshapen());
+        };
+        let (types, arguments): (Vec<Value>, _) = (items(types)?, items(arguments)?);
+        if !types.is_empty() && types.len() != arguments.len() {
+            return Err(malformed("$invoke has not as many types as values"));
+        }
+        let mut descriptor = String::new();
+        for name in &types {
+            descriptor += &signature::of_class_name(name.as_str().ok_or_else(misshapen)?)
+                .ok_or_else(|| malformed("$invoke names a type that is not Java's"))?;
+            // The names may be references to one long string.
+            if descriptor.len() > MAX_DESCRIPTOR {
+                return Err(malformed("$invoke names more types than a method can have"));
+            }
+        }
+        (self.key.method, self.descriptor) = (method.clone(), descriptor.into());
+        (self.arguments, self.generic) = (arguments, true);
+        Ok(())
+    }
+
+    fn wrap_generic(&self) -> Result<Vec<Value>, java::Error> {
+        let types = signature::type_names(&self.descriptor)
+            .filter(|types| types.len() == self.arguments.len())
+            .map(|types| List::typed("[string", types));
+        let generalize = |argument: &Value| argument.generalize(self.limits);
+        let arguments: Result<Vec<_>, _> = self.arguments.iter().map(generalize).collect();
+        let arguments = List::typed("[object", arguments?);
+        let method = self.key.method.clone();
+        Ok(vec![method.into(), types.into(), arguments.into()])
+    }
+}
+
+/// Only 2.0.2 to 2.0.99 do. Old releases announce their release number here, such as 2.5.3.
+#[inline]
+fn takes_attachments(protocol_version: &str) -> bool {
+    let patch = protocol_version.strip_prefix("2.0.");
+    patch.is_some_and(|patch| matches!(patch.parse(), Ok(2..=99u8)))
+}
+
+#[cold]
+fn malformed(cause: impl ToString) -> BadFrame {
+    BadFrame::Malformed(cause.to_string())
+}
+
+const INVOKE: &str = "$invoke";
+const INVOKE_ASYNC: &str = "$invokeAsync";
+const INVOKE_DESCRIPTOR: &str = "Ljava/lang/String;[Ljava/lang/String;[Ljava/lang/Object;";
+const RAW_RETURN: &str = "raw.return";
+/// The JVM's own limit.
+const MAX_DESCRIPTOR: usize = 65_535;
+/// Roughly what a frame holds beside its arguments.
+const ENVELOPE: usize = 200;

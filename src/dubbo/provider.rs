@@ -1,0 +1,211 @@
+//! Services, and the routes that they become.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::{AsyncMethod, BlockingMethod, Method, Router, ServiceKey};
+use crate::java::{Text, Value};
+use crate::lock;
+
+/// A Java interface, implemented by Rust functions.
+///
+/// Methods are found by name, also through `$invoke`, and every service answers `$echo`. Give a
+/// service to [`ServerBuilder::router`](crate::ServerBuilder::router), or several to a [`Provider`].
+#[derive(Clone)]
+#[must_use]
+pub struct Service {
+    key: ServiceKey,
+    methods: BTreeMap<Text, Method>,
+    token: Option<Text>,
+    executes: usize,
+}
+
+impl Service {
+    /// A service with no methods, under a path such as the interface's name or a whole key.
+    pub fn new(key: impl Into<ServiceKey>) -> Self {
+        Self {
+            key: key.into(),
+            methods: BTreeMap::new(),
+            token: None,
+            executes: 0,
+        }
+    }
+
+    /// Serves only consumers that ask for this version.
+    pub fn version(mut self, version: impl Into<Text>) -> Self {
+        self.key = self.key.with_version(version);
+        self
+    }
+
+    /// Serves only consumers that ask for this group.
+    pub fn group(mut self, group: impl Into<Text>) -> Self {
+        self.key = self.key.with_group(group);
+        self
+    }
+
+    /// Answers calls whose `token` attachment is not this one with status 70.
+    pub fn token(mut self, token: impl Into<Text>) -> Self {
+        self.token = Some(token.into());
+        self
+    }
+
+    /// Answers with status 70 while a method is running this many times. Zero, the default, is no
+    /// limit.
+    pub fn executes(mut self, limit: usize) -> Self {
+        self.executes = limit;
+        self
+    }
+
+    /// Short for [`with`](Self::with) and [`Method::new`].
+    #[track_caller]
+    pub fn method<Parameters>(self, name: &str, function: impl AsyncMethod<Parameters>) -> Self {
+        self.with(name, Method::new(function))
+    }
+
+    /// Short for [`with`](Self::with) and [`Method::blocking`].
+    #[track_caller]
+    pub fn blocking<Parameters>(
+        self,
+        name: &str,
+        function: impl BlockingMethod<Parameters>,
+    ) -> Self {
+        self.with(name, Method::blocking(function))
+    }
+
+    /// Adds a method.
+    ///
+    /// # Panics
+    ///
+    /// If it has one of that name already.
+    #[track_caller]
+    pub fn with(mut self, name: &str, method: Method) -> Self {
+        let earlier = self.methods.insert(name.into(), method);
+        assert!(earlier.is_none(), "{}#{name} is added twice", self.key);
+        self
+    }
+
+    /// Its path, version and group.
+    pub fn key(&self) -> &ServiceKey {
+        &self.key
+    }
+
+    /// The names of its methods in order, as a registry lists them.
+    pub fn methods(&self) -> impl Iterator<Item = &str> {
+        self.methods.keys().map(Text::as_str)
+    }
+
+    /// The [token](Self::token) that callers need, which a registry passes on to them.
+    pub fn required_token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Service({}, {:?})", self.key, self.methods.keys())
+    }
+}
+
+impl From<Service> for Router {
+    fn from(service: Service) -> Self {
+        Provider::new().service(service).into()
+    }
+}
+
+/// The services of one port.
+///
+/// Clones share their services, so one kept aside can [`export`](Self::export) and
+/// [`withdraw`](Self::withdraw) them while a server runs.
+///
+/// ```
+/// use ringwire::Server;
+/// use ringwire::dubbo::{Provider, Service};
+///
+/// # fn main() -> Result<(), ringwire::Error> {
+/// let clock = |version| Service::new("a.Clock").version(version).method("now", async || Ok(0));
+/// let provider = Provider::new().service(clock("1"));
+/// let server = Server::builder().router(provider.clone()).bind("127.0.0.1:0")?.start()?;
+///
+/// provider.export(clock("2"));
+/// provider.withdraw(clock("1").key());
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Provider {
+    router: Router,
+    services: Arc<Mutex<BTreeMap<ServiceKey, Service>>>,
+}
+
+impl Provider {
+    /// No services, and the protocol's default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A provider that exports into `router`, which brings the protocol's settings, hooks and any
+    /// fallback.
+    pub fn on(router: Router) -> Self {
+        let services = Arc::default();
+        Self { router, services }
+    }
+
+    /// Adds a service.
+    ///
+    /// # Panics
+    ///
+    /// If it has one with that key already.
+    #[must_use]
+    #[track_caller]
+    pub fn service(self, service: Service) -> Self {
+        let key = service.key.clone();
+        assert!(!self.export(service), "{key} is exported twice");
+        self
+    }
+
+    /// Adds or replaces a service, and returns whether it replaced one. A method that both have
+    /// stays available throughout.
+    pub fn export(&self, service: Service) -> bool {
+        let mut services = lock(&self.services);
+        let key = &service.key;
+        if !service.methods.contains_key(ECHO) {
+            let echo = Method::new(async |value: Value| Ok(value));
+            self.router.insert((key.clone(), ECHO), echo.route(None, 0));
+        }
+        for (name, method) in &service.methods {
+            let route = method.route(service.token.clone(), service.executes);
+            self.router.insert((key.clone(), name.clone()), route);
+        }
+        let is_gone = |name: &&str| *name != ECHO && !service.methods.contains_key(*name);
+        let earlier = services.get(key).into_iter().flat_map(Service::methods);
+        for name in earlier.filter(is_gone) {
+            self.router.remove((key.clone(), name));
+        }
+        services.insert(key.clone(), service).is_some()
+    }
+
+    /// Removes a service, and returns whether there was one. Calls under way run to their end.
+    pub fn withdraw(&self, key: &ServiceKey) -> bool {
+        let mut services = lock(&self.services);
+        let Some(service) = services.remove(key) else {
+            return false;
+        };
+        for name in service.methods().chain([ECHO]) {
+            self.router.remove((key.clone(), name));
+        }
+        true
+    }
+
+    /// The services that are exported now.
+    pub fn services(&self) -> Vec<Service> {
+        lock(&self.services).values().cloned().collect()
+    }
+}
+
+impl From<Provider> for Router {
+    fn from(provider: Provider) -> Self {
+        provider.router
+    }
+}
+
+const ECHO: &str = "$echo";

@@ -1,0 +1,223 @@
+//! A response, and its body.
+//!
+//! ```text
+//! status 20:  kind | the value or the exception, unless null | attachments, for kinds 3 to 5
+//! any other:  message
+//! ```
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Attachments, Error, Exception, PROTOCOL_VERSION, Ticket, status};
+use crate::java::{self, Format, Limits, Reader, Text, Value, Writer};
+use crate::protocol::BadFrame;
+
+/// What came of an invocation: a value, an exception, or a [status] that says why neither.
+///
+/// A reply that was received and not changed is sent on byte for byte, if the caller can read that.
+#[derive(Clone)]
+pub struct Reply {
+    outcome: Outcome,
+    attachments: Attachments,
+    received: Option<Received>,
+}
+
+impl Reply {
+    /// The method returned this. A `void` method returns [`Value::Null`].
+    #[inline]
+    pub fn new(value: impl Into<Value>) -> Self {
+        Self::with(Outcome::Returned(value.into()))
+    }
+
+    /// The method returned this serde type.
+    #[inline]
+    pub fn of<T: Serialize + ?Sized>(value: &T) -> Result<Self, java::Error> {
+        java::to_value(value).map(Self::new)
+    }
+
+    /// The method threw. A Java consumer rethrows the exception, and does not try again.
+    pub fn thrown(exception: impl Into<Exception>) -> Self {
+        Self::with(Outcome::Threw(exception.into()))
+    }
+
+    /// The method was not run, or its result is lost. A Java consumer may try another provider.
+    ///
+    /// # Panics
+    ///
+    /// If the status is [`OK`](status::OK).
+    #[track_caller]
+    pub fn failure(status: u8, message: impl Into<Text>) -> Self {
+        assert_ne!(status, status::OK, "a failure needs another status");
+        Self::with(Outcome::Failed(status, message.into()))
+    }
+
+    /// Sets an attachment. Callers older than Dubbo 2.6.3 get none, and nor does a failure carry any.
+    #[must_use]
+    pub fn with_attachment(mut self, key: impl Into<Text>, value: impl Into<Text>) -> Self {
+        self.attachments.insert(key, value);
+        self
+    }
+
+    /// One of the constants in [`status`], usually.
+    #[inline]
+    pub fn status(&self) -> u8 {
+        match self.outcome {
+            Outcome::Failed(status, _) => status,
+            _ => status::OK,
+        }
+    }
+
+    /// The returned value, or else the exception or the failure.
+    pub fn value(&self) -> Result<&Value, Error> {
+        match &self.outcome {
+            Outcome::Returned(value) => Ok(value),
+            Outcome::Threw(exception) => Err(Error::Thrown(exception.clone())),
+            Outcome::Failed(status, message) => Err(Error::Status {
+                status: *status,
+                message: message.to_string(),
+            }),
+        }
+    }
+
+    /// Converts the returned [value](Self::value) to a serde type.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let limits = self.received.as_ref().map(|received| received.limits);
+        let converted = java::from_value_within(self.value()?, limits.unwrap_or_default());
+        Ok(converted?)
+    }
+
+    /// The attachments.
+    pub fn attachments(&self) -> &Attachments {
+        &self.attachments
+    }
+
+    /// The attachments, for a hook to change.
+    pub fn attachments_mut(&mut self) -> &mut Attachments {
+        &mut self.attachments
+    }
+
+    /// The body as it was received, undecoded, and its serialization.
+    pub fn body(&self) -> Option<(Format, &Bytes)> {
+        let received = self.received.as_ref()?;
+        Some((received.format, &received.body))
+    }
+
+    #[inline]
+    pub(super) fn read(
+        status: u8,
+        format: Format,
+        body: Bytes,
+        limits: Limits,
+    ) -> Result<Self, BadFrame> {
+        let mut reader = Reader::with_limits(format, body.clone(), limits);
+        if status != status::OK {
+            // The status is the news, and matters even if the message cannot be read.
+            let message = reader.read_string().ok().flatten();
+            return Ok(Self::failure(status, message.unwrap_or_default()));
+        }
+        let kind = reader.read_byte()?;
+        let has_attachments = kind >= WITH_ATTACHMENTS;
+        let outcome = match kind.checked_sub(WITH_ATTACHMENTS).unwrap_or(kind) {
+            NULL => Outcome::Returned(Value::Null),
+            VALUE => Outcome::Returned(reader.read_value()?),
+            EXCEPTION => match reader.read_value()? {
+                Value::Object(thrown) => Outcome::Threw(thrown.into()),
+                _ => return Err(BadFrame::Malformed("the exception is no object".into())),
+            },
+            _ => return Err(BadFrame::Malformed(format!("{kind} is no kind of result"))),
+        };
+        Ok(Self {
+            outcome,
+            attachments: match has_attachments {
+                true => Attachments::read(&mut reader)?,
+                false => Attachments::default(),
+            },
+            received: Some(Received {
+                format,
+                body,
+                limits,
+                has_attachments,
+            }),
+        })
+    }
+
+    #[inline]
+    pub(super) fn write(
+        &self,
+        ticket: Ticket,
+        limits: Limits,
+        writer: &mut Writer<'_>,
+    ) -> Result<(), java::Error> {
+        let offset = WITH_ATTACHMENTS * u8::from(ticket.takes_attachments);
+        let mut result = |kind: u8, value: &Value| {
+            writer.write_byte(kind + offset);
+            writer.write_value(value)
+        };
+        match (&self.outcome, ticket.generic) {
+            (Outcome::Failed(_, message), _) => return writer.write_string(message),
+            (Outcome::Returned(Value::Null), _) => writer.write_byte(NULL + offset),
+            (Outcome::Returned(value), false) => result(VALUE, value)?,
+            (Outcome::Returned(value), true) => result(VALUE, &value.generalize(limits)?)?,
+            (Outcome::Threw(thrown), false) => result(EXCEPTION, &thrown.object().clone().into())?,
+            (Outcome::Threw(thrown), true) => result(EXCEPTION, &thrown.generalize().into())?,
+        }
+        if ticket.takes_attachments {
+            let own = [("dubbo", Some(PROTOCOL_VERSION))];
+            self.attachments.write(&own, writer)?;
+        }
+        Ok(())
+    }
+
+    /// The received body, if that still says it all and suits this caller.
+    #[inline]
+    pub(super) fn verbatim(&self, ticket: Ticket, format: Format) -> Option<&Bytes> {
+        let received = self.received.as_ref()?;
+        let suits = received.format == format
+            && (ticket.takes_attachments || !received.has_attachments)
+            && !ticket.generic;
+        (suits && self.attachments.is_as_received()).then_some(&received.body)
+    }
+
+    #[inline]
+    fn with(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            attachments: Attachments::default(),
+            received: None,
+        }
+    }
+}
+
+/// Leaves out a returned value, so that payloads stay out of logs.
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reply")
+            .field("error", &self.value().err())
+            .field("attachments", &self.attachments)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone)]
+enum Outcome {
+    Returned(Value),
+    Threw(Exception),
+    Failed(u8, Text),
+}
+
+#[derive(Clone)]
+struct Received {
+    format: Format,
+    body: Bytes,
+    limits: Limits,
+    has_attachments: bool,
+}
+
+const EXCEPTION: u8 = 0;
+const VALUE: u8 = 1;
+const NULL: u8 = 2;
+/// Added to any of the three kinds above.
+const WITH_ATTACHMENTS: u8 = 3;

@@ -1,0 +1,337 @@
+//! A consumer's URL, and the settings that its parameters stand for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::{Dubbo, Invocation, ServiceKey};
+use crate::java::{Format, Text};
+use crate::{Balance, Call, ClientBuilder, ClientSettings, Endpoint, Error, Protocol, Start};
+
+/// Parameters are taken out as they are understood, so those that are left have no effect.
+pub(super) struct Url {
+    endpoints: Vec<Endpoint>,
+    path: String,
+    parameters: BTreeMap<String, String>,
+}
+
+impl Url {
+    pub(super) fn parse(url: &str) -> Result<Self, Error> {
+        let (place, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
+        // The query is left out of errors, because it may hold a token.
+        let unusable = |why| {
+            let form = "expected dubbo://host:port/com.example.Service";
+            Error::Config(format!("{place:?} {why}; {form}"))
+        };
+        let rest = place.strip_prefix("dubbo://");
+        let rest = rest.ok_or_else(|| unusable("is not a Dubbo URL"))?;
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let parameters: BTreeMap<_, _> = url::form_urlencoded::parse(query.as_bytes())
+            .into_owned()
+            .filter(|(_, value)| !value.is_empty())
+            .collect();
+        let path = Some(path).filter(|path| !path.is_empty());
+        let path = path.or(parameters.get("interface").map(String::as_str));
+        let endpoint = |host: &str| match host.ends_with(']') || !host.contains(':') {
+            true => format!("{host}:{DEFAULT_PORT}").parse(),
+            false => host.parse(),
+        };
+        let hosts = hosts.split(',').map(str::trim);
+        Ok(Self {
+            endpoints: (hosts.filter(|host| !host.is_empty()).map(endpoint))
+                .collect::<Result<_, _>>()?,
+            path: path.ok_or_else(|| unusable("names no service"))?.into(),
+            parameters,
+        })
+    }
+
+    /// Splits the URL into what concerns the client, and what concerns each call.
+    pub(super) fn apply(
+        mut self,
+        mut client: ClientBuilder<Dubbo>,
+    ) -> Result<(ClientBuilder<Dubbo>, Reference), Error> {
+        let options = self.options("", Options::default())?;
+        let mut configured = Ok(());
+        client = client.configure(|settings| {
+            set(&mut settings.calls.timeout, options.timeout);
+            configured = self.lifecycle(settings).and(self.cluster(settings));
+        });
+        configured?;
+        if let Some(protocol) = self.protocol()? {
+            client = client.protocol(protocol);
+        }
+        if !self.endpoints.is_empty() {
+            client = client.endpoints(std::mem::take(&mut self.endpoints));
+        }
+        Ok((client, self.reference(options)?))
+    }
+
+    fn lifecycle(&mut self, settings: &mut ClientSettings) -> Result<(), Error> {
+        settings.start = match (self.flag("lazy")?, self.flag("check")?, settings.start) {
+            (Some(true), _, _) => Start::Lazy,
+            (_, Some(true), _) => Start::Check,
+            (_, Some(false), _) | (Some(false), None, Start::Lazy) => Start::Background,
+            (_, None, unchanged) => unchanged,
+        };
+        for key in ["shareconnections", "connections"] {
+            let count = self.take(key, "a count up to 1024", |text| {
+                text.parse().ok().filter(|count| *count <= 1024)
+            })?;
+            set(&mut settings.connections, count.filter(|count| *count > 0));
+        }
+        set(&mut settings.connect_timeout, self.time("connect.timeout")?);
+        set(
+            &mut settings.reconnect_on_call,
+            self.flag("send.reconnect")?,
+        );
+        set(&mut settings.outage_alarm, self.time("shutdown.timeout")?);
+
+        let switch = |text: &str| Some((flag(text)?, Duration::ZERO));
+        let period = |text: &str| millis(text).map(|period| (!period.is_zero(), period));
+        let expected = "true, false or a number of milliseconds";
+        let reconnect = self.take("reconnect", expected, |text| switch(text).or(period(text)))?;
+        if let Some((enabled, period)) = reconnect {
+            settings.reconnect = enabled;
+            if !period.is_zero() {
+                settings.reconnect_max = period;
+                settings.reconnect_min = settings.reconnect_min.min(period);
+            }
+        }
+
+        let connection = &mut settings.connection;
+        let heartbeat = self.take("heartbeat", "a number of milliseconds", millis)?;
+        connection.heartbeat = heartbeat.or(connection.heartbeat);
+        if let Some(timeout) = self.time("heartbeat.timeout")? {
+            let interval = connection.heartbeat.or(Dubbo::new().heartbeat_interval());
+            Error::unless(
+                interval.is_none_or(|interval| timeout / 2 >= interval),
+                "the URL parameter heartbeat.timeout must be at least twice heartbeat",
+            )?;
+            connection.heartbeat_timeout = Some(timeout);
+        }
+        match self.flag("ssl-enabled")? {
+            Some(true) => _ = settings.tls.get_or_insert_default(),
+            Some(false) => Error::unless(
+                settings.tls.is_none(),
+                "the URL parameter ssl-enabled is false, but the client was given TLS settings",
+            )?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn cluster(&mut self, settings: &mut ClientSettings) -> Result<(), Error> {
+        let retries = self.count("retries")?;
+        set(&mut settings.retries, retries);
+        if self.choice("cluster", &[("failover", false), ("failfast", true)])? == Some(true) {
+            settings.retries = 0;
+        }
+        let policies = [
+            ("random", Balance::Random),
+            ("roundrobin", Balance::RoundRobin),
+            ("leastactive", Balance::LeastActive),
+        ];
+        set(
+            &mut settings.balance,
+            self.choice("loadbalance", &policies)?,
+        );
+        match (self.flag("sticky")?, settings.balance) {
+            (Some(true), _) => settings.balance = Balance::Sticky,
+            (Some(false), Balance::Sticky) => settings.balance = Balance::Random,
+            _ => {}
+        }
+        if let Some(actives @ 1..) = self.count("actives")? {
+            settings.calls.max_calls = actives as usize;
+        }
+        let modes = "all, direct, message, execution or connection";
+        let dispatch = self.take("dispatcher", modes, |text| text.parse().ok())?;
+        settings.dispatch = dispatch.or(settings.dispatch);
+        Ok(())
+    }
+
+    fn protocol(&mut self) -> Result<Option<Dubbo>, Error> {
+        let formats = [
+            ("hessian2", Format::Hessian2),
+            ("java", Format::ObjectStream),
+        ];
+        let preferred = self.parameters.remove("prefer.serialization");
+        let preferred = (preferred.iter().flat_map(|names| names.split(',')))
+            .find_map(|name| find(&formats, name.trim()));
+        let format = match preferred {
+            Some(_) => preferred,
+            None => self.choice("serialization", &formats)?,
+        };
+        self.parameters.remove("serialization");
+        let payload = self.count("payload")?;
+        if format.is_none() && payload.is_none() {
+            return Ok(None);
+        }
+        let protocol = Dubbo::new().serialization(format.unwrap_or_default());
+        Ok(Some(match payload {
+            Some(bytes) => protocol.payload(bytes as usize),
+            None => protocol,
+        }))
+    }
+
+    fn reference(mut self, options: Options) -> Result<Reference, Error> {
+        let method_of = |key: &String| {
+            let (method, option) = key.split_once('.')?;
+            Options::KEYS.contains(&option).then(|| method.to_owned())
+        };
+        let mut methods = BTreeMap::new();
+        for method in BTreeSet::from_iter(self.parameters.keys().filter_map(method_of)) {
+            // This is a provider's key, whatever it looks like.
+            if method != "close" {
+                let options = self.options(&format!("{method}."), options)?;
+                methods.insert(method, options);
+            }
+        }
+        let generic = self.flag("generic")?.unwrap_or(false);
+        let mut text = |key| self.parameters.remove(key);
+        let service = ServiceKey::new(self.path)
+            .with_version(text("version").unwrap_or_default())
+            .with_group(text("group").unwrap_or_default());
+        let attached = [
+            ("interface", "interface"),
+            ("token", "token"),
+            ("application", "remote.application"),
+        ];
+        let attachment = |(key, name)| Some((Text::from_static(name), text(key)?.into()));
+        Ok(Reference {
+            service,
+            attachments: attached.into_iter().filter_map(attachment).collect(),
+            generic,
+            options,
+            methods,
+            ignored: self.parameters.into_keys().collect(),
+        })
+    }
+
+    fn options(&mut self, prefix: &str, mut options: Options) -> Result<Options, Error> {
+        let [timeout, returns, idempotent] = Options::KEYS.map(|key| format!("{prefix}{key}"));
+        options.timeout = self.time(&timeout)?.or(options.timeout);
+        set(&mut options.returns, self.flag(&returns)?);
+        set(&mut options.idempotent, self.flag(&idempotent)?);
+        Ok(options)
+    }
+
+    fn flag(&mut self, key: &str) -> Result<Option<bool>, Error> {
+        self.take(key, "true or false", flag)
+    }
+
+    fn time(&mut self, key: &str) -> Result<Option<Duration>, Error> {
+        let positive = |text: &str| millis(text).filter(|time| !time.is_zero());
+        self.take(key, "a number of milliseconds above zero", positive)
+    }
+
+    /// As in Java, a negative number means the same as zero.
+    fn count(&mut self, key: &str) -> Result<Option<u32>, Error> {
+        let count = |text: &str| Some(text.parse::<i32>().ok()?.max(0).unsigned_abs());
+        self.take(key, "a whole number", count)
+    }
+
+    fn choice<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, Error> {
+        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+        self.take(key, &names.join(" or "), |text| find(choices, text))
+    }
+
+    fn take<T>(
+        &mut self,
+        key: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let Some(text) = self.parameters.remove(key) else {
+            return Ok(None);
+        };
+        let key = key.escape_debug();
+        let cause = || format!("the URL parameter {key} is {text:?}; expected {expected}");
+        parse(&text).map(Some).ok_or_else(|| Error::Config(cause()))
+    }
+}
+
+/// What a URL says about each call.
+pub(super) struct Reference {
+    pub(super) service: ServiceKey,
+    pub(super) ignored: Vec<String>,
+    attachments: Vec<(Text, Text)>,
+    generic: bool,
+    options: Options,
+    methods: BTreeMap<String, Options>,
+}
+
+impl Reference {
+    /// Attachments that the invocation has already are kept, and its `timeout` is the call's.
+    pub(super) fn address(&self, invocation: Invocation) -> (Invocation, Options) {
+        let mut options = *(self.methods.get(invocation.method())).unwrap_or(&self.options);
+        let mut invocation = invocation.to(self.service.clone());
+        if self.generic {
+            invocation = invocation.generic();
+        }
+        let asked = invocation.timeout();
+        let attachments = invocation.attachments_mut();
+        if let (None, Some(timeout)) = (asked, options.timeout) {
+            let millis = itoa::Buffer::new().format(timeout.as_millis()).to_owned();
+            attachments.insert(Text::from_static("timeout"), millis);
+        }
+        options.timeout = asked.or(options.timeout);
+        for (key, value) in &self.attachments {
+            if attachments.get(key).is_none() {
+                attachments.insert(key.clone(), value.clone());
+            }
+        }
+        (invocation, options)
+    }
+}
+
+/// The parameters that `method.key` can override.
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    timeout: Option<Duration>,
+    pub(super) returns: bool,
+    idempotent: bool,
+}
+
+impl Options {
+    const KEYS: [&str; 3] = ["timeout", "return", "idempotent"];
+
+    pub(super) fn apply<T: Send + 'static>(self, mut call: Call<Dubbo, T>) -> Call<Dubbo, T> {
+        if let Some(timeout) = self.timeout {
+            call = call.timeout(timeout);
+        }
+        match self.idempotent {
+            true => call.idempotent(),
+            false => call,
+        }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            timeout: None,
+            returns: true,
+            idempotent: false,
+        }
+    }
+}
+
+fn set<T>(setting: &mut T, given: Option<T>) {
+    if let Some(given) = given {
+        *setting = given;
+    }
+}
+
+fn find<T: Copy>(choices: &[(&str, T)], text: &str) -> Option<T> {
+    let found = choices.iter().find(|(name, _)| *name == text);
+    found.map(|(_, choice)| *choice)
+}
+
+fn flag(text: &str) -> Option<bool> {
+    text.to_ascii_lowercase().parse().ok()
+}
+
+fn millis(text: &str) -> Option<Duration> {
+    text.parse().ok().map(Duration::from_millis)
+}
+
+const DEFAULT_PORT: u16 = 20880;
