@@ -1,8 +1,11 @@
 //! How flags spell their values.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::str::FromStr;
 use std::time::Duration;
 
+use bytes::Bytes;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ringwire::Backend;
@@ -17,6 +20,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         Ok(duration) if duration <= YEAR => Ok(duration),
         Ok(_) => Err("expected a year at most".into()),
         Err(_) => Err("expected a duration with its unit, such as 50us, 250ms or 3s".into()),
+    }
+}
+
+/// A duration above zero.
+pub fn period(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        Duration::ZERO => Err("expected more than zero".into()),
+        period => Ok(period),
     }
 }
 
@@ -48,6 +59,35 @@ pub fn positive(text: &str) -> Result<usize, String> {
     }
 }
 
+pub fn pair(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err("expected KEY=VALUE".into()),
+    }
+}
+
+/// The text itself, the file of `@FILE`, or stdin for `@-`.
+pub fn content(text: &str) -> Result<Bytes, String> {
+    let source: io::Result<Box<dyn Read>> = match text.strip_prefix('@') {
+        None => return Ok(text.to_owned().into()),
+        Some("-") => Ok(Box::new(io::stdin())),
+        Some(path) => File::open(path).map(|file| Box::new(file) as _),
+    };
+    let mut content = Vec::new();
+    match source.and_then(|source| source.take(MAX_BODY as u64 + 1).read_to_end(&mut content)) {
+        Ok(..=MAX_BODY) => Ok(content.into()),
+        Ok(_) => Err("the file is larger than 1 GiB".into()),
+        Err(error) => Err(format!("cannot read the file: {error}")),
+    }
+}
+
+pub fn body_size(text: &str) -> Result<usize, String> {
+    match size(text)? {
+        size @ ..=MAX_BODY => Ok(size),
+        _ => Err("expected 1GiB at most".into()),
+    }
+}
+
 pub fn backend() -> impl TypedValueParser<Value = Backend> {
     let real = Backend::ALL.iter().map(|backend| backend.name());
     one_of(["auto"].into_iter().chain(real))
@@ -68,3 +108,4 @@ pub fn set<T>(setting: &mut T, flag: Option<impl Into<T>>) {
 }
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_BODY: usize = 1 << 30;

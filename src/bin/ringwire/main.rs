@@ -1,8 +1,14 @@
 //! The `ringwire` command, an ordinary user of the library's public API.
 
+mod bench;
+mod call;
+mod doctor;
 mod flags;
 mod process;
+mod request;
 mod serve;
+mod target;
+mod text;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -25,27 +31,35 @@ struct Cli {
 #[derive(Subcommand)]
 enum Action {
     Serve(serve::Serve),
+    Call(call::Call),
+    Bench(Box<bench::Bench>),
+    Doctor(doctor::Doctor),
 }
 
 fn main() -> ExitCode {
     let Cli { action, verbose } = Cli::parse();
-    log_to_stderr(verbose);
+    log_to_stderr(verbose, matches!(action, Action::Serve(_)));
     let outcome = match action {
         Action::Serve(serve) => serve.run(),
+        Action::Call(call) => call.run(),
+        Action::Bench(bench) => bench.run(),
+        Action::Doctor(doctor) => doctor.run(),
     };
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("error: {error:#}");
+    text::remark(text::paragraph(&format!("error: {error:#}")));
     match error.downcast_ref() {
         Some(ringwire::Error::Config(_)) => ExitCode::from(2),
         _ => ExitCode::FAILURE,
     }
 }
 
-fn log_to_stderr(verbose: u8) {
+/// Subcommands other than `serve` report what went wrong themselves, so warnings would repeat it.
+fn log_to_stderr(verbose: u8, serving: bool) {
     let level = match verbose {
-        0 => LevelFilter::WARN,
+        0 if serving => LevelFilter::WARN,
+        0 => LevelFilter::ERROR,
         1 => LevelFilter::INFO,
         2 => LevelFilter::DEBUG,
         _ => LevelFilter::TRACE,
@@ -56,5 +70,6 @@ fn log_to_stderr(verbose: u8) {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
+        .log_internal_errors(false)
         .init();
 }

@@ -9,10 +9,12 @@ use anyhow::bail;
 use ringwire::rocketmq::RocketMq;
 use ringwire::tls::{Pem, TlsMode};
 use ringwire::{Backend, Dispatch, Runtime, RuntimeSettings, Server, ServerSettings};
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use self::routes::Manner;
 use crate::flags::{self, set};
 use crate::process::{self, Interrupts};
+use crate::text;
 
 /// Run an echo server to test and measure against
 ///
@@ -32,6 +34,9 @@ pub struct Serve {
     /// Keep polling this long before a core sleeps, trading CPU for latency
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     busy_poll: Option<Duration>,
+    /// For the servers that `bench` starts, so that not even SIGKILL leaves them behind
+    #[arg(long, hide = true)]
+    end_with_parent: bool,
 
     /// Where handlers run: direct on the cores, the others on the workers [default: direct]
     #[arg(long, value_name = "MODE", help_heading = "Handlers")]
@@ -79,17 +84,21 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
+        if self.end_with_parent {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+        }
         process::raise_descriptor_limit();
         process::supervise(async {
             let mut interrupts = Interrupts::catch()?;
             let server = self.start()?;
             let (backend, cores) = (server.runtime().backend(), server.runtime().cores());
-            let noun = if cores == 1 { "core" } else { "cores" };
-            let address = server.local_addr();
-            println!("listening on {address} (backend {backend}, {cores} {noun})");
+            let (address, cores) = (server.local_addr(), text::counted(cores, "core"));
+            text::emit(format!(
+                "listening on {address} (backend {backend}, {cores})\n"
+            ))?;
 
             interrupts.next().await;
-            eprintln!("draining; interrupt again to stop at once");
+            text::remark("draining; interrupt again to stop at once");
             tokio::select! {
                 () = server.drain() => Ok(()),
                 () = interrupts.next() => bail!("stopped before the drain had finished"),

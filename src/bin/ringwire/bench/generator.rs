@@ -1,0 +1,204 @@
+//! The load of one core. Its connections, calls and tally never leave that core.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, sleep_until, timeout};
+
+use super::pace::{Schedule, Timer};
+use super::tally::{Recorder, Tally, Window};
+use crate::request::Caller;
+
+/// What a core is told to do.
+pub struct Orders {
+    /// One for each connection.
+    pub callers: Vec<Caller>,
+    pub depth: usize,
+    pub timeout: Duration,
+    /// When the warm-up begins.
+    pub origin: Instant,
+    pub window: Window,
+    /// None for a closed loop.
+    pub schedule: Option<Schedule>,
+}
+
+pub struct Outcome {
+    /// Counted apart from the tally, which must add up to it.
+    pub scheduled: u64,
+    pub tally: Tally,
+    /// The share of the time that the core spent on a CPU.
+    pub busy: f64,
+}
+
+/// Returns once every call has its outcome.
+pub async fn generate(
+    orders: Orders,
+    recorder: Recorder,
+    mut stop: watch::Receiver<bool>,
+) -> io::Result<Outcome> {
+    let core = Rc::new(Core {
+        end: Cell::new(orders.window.end),
+        stopped: Cell::new(false),
+        in_flight: vec![Cell::new(0); orders.callers.len()],
+        ended: Notify::new(),
+        recorder: RefCell::new(recorder),
+        orders,
+    });
+    sleep_until((core.orders.origin - WAKE_EARLY).into()).await;
+    let (started, cpu_before) = (Instant::now(), cpu_time());
+    let mut load = pin!(core.load());
+    let scheduled = tokio::select! {
+        scheduled = &mut load => scheduled?,
+        Ok(()) = stop.changed() => core.stop(load).await?,
+    };
+    let busy = (cpu_time() - cpu_before).div_duration_f64(started.elapsed());
+    core.close().await;
+    let tally = core.recorder.borrow_mut().take();
+    Ok(Outcome {
+        scheduled,
+        tally,
+        busy,
+    })
+}
+
+struct Core {
+    orders: Orders,
+    /// No call is due from here on.
+    end: Cell<Instant>,
+    stopped: Cell<bool>,
+    /// By connection.
+    in_flight: Vec<Cell<usize>>,
+    /// A call has ended.
+    ended: Notify,
+    recorder: RefCell<Recorder>,
+}
+
+impl Core {
+    /// Returns how many calls were due after the warm-up.
+    async fn load(self: &Rc<Self>) -> io::Result<u64> {
+        if let Some(schedule) = &self.orders.schedule {
+            return self.open_loop(schedule).await;
+        }
+        let lines = (0..self.orders.depth).flat_map(|_| 0..self.orders.callers.len());
+        let loops = lines.map(|line| spawn_local(self.clone().closed_loop(line)));
+        let mut scheduled = 0;
+        for task in loops.collect::<Vec<_>>() {
+            scheduled += task.await?;
+        }
+        Ok(scheduled)
+    }
+
+    /// Sends each call as soon as the one before has ended.
+    async fn closed_loop(self: Rc<Self>, line: usize) -> u64 {
+        let (mut scheduled, mut sent) = (0, Instant::now());
+        while sent < self.end.get() {
+            scheduled += u64::from(sent >= self.orders.window.start);
+            let outcome = self.orders.callers[line].call().await;
+            let now = Instant::now();
+            self.recorder
+                .borrow_mut()
+                .record([sent, sent, now], &outcome);
+            sent = now;
+            if outcome.is_err_and(|error| !error.may_have_run()) {
+                sleep(PAUSE_WHEN_UNSENT).await;
+                sent = Instant::now();
+            }
+        }
+        scheduled
+    }
+
+    /// Sends each call when it is due, or as soon after that as a connection has room for it.
+    ///
+    /// The calls that wait are those from `next` up to the clock, so they take no memory.
+    async fn open_loop(self: &Rc<Self>, schedule: &Schedule) -> io::Result<u64> {
+        let Orders {
+            timeout,
+            window,
+            origin,
+            ..
+        } = self.orders;
+        let mut timer = Timer::new()?;
+        let (mut next, mut line, mut room_since) = (0, 0, origin);
+        while !self.stopped.get() && schedule.due(next) < window.end {
+            let (due, now) = (schedule.due(next), Instant::now());
+            if now < due {
+                timer.sleep((due - now).min(LONGEST_SLEEP)).await?;
+            } else if now - due > timeout {
+                let oldest = schedule.before(window.end.min(now - timeout));
+                let expired = schedule.since(window.start, next..oldest);
+                self.recorder.borrow_mut().expire(expired, timeout, now);
+                next = oldest;
+            } else if let Some(free) = self.line_with_room(line + 1) {
+                (next, line) = (next + 1, free);
+                self.in_flight[line].update(|calls| calls + 1);
+                spawn_local(self.clone().call(line, due, due.max(room_since)));
+                tokio::task::consume_budget().await;
+            } else {
+                self.ended.notified().await;
+                room_since = Instant::now();
+            }
+        }
+        let last = schedule.before(self.end.get()).max(next);
+        let skipped = schedule.since(window.start, next..last);
+        let why = "it was still waiting when the run was interrupted";
+        self.recorder.borrow_mut().skip(skipped, "interrupted", why);
+        while self.in_flight.iter().any(|calls| calls.get() > 0) {
+            self.ended.notified().await;
+        }
+        Ok(schedule.since(window.start, 0..last))
+    }
+
+    fn line_with_room(&self, first: usize) -> Option<usize> {
+        let lines = self.in_flight.len();
+        let mut in_turn = (first..first + lines).map(|line| line % lines);
+        in_turn.find(|&line| self.in_flight[line].get() < self.orders.depth)
+    }
+
+    /// Any delay after `possible` is the generator's own fault.
+    async fn call(self: Rc<Self>, line: usize, due: Instant, possible: Instant) {
+        let sent = Instant::now();
+        let outcome = self.orders.callers[line].call().await;
+        let mut recorder = self.recorder.borrow_mut();
+        recorder.record([due, sent, Instant::now()], &outcome);
+        if due >= self.orders.window.start {
+            recorder.lagged(sent - possible);
+        }
+        self.in_flight[line].update(|calls| calls - 1);
+        self.ended.notify_one();
+    }
+
+    /// Sends no more, and fails the calls that do not end soon.
+    async fn stop<T>(&self, mut load: impl Future<Output = T> + Unpin) -> T {
+        self.stopped.set(true);
+        self.end.update(|end| end.min(Instant::now()));
+        if let Ok(finished) = timeout(PATIENCE, &mut load).await {
+            return finished;
+        }
+        tokio::join!(self.close(), load).1
+    }
+
+    async fn close(&self) {
+        join_all(self.orders.callers.iter().map(Caller::close)).await;
+    }
+}
+
+fn cpu_time() -> Duration {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
+}
+
+/// More than a tick of tokio's timer, so that the first call is not late.
+const WAKE_EARLY: Duration = Duration::from_millis(3);
+/// A slow schedule still notices an interrupt.
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// Keeps a closed loop from spinning on calls that fail before they leave.
+const PAUSE_WHEN_UNSENT: Duration = Duration::from_millis(10);
+/// How long calls in flight may take after an interrupt.
+const PATIENCE: Duration = Duration::from_millis(500);

@@ -1,0 +1,309 @@
+//! One run: connect, start all cores on one clock, watch, and merge what they saw.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Context;
+use futures_util::future::join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use ringwire::{Backend, Runtime, RuntimeSettings};
+use tokio::sync::watch;
+
+use super::generator::{Orders, Outcome, generate};
+use super::pace::Schedule;
+use super::progress::Progress;
+use super::tally::{Gauges, Histogram, Interval, Recorder, Tally, Window};
+use crate::process::Interrupts;
+use crate::request::{Caller, Request};
+use crate::text;
+
+/// The shape of a load.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub connections: usize,
+    pub depth: usize,
+    /// Calls per second, or none for a closed loop.
+    pub rate: Option<u64>,
+    pub duration: Duration,
+    pub warmup: Duration,
+}
+
+impl Load {
+    /// Such as `4 connections × 64 deep`.
+    pub fn describe(&self) -> String {
+        let connections = text::counted(self.connections, "connection");
+        match self.rate {
+            None => format!("{connections} × {} deep", self.depth),
+            Some(rate) => format!("{} calls/s over {connections}", text::count(rate)),
+        }
+    }
+}
+
+/// What all runs of one command share.
+pub struct Runner {
+    /// Those of each generating core, of which there are `cores`.
+    pub settings: RuntimeSettings,
+    pub cores: usize,
+    pub expected: Vec<i32>,
+    pub interrupts: Interrupts,
+    pub interrupted: bool,
+}
+
+impl Runner {
+    /// `title` is for the progress bar.
+    pub async fn run(&mut self, title: &str, request: &Request, load: Load) -> anyhow::Result<Run> {
+        let progress = Progress::new(title, load);
+        // A runtime for each core keeps each connection on the core that calls through it.
+        let runtimes = (0..self.cores.min(load.connections))
+            .map(|_| Runtime::new(self.settings.clone()))
+            .collect::<Result<Vec<_>, _>>()?;
+        let callers = tokio::select! {
+            callers = connect(request, &runtimes, load.connections) => callers?,
+            () = self.interrupts.next() => {
+                self.interrupted = true;
+                anyhow::bail!("interrupted while connecting");
+            }
+        };
+        let tallies: Vec<_> = runtimes.iter().map(|_| Tally::new(load.duration)).collect();
+        let gauges: Vec<Arc<Gauges>> = runtimes.iter().map(|_| Arc::default()).collect();
+
+        let origin = Instant::now() + HEAD_START;
+        let started = SystemTime::now() + HEAD_START + load.warmup;
+        let start = origin + load.warmup;
+        let window = Window {
+            start,
+            end: start + load.duration,
+        };
+        let (stop, stopped) = watch::channel(false);
+        let shares = callers.into_iter().zip(tallies).enumerate();
+        let mut cores = join_all(shares.map(|(core, (callers, tally))| {
+            let orders = Orders {
+                callers,
+                depth: load.depth,
+                timeout: request.settings.calls.timeout,
+                origin,
+                window,
+                schedule: load.rate.map(|rate| Schedule {
+                    origin,
+                    rate,
+                    core: core as u64,
+                    cores: runtimes.len() as u64,
+                }),
+            };
+            let recorder =
+                Recorder::new(tally, window, self.expected.clone(), gauges[core].clone());
+            let stopped = stopped.clone();
+            runtimes[core].spawn(0, async move || generate(orders, recorder, stopped).await)
+        }));
+
+        let mut end = window.end;
+        let outcomes = loop {
+            tokio::select! {
+                outcomes = &mut cores => break outcomes,
+                () = progress.follow(origin, &gauges) => {}
+                () = self.interrupts.next() => {
+                    (self.interrupted, end) = (true, end.min(Instant::now()));
+                    stop.send_replace(true);
+                }
+            }
+        };
+        let finished = start.elapsed();
+        runtimes.iter().for_each(Runtime::shutdown);
+        let mut all = Outcome {
+            scheduled: 0,
+            tally: Tally::new(load.duration),
+            busy: 0.0,
+        };
+        for outcome in outcomes {
+            let outcome = outcome.context("a core of the generator stopped")?;
+            let outcome = outcome.context("the generator failed")?;
+            all.scheduled += outcome.scheduled;
+            all.busy = all.busy.max(outcome.busy);
+            all.tally.merge(outcome.tally);
+        }
+
+        Ok(Run {
+            load,
+            started,
+            measured: end - start,
+            finished,
+            scheduled: all.scheduled,
+            served: gauges.iter().map(|core| core.ok.load(Relaxed)).sum(),
+            latency: all.tally.latency(),
+            tally: all.tally,
+            backend: runtimes[0].backend(),
+            cores: runtimes.len(),
+            busy: self.settings.busy_poll.is_zero().then_some(all.busy),
+            server_cpu: None,
+        })
+    }
+}
+
+/// What a run measured.
+pub struct Run {
+    pub load: Load,
+    /// When the warm-up ended.
+    pub started: SystemTime,
+    /// The load's duration, or less after an interrupt.
+    pub measured: Duration,
+    /// When, after the warm-up, every call had its outcome.
+    pub finished: Duration,
+    pub scheduled: u64,
+    /// Successes, those of the warm-up included.
+    pub served: u64,
+    pub tally: Tally,
+    pub latency: Histogram,
+    /// The generator's.
+    pub backend: Backend,
+    pub cores: usize,
+    /// The busiest core's share of time on a CPU, which says nothing if it polls.
+    pub busy: Option<f64>,
+    /// For each call, if the server is our own.
+    pub server_cpu: Option<Duration>,
+}
+
+impl Run {
+    /// Successes per second. A server that falls behind a schedule is charged for the extra time.
+    pub fn rate(&self) -> f64 {
+        let span = match (self.load.rate, self.tally.successes) {
+            (_, None) => return 0.0,
+            (None, _) => self.measured,
+            (Some(_), Some((first, last))) => self.measured.max(last - first),
+        };
+        self.tally.ok as f64 / span.as_secs_f64().max(1e-3)
+    }
+
+    /// Whether the rate is clearly below the one asked for.
+    pub fn fell_short(&self) -> bool {
+        let kept_up = self.scheduled as f64 / self.measured.as_secs_f64();
+        self.load.rate.is_some() && self.rate() < 0.95 * kept_up
+    }
+
+    pub fn p99(&self) -> Duration {
+        Duration::from_nanos(self.latency.value_at_quantile(0.99))
+    }
+
+    /// The start and length of each interval up to the last outcome.
+    pub fn intervals(&self) -> impl Iterator<Item = (Duration, Duration, &Interval)> {
+        let Tally {
+            intervals,
+            interval: step,
+            ..
+        } = &self.tally;
+        let used = intervals.iter().rposition(|part| !part.latency.is_empty());
+        let used = &intervals[..used.map_or(0, |last| last + 1)];
+        used.iter().zip(0..).map(|(part, index)| {
+            let start = *step * index;
+            match index as usize + 1 == intervals.len() {
+                true => (start, self.finished.saturating_sub(start), part),
+                false => (start, *step, part),
+            }
+        })
+    }
+
+    /// Whether the generator, rather than the server, set the figures.
+    pub fn generator_was_limit(&self) -> bool {
+        let saturated = self.busy.is_some_and(|busy| busy > 0.9);
+        let lag = Duration::from_nanos(self.tally.lag.value_at_quantile(0.99));
+        let late = lag > Duration::from_micros(200) && lag > self.p99() / 2;
+        late || saturated && (self.load.rate.is_none() || self.fell_short())
+    }
+
+    /// Such as `Measured for 10s after 1s of warm-up, from 1 core on uring`.
+    pub fn method(&self) -> String {
+        let [duration, warmup] =
+            [self.load.duration, self.load.warmup].map(humantime::format_duration);
+        let (cores, backend) = (text::counted(self.cores, "core"), self.backend);
+        format!("Measured for {duration} after {warmup} of warm-up, from {cores} on {backend}")
+    }
+
+    /// How the run differed from what was asked for.
+    pub fn faults(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.measured < self.load.duration {
+            warnings.push(format!("interrupted after {}", text::time(self.measured)));
+        }
+        if let Some(rate) = self.load.rate.filter(|_| self.fell_short()) {
+            let (asked, got) = (text::count(rate), text::count(self.rate() as u64));
+            warnings.push(format!(
+                "{asked} calls/s were asked for, but only {got}/s succeeded"
+            ));
+        }
+        if self.tally.ok < self.scheduled {
+            let (lost, all) = (
+                text::count(self.scheduled - self.tally.ok),
+                text::count(self.scheduled),
+            );
+            warnings.push(format!(
+                "{lost} of {all} calls did not succeed; {}",
+                self.main_fault()
+            ));
+        }
+        warnings
+    }
+
+    /// What a reader must know before trusting the figures.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.faults();
+        if self.generator_was_limit() {
+            let sign = match self.busy.filter(|&busy| busy > 0.9) {
+                Some(busy) => format!(
+                    "a core was {:.0}% busy; try more --cores",
+                    busy.min(1.0) * 100.0
+                ),
+                None => {
+                    let lag = text::nanos(self.tally.lag.value_at_quantile(0.99) as f64);
+                    format!("it sent 1% of the calls {lag} or more late; give it a CPU of its own")
+                }
+            };
+            warnings.push(format!("the generator was a limit: {sign}"));
+        }
+        warnings
+    }
+
+    /// The most common reason for a call not to count as a success.
+    pub fn main_fault(&self) -> String {
+        let groups = self
+            .tally
+            .replies
+            .values()
+            .chain(self.tally.errors.values());
+        match groups
+            .filter(|group| !group.expected)
+            .max_by_key(|group| group.count)
+        {
+            None => "no call was due between the warm-up and the end".into(),
+            Some(group) if group.example.is_empty() => format!("most got {}", group.label),
+            Some(group) if group.example.contains(&group.label) => {
+                format!("most got: {}", group.example)
+            }
+            Some(group) => format!("most got {}: {}", group.label, group.example),
+        }
+    }
+}
+
+/// A client for each connection, by core, so that each has exactly its share of the calls.
+async fn connect(
+    request: &Request,
+    runtimes: &[Runtime],
+    connections: usize,
+) -> anyhow::Result<Vec<Vec<Caller>>> {
+    let dials = stream::iter(0..connections).map(async |line| {
+        let core = line % runtimes.len();
+        let caller = request.caller(&runtimes[core])?;
+        caller.connect().await?;
+        anyhow::Ok((core, caller))
+    });
+    let mut dials = dials.buffered(CONNECT_AT_ONCE);
+    let mut callers: Vec<_> = runtimes.iter().map(|_| Vec::new()).collect();
+    while let Some((core, caller)) = dials.try_next().await? {
+        callers[core].push(caller);
+    }
+    Ok(callers)
+}
+
+/// For every core to have its orders before the clock starts.
+const HEAD_START: Duration = Duration::from_millis(20);
+/// Few enough for a server's accept backlog.
+const CONNECT_AT_ONCE: usize = 64;

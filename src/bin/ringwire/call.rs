@@ -1,0 +1,128 @@
+//! `ringwire call`: one request, shown in full.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::bail;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ringwire::rocketmq::Command;
+use ringwire::{Backend, CallError, Runtime, RuntimeSettings, block_on};
+use serde_json::{Map, Value, json};
+
+use crate::request::{Reply, Request, RequestFlags};
+use crate::target::{Dial, Url};
+use crate::{flags, text};
+
+/// Send one request and show the reply
+///
+/// The exit status is 1 unless the reply is a success. RocketMQ ACL credentials come from
+/// RINGWIRE_ACCESS_KEY and RINGWIRE_SECRET_KEY.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Call {
+    /// rocketmq://HOST:PORT or dubbo://HOST:PORT/SERVICE; several hosts take commas
+    url: Url,
+    /// Expect no reply, and finish once the request is written
+    #[arg(long)]
+    oneway: bool,
+    /// Print the reply as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print a RocketMQ reply's body alone, byte for byte unless stdout is a terminal
+    #[arg(long, conflicts_with_all = ["json", "oneway"])]
+    raw: bool,
+    /// How to talk to the kernel
+    #[arg(long, value_parser = flags::backend(), default_value = "auto")]
+    backend: Backend,
+    #[command(flatten)]
+    request: RequestFlags,
+    #[command(flatten)]
+    dial: Dial,
+}
+
+impl Call {
+    pub fn run(self) -> anyhow::Result<()> {
+        let request = Request::new(&self.url, &self.request, &self.dial)?;
+        let mut settings = RuntimeSettings::default();
+        (settings.backend, settings.cores) = (self.backend, 1);
+        let caller = request.caller(&Runtime::new(settings)?)?;
+        let outcome: Result<_, CallError> = block_on(async {
+            if !self.oneway {
+                return caller.call().await.map(Some);
+            }
+            caller.send().await?;
+            caller.close().await;
+            Ok(None)
+        });
+        match outcome {
+            Ok(Some(reply)) => self.show(&reply),
+            Ok(None) if self.json => text::emit("{}\n"),
+            Ok(None) => Ok(()),
+            Err(error) => {
+                if self.json {
+                    text::emit(text::json(&json!({ "error": error.to_string() })))?;
+                }
+                Err(error.into())
+            }
+        }
+    }
+
+    fn show(&self, reply: &Reply) -> anyhow::Result<()> {
+        match reply {
+            Reply::RocketMq(command) if self.json => text::emit(text::json(&as_json(command))),
+            Reply::RocketMq(command) if !self.raw => text::emit(as_text(command)),
+            Reply::RocketMq(command) if io::stdout().is_terminal() => {
+                text::emit(readable(command.body()))
+            }
+            Reply::RocketMq(command) => text::emit(command.body()),
+        }?;
+        if reply.code() != 0 {
+            let why = reply
+                .complaint()
+                .map(|why| format!(": {}", text::excerpt(&why)));
+            bail!(
+                "the server answered with {}{}",
+                reply.label(),
+                why.unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+}
+
+fn as_json(command: &Command) -> Value {
+    let ext = command.ext_fields();
+    let ext: Map<_, _> = ext.map(|(key, value)| (key.into(), value.into())).collect();
+    let remark = command.remark().unwrap_or_default();
+    let mut reply = json!({ "code": command.code(), "remark": remark, "ext": ext });
+    match str::from_utf8(command.body()) {
+        Ok(body) => reply["body"] = body.into(),
+        Err(_) => reply["body_base64"] = BASE64_STANDARD.encode(command.body()).into(),
+    }
+    reply
+}
+
+fn as_text(command: &Command) -> String {
+    let mut shown = format!("code: {}\n", command.code());
+    if let Some(remark) = command.remark() {
+        shown += &format!("remark: {}\n", text::line(remark));
+    }
+    for (key, value) in command.ext_fields() {
+        shown += &format!("ext: {}={}\n", text::line(key), text::line(value));
+    }
+    if command.body_len() > 0 {
+        let size = text::counted(command.body_len(), "byte");
+        shown += &format!("body: {size}\n\n{}", readable(command.body()));
+    }
+    shown
+}
+
+fn readable(body: &[u8]) -> String {
+    match str::from_utf8(body) {
+        Ok(body) => text::paragraph(body.strip_suffix('\n').unwrap_or(body)) + "\n",
+        Err(_) => format!("{}\n", body.escape_ascii()),
+    }
+}
+
+const EXAMPLES: &str = "Examples:
+  ringwire call rocketmq://127.0.0.1:9876 --code 105 --ext topic=orders
+  ringwire call rocketmq://127.0.0.1:10911 --code 9000 --body @message.bin --json";
