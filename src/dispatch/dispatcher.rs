@@ -219,14 +219,15 @@ impl<'a, P: Protocol> Batch<'a, P> {
         size: usize,
         answer: &Answer<P>,
     ) {
-        let tally = desk.write(self.connection, ticket, size, answer);
-        match &mut self.run {
-            Some((same, total)) if std::ptr::eq(*same, desk) => *total += tally,
-            _ => {
-                self.record_run();
-                self.run = Some((desk, tally));
-            }
+        if !self
+            .run
+            .as_ref()
+            .is_some_and(|(same, _)| std::ptr::eq(*same, desk))
+        {
+            self.record_run();
         }
+        let (_, tally) = self.run.get_or_insert_with(|| (desk, Tally::default()));
+        desk.write(self.connection, ticket, size, answer, tally);
     }
 
     fn record_run(&mut self) {

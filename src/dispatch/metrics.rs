@@ -203,17 +203,16 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    /// One request.
+    /// Adds one request.
     #[inline]
-    pub(super) fn of(received: usize, sent: usize, refusal: Option<Refusal>) -> Self {
-        use Refusal::{BadReply, Failed, Unsupported};
-        let failed = matches!(refusal, Some(Unsupported | Failed | BadReply));
-        Self {
-            requests: 1,
-            failed: failed.into(),
-            refused: (refusal.is_some() && !failed).into(),
-            bytes_received: received as u64,
-            bytes_sent: sent as u64,
+    pub(super) fn count(&mut self, received: usize, sent: usize, refusal: Option<Refusal>) {
+        self.requests += 1;
+        self.bytes_received += received as u64;
+        self.bytes_sent += sent as u64;
+        match refusal {
+            None => {}
+            Some(Refusal::Unsupported | Refusal::Failed | Refusal::BadReply) => self.failed += 1,
+            Some(_) => self.refused += 1,
         }
     }
 }

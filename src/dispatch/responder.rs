@@ -5,6 +5,7 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::handler::{Outcome, guarded};
+use super::metrics::Tally;
 use super::service::{Answer, Desk};
 use super::{Channel, Handled};
 use crate::connection::Connection;
@@ -148,7 +149,9 @@ impl<P: Protocol> Owed<P> {
                 .settle_orphan(self.charge, self.size, &answer, self.arrived);
         };
         connection.settle(self.charge);
-        let tally = self.desk.write(connection, self.ticket, self.size, &answer);
+        let mut tally = Tally::default();
+        self.desk
+            .write(connection, self.ticket, self.size, &answer, &mut tally);
         let latency = connection.now().saturating_duration_since(self.arrived);
         self.desk.record(tally, latency);
         let as_given = tally.bytes_sent > 0 && tally.failed == 0;

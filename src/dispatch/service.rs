@@ -136,15 +136,16 @@ impl<P: Protocol> Desk<P> {
         ticket: Option<P::Ticket>,
         size: usize,
         answer: &Answer<P>,
-    ) -> Tally {
+        tally: &mut Tally,
+    ) {
         let Some(ticket) = ticket else {
-            return Tally::of(size, 0, answer.refusal);
+            return tally.count(size, 0, answer.refusal);
         };
         match connection.reply(&*self.router.protocol, ticket, &answer.reply) {
-            Ok(sent) => Tally::of(size, sent, answer.refusal),
+            Ok(sent) => tally.count(size, sent, answer.refusal),
             Err(cause) => {
                 let sent = self.write_excuse(connection, ticket, cause);
-                Tally::of(size, sent, Some(Refusal::BadReply))
+                tally.count(size, sent, Some(Refusal::BadReply))
             }
         }
     }
@@ -163,7 +164,9 @@ impl<P: Protocol> Desk<P> {
     ) {
         self.host.settle_orphan(charge);
         let latency = crate::units::now().saturating_duration_since(at);
-        self.record(Tally::of(size, 0, answer.refusal), latency);
+        let mut tally = Tally::default();
+        tally.count(size, 0, answer.refusal);
+        self.record(tally, latency);
     }
 
     #[cold]

@@ -13,13 +13,21 @@ use crate::buffer::{Buffer, Buffers};
 /// therefore holds none.
 ///
 /// A buffer that was picked leaves for good and a fresh one takes its place, so views that handlers
-/// keep cannot starve the ring.
+/// keep cannot starve the ring. The kernel goes through the buffers in turn, so only as many are
+/// offered as recent bursts needed: a light load then stays within a few warm ones.
 pub(super) struct BufferRing {
     buffers: Buffers,
     entries: NonNull<BufRingEntry>,
     /// By buffer id.
-    offered: Vec<Buffer>,
+    offered: Vec<Option<Buffer>>,
+    unused_ids: Vec<u16>,
     tail: u16,
+    /// How many to keep on offer.
+    wanted: usize,
+    /// Picks since the last submission, the most of those lately, and submissions since then.
+    burst: usize,
+    largest_burst: usize,
+    rounds: u32,
 }
 
 impl BufferRing {
@@ -42,8 +50,13 @@ impl BufferRing {
         let mut this = Self {
             buffers: buffers.clone(),
             entries: NonNull::new(memory.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
-            offered: (0..len).map(|_| buffers.take(RECEIVE_SIZE)).collect(),
+            offered: (0..len).map(|_| None).collect(),
+            unused_ids: (0..len).collect(),
             tail: 0,
+            wanted: FEWEST,
+            burst: 0,
+            largest_burst: 0,
+            rounds: 0,
         };
         // SAFETY: the mapping is page-aligned, holds `len` entries, and outlives its use by the
         // caller's promise.
@@ -51,21 +64,45 @@ impl BufferRing {
             ring.submitter()
                 .register_buf_ring_with_flags(memory as u64, len, Self::GROUP, 0)?;
         }
-        (0..len).for_each(|id| this.offer(id));
+        this.refill();
         Ok(this)
     }
 
     /// Takes the buffer that a completion named.
-    pub(super) fn take(&mut self, id: u16) -> Buffer {
-        let fresh = self.buffers.take(RECEIVE_SIZE);
-        let picked = std::mem::replace(&mut self.offered[usize::from(id)], fresh);
-        self.offer(id);
-        picked
+    pub(super) fn take(&mut self, id: u16) -> Option<Buffer> {
+        let picked = self.offered[usize::from(id)].take()?;
+        self.unused_ids.push(id);
+        self.burst += 1;
+        Some(picked)
+    }
+
+    /// A receive found no buffer.
+    pub(super) fn note_shortage(&mut self) {
+        self.burst += 1;
+    }
+
+    /// Replaces the buffers that were picked. By now most are back in the pool, and still warm.
+    pub(super) fn refill(&mut self) {
+        self.largest_burst = self.largest_burst.max(std::mem::take(&mut self.burst));
+        let enough = FEWEST.max(2 * self.largest_burst);
+        self.wanted = self.wanted.max(enough);
+        self.rounds += 1;
+        if self.rounds == ROUNDS_REMEMBERED {
+            (self.wanted, self.largest_burst, self.rounds) = (enough, 0, 0);
+        }
+        while self.offered.len() - self.unused_ids.len() < self.wanted
+            && let Some(id) = self.unused_ids.pop()
+        {
+            self.offer(id);
+        }
     }
 
     fn offer(&mut self, id: u16) {
         let index = usize::from(self.tail) % self.offered.len();
-        let room = self.offered[usize::from(id)].spare_capacity_mut();
+        let buffer = self.buffers.take(RECEIVE_SIZE);
+        let room = self.offered[usize::from(id)]
+            .insert(buffer)
+            .spare_capacity_mut();
         self.tail = self.tail.wrapping_add(1);
         // SAFETY: `index` is inside the mapping. The ring has an entry for each buffer and this
         // buffer is not on offer, so the kernel is done with the entry at the tail. The kernel only
@@ -88,3 +125,6 @@ impl Drop for BufferRing {
         _ = unsafe { munmap(self.entries.as_ptr().cast(), len) };
     }
 }
+
+const FEWEST: usize = 2;
+const ROUNDS_REMEMBERED: u32 = 512;

@@ -213,12 +213,14 @@ async fn write(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
 /// by some task does not sleep, so then this fills the queue.
 async fn force_submissions(shared: Rc<Shared>, entries: u32) {
     let metrics = tokio::runtime::Handle::current().metrics();
+    let mut starved = false;
     loop {
         shared.unsubmitted.next().await;
         shared.submission_checked.set(true);
         let sleeps = metrics.worker_park_count(0);
-        tokio::time::sleep(SUBMIT_WITHIN).await;
-        if metrics.worker_park_count(0) == sleeps {
+        tokio::time::sleep(if starved { CHECK_STARVED } else { CHECK }).await;
+        starved = metrics.worker_park_count(0) == sleeps;
+        if starved {
             for _ in 0..=entries.next_power_of_two() {
                 let cx = &mut Context::from_waker(Waker::noop());
                 _ = std::pin::pin!(tokio_uring::no_op()).poll(cx);
@@ -327,4 +329,6 @@ unsafe impl IoBuf for Piece {
 
 /// Registered buffers are resident, and count against a limit that all rings of a user share.
 const MAX_REGISTERED: usize = 64;
-const SUBMIT_WITHIN: Duration = Duration::from_millis(2);
+/// A timer nearer than the kernel's tick would reprogram the clock hardware at every sleep.
+const CHECK: Duration = Duration::from_millis(50);
+const CHECK_STARVED: Duration = Duration::from_millis(1);

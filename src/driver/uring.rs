@@ -112,7 +112,7 @@ impl Uring {
         picked: Option<u16>,
     ) -> Option<Completion> {
         let buffer = match picked {
-            Some(id) => Some(self.lent.offered.take(id)),
+            Some(id) => self.lent.offered.take(id),
             None => self.lent.sockets[key].receiving.take(),
         };
         let retry_into = match (result, buffer) {
@@ -124,6 +124,7 @@ impl Uring {
             }
             // A burst took every buffer on offer. The data is waiting, so fetch it directly.
             (Err(error), _) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                self.lent.offered.note_shortage();
                 Some(self.buffers.take(SMALL_RECEIVE_SIZE))
             }
             (Err(error), buffer) if is_transient(&error) => buffer.filter(|_| picked.is_none()),
@@ -220,6 +221,7 @@ impl Driver for Uring {
 
     fn submit(&mut self) {
         while self.must_enter() {
+            self.lent.offered.refill();
             let mut queue = self.ring.submission();
             // SAFETY: what `push` was promised holds until the entry completes.
             let mut fits = |entry: &mut squeue::Entry| unsafe { queue.push(entry) }.is_ok();

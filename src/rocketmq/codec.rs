@@ -212,7 +212,7 @@ impl Protocol for RocketMq {
 
     #[inline]
     fn route(request: &Command) -> &i32 {
-        &request.code
+        request.route()
     }
 
     #[inline]

@@ -1,12 +1,13 @@
 use std::fmt::{self, Display};
+use std::mem;
 use std::num::NonZeroUsize;
-use std::sync::OnceLock;
 
 use bytes::{Buf, Bytes};
 
 use super::fields::{Fields, View};
 use super::header::{Header, Language, Layout, Parsed};
 use super::signature::{SECURITY_TOKEN, SIGNATURE};
+use super::state::{Boxed, Content, Extra};
 use super::typed::ExtError;
 use super::{binary, json};
 use crate::Body;
@@ -30,37 +31,19 @@ use crate::protocol::Output;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Command {
-    content: Content,
-    /// Empty for as long as nobody reads or sets any text.
-    extra: OnceLock<Box<Extra>>,
-    /// Where the text is in `content`, if that is a frame.
-    layout: Layout,
-    pub(super) code: i32,
-    version: i32,
-    language: Language,
-    header: Header,
-}
+pub struct Command(Boxed);
 
 impl Command {
     /// A command with nothing but a code: what a request asks for, or how a reply turned out.
     #[inline]
-    pub const fn new(code: i32) -> Self {
-        Self {
-            content: Content::Body(Body::new()),
-            extra: OnceLock::new(),
-            layout: Layout::EMPTY,
-            code,
-            version: 0,
-            language: Language::Rust,
-            header: Header::Json,
-        }
+    pub fn new(code: i32) -> Self {
+        Self(Boxed::new(code, 0, Language::Rust, Header::Json))
     }
 
     /// The request or reply code.
     #[inline]
     pub fn code(&self) -> i32 {
-        self.code
+        self.0.code
     }
 
     /// The RocketMQ release that the sender announced, such as 409 for 4.9.8 or 479 for 5.3.3.
@@ -68,20 +51,20 @@ impl Command {
     /// Zero for a command made here. What goes out is always [our own](super::RocketMq::version).
     #[inline]
     pub fn version(&self) -> i32 {
-        self.version
+        self.0.version
     }
 
     /// The language that the sender announced. What goes out is always [`Language::Rust`].
     #[inline]
     pub fn language(&self) -> Language {
-        self.language
+        self.0.language
     }
 
     /// The format that the header arrived in, or JSON for a command made here. It has no bearing
     /// on how the command is sent.
     #[inline]
     pub fn header(&self) -> Header {
-        self.header
+        self.0.header
     }
 
     /// The remark, which usually explains a failure. An empty one counts as none.
@@ -125,7 +108,8 @@ impl Command {
     /// The body's length in bytes.
     #[inline]
     pub fn body_len(&self) -> usize {
-        match &self.content {
+        match &self.0.content {
+            Content::Empty => 0,
             Content::Frame { frame, body_at, .. } => frame.len() - body_at.get(),
             Content::Body(body) => body.len(),
         }
@@ -133,8 +117,9 @@ impl Command {
 
     /// Takes the body without copying it.
     #[inline]
-    pub fn into_body(self) -> Body {
-        match self.content {
+    pub fn into_body(mut self) -> Body {
+        match mem::replace(&mut self.0.content, Content::Empty) {
+            Content::Empty => Body::new(),
             Content::Frame {
                 mut frame, body_at, ..
             } => {
@@ -173,22 +158,14 @@ impl Command {
     #[inline]
     #[must_use]
     pub fn with_body(mut self, body: impl Into<Body>) -> Self {
-        if self.layout != Layout::EMPTY || self.extra.get_mut().is_some() {
-            self.set_body(body);
-            return self;
-        }
-        // Built afresh rather than edited and moved, which keeps it in registers.
-        Self {
-            content: Content::Body(body.into()),
-            extra: OnceLock::new(),
-            ..self
-        }
+        self.set_body(body);
+        self
     }
 
     /// Replaces the code.
     #[inline]
     pub fn set_code(&mut self, code: i32) {
-        self.code = code;
+        self.0.code = code;
     }
 
     /// Replaces the remark. An empty one removes it.
@@ -215,7 +192,7 @@ impl Command {
         if self.has_text() {
             self.part_with_body();
         }
-        self.content = Content::Body(body.into());
+        self.0.content = Content::Body(body.into());
     }
 
     #[inline]
@@ -225,27 +202,29 @@ impl Command {
         header: Header,
         parsed: Parsed,
     ) -> Self {
-        Self {
-            content: Content::Frame { frame, body_at },
-            layout: parsed.layout,
-            extra: OnceLock::new(),
-            code: parsed.numbers.code,
-            version: parsed.numbers.version,
-            language: parsed.language,
-            header,
-        }
+        let (code, version) = (parsed.numbers.code, parsed.numbers.version);
+        let mut state = Boxed::new(code, version, parsed.language, header);
+        state.content = Content::Frame { frame, body_at };
+        state.layout = parsed.layout;
+        Self(state)
+    }
+
+    #[inline]
+    pub(super) fn route(&self) -> &i32 {
+        &self.0.code
     }
 
     /// The remark and the ext fields, unless it is plain that there are none.
     #[inline]
     pub(super) fn text(&self) -> Option<View<'_>> {
         self.has_text()
-            .then(|| View::new(self.content.head(), &self.extra().fields))
+            .then(|| View::new(self.0.content.head(), &self.extra().fields))
     }
 
     #[inline]
     pub(super) fn put_body(&self, output: &mut Output) {
-        match &self.content {
+        match &self.0.content {
+            Content::Empty => {}
             Content::Frame { .. } => output.put_body(&self.body_bytes().into()),
             Content::Body(body) => output.put_body(body),
         }
@@ -254,12 +233,13 @@ impl Command {
     /// The bytes of the frame or body, and of any text beside it.
     #[inline]
     pub(super) fn weight(&self) -> usize {
-        let text = self.extra.get().map_or(0, |extra| extra.fields.weight());
-        (self.content.head().len() + text).saturating_add(self.body_len())
+        let text = self.0.extra.get().map_or(0, |extra| extra.fields.weight());
+        (self.0.content.head().len() + text).saturating_add(self.body_len())
     }
 
     pub(super) fn detach(&mut self) {
-        match &mut self.content {
+        match &mut self.0.content {
+            Content::Empty => {}
             Content::Frame { frame, .. } => *frame = Bytes::copy_from_slice(frame),
             Content::Body(body) => {
                 if let Some(bytes) = body.as_bytes() {
@@ -271,21 +251,23 @@ impl Command {
 
     #[inline]
     fn has_text(&self) -> bool {
-        self.layout != Layout::EMPTY || self.extra.get().is_some()
+        self.0.layout != Layout::EMPTY || self.0.extra.get().is_some()
     }
 
     #[inline]
     fn extra(&self) -> &Extra {
-        self.extra.get_or_init(|| self.index())
+        self.0.extra.get_or_init(|| self.index())
     }
 
     fn index(&self) -> Box<Extra> {
         let mut extra = Box::<Extra>::default();
-        if self.layout != Layout::EMPTY {
-            match self.header {
-                Header::Json => json::index(self.content.head(), self.layout, &mut extra.fields),
+        if self.0.layout != Layout::EMPTY {
+            match self.0.header {
+                Header::Json => {
+                    json::index(self.0.content.head(), self.0.layout, &mut extra.fields)
+                }
                 Header::Binary => {
-                    binary::index(self.content.head(), self.layout, &mut extra.fields)
+                    binary::index(self.0.content.head(), self.0.layout, &mut extra.fields)
                 }
             }
         }
@@ -294,16 +276,17 @@ impl Command {
 
     fn edit<T>(&mut self, edit: impl FnOnce(&[u8], &mut Fields) -> T) -> T {
         self.extra();
-        let extra = self.extra.get_mut().expect("filled just now");
-        edit(self.content.head(), &mut extra.fields)
+        let state = &mut *self.0;
+        let extra = state.extra.get_mut().expect("filled just now");
+        edit(state.content.head(), &mut extra.fields)
     }
 
     /// Drops all that depends on the present content.
     fn part_with_body(&mut self) {
-        if let Content::Frame { .. } = self.content {
+        if let Content::Frame { .. } = self.0.content {
             self.edit(|head, fields| *fields = fields.copied(head));
-            self.layout = Layout::EMPTY;
-        } else if let Some(extra) = self.extra.get_mut() {
+            self.0.layout = Layout::EMPTY;
+        } else if let Some(extra) = self.0.extra.get_mut() {
             extra.joined.take();
         }
     }
@@ -311,7 +294,9 @@ impl Command {
     /// Memory that ends with the body, and where in it the body starts.
     #[inline]
     fn whole_body(&self) -> (&Bytes, usize) {
-        match &self.content {
+        static EMPTY: Bytes = Bytes::new();
+        match &self.0.content {
+            Content::Empty => (&EMPTY, 0),
             Content::Frame { frame, body_at, .. } => (frame, body_at.get()),
             Content::Body(body) => {
                 let join = || body.to_bytes().unwrap_or_default();
@@ -331,39 +316,10 @@ impl fmt::Debug for Command {
         };
         let ext = fmt::from_fn(|f| f.debug_map().entries(self.ext_fields().map(shown)).finish());
         f.debug_struct("Command")
-            .field("code", &self.code)
+            .field("code", &self.0.code)
             .field("remark", &self.remark())
             .field("ext", &ext)
             .field("body_len", &self.body_len())
             .finish_non_exhaustive()
     }
-}
-
-/// Whole words and no tag, because moving narrower pieces stalls the processor.
-#[derive(Clone)]
-enum Content {
-    /// A whole frame, as it was received.
-    Frame {
-        frame: Bytes,
-        body_at: NonZeroUsize,
-    },
-    Body(Body),
-}
-
-impl Content {
-    /// The frame up to its body: all that [`Fields`] may point into.
-    #[inline]
-    fn head(&self) -> &[u8] {
-        match self {
-            Self::Frame { frame, body_at, .. } => &frame[..body_at.get()],
-            Self::Body(_) => &[],
-        }
-    }
-}
-
-#[derive(Clone, Default)]
-struct Extra {
-    fields: Fields,
-    /// A body of several parts, in one piece.
-    joined: OnceLock<Bytes>,
 }

@@ -29,6 +29,7 @@ mod fields;
 mod header;
 mod json;
 mod signature;
+mod state;
 mod typed;
 
 pub use acl::{AclSigner, AclUser, AclVerifier};

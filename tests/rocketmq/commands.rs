@@ -133,5 +133,5 @@ fn weight_is_close_to_the_size_on_the_wire() {
 
 #[test]
 fn a_command_stays_small_enough_to_move_cheaply() {
-    assert!(size_of::<Command>() <= 80);
+    assert_eq!(size_of::<Command>(), size_of::<usize>());
 }
