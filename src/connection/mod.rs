@@ -52,6 +52,7 @@ pub(crate) struct Connection {
     /// What is left of a frame that is being discarded.
     skipping: usize,
     receiving: bool,
+    heard: bool,
     peer_finished: bool,
     /// Whether unsent replies passed the high watermark and are not yet back at the low one.
     congested: bool,
@@ -94,6 +95,7 @@ impl Connection {
             frame_len: 0,
             skipping: 0,
             receiving: false,
+            heard: false,
             peer_finished: false,
             congested: false,
             unanswered: 0,
@@ -136,6 +138,7 @@ impl Connection {
                 self.read_preamble()
             }
         };
+        self.heard |= self.tls.is_some() || self.intake.size() > 0;
         if let Err(reason) = opened {
             self.close(reason);
         }
@@ -286,7 +289,7 @@ impl Connection {
             unanswered: self.unanswered,
             unanswered_bytes: self.unanswered_bytes,
             unmatched_replies: self.unmatched_replies,
-            heard: self.timing.first_read.is_some(),
+            heard: self.heard,
         }
     }
 
@@ -351,7 +354,7 @@ pub(crate) struct Load {
     pub(crate) unanswered: usize,
     pub(crate) unanswered_bytes: usize,
     pub(crate) unmatched_replies: u64,
-    /// Whether the peer has sent anything.
+    /// Whether the peer has sent anything but a PROXY header.
     pub(crate) heard: bool,
 }
 
