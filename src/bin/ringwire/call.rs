@@ -2,10 +2,10 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ringwire::rocketmq::Command;
-use ringwire::{Backend, CallError, Runtime, RuntimeSettings, block_on};
+use ringwire::{Backend, CallError, Runtime, RuntimeSettings, block_on, dubbo};
 use serde_json::{Map, Value, json};
 
 use crate::request::{Reply, Request, RequestFlags};
@@ -27,7 +27,7 @@ pub struct Call {
     /// Print the reply as JSON
     #[arg(long)]
     json: bool,
-    /// Print a RocketMQ reply's body alone, byte for byte unless stdout is a terminal
+    /// Print the body or value alone; a body is exact unless stdout is a terminal
     #[arg(long, conflicts_with_all = ["json", "oneway"])]
     raw: bool,
     /// How to talk to the kernel
@@ -59,7 +59,7 @@ impl Call {
             Ok(None) => Ok(()),
             Err(error) => {
                 if self.json {
-                    text::emit(text::json(&json!({ "error": error.to_string() })))?;
+                    text::emit(text::json(json!({ "error": error.to_string() })))?;
                 }
                 Err(error.into())
             }
@@ -68,25 +68,60 @@ impl Call {
 
     fn show(&self, reply: &Reply) -> anyhow::Result<()> {
         match reply {
-            Reply::RocketMq(command) if self.json => text::emit(text::json(&as_json(command))),
+            Reply::RocketMq(command) if self.json => text::emit(text::json(as_json(command))),
             Reply::RocketMq(command) if !self.raw => text::emit(as_text(command)),
             Reply::RocketMq(command) if io::stdout().is_terminal() => {
                 text::emit(readable(command.body()))
             }
             Reply::RocketMq(command) => text::emit(command.body()),
+            Reply::Dubbo(reply) => text::emit(self.result(reply)?),
         }?;
         if reply.code() != 0 {
             let why = reply
                 .complaint()
                 .map(|why| format!(": {}", text::excerpt(&why)));
             bail!(
-                "the server answered with {}{}",
+                "the reply is a failure ({}){}",
                 reply.label(),
                 why.unwrap_or_default()
             );
         }
         Ok(())
     }
+
+    fn result(&self, reply: &dubbo::Reply) -> anyhow::Result<String> {
+        let unwritable = "the result has no form in JSON";
+        Ok(match reply.value() {
+            Ok(value) if self.json => {
+                let value = serde_json::to_string(value).context(unwritable)?;
+                text::json(format!(r#"{{"value":{value}}}"#))
+            }
+            Err(error) if self.json => text::json(json!({ "error": error.to_string() })),
+            Ok(value) => {
+                let value = text::json(serde_json::to_string_pretty(value).context(unwritable)?);
+                if self.raw {
+                    value
+                } else {
+                    attachments(reply) + &value
+                }
+            }
+            Err(dubbo::Error::Thrown(exception)) => text::paragraph(&format!("{exception:#}\n")),
+            Err(error) => text::paragraph(&format!("{error}\n")),
+        })
+    }
+}
+
+/// All but the protocol's version, which every reply has.
+fn attachments(reply: &dubbo::Reply) -> String {
+    let own = reply
+        .attachments()
+        .iter()
+        .filter(|(key, _)| key.as_str() != "dubbo");
+    let lines = own.map(|(key, value)| {
+        let value = serde_json::to_string(&value).unwrap_or_else(|error| format!("({error})"));
+        format!("attachment: {}={}", text::line(&key), text::json(value))
+    });
+    lines.collect()
 }
 
 fn as_json(command: &Command) -> Value {
@@ -125,4 +160,5 @@ fn readable(body: &[u8]) -> String {
 
 const EXAMPLES: &str = "Examples:
   ringwire call rocketmq://127.0.0.1:9876 --code 105 --ext topic=orders
-  ringwire call rocketmq://127.0.0.1:10911 --code 9000 --body @message.bin --json";
+  ringwire call rocketmq://127.0.0.1:10911 --code 9000 --body @message.bin --json
+  ringwire call dubbo://127.0.0.1:20880/com.example.Greeter --method greet --arg 'String:\"Bo\"'";

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ringwire::Backend;
+use ringwire::{Backend, Endpoint};
 
 /// A mistake in the flags or in a file they name, which ends the command with status 2.
 pub fn misuse(why: impl Into<String>) -> anyhow::Error {
@@ -31,7 +31,7 @@ pub fn period(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub fn size(text: &str) -> Result<usize, String> {
+fn size(text: &str) -> Result<usize, String> {
     let size = text.parse::<ByteSize>().ok();
     size.and_then(|size| size.as_u64().try_into().ok())
         .ok_or_else(|| "expected a size such as 128, 64KiB or 4MiB".into())
@@ -79,6 +79,19 @@ pub fn content(text: &str) -> Result<Bytes, String> {
         Ok(_) => Err("the file is larger than 1 GiB".into()),
         Err(error) => Err(format!("cannot read the file: {error}")),
     }
+}
+
+pub fn frame_size(text: &str) -> Result<usize, String> {
+    match size(text)? {
+        0 => Err("expected more than zero".into()),
+        size => Ok(size),
+    }
+}
+
+/// `host:port`, not resolved yet.
+pub fn address(text: &str) -> Result<String, ringwire::Error> {
+    text.parse()
+        .map(|endpoint: Endpoint| endpoint.address().into())
 }
 
 pub fn body_size(text: &str) -> Result<usize, String> {

@@ -1,5 +1,6 @@
 //! Where `call` and `bench` send their requests, and how they connect.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,20 +13,32 @@ use crate::flags;
 /// Such as `rocketmq://a:9876,b:9876` or `dubbo://host:20880/Service?timeout=500`.
 #[derive(Clone)]
 pub struct Url {
-    pub text: String,
     pub scheme: Scheme,
-    pub endpoints: Vec<Endpoint>,
+    pub hosts: String,
+    pub path: String,
+    pub query: String,
 }
 
 impl Url {
-    /// For reports, which get passed around. A query can hold a token.
-    pub fn without_query(&self) -> &str {
-        self.text.split('?').next().unwrap_or_default()
+    pub fn of(scheme: Scheme, hosts: &str) -> Self {
+        Self {
+            scheme,
+            hosts: hosts.into(),
+            path: String::new(),
+            query: String::new(),
+        }
     }
 
-    pub fn hosts(&self) -> String {
-        let hosts: Vec<_> = self.endpoints.iter().map(Endpoint::address).collect();
-        hosts.join(",")
+    fn timeout(&self) -> Option<Duration> {
+        let millis = self
+            .query
+            .rsplit('&')
+            .find_map(|pair| pair.strip_prefix("timeout="))?;
+        millis
+            .parse()
+            .ok()
+            .filter(|&millis: &u32| millis > 0)
+            .map(|millis| Duration::from_millis(millis.into()))
     }
 }
 
@@ -33,36 +46,69 @@ impl FromStr for Url {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (scheme, rest) = match text.split_once("://") {
-            Some(("rocketmq", rest)) => (Scheme::RocketMq, rest),
-            _ => return Err("expected rocketmq://HOST:PORT or dubbo://HOST:PORT/SERVICE".into()),
-        };
-        let (hosts, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
-        if scheme == Scheme::RocketMq && !matches!(tail, "" | "/") {
-            return Err("a rocketmq:// URL ends after the port".into());
+        let form = "expected rocketmq://HOST:PORT or dubbo://HOST:PORT/SERVICE";
+        let (name, rest) = text.split_once("://").ok_or(form)?;
+        let scheme = Scheme::ALL.into_iter().find(|scheme| scheme.name() == name);
+        let scheme = scheme.ok_or(form)?;
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = place.split_once('/').unwrap_or((place, ""));
+        if scheme != Scheme::Dubbo && (path, query) != ("", "") {
+            return Err(format!(
+                "expected {name}://HOST:PORT, with nothing after the port"
+            ));
+        }
+        // Dubbo has a default port, and its consumer checks the hosts.
+        if scheme != Scheme::Dubbo || hosts.is_empty() {
+            Endpoint::parse_list(hosts).map_err(|error| error.to_string())?;
         }
         Ok(Self {
-            text: text.into(),
-            scheme,
-            endpoints: Endpoint::parse_list(hosts).map_err(|error| error.to_string())?,
+            path: path.into(),
+            query: query.into(),
+            ..Self::of(scheme, hosts)
         })
+    }
+}
+
+/// Leaves out the query, which can hold a token, since reports get passed around.
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.path.is_empty() { "" } else { "/" };
+        write!(
+            f,
+            "{}://{}{slash}{}",
+            self.scheme.name(),
+            self.hosts,
+            self.path
+        )
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scheme {
     RocketMq,
+    Dubbo,
+}
+
+impl Scheme {
+    const ALL: [Self; 2] = [Self::RocketMq, Self::Dubbo];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::RocketMq => "rocketmq",
+            Self::Dubbo => "dubbo",
+        }
+    }
 }
 
 /// The flags for reaching a server.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Dial {
-    /// How long connecting, and each call, may take [default: 3s]
+    /// How long each call may take [default: 3s]
     #[arg(long, value_name = "DURATION", value_parser = flags::period)]
     pub timeout: Option<Duration>,
     /// The largest request or reply [default: 16MiB for RocketMQ, 8MiB for Dubbo]
-    #[arg(long, value_name = "SIZE", value_parser = flags::size)]
+    #[arg(long, value_name = "SIZE", value_parser = flags::frame_size)]
     pub max_frame: Option<usize>,
     /// Use TLS, trusting the system's authorities. The flags below imply it
     #[arg(long, requires = "url")]
@@ -85,10 +131,10 @@ pub struct Dial {
 }
 
 impl Dial {
-    pub fn settings(&self) -> ClientSettings {
+    pub fn settings(&self, url: &Url) -> ClientSettings {
         let mut settings = ClientSettings::default();
-        flags::set(&mut settings.calls.timeout, self.timeout);
-        settings.connect_timeout = settings.calls.timeout;
+        flags::set(&mut settings.calls.timeout, self.timeout.or(url.timeout()));
+        settings.connect_timeout = settings.connect_timeout.max(settings.calls.timeout);
         settings.tls = self.tls();
         settings
     }

@@ -39,16 +39,16 @@ pub fn paragraph(text: &str) -> String {
     escape(text, &['\n', '\t'])
 }
 
-/// A line of JSON. JSON itself lets some of the characters that steer terminals through.
-pub fn json(value: &serde_json::Value) -> String {
-    let mut json = String::new();
-    for c in value.to_string().chars() {
-        match steers(c) {
-            true => _ = write!(json, "\\u{:04x}", u32::from(c)),
-            false => json.push(c),
+/// The same JSON with a line break at its end. JSON lets some characters that steer terminals pass.
+pub fn json(json: impl ToString) -> String {
+    let mut escaped = String::new();
+    for c in json.to_string().chars() {
+        match steers(c) && c != '\n' {
+            true => _ = write!(escaped, "\\u{:04x}", u32::from(c)),
+            false => escaped.push(c),
         }
     }
-    json + "\n"
+    escaped + "\n"
 }
 
 /// Such as `1,234,567`.

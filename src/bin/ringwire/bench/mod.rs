@@ -21,10 +21,11 @@ use self::plan::{Shape, Workload};
 use self::report::{Outputs, Report, Section, Series};
 use self::run::{Load, Run, Runner};
 use self::sweep::{Sweep, Verdict};
+use crate::flags::{self, misuse};
 use crate::process::{self, Interrupts};
 use crate::request::{Request, RequestFlags};
-use crate::target::{Dial, Url};
-use crate::{flags, text};
+use crate::target::{Dial, Scheme, Url};
+use crate::text;
 
 /// Measure throughput and latency
 ///
@@ -75,6 +76,9 @@ pub struct Bench {
 impl Bench {
     pub fn run(self) -> anyhow::Result<()> {
         let workloads = self.shape.workloads(self.url.as_ref(), &self.request)?;
+        if self.expect_code != [0] && workloads.iter().any(|load| load.scheme != Scheme::RocketMq) {
+            return Err(misuse("--expect-code needs a rocketmq:// URL"));
+        }
         let outputs = Outputs::check(self.json, self.hdr.clone(), self.html.clone())?;
         if cfg!(debug_assertions) {
             text::remark("warning: this is a debug build; build with --release to measure");
@@ -121,7 +125,7 @@ impl Bench {
             ..Report::default()
         };
         if let Some(url) = &self.url {
-            report.subject = url.without_query().into();
+            report.subject = url.to_string();
             return Ok((report, Vec::new()));
         }
         let max_frame = self
@@ -151,12 +155,12 @@ impl Bench {
         for (index, workload) in workloads.iter().enumerate() {
             let mut targets: Vec<_> = self.url.iter().map(|url| (url.clone(), None)).collect();
             for server in servers {
-                targets.push((workload.url_at(&server.address)?, Some(server)));
+                targets.push((Url::of(workload.scheme, &server.address), Some(server)));
             }
             for (turn, (url, server)) in targets.into_iter().enumerate() {
                 let mut request = Request::new(&url, &workload.request, &self.dial)?;
                 request.settings.calls.max_calls = workload.load.depth;
-                if url.endpoints.len() == 1 {
+                if !url.hosts.contains([',', ';']) {
                     request.settings.retries = 0;
                 }
                 if turn == 0 {
@@ -166,7 +170,7 @@ impl Bench {
                         series: Vec::new(),
                     });
                 }
-                let name = server.map_or(url.hosts(), |server| server.backend.to_string());
+                let name = server.map_or(url.hosts.clone(), |server| server.backend.to_string());
                 let title = match workloads.len() {
                     1 => name.clone(),
                     all => format!("[{}/{all}] {name:<11}", index + 1),
@@ -195,9 +199,10 @@ impl Bench {
         }
         for Series { name, runs } in report.series() {
             if runs.iter().all(|run| run.tally.ok == 0) {
-                let hint = match runs[0].tally.replies.is_empty() {
-                    true => "",
-                    false => "\nIf that is the reply you meant to measure, pass --expect-code.",
+                let mut replies = runs[0].tally.replies.values();
+                let hint = match replies.any(|group| group.label.starts_with("code")) {
+                    true => "\nIf that is the reply you meant to measure, pass --expect-code.",
+                    false => "",
                 };
                 bail!(
                     "no call to {name} succeeded; {}{hint}",
@@ -270,4 +275,5 @@ const EXAMPLES: &str = "Examples:
   ringwire bench
   ringwire bench rocketmq://127.0.0.1:10911 --connections 4 --depth 64
   ringwire bench rocketmq://127.0.0.1:9876 --code 105 --ext topic=orders --rate 10k --html out.html
-  ringwire bench rocketmq://127.0.0.1:10911 --sweep 1ms";
+  ringwire bench rocketmq://127.0.0.1:10911 --sweep 1ms
+  ringwire bench dubbo://127.0.0.1:20880/com.example.Greeter --method greet --arg 'String:\"Bo\"'";

@@ -19,7 +19,7 @@ pub struct Shape {
     #[arg(long, value_name = "N", value_parser = flags::positive)]
     depth: Option<usize>,
     /// Bytes of made-up payload [default: 128 for the echo request, otherwise none]
-    #[arg(long, value_parser = flags::body_size, conflicts_with = "body")]
+    #[arg(long, value_parser = flags::body_size, conflicts_with_all = ["body", "arg"])]
     size: Option<usize>,
     /// Calls per second, whatever the server does; latency counts from each call's scheduled time
     #[arg(short, long, value_name = "N", value_parser = flags::positive)]
@@ -47,7 +47,7 @@ impl Shape {
             ..Self::default()
         };
         if url.is_some() || self != timing || *request != RequestFlags::default() {
-            let scheme = url.map_or(Scheme::RocketMq, |url| url.scheme);
+            let scheme = url.map_or(request.scheme(), |url| url.scheme);
             return Ok(vec![self.workload(
                 scheme,
                 request.clone(),
@@ -92,7 +92,7 @@ impl Shape {
             return Err(misuse("--connections times --depth must be at most 1M"));
         }
         let depth = load.depth.min(MAX_IN_FLIGHT / load.connections);
-        request.default_to_echo(scheme, self.size)?;
+        request.default_to_echo(scheme, self.size);
         Ok(Workload {
             scheme,
             request,
@@ -102,20 +102,12 @@ impl Shape {
 }
 
 pub struct Workload {
-    scheme: Scheme,
+    pub scheme: Scheme,
     pub request: RequestFlags,
     pub load: Load,
 }
 
 impl Workload {
-    /// Where it goes on one of our own servers.
-    pub fn url_at(&self, address: &str) -> anyhow::Result<Url> {
-        let url = match self.scheme {
-            Scheme::RocketMq => format!("rocketmq://{address}"),
-        };
-        url.parse().map_err(misuse)
-    }
-
     pub fn title(&self, request: &Request, sweep: Option<Duration>) -> String {
         let load = match sweep {
             None => self.load.describe(),
@@ -141,6 +133,7 @@ const STANDARD: &[Standard] = &[
     (Scheme::RocketMq, 4, Some(64), 128, None),
     (Scheme::RocketMq, 4, Some(8), 64 << 10, None),
     (Scheme::RocketMq, 8, None, 128, Some(20_000)),
+    (Scheme::Dubbo, 4, Some(64), 128, None),
 ];
 
 /// Each call in flight takes about a kilobyte.

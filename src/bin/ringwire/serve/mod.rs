@@ -1,15 +1,18 @@
 //! `ringwire serve`: an endpoint to test and measure against.
 
+mod metrics;
 mod routes;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::bail;
-use ringwire::rocketmq::RocketMq;
+use anyhow::{Context, bail};
+use ringwire::config::Config;
+use ringwire::dubbo::Dubbo;
 use ringwire::tls::{Pem, TlsMode};
-use ringwire::{Backend, Dispatch, Runtime, RuntimeSettings, Server, ServerSettings};
+use ringwire::{Backend, Dispatch, Runtime, Server};
 use rustix::process::{Signal, set_parent_process_death_signal};
+use tokio::net::TcpListener;
 
 use self::routes::Manner;
 use crate::flags::{self, set};
@@ -18,13 +21,21 @@ use crate::text;
 
 /// Run an echo server to test and measure against
 ///
-/// RocketMQ code 9000 returns the body, and code 9001 the body, remark and ext fields. Ctrl-C or
-/// SIGTERM lets accepted calls finish; a second one stops at once.
+/// One port speaks both protocols. RocketMQ code 9000 returns the body, and code 9001 the body,
+/// remark and ext fields. The method echo of the Dubbo service ringwire.Echo returns its argument.
+///
+/// Ctrl-C or SIGTERM lets accepted calls finish; a second one stops at once.
 #[derive(clap::Args)]
 pub struct Serve {
-    /// The address to listen on; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10911")]
-    listen: String,
+    /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:10911]
+    #[arg(long, value_name = "ADDR", value_parser = flags::address)]
+    listen: Option<String>,
+    /// Read TOML, or RocketMQ's .conf or .properties; may be repeated, and flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// Serve Prometheus metrics at http://ADDR/metrics
+    #[arg(long, value_name = "ADDR", value_parser = flags::address)]
+    metrics: Option<String>,
     /// How to talk to the kernel [default: auto]
     #[arg(long, value_parser = flags::backend())]
     backend: Option<Backend>,
@@ -52,8 +63,8 @@ pub struct Serve {
     #[arg(long, value_name = "DURATION", value_parser = flags::duration, help_heading = "Handlers")]
     delay: Option<Duration>,
 
-    /// The largest frame [default: 16MiB]
-    #[arg(long, value_name = "SIZE", value_parser = flags::size, help_heading = "Connections")]
+    /// The largest frame [default: 16MiB for RocketMQ, 8MiB for Dubbo]
+    #[arg(long, value_name = "SIZE", value_parser = flags::frame_size, help_heading = "Connections")]
     max_frame: Option<usize>,
     /// Close a connection that is silent for this long; 0 never does [default: 120s]
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
@@ -90,7 +101,18 @@ impl Serve {
         process::raise_descriptor_limit();
         process::supervise(async {
             let mut interrupts = Interrupts::catch()?;
+            let scrapes = self.metrics.clone();
             let server = self.start()?;
+            if let Some(address) = scrapes {
+                let listener = TcpListener::bind(&address).await;
+                let listener =
+                    listener.with_context(|| format!("cannot serve metrics on {address}"))?;
+                text::remark(format!(
+                    "metrics on http://{}/metrics",
+                    listener.local_addr()?
+                ));
+                tokio::spawn(metrics::serve(listener, server.clone()));
+            }
             let (backend, cores) = (server.runtime().backend(), server.runtime().cores());
             let (address, cores) = (server.local_addr(), text::counted(cores, "core"));
             text::emit(format!(
@@ -107,14 +129,19 @@ impl Serve {
     }
 
     fn start(self) -> anyhow::Result<Server> {
-        let mut runtime = RuntimeSettings::default();
+        let Config {
+            listen,
+            mut runtime,
+            mut server,
+            mut rocketmq,
+            ..
+        } = Config::load_all(&self.config)?;
         set(&mut runtime.backend, self.backend);
         set(&mut runtime.cores, self.cores);
         set(&mut runtime.busy_poll, self.busy_poll);
         set(&mut runtime.workers.threads, self.workers);
         set(&mut runtime.workers.queue, self.queue);
 
-        let mut server = ServerSettings::default();
         set(&mut server.dispatch, self.dispatch);
         set(&mut server.grace, self.grace);
         set(&mut server.trusted_proxies, self.proxy_protocol);
@@ -124,9 +151,9 @@ impl Serve {
         set(&mut server.tls.key, self.tls_key.map(Pem::File));
         set(&mut server.tls.client_ca, self.tls_client_ca.map(Pem::File));
 
-        let mut rocketmq = RocketMq::new();
+        let mut dubbo = Dubbo::new();
         if let Some(bytes) = self.max_frame {
-            rocketmq = rocketmq.max_frame(bytes);
+            (rocketmq, dubbo) = (rocketmq.max_frame(bytes), dubbo.payload(bytes));
         }
 
         let manner = Manner {
@@ -139,8 +166,12 @@ impl Serve {
         let builder = Server::builder()
             .runtime(&Runtime::new(runtime)?)
             .router(manner.rocketmq(rocketmq))
+            .router(manner.dubbo(dubbo))
             .configure(|settings| *settings = server);
-        Ok(builder.bind(self.listen)?.start()?)
+        let listen = self.listen.or(listen);
+        Ok(builder
+            .bind(listen.as_deref().unwrap_or("127.0.0.1:10911"))?
+            .start()?)
     }
 }
 

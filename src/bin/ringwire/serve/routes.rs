@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ringwire::dubbo::{self, Dubbo, Method, Provider, Service};
+use ringwire::java::Value;
 use ringwire::rocketmq::{self, Command, RocketMq};
 use ringwire::{HandlerError, Protocol, Request, Route};
 
@@ -18,6 +20,23 @@ impl Manner {
             .protocol(protocol)
             .with(9000, self.route(echo))
             .with(9001, self.route(mirror))
+    }
+
+    pub fn dubbo(self, protocol: Dubbo) -> Provider {
+        let Self { blocking, delay } = self;
+        let echo = match (blocking, delay.is_zero()) {
+            (false, true) => Method::new(async |value: Value| Ok(value)),
+            (false, false) => Method::new(async move |value: Value| {
+                tokio::time::sleep(delay).await;
+                Ok(value)
+            }),
+            (true, _) => Method::blocking(move |value: Value| {
+                std::thread::sleep(delay);
+                Ok(value)
+            }),
+        };
+        Provider::on(dubbo::Router::new().protocol(protocol))
+            .service(Service::new("ringwire.Echo").with("echo", echo))
     }
 
     fn route<P: Protocol>(

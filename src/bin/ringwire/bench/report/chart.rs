@@ -48,6 +48,7 @@ impl Chart {
                 .configure_mesh()
                 .x_desc(self.x_title)
                 .x_labels(7)
+                .y_labels(7)
                 .x_max_light_lines(0)
                 .x_label_formatter(&|x| (self.x_label)(*x))
                 .y_label_formatter(&|y| text::nanos(*y))

@@ -177,9 +177,10 @@ fn throughputs(run: &Run) -> Vec<(f64, f64)> {
 }
 
 fn over_time(run: &Run, quantile: f64) -> Vec<(f64, f64)> {
-    let used = run
-        .intervals()
-        .filter(|(.., part)| !part.latency.is_empty());
+    let used = run.intervals().filter(|(_, length, part)| {
+        // The moment after the end usually holds a handful of calls, which would say nothing.
+        !part.latency.is_empty() && *length >= run.tally.interval / 2
+    });
     let points = used.map(|(start, length, part)| {
         (
             (start + length / 2).as_secs_f64(),

@@ -77,10 +77,10 @@ fn percentiles(values: &Histogram) -> Value {
     all
 }
 
-fn groups<K: ToString>(groups: &BTreeMap<K, Group>) -> Map<String, Value> {
+fn groups<K>(groups: &BTreeMap<K, Group>) -> Map<String, Value> {
     let entry = |group: &Group| json!({ "count": group.count, "example": group.example });
     groups
-        .iter()
-        .map(|(key, group)| (key.to_string(), entry(group)))
+        .values()
+        .map(|group| (group.label.clone(), entry(group)))
         .collect()
 }

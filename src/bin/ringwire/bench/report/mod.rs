@@ -160,7 +160,7 @@ impl Outputs {
 
     pub fn write(&self, report: &Report) -> anyhow::Result<()> {
         text::emit(match self.json {
-            true => text::json(&json::render(report)),
+            true => text::json(json::render(report)),
             false => terminal::render(report),
         })?;
         let save = |path: &Path, content: Vec<u8>| {

@@ -1,0 +1,124 @@
+//! A Dubbo invocation from flags.
+
+use std::sync::Once;
+
+use ringwire::ClientBuilder;
+use ringwire::dubbo::{self, Consumer, Dubbo, Invocation};
+use ringwire::java::Value;
+
+use super::{ECHO_SIZE, payload};
+use crate::flags::{self, misuse};
+use crate::target::{Dial, Url};
+use crate::text;
+
+#[derive(Clone, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Dubbo request")]
+pub struct DubboFlags {
+    /// The method; bench defaults to echo, of the service ringwire.Echo
+    #[arg(long, value_name = "NAME", value_parser = method)]
+    method: Option<String>,
+    /// An argument, such as 'java.lang.String:"Bo"', int:7 or com.example.User:@FILE; may be repeated
+    #[arg(long, value_name = "TYPE:JSON", value_parser = argument)]
+    arg: Vec<(String, Value)>,
+    /// An attachment; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = flags::pair)]
+    attachment: Vec<(String, String)>,
+    /// The service, if the URL names none.
+    #[arg(skip)]
+    service: Option<&'static str>,
+}
+
+impl DubboFlags {
+    pub fn default_to_echo(&mut self, size: Option<usize>) {
+        let echoes = self.method.get_or_insert_with(|| "echo".into()) == "echo";
+        self.service = echoes.then_some("ringwire.Echo");
+        if let Some(size) = size.or((echoes && self.arg.is_empty()).then_some(ECHO_SIZE)) {
+            self.arg
+                .push(("java.lang.String".into(), payload(size).into()));
+        }
+    }
+}
+
+pub struct Message {
+    pub invocation: Invocation,
+    signature: String,
+    url: String,
+    warned: Once,
+}
+
+impl Message {
+    pub fn new(url: &Url, flags: &DubboFlags, dial: &Dial) -> anyhow::Result<Self> {
+        let missing = || misuse("a Dubbo request needs --method, such as --method greet");
+        let method = flags.method.as_ref().ok_or_else(missing)?;
+        let (types, values): (Vec<_>, Vec<_>) = flags.arg.iter().cloned().unzip();
+        let signature = format!("{method}({})", types.join(", "));
+        let mut invocation = Invocation::new(&signature, values);
+        for (key, value) in flags.attachment.iter().cloned() {
+            invocation = invocation.with_attachment(key, value);
+        }
+
+        // Of a repeated parameter the last counts, so flags override the URL.
+        let mut parameters = vec![url.query.clone()];
+        parameters.extend(
+            dial.timeout
+                .map(|time| format!("timeout={}", time.as_millis().max(1))),
+        );
+        parameters.extend(
+            dial.max_frame
+                .map(|bytes| format!("payload={}", bytes.min(i32::MAX as usize))),
+        );
+        let service = flags
+            .service
+            .filter(|_| url.path.is_empty())
+            .unwrap_or(&url.path);
+        let url = format!("dubbo://{}/{service}?{}", url.hosts, parameters.join("&"));
+        Ok(Self {
+            invocation,
+            signature,
+            url,
+            warned: Once::new(),
+        })
+    }
+
+    pub fn consumer(&self, builder: ClientBuilder<Dubbo>) -> Result<Consumer, ringwire::Error> {
+        let consumer = Consumer::on(builder, &self.url)?;
+        if let ignored @ [_, ..] = consumer.ignored_parameters() {
+            let keys = text::line(&ignored.join(", "));
+            let warn = || {
+                text::remark(format!(
+                    "warning: these URL parameters have no effect: {keys}"
+                ))
+            };
+            self.warned.call_once(warn);
+        }
+        Ok(consumer)
+    }
+
+    pub fn describe(&self) -> String {
+        let signature = self.signature.replace("java.lang.", "");
+        match self.invocation.arguments() {
+            [Value::String(only)] => {
+                format!("Dubbo {signature}, {}", text::size(only.len() as u64))
+            }
+            _ => format!("Dubbo {signature}"),
+        }
+    }
+}
+
+fn method(name: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_alphanumeric() || "_$".contains(c);
+    match !name.is_empty() && name.chars().all(allowed) {
+        true => Ok(name.into()),
+        false => Err("expected the method's name alone; types go with each --arg".into()),
+    }
+}
+
+fn argument(text: &str) -> Result<(String, Value), String> {
+    let form = r#"expected TYPE:JSON, such as 'java.lang.String:"Bo"' or int:7"#;
+    let (java_type, json) = text.split_once(':').ok_or(form)?;
+    dubbo::descriptor([java_type]).map_err(|error| format!("{error}; {form}"))?;
+    let json: Value = serde_json::from_slice(&flags::content(json)?)
+        .map_err(|error| format!("the value is not JSON ({error}); {form}"))?;
+    let value = json.cast(java_type).map_err(|error| error.to_string())?;
+    Ok((java_type.into(), value))
+}

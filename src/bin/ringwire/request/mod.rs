@@ -1,0 +1,194 @@
+//! The request that the flags describe, in any protocol, and a client that sends it.
+
+mod dubbo;
+mod rocketmq;
+
+use ringwire::dubbo::{Consumer, Error as DubboError, Invocation};
+use ringwire::rocketmq::Command;
+use ringwire::{CallError, Client, ClientBuilder, ClientSettings, Protocol, Runtime};
+
+use self::dubbo::DubboFlags;
+use self::rocketmq::RocketMqFlags;
+use crate::flags::misuse;
+use crate::target::{Dial, Scheme, Url};
+
+/// The flags that say what to send.
+#[derive(Clone, Default, PartialEq, clap::Args)]
+pub struct RequestFlags {
+    #[command(flatten)]
+    rocketmq: RocketMqFlags,
+    #[command(flatten)]
+    dubbo: DubboFlags,
+}
+
+impl RequestFlags {
+    /// The protocol that they are meant for, where no URL says.
+    pub fn scheme(&self) -> Scheme {
+        match self.dubbo == DubboFlags::default() {
+            true => Scheme::RocketMq,
+            false => Scheme::Dubbo,
+        }
+    }
+
+    /// Fills the gaps with the echo request of `serve`, and a payload of `size` bytes.
+    pub fn default_to_echo(&mut self, scheme: Scheme, size: Option<usize>) {
+        match scheme {
+            Scheme::RocketMq => self.rocketmq.default_to_echo(size),
+            Scheme::Dubbo => self.dubbo.default_to_echo(size),
+        }
+    }
+
+    fn check(&self, scheme: Scheme) -> anyhow::Result<()> {
+        if scheme != Scheme::RocketMq && self.rocketmq != RocketMqFlags::default() {
+            return Err(misuse(
+                "--code, --ext, --remark, --body and --header need a rocketmq:// URL",
+            ));
+        }
+        if scheme != Scheme::Dubbo && self.dubbo != DubboFlags::default() {
+            return Err(misuse(
+                "--method, --arg and --attachment need a dubbo:// URL",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// A request and where it goes.
+pub struct Request {
+    pub settings: ClientSettings,
+    message: Message,
+}
+
+impl Request {
+    pub fn new(url: &Url, flags: &RequestFlags, dial: &Dial) -> anyhow::Result<Self> {
+        flags.check(url.scheme)?;
+        let message = match url.scheme {
+            Scheme::RocketMq => {
+                Message::RocketMq(rocketmq::Message::new(url, &flags.rocketmq, dial)?)
+            }
+            Scheme::Dubbo => Message::Dubbo(dubbo::Message::new(url, &flags.dubbo, dial)?),
+        };
+        Ok(Self {
+            settings: dial.settings(url),
+            message,
+        })
+    }
+
+    /// A client of its own, which has not connected yet.
+    pub fn caller(&self, runtime: &Runtime) -> Result<Caller, ringwire::Error> {
+        Ok(match &self.message {
+            Message::RocketMq(message) => Caller::RocketMq(
+                message.client(self.builder(runtime))?,
+                message.command.clone(),
+            ),
+            Message::Dubbo(message) => Caller::Dubbo(
+                message.consumer(self.builder(runtime))?,
+                message.invocation.clone(),
+            ),
+        })
+    }
+
+    /// Such as `RocketMQ code 9000, 128 B`.
+    pub fn describe(&self) -> String {
+        match &self.message {
+            Message::RocketMq(message) => message.describe(),
+            Message::Dubbo(message) => message.describe(),
+        }
+    }
+
+    fn builder<P: Protocol>(&self, runtime: &Runtime) -> ClientBuilder<P> {
+        let builder = Client::builder().runtime(runtime);
+        builder.configure(|settings| *settings = self.settings.clone())
+    }
+}
+
+/// A client, with the request that it sends.
+pub enum Caller {
+    RocketMq(ringwire::rocketmq::Client, Command),
+    Dubbo(Consumer, Invocation),
+}
+
+impl Caller {
+    pub async fn connect(&self) -> Result<(), CallError> {
+        match self {
+            Self::RocketMq(client, _) => client.connect().await,
+            Self::Dubbo(consumer, _) => consumer.client().connect().await,
+        }
+    }
+
+    pub async fn call(&self) -> Result<Reply, CallError> {
+        match self {
+            Self::RocketMq(client, command) => {
+                client.call(command.clone()).await.map(Reply::RocketMq)
+            }
+            Self::Dubbo(consumer, invocation) => {
+                consumer.invoke(invocation.clone()).await.map(Reply::Dubbo)
+            }
+        }
+    }
+
+    pub async fn send(&self) -> Result<(), CallError> {
+        match self {
+            Self::RocketMq(client, command) => client.send(command.clone()).await,
+            Self::Dubbo(consumer, invocation) => consumer.send(invocation.clone()).await,
+        }
+    }
+
+    pub async fn close(&self) {
+        match self {
+            Self::RocketMq(client, _) => client.close().await,
+            Self::Dubbo(consumer, _) => consumer.client().close().await,
+        }
+    }
+}
+
+pub enum Reply {
+    RocketMq(Command),
+    Dubbo(ringwire::dubbo::Reply),
+}
+
+impl Reply {
+    /// Zero for a success. Replies with the same code have the same label.
+    pub fn code(&self) -> i32 {
+        match self {
+            Self::RocketMq(command) => command.code(),
+            Self::Dubbo(reply) if reply.value().is_ok() => 0,
+            Self::Dubbo(reply) => 1 + i32::from(reply.status()),
+        }
+    }
+
+    /// Such as `code 3`.
+    pub fn label(&self) -> String {
+        match self {
+            Self::RocketMq(command) => format!("code {}", command.code()),
+            Self::Dubbo(reply) => match reply.value() {
+                Ok(_) => "value".into(),
+                Err(DubboError::Thrown(_)) => "exception".into(),
+                Err(_) => format!("status {}", reply.status()),
+            },
+        }
+    }
+
+    /// What the server had to say about a failure, not escaped.
+    pub fn complaint(&self) -> Option<String> {
+        match self {
+            Self::RocketMq(command) => command.remark().map(|remark| remark.trim().into()),
+            Self::Dubbo(reply) => reply.value().err().map(|error| match error {
+                DubboError::Thrown(exception) => exception.to_string(),
+                DubboError::Status { message, .. } => message,
+                other => other.to_string(),
+            }),
+        }
+    }
+}
+
+enum Message {
+    RocketMq(rocketmq::Message),
+    Dubbo(dubbo::Message),
+}
+
+fn payload(size: usize) -> String {
+    ('a'..='z').cycle().take(size).collect()
+}
+
+const ECHO_SIZE: usize = 128;
