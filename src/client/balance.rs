@@ -11,7 +11,7 @@ use super::{Balance, Endpoint};
 #[derive(Default)]
 pub(super) struct Members {
     list: Vec<Member>,
-    /// The index of the member that last answered.
+    /// The index of the member that calls last moved to.
     sticky: AtomicUsize,
 }
 
@@ -40,12 +40,10 @@ impl Members {
         self.list.iter().map(|member| &member.peer)
     }
 
-    /// How many members a call has not been to.
-    pub(super) fn untried(&self, tried: &[Arc<Peer>]) -> usize {
-        self.list
-            .iter()
-            .filter(|member| member.visits(tried) == 0)
-            .count()
+    /// The peers that a call has not been to.
+    pub(super) fn untried(&self, tried: &[Arc<Peer>]) -> impl Iterator<Item = &Peer> {
+        let untried = self.list.iter().filter(|member| member.visits(tried) == 0);
+        untried.map(|member| &*member.peer)
     }
 
     /// Chooses among the best members: those that the call has been to least, then those that are
@@ -54,11 +52,16 @@ impl Members {
         if let [only] = &self.list[..] {
             return Some(only.peer.clone());
         }
-        let (before, after) = self.list.split_at(self.sticky.load(Relaxed));
-        let mut best = least(after.iter().chain(before), |member| {
+        let rank = |member: &Member| {
             let unweighted = member.endpoint.weight() == 0;
             (member.visits(tried), member.peer.is_set_aside(), unweighted)
-        });
+        };
+        let (before, after) = self.list.split_at(self.sticky.load(Relaxed));
+        let favourite = after.first()?;
+        if balance == Balance::Sticky && rank(favourite) == (0, false, false) {
+            return Some(favourite.peer.clone());
+        }
+        let mut best = least(after.iter().chain(before), rank);
         if balance == Balance::LeastActive {
             best = least(best, |member| member.peer.active.load(Relaxed));
         }
@@ -67,14 +70,15 @@ impl Members {
             Balance::Random | Balance::LeastActive => at_random(&best),
             Balance::RoundRobin => in_turn(&best),
         };
-        chosen.map(|member| member.peer.clone())
+        let peer = &chosen?.peer;
+        if balance == Balance::Sticky && tried.is_empty() {
+            self.stick_to(peer);
+        }
+        Some(peer.clone())
     }
 
     pub(super) fn stick_to(&self, peer: &Arc<Peer>) {
-        let is_it = |member: &Member| Arc::ptr_eq(&member.peer, peer);
-        if !self.list.get(self.sticky.load(Relaxed)).is_some_and(is_it)
-            && let Some(index) = self.list.iter().position(is_it)
-        {
+        if let Some(index) = self.peers().position(|other| Arc::ptr_eq(other, peer)) {
             self.sticky.store(index, Relaxed);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 
+use super::budget::Budget;
 use super::cluster::Cluster;
 use super::dial::{Dialer, Resolver};
 use super::{Client, ClientSettings, Discovery, Endpoint, Shared, Start};
@@ -28,7 +29,7 @@ impl<P: Protocol> ClientBuilder<P> {
     /// the addresses given to [`Client::at`].
     pub fn addresses(mut self, addresses: &str) -> Self {
         let scheme = format!("{}://", P::NAME);
-        self.endpoints = Endpoint::parse_list(addresses.trim().trim_start_matches(&scheme));
+        self.endpoints = Endpoint::parse_list(&addresses.replace(&scheme, ""));
         self
     }
 
@@ -132,10 +133,7 @@ impl<P: Protocol> ClientBuilder<P> {
         cluster.set_endpoints(endpoints);
 
         let discovers = self.discovery.is_some();
-        let mut chores = vec![
-            host.runtime
-                .own(Cluster::evict_idle(Arc::downgrade(&cluster))),
-        ];
+        let mut chores = vec![host.runtime.own(cluster.clone().evict_idle())];
         chores.extend(
             self.discovery
                 .map(|watch| host.runtime.own(watch(cluster.clone()))),
@@ -143,7 +141,7 @@ impl<P: Protocol> ClientBuilder<P> {
         let client = Client::of(Shared {
             service,
             gate: Gate::new(&host.calls),
-            budget: Default::default(),
+            budget: Budget::new(cluster.dialer.settings.retry_budget),
             cluster,
             discovers,
             chores: Mutex::new(chores),

@@ -1,8 +1,8 @@
 //! A client's addresses: the endpoint list, and the table of all that it is connected to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
@@ -10,7 +10,7 @@ use super::balance::{Member, Members};
 use super::dial::Dialer;
 use super::peer::Peer;
 use super::{Endpoint, Start};
-use crate::lock;
+use crate::{Stage, lock};
 
 pub(super) struct Cluster {
     pub(super) dialer: Arc<Dialer>,
@@ -19,14 +19,19 @@ pub(super) struct Cluster {
     table: Mutex<Option<Table>>,
 }
 
-type Table = HashMap<Arc<str>, Arc<Peer>>;
+#[derive(Default)]
+struct Table {
+    peers: HashMap<Arc<str>, Arc<Peer>>,
+    /// Whether the whole client was told to disconnect, which holds for new addresses too.
+    disconnected: bool,
+}
 
 impl Cluster {
     pub(super) fn new(dialer: Dialer) -> Arc<Self> {
         Arc::new(Self {
             dialer: Arc::new(dialer),
             members: watch::Sender::default(),
-            table: Mutex::new(Some(Table::new())),
+            table: Mutex::new(Some(Table::default())),
         })
     }
 
@@ -37,12 +42,20 @@ impl Cluster {
     /// Addresses that stay keep their connections. Those that leave get no new calls.
     pub(super) fn set_endpoints(&self, mut endpoints: Vec<Endpoint>) {
         let settings = &self.dialer.settings;
+        let mut listed = HashSet::new();
         endpoints.retain(|endpoint| {
             let mut filter = settings.filter.iter();
             filter.all(|(key, value)| endpoint.metadata(key) == Some(value))
+                && listed.insert(endpoint.address.clone())
         });
-        if let Some(table) = &mut *lock(&self.table) {
-            self.enlist(table, endpoints, settings.start != Start::Lazy);
+        let Some(table) = &mut *lock(&self.table) else {
+            return;
+        };
+        let connect = settings.start != Start::Lazy && !table.disconnected;
+        let before = self.enlist(table, endpoints, connect);
+        for left in before.peers().filter(|old| !listed.contains(&old.address)) {
+            table.peers.remove(&left.address);
+            left.retire();
         }
     }
 
@@ -53,67 +66,85 @@ impl Cluster {
         Some(peer)
     }
 
-    /// Lets go of every connection, and starts afresh with the endpoint list.
-    pub(super) fn reset(&self, connect: bool) {
+    /// Undoes a disconnect: has every known address connect, and returns the listed ones.
+    pub(super) fn connect(&self) -> Vec<Arc<Peer>> {
         if let Some(table) = &mut *lock(&self.table) {
-            table.drain().for_each(|(_, peer)| peer.retire());
-            self.enlist(table, self.endpoints(), connect);
-            if !connect {
-                table
-                    .values()
-                    .for_each(|peer| peer.hold("the client was told to disconnect"));
-            }
+            table.disconnected = false;
+            table.peers.values().for_each(|peer| peer.wake());
         }
+        self.members.borrow().peers().cloned().collect()
+    }
+
+    /// Puts fresh peers in the place of one or all. With `hold`, they wait to be told to connect.
+    pub(super) fn renew(&self, only: Option<&Endpoint>, hold: bool) {
+        let Some(table) = &mut *lock(&self.table) else {
+            return;
+        };
+        let chosen = |address: &Arc<str>| only.is_none_or(|only| only.address == *address);
+        let old = table.peers.extract_if(|address, _| chosen(address));
+        let old: Vec<_> = old.map(|(_, peer)| peer).collect();
+        match only {
+            Some(only) if hold => self.hold(&self.peer_in(table, only, false)),
+            Some(_) => {}
+            None => table.disconnected = hold,
+        }
+        self.enlist(table, self.endpoints(), false);
+        // Last, so that the calls which this turns away find the new peers.
+        old.iter().for_each(|peer| peer.retire());
     }
 
     pub(super) fn close(&self) {
-        let peers = lock(&self.table).take().unwrap_or_default();
-        peers.values().for_each(|peer| peer.retire());
+        let table = lock(&self.table).take().unwrap_or_default();
         self.members.send_replace(Members::default());
+        table.peers.values().for_each(|peer| peer.retire());
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.dialer.host.stage() > crate::Stage::Serving
+        self.dialer.host.stage() > Stage::Serving
     }
 
     /// Forgets addresses outside the list once they have gone unused.
-    pub(super) async fn evict_idle(cluster: Weak<Self>) {
-        let period = |cluster: Arc<Self>| cluster.dialer.settings.evict_after / SWEEPS;
-        while let Some(period) = cluster.upgrade().map(period) {
-            tokio::time::sleep(period).await;
-            if let Some(cluster) = cluster.upgrade()
-                && let Some(table) = &mut *lock(&cluster.table)
-            {
+    pub(super) async fn evict_idle(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.dialer.settings.evict_after / SWEEPS).await;
+            if let Some(table) = &mut *lock(&self.table) {
                 // The list and each call in flight hold a reference.
-                table.retain(|_, peer| {
+                table.peers.retain(|_, peer| {
                     Arc::strong_count(peer) > 1 || peer.idle_sweeps.fetch_add(1, Relaxed) < SWEEPS
                 });
             }
         }
     }
 
-    fn enlist(&self, table: &mut Table, endpoints: Vec<Endpoint>, connect: bool) {
-        let mut listed = Table::new();
-        let members = endpoints.into_iter().filter_map(|endpoint| {
+    /// Replaces the list, and returns the old one.
+    fn enlist(&self, table: &mut Table, endpoints: Vec<Endpoint>, connect: bool) -> Members {
+        let members = endpoints.into_iter().map(|endpoint| {
             let peer = self.peer_in(table, &endpoint, connect);
-            let repeated = listed.insert(peer.address.clone(), peer.clone()).is_some();
-            (!repeated).then(|| Member::new(endpoint, peer))
+            Member::new(endpoint, peer)
         });
         let members = Members::new(members.collect(), &self.members.borrow());
-        for endpoint in self.members.send_replace(members).endpoints() {
-            if !listed.contains_key(&endpoint.address) {
-                table
-                    .remove(&endpoint.address)
-                    .inspect(|peer| peer.retire());
-            }
-        }
+        self.members.send_replace(members)
     }
 
     fn peer_in(&self, table: &mut Table, endpoint: &Endpoint, connect: bool) -> Arc<Peer> {
-        let entry = table.entry(endpoint.address.clone());
-        entry
-            .or_insert_with(|| Peer::new(&self.dialer, endpoint, connect))
-            .clone()
+        if let Some(peer) = table.peers.get(&endpoint.address) {
+            return peer.clone();
+        }
+        let peer = Peer::new(&self.dialer, endpoint);
+        if connect {
+            peer.wake();
+        } else if table.disconnected {
+            self.hold(&peer);
+        }
+        table.peers.insert(peer.address.clone(), peer.clone());
+        peer
+    }
+
+    /// Where calls may connect, a peer that has not been asked to is as good as disconnected.
+    fn hold(&self, peer: &Peer) {
+        if !self.dialer.settings.reconnect_on_call {
+            peer.hold("the client was told to disconnect");
+        }
     }
 }
 

@@ -62,10 +62,16 @@ impl Dialer {
                     io::ErrorKind::TimedOut => format!("no answer within {limit:?}"),
                     _ => error.to_string(),
                 })?;
-        let adopted = self.host.adopt(established, Opening::Dialed(tls)).await;
-        let channel = Dialed(adopted.map_err(|_| "no core took the connection")?);
+        // On a task of its own, so that the connection is closed even if nobody waits for it.
+        let adopted = self.host.adopt(established, Opening::Dialed(tls));
+        let adopted = tokio::spawn(async { adopted.await.ok().map(Dialed) }).await;
+        let channel = adopted
+            .ok()
+            .flatten()
+            .ok_or("no core took the connection")?;
         match timeout_at(deadline.into(), channel.opened()).await {
             Ok(Ok(())) => Ok(channel),
+            Ok(Err(_)) if self.tls.is_none() => Ok(channel),
             Ok(Err(reason)) => Err(format!("the handshake failed: {reason}")),
             Err(_) => Err(format!("no TLS handshake within {limit:?}")),
         }

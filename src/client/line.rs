@@ -1,23 +1,67 @@
-//! Keeping one connection to one address alive.
+//! One connection to one address, as callers see it.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
 
-use super::dial::Dialer;
-use super::{Backoff, Endpoint};
-use crate::log::Escaped;
-use crate::units::now;
-use crate::{Channel, CloseReason};
+use crate::Channel;
 
-/// What callers and the line's keeper tell each other.
+/// Where callers and a [`Keeper`](super::keeper::Keeper) meet.
 #[derive(Default)]
 pub(super) struct Line {
+    state: watch::Sender<State>,
+    /// Whether it has failed or is on probation, which spares balancing a lock for each endpoint.
+    troubled: AtomicBool,
+}
+
+impl Line {
+    pub(super) fn state(&self) -> watch::Ref<'_, State> {
+        self.state.borrow()
+    }
+
+    pub(super) fn update(&self, change: impl FnOnce(&mut State)) {
+        self.state.send_modify(|state| {
+            change(state);
+            let troubled = state.failure.is_some() || state.on_probation;
+            self.troubled.store(troubled, Relaxed);
+        });
+    }
+
+    pub(super) async fn until(&self, condition: impl FnMut(&State) -> bool) {
+        _ = self.state.subscribe().wait_for(condition).await;
+    }
+
+    /// Asks for a connection if there is none and, unless `insist`, the line has not failed.
+    /// If so, returns what [`State::attempts`] will be once that has been tried.
+    pub(super) fn want(&self, insist: bool) -> Option<u64> {
+        let mut awaited = None;
+        self.state.send_if_modified(|state| {
+            let needed = state.channel.is_none() && (insist || state.failure.is_none());
+            awaited = needed.then_some(state.attempts + 1);
+            needed && !std::mem::replace(&mut state.wanted, true)
+        });
+        awaited
+    }
+
+    /// Whether calls should go elsewhere if they can. A line on probation takes one at a time.
+    pub(super) fn is_set_aside(&self, has_calls: impl Fn() -> bool) -> bool {
+        self.troubled.load(Relaxed) && {
+            let state = self.state();
+            let proven = state.channel.as_ref().is_some_and(Channel::has_heard);
+            state.failure.is_some() || (!proven && has_calls())
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct State {
     pub(super) channel: Option<Channel>,
     /// Why the line is set aside, until it has a connection again.
     pub(super) failure: Option<String>,
+    /// Whether the last connection was made and then proved useless, so that making another says
+    /// nothing until the peer speaks on it.
+    pub(super) on_probation: bool,
     /// Attempts to connect that have ended. Every caller that waits shares the next one.
     pub(super) attempts: u64,
     pub(super) wanted: bool,
@@ -25,146 +69,15 @@ pub(super) struct Line {
     pub(super) gone: bool,
 }
 
-impl Line {
+impl State {
     pub(super) fn usable(&self) -> Option<&Channel> {
         self.channel
             .as_ref()
             .filter(|channel| channel.takes_calls())
     }
-}
 
-pub(super) struct Keeper {
-    pub(super) dialer: Arc<Dialer>,
-    pub(super) endpoint: Endpoint,
-    pub(super) line: watch::Sender<Line>,
-    /// Of an address's lines, only one logs its outages.
-    pub(super) reports: bool,
-}
-
-impl Keeper {
-    pub(super) async fn run(self) {
-        tokio::select! {
-            biased;
-            () = self.until(|line| line.gone) => {}
-            () = self.keep() => {}
-        }
-    }
-
-    async fn keep(&self) {
-        let (mut known, mut failures, mut outage) = (Vec::new(), 0u32, None);
-        loop {
-            self.until(|line| line.wanted).await;
-            let dialed = self.dialer.dial(&self.endpoint, &mut known).await;
-            self.line.send_modify(|line| {
-                line.channel = dialed.as_deref().ok().cloned();
-                line.failure = dialed.as_ref().err().cloned();
-                line.attempts += 1;
-                line.wanted = false;
-            });
-            failures = match dialed {
-                Ok(channel) => {
-                    self.report_recovery(&mut outage);
-                    match self.attend(&channel, failures).await {
-                        Some(failures) => failures,
-                        None => continue,
-                    }
-                }
-                Err(failure) => {
-                    self.report_outage(&mut outage, &failure);
-                    failures.saturating_add(1)
-                }
-            };
-            self.pause(failures).await;
-        }
-    }
-
-    /// Waits until the connection takes no more calls. Returns the new count of failures in a row,
-    /// or `None` if it merely fell idle and can wait for the next call.
-    async fn attend(&self, channel: &Channel, failures: u32) -> Option<u32> {
-        let since = now();
-        let reason = channel.retired().await;
-        let idle = matches!(reason, CloseReason::Idle(_));
-        self.line.send_modify(|line| {
-            line.channel = None;
-            line.failure = (!idle).then(|| format!("the connection ended: {reason}"));
-        });
-        // An accept alone proves nothing: a dying server or a balancer in front of it does that too.
-        let trial = match channel.has_heard() {
-            true => self.dialer.settings.reconnect_min * 10,
-            false => self.dialer.settings.reconnect_max,
-        };
-        match reason {
-            CloseReason::Idle(_) => None,
-            CloseReason::Unresponsive => Some(u32::MAX),
-            _ if now() - since >= trial => Some(0),
-            _ => Some(failures.saturating_add(1)),
-        }
-    }
-
-    /// Backs off. A caller can cut that short, but not below the shortest pause.
-    async fn pause(&self, failures: u32) {
-        let settings = &self.dialer.settings;
-        if failures > 0 {
-            let full = Backoff::Exponential(settings.reconnect_min).pause(failures);
-            let jitter = 0.5 + fastrand::f64() / 2.0;
-            let full = full.min(settings.reconnect_max).mul_f64(jitter);
-            let shortest = full.min(settings.reconnect_min);
-            sleep(shortest).await;
-            _ = timeout(full - shortest, self.until(|line| line.wanted)).await;
-        }
-        self.line.send_modify(|line| {
-            if settings.reconnect {
-                line.wanted = true;
-            } else if settings.reconnect_on_call {
-                line.failure = None;
-            }
-        });
-    }
-
-    async fn until(&self, condition: impl Fn(&Line) -> bool) {
-        _ = self.line.subscribe().wait_for(condition).await;
-    }
-
-    /// Logs an outage at its start, at ever longer intervals, and once as an error.
-    fn report_outage(&self, outage: &mut Option<Outage>, failure: &str) {
-        if !self.reports {
-            return;
-        }
-        let outage = outage.get_or_insert(Outage {
-            since: now(),
-            next_line: Duration::ZERO,
-            alarmed: false,
-        });
-        let (endpoint, failure) = (&self.endpoint, Escaped(failure));
-        let lasted = now() - outage.since;
-        let seconds = lasted.as_secs();
-        if !outage.alarmed && lasted >= self.dialer.settings.outage_alarm {
-            outage.alarmed = true;
-            tracing::error!(%endpoint, "unreachable for {seconds} s: {failure}");
-        } else if outage.next_line.is_zero() {
-            tracing::warn!(%endpoint, "cannot connect: {failure}");
-        } else if lasted >= outage.next_line {
-            tracing::warn!(%endpoint, "still cannot connect after {seconds} s: {failure}");
-        } else {
-            return;
-        }
-        outage.next_line = lasted + lasted.clamp(REMIND_MIN, REMIND_MAX);
-    }
-
-    fn report_recovery(&self, outage: &mut Option<Outage>) {
-        if let Some(outage) = outage.take() {
-            let seconds = (now() - outage.since).as_secs();
-            tracing::info!(endpoint = %self.endpoint, "connected again after {seconds} s");
-        }
+    /// Whether its connection has ended and the keeper has yet to notice.
+    pub(super) fn is_stale(&self) -> bool {
+        self.channel.is_some() && self.usable().is_none()
     }
 }
-
-struct Outage {
-    since: Instant,
-    /// How far into the outage it is next logged.
-    next_line: Duration,
-    alarmed: bool,
-}
-
-const REMIND_MIN: Duration = Duration::from_secs(60);
-const REMIND_MAX: Duration = Duration::from_secs(3600);

@@ -1,11 +1,14 @@
 //! Connection pools, reconnecting and clusters, for every protocol.
 
 mod balance;
+mod budget;
 mod builder;
 mod cluster;
 mod dial;
 mod endpoint;
+mod keeper;
 mod line;
+mod outage;
 mod peer;
 mod retry;
 mod settings;
@@ -16,10 +19,11 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, join_all, select_ok};
 
+use self::budget::Budget;
 pub use self::builder::ClientBuilder;
 use self::cluster::Cluster;
 pub use self::endpoint::{Discovery, Endpoint};
-use self::retry::{Budget, Journey};
+use self::retry::Journey;
 pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 use crate::dispatch::{Delivery, Gate, Host, Order, Service, Target};
 use crate::runtime::Owned;
@@ -69,7 +73,8 @@ impl<P: Protocol> Client<P> {
     }
 
     /// A handle to this same client whose calls all go to `host:port`, on the list or not.
-    /// If that is no address, they fail with [`CallErrorKind::CannotConnect`].
+    /// If that is no address, they fail with [`CallErrorKind::CannotConnect`]. Its `connect`,
+    /// `reconnect` and `disconnect` concern that address alone.
     pub fn at(&self, address: &str) -> Self {
         Self(Arc::new(Handle {
             shared: self.0.shared.clone(),
@@ -110,60 +115,61 @@ impl<P: Protocol> Client<P> {
             .set_endpoints(endpoints.into_iter().map(Into::into).collect());
     }
 
-    /// Changes the timeout of calls that name none.
+    /// Changes the timeout of calls that name none. Zero changes nothing.
     pub fn set_timeout(&self, timeout: Duration) {
-        self.0.shared.host().set_timeout(timeout);
+        if !timeout.is_zero() {
+            self.0.shared.host().set_timeout(timeout);
+        }
     }
 
-    /// Changes the timeout of further attempts to connect.
+    /// Changes the timeout of further attempts to connect. Zero changes nothing.
     pub fn set_connect_timeout(&self, timeout: Duration) {
-        *lock(&self.cluster().dialer.connect_timeout) = timeout;
+        if !timeout.is_zero() {
+            *lock(&self.cluster().dialer.connect_timeout) = timeout;
+        }
     }
 
     /// Connects to every endpoint, and returns when one has answered or all have failed.
     pub async fn connect(&self) -> Result<(), CallError> {
         let (shared, cluster) = (&self.0.shared, self.cluster());
         let timeout = *lock(&cluster.dialer.connect_timeout);
-        let peers: Vec<_> = match &self.0.only {
-            Some(Err(why)) => return Err(CallError::new(CallErrorKind::CannotConnect, why)),
-            Some(Ok(endpoint)) => cluster.peer(endpoint).into_iter().collect(),
+        let peers = match self.0.only()? {
+            Some(only) => Vec::from_iter(cluster.peer(only).inspect(|peer| peer.wake())),
             None => {
-                shared.endpoints_by(after(now(), timeout)).await?;
-                cluster.members.borrow().peers().cloned().collect()
+                shared.endpoints_by(after(now(), timeout)).await;
+                cluster.connect()
             }
         };
-        if peers.is_empty() {
-            return Err(shared.no_endpoint());
-        }
+        let first = peers.first().ok_or_else(|| shared.no_endpoint())?;
         // An attempt has its own timeout. This one only outlasts a runtime that has shut down.
-        let latest = timeout
-            .saturating_add(cluster.dialer.settings.reconnect_min)
-            .saturating_mul(2);
+        let pause = cluster.dialer.settings.reconnect_min;
+        let latest = after(now(), timeout.saturating_add(pause).saturating_mul(2));
         let attempts = select_ok(peers.iter().map(|peer| {
-            peer.channel();
-            Box::pin(peer.connect(true))
+            Box::pin(async {
+                match peer.connect(true).await {
+                    Err(error) if error.is_stale() => peer.connect(true).await,
+                    outcome => outcome,
+                }
+            })
         }));
-        match shared
-            .host()
-            .runtime
-            .within(after(now(), latest), attempts)
-            .await
-        {
+        match shared.host().runtime.within(latest, attempts).await {
             Some(connected) => connected.map(drop),
-            None => Err(peers[0].unreachable("the runtime has shut down")),
+            None => Err(first.unreachable("the runtime has shut down")),
         }
     }
 
     /// Replaces every connection. Calls in flight finish on the old ones.
     pub async fn reconnect(&self) -> Result<(), CallError> {
-        self.cluster().reset(true);
+        self.cluster().renew(self.0.only()?, false);
         self.connect().await
     }
 
     /// Closes every connection once its calls have ended, and stops reconnecting in the background.
     /// [`connect`](Self::connect) undoes it, and so does a call under `reconnect_on_call`.
     pub fn disconnect(&self) {
-        self.cluster().reset(false);
+        if let Ok(only) = self.0.only() {
+            self.cluster().renew(only, true);
+        }
     }
 
     /// Closes the client for good. When this returns, every connection is gone; calls fail.
@@ -215,6 +221,13 @@ struct Handle<P: Protocol> {
     only: Option<Result<Endpoint, String>>,
 }
 
+impl<P: Protocol> Handle<P> {
+    fn only(&self) -> Result<Option<&Endpoint>, CallError> {
+        let only = self.only.as_ref().map(Result::as_ref).transpose();
+        only.map_err(|why| CallError::new(CallErrorKind::CannotConnect, why))
+    }
+}
+
 impl<P: Protocol> Target<P> for Handle<P> {
     fn host(&self) -> &Host {
         self.shared.host()
@@ -254,19 +267,12 @@ impl<P: Protocol> Shared<P> {
     }
 
     /// Waits until there is an endpoint, if discovery may bring one.
-    async fn endpoints_by(&self, deadline: Instant) -> Result<(), CallError> {
+    async fn endpoints_by(&self, deadline: Instant) {
         if self.discovers {
             let mut members = self.cluster.members.subscribe();
-            let found = async {
-                _ = members
-                    .wait_for(|m| !m.is_empty() || self.cluster.is_closed())
-                    .await
-            };
+            let found = members.wait_for(|list| !list.is_empty() || self.cluster.is_closed());
+            let found = async { _ = found.await };
             self.host().runtime.within(deadline, found).await;
-        }
-        match self.cluster.members.borrow().is_empty() {
-            true => Err(self.no_endpoint()),
-            false => Ok(()),
         }
     }
 

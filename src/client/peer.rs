@@ -2,17 +2,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use tokio::sync::watch;
-
 use super::Endpoint;
 use super::dial::Dialer;
-use super::line::{Keeper, Line};
-use crate::{CallError, CallErrorKind, Channel};
+use super::keeper::Keeper;
+use super::line::{Line, State};
+use crate::{CallError, CallErrorKind, Channel, CloseReason};
 
 /// A client's connections to one address.
 pub(super) struct Peer {
     pub(super) address: Arc<str>,
-    lines: Vec<watch::Sender<Line>>,
+    lines: Vec<Arc<Line>>,
     turn: AtomicUsize,
     /// Calls in flight.
     pub(super) active: AtomicUsize,
@@ -21,21 +20,10 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(dialer: &Arc<Dialer>, endpoint: &Endpoint, connect: bool) -> Arc<Self> {
-        let lines = (0..dialer.settings.connections).map(|index| {
-            let line = watch::Sender::new(Line {
-                wanted: connect,
-                ..Line::default()
-            });
-            let keeper = Keeper {
-                dialer: dialer.clone(),
-                endpoint: endpoint.clone(),
-                line: line.clone(),
-                reports: index == 0,
-            };
-            dialer.host.runtime.detach(keeper.run());
-            line
-        });
+    /// It connects when first asked to.
+    pub(super) fn new(dialer: &Arc<Dialer>, endpoint: &Endpoint) -> Arc<Self> {
+        let lines = 0..dialer.settings.connections;
+        let lines = lines.map(|index| Keeper::spawn(dialer, endpoint, index == 0));
         Arc::new(Self {
             address: endpoint.address.clone(),
             lines: lines.collect(),
@@ -47,9 +35,8 @@ impl Peer {
 
     /// Whether all of its lines have failed and none has recovered.
     pub(super) fn is_set_aside(&self) -> bool {
-        self.lines
-            .iter()
-            .all(|line| line.borrow().failure.is_some())
+        let has_calls = || self.active.load(Relaxed) > 0;
+        self.lines.iter().all(|line| line.is_set_aside(has_calls))
     }
 
     /// The next usable connection in turn, without waiting. Lines that have not been needed yet are
@@ -61,42 +48,38 @@ impl Peer {
         };
         let (before, after) = self.lines.split_at(first);
         after.iter().chain(before).find_map(|line| {
-            let channel = line.borrow().usable().cloned();
+            let channel = line.state().usable().cloned();
             if channel.is_none() {
-                line.send_if_modified(|line| {
-                    line.failure.is_none() && !std::mem::replace(&mut line.wanted, true)
-                });
+                line.want(false);
             }
             channel
         })
     }
 
+    /// Has every line connect, failed or not.
+    pub(super) fn wake(&self) {
+        self.lines.iter().for_each(|line| _ = line.want(true));
+    }
+
     /// Waits for the outcome of the next attempt to connect, which all callers share. Unless
     /// `insist`, an address that is set aside fails at once.
+    ///
+    /// A [stale](CallError::is_stale) error means that things have changed, and asks for a new choice.
     pub(super) async fn connect(&self, insist: bool) -> Result<Channel, CallError> {
-        let healthy = self
-            .lines
-            .iter()
-            .find(|line| line.borrow().failure.is_none());
+        let mut lines = self.lines.iter();
+        let healthy = lines.find(|line| line.state().failure.is_none());
         let line = healthy.unwrap_or(&self.lines[0]);
-        let mut awaited = 0;
-        line.send_if_modified(|line| {
-            let needed = line.usable().is_none() && (insist || line.failure.is_none());
-            awaited = line.attempts + u64::from(needed);
-            needed && !std::mem::replace(&mut line.wanted, true)
-        });
-        let mut changes = line.subscribe();
-        _ = changes
-            .wait_for(|line| line.attempts >= awaited || line.gone)
+        let awaited = line.want(insist);
+        let tried = |state: &State| awaited.is_none_or(|awaited| state.attempts >= awaited);
+        line.until(|state| state.gone || (tried(state) && !state.is_stale()))
             .await;
-        let line = line.borrow();
-        let why = match (&line.failure, line.usable()) {
-            _ if line.gone => "the client no longer uses this address",
-            (_, Some(channel)) => return Ok(channel.clone()),
-            (Some(failure), None) => failure,
-            (None, None) => "the connection ended at once",
-        };
-        Err(self.unreachable(why))
+        let state = line.state();
+        match (state.usable(), &state.failure) {
+            (Some(channel), _) => Ok(channel.clone()),
+            _ if state.gone => Err(CallError::stale(Some(&CloseReason::Local)).at(&self.address)),
+            (None, Some(failure)) if awaited.is_some() || !insist => Err(self.unreachable(failure)),
+            _ => Err(CallError::stale(None).at(&self.address)),
+        }
     }
 
     pub(super) fn unreachable(&self, why: &str) -> CallError {
@@ -106,14 +89,14 @@ impl Peer {
     /// Sets it aside without connecting.
     pub(super) fn hold(&self, why: &str) {
         for line in &self.lines {
-            line.send_modify(|line| line.failure = Some(why.into()));
+            line.update(|state| state.failure = Some(why.into()));
         }
     }
 
     /// Stops connecting. Its connections close once their calls have ended.
     pub(super) fn retire(&self) {
         for line in &self.lines {
-            line.send_modify(|line| (line.gone, line.channel) = (true, None));
+            line.update(|state| (state.gone, state.channel) = (true, None));
         }
     }
 }

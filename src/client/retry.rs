@@ -1,10 +1,11 @@
 //! A call's way through a client: choosing, connecting, and trying again.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicUsize};
 use std::time::Duration;
 
+use super::balance::Members;
 use super::dial::share_of;
 use super::peer::Peer;
 use super::{Backoff, ClientSettings, Handle};
@@ -35,50 +36,55 @@ impl<'a, P: Protocol> Journey<'a, P> {
         }
     }
 
-    pub(super) async fn run(mut self) -> Delivery<P> {
-        let shared = &*self.client.shared;
-        let _in_flight = shared.budget.enter(self.settings.retry_budget);
-        let mut may_have_run = false;
-        loop {
-            let peer = match self.choose() {
-                Some(peer) => peer,
-                None => Box::pin(self.await_endpoints())
-                    .await
-                    .map_err(|e| e.sent(may_have_run))?,
-            };
-            let outcome = self.attempt(&peer).await;
-            let Some(setback) = setback::<P>(&outcome) else {
-                if outcome.is_ok() && self.client.only.is_none() {
-                    shared.cluster.members.borrow().stick_to(&peer);
-                }
-                return outcome.map_err(|error| error.sent(may_have_run));
-            };
-            may_have_run |= outcome.as_ref().is_err_and(CallError::may_have_run);
-            if !Box::pin(self.recover(setback, peer)).await {
-                return outcome.map_err(|error| error.sent(may_have_run));
-            }
+    /// Whatever few calls need is boxed, which keeps every call's future small.
+    pub(super) async fn run(self) -> Delivery<P> {
+        self.client.shared.budget.earn();
+        let peer = match self.choose() {
+            Some(peer) => peer,
+            None => Box::pin(self.await_endpoints()).await?,
+        };
+        let outcome = self.attempt(&peer).await;
+        match setback::<P>(&outcome) {
+            None => outcome,
+            Some(_) => Box::pin(self.persist(peer, outcome)).await,
         }
+    }
+
+    /// Goes on after a setback, for as long as that is safe and allowed.
+    async fn persist(mut self, mut peer: Arc<Peer>, mut outcome: Delivery<P>) -> Delivery<P> {
+        let (mut may_have_run, mut busy) = (false, None);
+        while let Some(setback) = setback::<P>(&outcome) {
+            may_have_run |= outcome.as_ref().is_err_and(CallError::may_have_run);
+            if !self.recover(setback, peer).await {
+                // A server's own word says more than the failure to reach another.
+                let busy = busy.filter(|_| setback == Setback::Unreachable);
+                return busy.unwrap_or(outcome).map_err(|e| e.sent(may_have_run));
+            }
+            if setback == Setback::Busy {
+                busy = Some(outcome);
+            }
+            peer = (self.await_endpoints().await).map_err(|e| e.sent(may_have_run))?;
+            outcome = self.attempt(&peer).await;
+        }
+        if outcome.is_ok() {
+            self.members(|members| members.stick_to(&peer));
+        }
+        outcome.map_err(|error| error.sent(may_have_run))
     }
 
     fn choose(&self) -> Option<Arc<Peer>> {
-        let cluster = &self.client.shared.cluster;
         match &self.client.only {
-            Some(Ok(endpoint)) => cluster.peer(endpoint),
-            Some(Err(_)) => None,
-            None => cluster
-                .members
-                .borrow()
-                .choose(self.settings.balance, &self.tried),
+            Some(only) => self.client.shared.cluster.peer(only.as_ref().ok()?),
+            None => self.members(|members| members.choose(self.settings.balance, &self.tried))?,
         }
     }
 
-    /// Waits for discovery to find something.
+    /// Chooses, after waiting for discovery to find something if need be.
     async fn await_endpoints(&self) -> Result<Arc<Peer>, CallError> {
         let shared = &self.client.shared;
-        if let Some(Err(why)) = &self.client.only {
-            return Err(CallError::new(CallErrorKind::CannotConnect, why));
+        if self.client.only()?.is_none() {
+            shared.endpoints_by(self.order.deadline).await;
         }
-        shared.endpoints_by(self.order.deadline).await?;
         self.choose().ok_or_else(|| shared.no_endpoint())
     }
 
@@ -109,20 +115,14 @@ impl<'a, P: Protocol> Journey<'a, P> {
     /// An address that does not answer gets only its share of the time, and the attempt goes on in
     /// the background.
     async fn connect(&self, peer: &Peer) -> Result<Channel, CallError> {
-        let parts = if self.settings.retries > 0 {
-            self.untried()
-        } else {
-            1
+        let parts = match self.settings.retries {
+            0 => 1,
+            _ => self.untried(|_| true).min(MAX_SHARES),
         };
-        let by = share_of(self.order.deadline, parts.min(MAX_SHARES));
+        let by = share_of(self.order.deadline, parts);
+        let runtime = &self.client.shared.host().runtime;
         let connected = peer.connect(self.settings.reconnect_on_call);
-        let connected = self
-            .client
-            .shared
-            .host()
-            .runtime
-            .within(by, connected)
-            .await;
+        let connected = runtime.within(by, connected).await;
         connected.unwrap_or_else(|| {
             let waited = now() - self.order.started;
             Err(peer.unreachable(&format!("no connection after {} ms", waited.as_millis())))
@@ -139,14 +139,15 @@ impl<'a, P: Protocol> Journey<'a, P> {
             self.stale_connections += 1;
             return true;
         }
+        let listed = self.members(|members| members.peers().map(|p| p.active.load(Relaxed)).sum());
+        let in_flight = listed.unwrap_or_else(|| peer.active.load(Relaxed));
         self.tried.push(peer);
-        let elsewhere = self.untried() > 0;
         let patient = self.settings.backoff != Backoff::None;
         let allowed = match setback {
-            Setback::Unreachable if elsewhere => return self.settings.retries > 0,
+            Setback::Unreachable if self.untried(|_| true) > 0 => return self.settings.retries > 0,
             Setback::Unreachable => patient,
             Setback::Stale | Setback::GoingAway => true,
-            Setback::Busy => elsewhere || patient,
+            Setback::Busy => patient || self.untried(|peer| !peer.is_set_aside()) > 0,
             Setback::Closed | Setback::Silent { sent: true } => self.order.idempotent,
             Setback::Silent { sent: false } => true,
         };
@@ -158,7 +159,7 @@ impl<'a, P: Protocol> Journey<'a, P> {
             return true;
         }
         let resume = after(now(), self.settings.backoff.pause(self.retries));
-        if resume >= self.order.deadline || !shared.budget.spend() {
+        if resume >= self.order.deadline || !shared.budget.spend(in_flight) {
             return false;
         }
         if patient {
@@ -167,17 +168,19 @@ impl<'a, P: Protocol> Journey<'a, P> {
         true
     }
 
-    fn untried(&self) -> usize {
-        match self.client.only {
-            Some(_) => 0,
-            None => self
-                .client
-                .shared
-                .cluster
-                .members
-                .borrow()
-                .untried(&self.tried),
-        }
+    /// How many endpoints that are `suitable` this call could still go to for the first time.
+    fn untried(&self, suitable: impl Fn(&Peer) -> bool) -> usize {
+        let untried = |members: &Members| {
+            let untried = members.untried(&self.tried);
+            untried.filter(|peer| suitable(peer)).count()
+        };
+        self.members(untried).unwrap_or(0)
+    }
+
+    /// Looks at the endpoint list, unless the call is bound to one address.
+    fn members<T>(&self, look: impl FnOnce(&Members) -> T) -> Option<T> {
+        let members = &self.client.shared.cluster.members;
+        (self.client.only.is_none()).then(|| look(&members.borrow()))
     }
 }
 
@@ -213,37 +216,6 @@ fn setback<P: Protocol>(outcome: &Delivery<P>) -> Option<Setback> {
     }
 }
 
-/// Retries that calls have earned, in thousandths.
-///
-/// It may be overdrawn by the calls in flight, so that all of them survive the loss of one server.
-#[derive(Default)]
-pub(super) struct Budget {
-    spent: AtomicI64,
-    in_flight: AtomicUsize,
-    /// The most calls that were in flight at any retry since the budget was last whole.
-    overdraft: AtomicUsize,
-}
-
-impl Budget {
-    fn enter(&self, earns: f64) -> Count<'_> {
-        if self.spent.load(Relaxed) > 0 {
-            self.spent.fetch_sub((earns * 1000.0) as i64, Relaxed);
-        }
-        Count::up(&self.in_flight)
-    }
-
-    fn spend(&self) -> bool {
-        let in_flight = self.in_flight.load(Relaxed);
-        if self.spent.load(Relaxed) <= 0 {
-            self.overdraft.store(0, Relaxed);
-        }
-        let overdraft = self.overdraft.fetch_max(in_flight, Relaxed).max(in_flight);
-        let limit = (RESERVE + overdraft as i64) * 1000;
-        let afford = |spent| (spent < limit).then_some(spent + 1000);
-        self.spent.fetch_update(Relaxed, Relaxed, afford).is_ok()
-    }
-}
-
 /// Adds one to a counter for as long as it lives.
 struct Count<'a>(&'a AtomicUsize);
 
@@ -260,9 +232,8 @@ impl Drop for Count<'_> {
     }
 }
 
-const RESERVE: i64 = 100;
 /// A stale connection is nobody's failure, so replacing it is no retry. This only ends a loop.
-const MAX_STALE: u32 = 3;
+const MAX_STALE: u32 = 4;
 /// However long the list, an address gets a third of the time to connect.
 const MAX_SHARES: usize = 3;
 const NEWS_WITHIN: Duration = Duration::from_millis(100);

@@ -23,7 +23,7 @@ pub struct ClientSettings {
     /// Lets a call to a lost address try to connect, instead of failing at once. On by default.
     pub reconnect_on_call: bool,
     /// The pause after a first failure to connect, which doubles with each further one and is
-    /// jittered. Calls never cause attempts more often. 100 ms by default.
+    /// jittered down by up to half. A call can cut a longer pause to this. 100 ms by default.
     #[serde(with = "humantime_serde")]
     pub reconnect_min: Duration,
     /// The longest such pause. 5 s by default.
@@ -43,8 +43,8 @@ pub struct ClientSettings {
     pub filter: BTreeMap<String, String>,
     /// How often a call may be sent again. 2 by default; zero is fail-fast.
     ///
-    /// A request that may have run is sent again only if it is marked idempotent. Passing over an
-    /// endpoint that cannot be reached does not count.
+    /// A request that may have run is sent again only if it is marked idempotent. Unless this is
+    /// zero, a call also passes over any number of endpoints that cannot be reached.
     pub retries: u32,
     /// The pause before each retry.
     pub backoff: Backoff,

@@ -1,0 +1,170 @@
+//! Which endpoint gets a call.
+
+use futures_util::future::join_all;
+use ringwire::rocketmq::Client;
+use ringwire::{Balance, CallErrorKind};
+
+use crate::sim::*;
+
+fn weighted(sim: &Sim, balance: Balance, weights: [u32; 3]) -> ([Node; 3], Client) {
+    let client = sim.client(&[], |s| s.balance = balance);
+    let list = endpoints(&[A, B, C]).into_iter().zip(weights);
+    client.set_endpoints(list.map(|(endpoint, weight)| endpoint.with_weight(weight)));
+    ([A, B, C].map(|address| sim.node(address)), client)
+}
+
+#[test]
+fn an_address_that_drops_syns_cannot_use_up_the_deadline() {
+    simulate(async |sim| {
+        let (a, _b) = (sim.node(A), sim.node(B));
+        sim.cut(A);
+        let client = sim.client(&[A, B], |_| {});
+        assert_eq!(taking(ms(1500), who(&client)).await, B);
+        assert_eq!(at_once(who(&client)).await, B);
+        sim.mend(A);
+        sleep(secs(10)).await;
+        assert_eq!((who(&client).await.as_str(), a.connections()), (B, 1));
+    });
+}
+
+#[test]
+fn failover_sticks_to_the_last_success_even_when_the_list_changes() {
+    simulate(async |sim| {
+        let ([a, b, _c], client) = weighted(&sim, Balance::Sticky, [100; 3]);
+        assert_eq!(shares(&client, 5).await, [5, 0, 0]);
+        a.stop().await;
+        assert_eq!(at_once(shares(&client, 5)).await, [0, 5, 0]);
+        let _a = sim.node(A);
+        sleep(secs(10)).await;
+        client.set_endpoints(endpoints(&[A, C, B]));
+        assert_eq!(shares(&client, 5).await, [0, 5, 0]);
+        b.stop().await;
+        assert_eq!(shares(&client, 5).await, [5, 0, 0]);
+    });
+}
+
+#[test]
+fn round_robin_follows_the_weights_exactly_and_interleaves() {
+    simulate(async |sim| {
+        let (_nodes, client) = weighted(&sim, Balance::RoundRobin, [4, 2, 2]);
+        for _ in 0..20 {
+            assert_eq!(shares(&client, 4).await, [2, 1, 1]);
+        }
+    });
+}
+
+#[test]
+fn random_follows_the_weights() {
+    for balance in [Balance::Random, Balance::LeastActive] {
+        simulate(async |sim| {
+            let (_nodes, client) = weighted(&sim, balance, [600, 300, 100]);
+            let shares = shares(&client, 2000).await;
+            for (share, expected) in shares.into_iter().zip([1200, 600, 200]) {
+                assert!(share.abs_diff(expected) < 90, "{shares:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn least_active_gives_a_slow_endpoint_few_calls() {
+    simulate(async |sim| {
+        let (nodes, client) = weighted(&sim, Balance::LeastActive, [100; 3]);
+        for (node, delay) in nodes.iter().zip([500, 10, 10]) {
+            node.set(Mood::Slow(ms(delay)));
+        }
+        let callers = join_all((0..6).map(|_| shares(&client, usize::MAX)));
+        tokio::time::timeout(secs(5), callers).await.unwrap_err();
+        let [slow, quick, other] = nodes.map(|node| node.seen.len());
+        assert!(
+            (10..=25).contains(&slow) && quick.min(other) > 800,
+            "{slow} {quick} {other}"
+        );
+    });
+}
+
+#[test]
+fn an_endpoint_without_weight_is_the_last_resort() {
+    for balance in [
+        Balance::Sticky,
+        Balance::Random,
+        Balance::RoundRobin,
+        Balance::LeastActive,
+    ] {
+        simulate(async |sim| {
+            let ([_a, b, _c], client) = weighted(&sim, balance, [0, 1, 0]);
+            assert_eq!(shares(&client, 20).await, [0, 20, 0]);
+            b.stop().await;
+            assert_eq!(shares(&client, 20).await[1], 0);
+        });
+    }
+}
+
+#[test]
+fn a_failing_endpoint_is_set_aside_and_returns_after_a_probe() {
+    for reconnect in [true, false] {
+        simulate(async |sim| {
+            let (_a, b, _c) = (sim.node(A), sim.node(B), sim.node(C));
+            let client = sim.client(&[A, B, C], |s| {
+                (s.balance, s.reconnect) = (Balance::RoundRobin, reconnect);
+            });
+            shares(&client, 3).await;
+            b.stop().await;
+            sleep(secs(60)).await;
+            assert_eq!(at_once(shares(&client, 20)).await[1], 0);
+            let _b = sim.node(B);
+            sleep(secs(5)).await;
+            assert!(shares(&client, 30).await.iter().all(|share| *share >= 9));
+        });
+    }
+}
+
+#[test]
+fn the_filter_keeps_endpoints_with_all_of_its_metadata() {
+    simulate(async |sim| {
+        let _nodes = [A, B, C].map(|address| sim.node(address));
+        let client = sim.client(&[], |s| {
+            s.balance = Balance::RoundRobin;
+            s.filter.insert("zone".into(), "east".into());
+            s.filter.insert("tag".into(), "blue".into());
+        });
+        let place = |address, zone| endpoint(address).with_metadata("zone", zone);
+        let blue = |address, zone| place(address, zone).with_metadata("tag", "blue");
+        client.set_endpoints([place(A, "east"), blue(B, "east"), blue(C, "west")]);
+        assert_eq!(shares(&client, 6).await, [0, 6, 0]);
+        client.set_endpoints([blue(C, "west")]);
+        let error = at_once(client.call(ask())).await.unwrap_err();
+        assert!(error.to_string().contains("no endpoint"), "{error}");
+    });
+}
+
+#[test]
+fn an_address_that_leaves_the_list_finishes_its_calls_and_gets_no_more() {
+    simulate(async |sim| {
+        let (a, b, _c) = (sim.node(A), sim.node(B), sim.node(C));
+        let client = sim.client(&[A, B], |_| {});
+        client.connect().await.unwrap();
+        let pending = launch(client.call(slow(secs(2)))).await;
+        client.set_endpoints(endpoints(&[B, C, B]));
+        assert_eq!(client.endpoints(), endpoints(&[B, C]));
+        assert_eq!(shares(&client, 4).await, [0, 4, 0]);
+        assert_eq!(by(pending.await), A);
+        settle().await;
+        assert_eq!((a.connections(), a.seen.len(), b.accepted()), (0, 1, 1));
+    });
+}
+
+#[test]
+fn broadcast_calls_all_at_once_and_has_an_outcome_for_each() {
+    simulate(async |sim| {
+        let _nodes = (sim.node(A), sim.node(C));
+        let client = sim.client(&[A, B, C], |_| {});
+        let all = client.broadcast(|one| one.call(slow(secs(1))));
+        let outcomes = taking(secs(1), all).await;
+        let (listed, mut outcomes): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+        assert_eq!(listed, endpoints(&[A, B, C]));
+        let failed = outcomes.remove(1).unwrap_err();
+        assert_eq!(failed.kind(), CallErrorKind::CannotConnect);
+        assert_eq!(outcomes.into_iter().map(by).collect::<Vec<_>>(), [A, C]);
+    });
+}

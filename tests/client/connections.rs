@@ -1,0 +1,225 @@
+//! The table of addresses, shared attempts, and names.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::join_all;
+use ringwire::rocketmq::{Client, Command, Router};
+use ringwire::{CallErrorKind, Endpoint, Runtime, RuntimeSettings, Server, Start};
+
+use crate::sim::*;
+use crate::support::{self, PATIENCE, echo, echo_router, eventually, on_each_backend, serve};
+
+#[test]
+fn five_hundred_callers_share_one_attempt_while_another_address_hangs() {
+    simulate(async |sim| {
+        let (a, b, _c) = (sim.node(A), sim.node(B), sim.node(C));
+        let client = sim.client(&[], |_| {});
+        sim.cut(A);
+        sim.cut(B);
+        let herd = |to| join_all((0..500).map(|_| client.at(to).call(ask()).into_future()));
+        let (to_a, to_b) = (launch(herd(A)).await, launch(herd(B)).await);
+        assert_eq!(at_once(who(&client.at(C))).await, C);
+
+        sleep(secs(1)).await;
+        sim.mend(A);
+        assert!(at_once(to_a).await.into_iter().all(|call| by(call) == A));
+        let unsent = |call: &Result<_, ringwire::CallError>| matches!(call, Err(e) if e.kind() == CallErrorKind::CannotConnect && !e.may_have_run());
+        assert!(to_b.await.iter().all(unsent));
+        assert_eq!((a.accepted(), a.seen.len(), b.accepted()), (1, 500, 0));
+    });
+}
+
+#[test]
+fn threads_that_race_for_a_connection_make_only_one() {
+    on_each_backend(|runtime| {
+        let server = serve(runtime, echo_router());
+        let client = support::client_of(&server);
+        let start = std::sync::Barrier::new(16);
+        std::thread::scope(|threads| {
+            for _ in 0..16 {
+                threads.spawn(|| {
+                    start.wait();
+                    let call = client.at(server.advertised_addr()).call(echo("x"));
+                    assert_eq!(call.wait().unwrap().body(), b"x");
+                });
+            }
+        });
+        assert_eq!(server.metrics().connections_opened, 1);
+    });
+}
+
+#[test]
+fn the_connections_of_an_address_are_spread_over_the_cores_and_used_in_turn() {
+    on_each_backend(|runtime| {
+        let router = Router::new().route(1, async |request| {
+            Ok(Command::new(0).with_remark(request.channel().id()))
+        });
+        let server = Server::builder().router(router).bind("127.0.0.1:0");
+        let server = server.unwrap().start().unwrap();
+        let client = Client::builder().runtime(runtime).configure(|s| {
+            (s.connections, s.start, s.calls.timeout) = (4, Start::Background, PATIENCE);
+        });
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        eventually("four connections take calls in turn", || {
+            let mut used: Vec<_> = (0..8).map(|_| by(client.call(ask()).wait())).collect();
+            let repeats = used[..4] == used[4..];
+            used.sort();
+            used.dedup();
+            repeats && used.len() == 4
+        });
+        let cores = client.metrics().cores;
+        assert_eq!((cores[0].connections, cores[1].connections), (2, 2));
+    });
+}
+
+#[test]
+fn one_lost_connection_of_several_fails_no_call() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        let client = sim.client(&[A], |s| (s.connections, s.retries) = (3, 0));
+        shares(&client, 6).await;
+        settle().await;
+        assert_eq!(a.connections(), 3);
+        a.server.channels()[0].close();
+        settle().await;
+        at_once(shares(&client, 6)).await;
+        sleep(secs(1)).await;
+        assert_eq!((a.connections(), a.accepted()), (3, 4));
+    });
+}
+
+#[test]
+fn only_unlisted_addresses_without_calls_are_evicted() {
+    simulate(async |sim| {
+        let (a, b, c) = (sim.node(A), sim.node(B), sim.node(C));
+        let client = sim.client(&[A], |s| s.evict_after = secs(20));
+        who(&client).await;
+        who(&client.at(B)).await;
+        let long = launch(client.at(C).call(slow(secs(50))).timeout(secs(60))).await;
+        sleep(secs(19)).await;
+        assert_eq!(b.connections(), 1);
+        sleep(secs(7)).await;
+        assert_eq!([&a, &b, &c].map(Node::connections), [1, 0, 1]);
+        assert_eq!(by(long.await), C);
+        assert_eq!(who(&client.at(B)).await, B);
+    });
+}
+
+#[test]
+fn attempts_at_a_dead_unlisted_address_end_with_its_eviction() {
+    simulate(async |sim| {
+        let client = sim.client(&[], |_| {});
+        client.at(A).call(ask()).await.unwrap_err();
+        sleep(secs(400)).await;
+        let a = sim.node(A);
+        sleep(secs(60)).await;
+        assert_eq!(a.accepted(), 0);
+    });
+}
+
+/// What `name:9876` resolves to: an error if empty, and no answer at all if `None`.
+type Zone = Arc<Mutex<Option<Vec<SocketAddr>>>>;
+
+fn named(sim: &Sim, addresses: &[&str]) -> (Client, Zone) {
+    let zone = Arc::new(Mutex::new(Some(
+        addresses.iter().copied().map(socket).collect::<Vec<_>>(),
+    )));
+    let records = zone.clone();
+    let client = sim.builder(&["Name:9876"], |_| {}).resolver(move |name| {
+        assert_eq!(name, "name:9876");
+        let answer = records.lock().unwrap().clone();
+        async move {
+            match answer {
+                None => std::future::pending().await,
+                Some(found) if found.is_empty() => Err(io::Error::other("SERVFAIL")),
+                Some(found) => Ok(found),
+            }
+        }
+    });
+    (client.build().unwrap(), zone)
+}
+
+#[test]
+fn a_name_is_resolved_again_on_each_reconnect() {
+    simulate(async |sim| {
+        let (a, _b) = (sim.node(A), sim.node(B));
+        let (client, zone) = named(&sim, &[A]);
+        assert_eq!(who(&client).await, A);
+        *zone.lock().unwrap() = Some(vec![socket(B)]);
+        assert_eq!(who(&client).await, A);
+        a.stop().await;
+        assert_eq!(who(&client).await, B);
+    });
+}
+
+#[test]
+fn the_last_answer_stands_in_while_the_resolver_fails_or_hangs() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        let (client, zone) = named(&sim, &[A]);
+        who(&client).await;
+        for trouble in [Some(Vec::new()), None] {
+            *zone.lock().unwrap() = trouble;
+            a.server.channels()[0].close();
+            settle().await;
+            assert_eq!(who(&client).await, A);
+        }
+        assert_eq!(a.accepted(), 3);
+    });
+}
+
+#[test]
+fn a_name_that_never_resolved_fails_with_the_cause() {
+    simulate(async |sim| {
+        let (client, _) = named(&sim, &[]);
+        let error = at_once(client.call(ask())).await.unwrap_err().to_string();
+        assert!(error.starts_with("name:9876: cannot connect") && error.contains("SERVFAIL"));
+    });
+}
+
+#[test]
+fn each_address_of_a_name_gets_a_share_of_the_connect_timeout() {
+    simulate(async |sim| {
+        let _c = sim.node(C);
+        sim.cut(A);
+        let (client, _) = named(&sim, &[A, B, C]);
+        assert_eq!(taking(secs(1), who(&client)).await, C);
+    });
+}
+
+#[test]
+fn a_list_mixes_names_ipv4_and_ipv6() {
+    let list = Endpoint::parse_list(" ns-1.example:9876;10.0.0.1:1, [::1]:9876,").unwrap();
+    let parts: Vec<_> = list.iter().map(|e| (e.host(), e.port())).collect();
+    assert_eq!(
+        parts,
+        [("ns-1.example", 9876), ("10.0.0.1", 1), ("::1", 9876)]
+    );
+    for bad in ["", "host", ":1", "::1:9876", "a:65536", "a b:1", "a:1,b"] {
+        let error = Endpoint::parse_list(bad).unwrap_err().to_string();
+        assert!(error.contains("expected host:port"), "{bad}: {error}");
+    }
+    simulate(async |sim| {
+        let client = sim.builder(&[], |_| {});
+        let client = client.addresses("rocketmq://a:1,rocketmq://b:2").build();
+        let client = client.unwrap();
+        assert_eq!(client.endpoints(), endpoints(&["a:1", "b:2"]));
+        let error = client.at("nowhere").call(ask()).await.unwrap_err();
+        assert!(error.to_string().contains("is not an address"), "{error}");
+    });
+}
+
+#[test]
+fn real_sockets_reach_a_name_and_an_ipv6_address() {
+    let runtime = Runtime::new(RuntimeSettings::default()).unwrap();
+    let client = Client::builder().runtime(&runtime).build().unwrap();
+    let reach = |address: &str| client.at(address).call(echo("x")).timeout(PATIENCE).wait();
+    let server = serve(&runtime, echo_router());
+    reach(&format!("localhost:{}", server.local_addr().port())).unwrap();
+    match Server::builder().router(echo_router()).bind("[::1]:0") {
+        Ok(bound) => _ = reach(bound.start().unwrap().advertised_addr()).unwrap(),
+        Err(error) => support::skip(error),
+    }
+}

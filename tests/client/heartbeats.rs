@@ -1,0 +1,104 @@
+//! What Dubbo's transport frames add: heartbeats, and the read-only event.
+
+use std::time::Duration;
+
+use ringwire::dubbo::{Client, Dubbo};
+use ringwire::{CallErrorKind, ClientSettings, CloseReason, Server};
+
+use crate::sim::*;
+use crate::wire::Wire;
+
+/// Providers 0 and 1, at [`A`] and [`B`], which close a connection that is idle for 61 s.
+fn cluster(
+    sim: &Sim,
+    delay: Duration,
+    change: impl FnOnce(&mut ClientSettings),
+) -> ([Server; 2], Client) {
+    let servers = [(0, A), (1, B)].map(|(number, address)| {
+        let server = Server::builder().runtime(sim.0.runtime());
+        let server = server.configure(|s| s.connection.idle_timeout = secs(61));
+        let server = server.router(Dubbo::router(number, delay));
+        server.bind(socket(address)).unwrap().start().unwrap()
+    });
+    let client = Client::builder().runtime(sim.0.runtime()).configure(change);
+    let client = client.endpoints(endpoints(&[A, B])).build().unwrap();
+    (servers, client)
+}
+
+async fn provider(client: &Client) -> usize {
+    Dubbo::served_by(client.call(Dubbo::request()).await.unwrap())
+}
+
+#[test]
+fn heartbeats_keep_a_connection_open_that_has_never_had_a_call() {
+    simulate(async |sim| {
+        let (_servers, client) = cluster(&sim, ms(0), |_| {});
+        client.connect().await.unwrap();
+        sleep(secs(3600)).await;
+        let opened = client.metrics().connections_opened;
+        assert_eq!((opened, client.channels().len()), (2, 2));
+    });
+}
+
+#[test]
+fn a_heartbeat_slower_than_the_servers_limit_costs_no_call() {
+    simulate(async |sim| {
+        let (servers, client) = cluster(&sim, ms(0), |s| {
+            (s.connection.heartbeat, s.retries) = (Some(secs(90)), 0);
+        });
+        provider(&client).await;
+        let reason = servers[0].channels()[0].closed().await;
+        assert_eq!(reason.to_string(), "it was idle for 61s");
+        sleep(secs(1)).await;
+        assert_eq!(at_once(provider(&client)).await, 0);
+    });
+}
+
+#[test]
+fn a_silent_peer_is_declared_dead_at_the_limit_and_its_calls_end_then() {
+    for (timeout, limit) in [(None, secs(30)), (Some(secs(25)), secs(25))] {
+        simulate(async |sim| {
+            let (_servers, client) = cluster(&sim, ms(0), |s| {
+                (s.connection.heartbeat, s.connection.heartbeat_timeout) =
+                    (Some(secs(10)), timeout);
+                s.calls.timeout = secs(600);
+            });
+            provider(&client).await;
+            let channel = client.channels().remove(0);
+            sim.cut(A);
+            let once = launch(client.call(Dubbo::request())).await;
+            let repeatable = launch(client.call(Dubbo::request()).idempotent()).await;
+            let reason = taking(limit, channel.closed()).await;
+            assert!(matches!(reason, CloseReason::Unresponsive), "{reason}");
+            let error = at_once(once).await.unwrap_err();
+            assert_eq!(error.kind(), CallErrorKind::ConnectionClosed);
+            assert_eq!(Dubbo::served_by(at_once(repeatable).await.unwrap()), 1);
+        });
+    }
+}
+
+#[test]
+fn a_call_slower_than_the_heartbeat_limit_succeeds_on_a_live_connection() {
+    simulate(async |sim| {
+        let (_servers, client) = cluster(&sim, secs(500), |s| s.calls.timeout = secs(600));
+        assert_eq!(provider(&client).await, 0);
+        assert_eq!(client.metrics().connections_opened, 1);
+    });
+}
+
+#[test]
+fn after_the_read_only_event_a_connection_finishes_its_calls_and_takes_no_more() {
+    simulate(async |sim| {
+        let ([first, _second], client) = cluster(&sim, secs(2), |s| s.retries = 0);
+        let pending = launch(client.call(Dubbo::request())).await;
+        let old = client.channels().remove(0);
+        let drained = launch(async move { first.drain().await }).await;
+        assert_eq!(provider(&client).await, 1);
+        assert_eq!(Dubbo::served_by(pending.await.unwrap()), 0);
+        assert!(matches!(
+            at_once(old.closed()).await,
+            CloseReason::GoingAway
+        ));
+        at_once(drained).await;
+    });
+}

@@ -1,0 +1,19 @@
+//! The client layer: lifecycle, connections, clusters and retries.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod backpressure;
+mod balancing;
+mod connections;
+mod discovery;
+mod going_away;
+mod heartbeats;
+mod lifecycle;
+mod load;
+mod outages;
+mod restarts;
+mod retries;
+mod silence;
+mod sim;
+mod wire;
