@@ -47,6 +47,9 @@ mod dispatch;
 mod client;
 mod server;
 
+#[cfg(feature = "tower")]
+mod tower;
+
 pub mod java;
 
 pub mod dubbo;

@@ -16,4 +16,6 @@ mod restarts;
 mod retries;
 mod silence;
 mod sim;
+#[cfg(feature = "tower")]
+mod tower;
 mod wire;
