@@ -95,7 +95,7 @@ impl<'a, P: Protocol> Journey<'a, P> {
             None => Box::pin(self.connect(peer)).await?,
         };
         let mut deadline = self.order.deadline;
-        if self.order.idempotent && self.retries < self.settings.retries {
+        if self.order.idempotent && self.retries < self.max_retries() {
             let limit = limit_after(now(), self.settings.attempt_timeout);
             deadline = limit.map_or(deadline, |limit| limit.min(deadline));
         }
@@ -115,7 +115,7 @@ impl<'a, P: Protocol> Journey<'a, P> {
     /// An address that does not answer gets only its share of the time, and the attempt goes on in
     /// the background.
     async fn connect(&self, peer: &Peer) -> Result<Channel, CallError> {
-        let parts = match self.settings.retries {
+        let parts = match self.max_retries() {
             0 => 1,
             _ => self.untried(|_| true).min(MAX_SHARES),
         };
@@ -144,14 +144,14 @@ impl<'a, P: Protocol> Journey<'a, P> {
         self.tried.push(peer);
         let patient = self.settings.backoff != Backoff::None;
         let allowed = match setback {
-            Setback::Unreachable if self.untried(|_| true) > 0 => return self.settings.retries > 0,
+            Setback::Unreachable if self.untried(|_| true) > 0 => return self.max_retries() > 0,
             Setback::Unreachable => patient,
             Setback::Stale | Setback::GoingAway => true,
             Setback::Busy => patient || self.untried(|peer| !peer.is_set_aside()) > 0,
             Setback::Closed | Setback::Silent { sent: true } => self.order.idempotent,
             Setback::Silent { sent: false } => true,
         };
-        if !allowed || self.retries >= self.settings.retries {
+        if !allowed || self.retries >= self.max_retries() {
             return false;
         }
         self.retries += 1;
@@ -166,6 +166,10 @@ impl<'a, P: Protocol> Journey<'a, P> {
             shared.host().runtime.sleep_until(resume).await;
         }
         true
+    }
+
+    fn max_retries(&self) -> u32 {
+        self.order.retries.unwrap_or(self.settings.retries)
     }
 
     /// How many endpoints that are `suitable` this call could still go to for the first time.

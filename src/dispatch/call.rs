@@ -22,6 +22,7 @@ pub struct Call<P: Protocol, T = Result<<P as Protocol>::Reply, CallError>> {
     request: Arc<P::Request>,
     oneway: bool,
     idempotent: bool,
+    retries: Option<u32>,
     timeout: Option<Duration>,
     finish: Finish<P, T>,
 }
@@ -39,6 +40,13 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         self
     }
 
+    /// Sets how often a client may send it again, in place of
+    /// [`ClientSettings::retries`](crate::ClientSettings::retries). A channel never does.
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.retries = Some(retries);
+        self
+    }
+
     /// Converts the outcome, as a typed client does.
     pub fn map<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Call<P, U> {
         let finish = self.finish;
@@ -47,6 +55,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             request: self.request,
             oneway: self.oneway,
             idempotent: self.idempotent,
+            retries: self.retries,
             timeout: self.timeout,
             finish: Box::new(|outcome| convert(finish(outcome))),
         }
@@ -118,6 +127,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             request: Arc::new(request),
             oneway,
             idempotent: false,
+            retries: None,
             timeout: None,
             finish,
         }
@@ -135,6 +145,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             request: self.request,
             oneway: self.oneway,
             idempotent: self.idempotent,
+            retries: self.retries,
             started,
             deadline: after(started, timeout),
         };
@@ -186,6 +197,7 @@ pub(crate) struct Order<P: Protocol> {
     pub(crate) request: Arc<P::Request>,
     pub(crate) oneway: bool,
     pub(crate) idempotent: bool,
+    pub(crate) retries: Option<u32>,
     pub(crate) started: Instant,
     pub(crate) deadline: Instant,
 }

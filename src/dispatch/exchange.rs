@@ -1,6 +1,7 @@
 //! One attempt at a call, on one connection.
 
 use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -38,12 +39,11 @@ impl Channel {
         order: &Order<P>,
         deadline: Instant,
     ) -> Delivery<P> {
-        let (hooks, runtime) = (&service.router.hooks, &self.host().runtime);
-        let late = || CallError::new(CallErrorKind::TimedOut, "a hook took too long");
+        let hooks = &service.router.hooks;
         let mut request = P::Request::clone(&order.request);
         for hook in hooks {
-            let verdict = runtime.within(deadline, hook.before_send(self, &mut request));
-            match verdict.await.ok_or_else(late)? {
+            let verdict = self.run_hook(deadline, hook.before_send(self, &mut request));
+            match verdict.await? {
                 Ok(()) => {}
                 Err(reply) if !order.oneway => return Ok(Some(reply)),
                 Err(_) => return Err(CallError::new(CallErrorKind::NotSent, "a hook refused it")),
@@ -57,10 +57,28 @@ impl Channel {
             return Ok(None);
         };
         for hook in hooks {
-            let seen = runtime.within(deadline, hook.after_reply(self, &request, &mut reply));
-            seen.await.ok_or_else(|| late().sent(true))?;
+            let seen = self.run_hook(deadline, hook.after_reply(self, &request, &mut reply));
+            seen.await.map_err(|error| error.sent(true))?;
         }
         Ok(Some(reply))
+    }
+
+    /// Gives a hook the core's tokio, whichever thread polls the call, and keeps its panic to that call.
+    async fn run_hook<T>(
+        &self,
+        deadline: Instant,
+        mut hook: BoxFuture<'_, T>,
+    ) -> Result<T, CallError> {
+        let hook = std::future::poll_fn(|cx| {
+            let _tokio = self.core().tokio.enter();
+            match catch_unwind(AssertUnwindSafe(|| hook.as_mut().poll(cx))) {
+                Ok(progress) => progress.map(Ok),
+                Err(_) => Err(CallError::new(CallErrorKind::NotSent, "a hook panicked")).into(),
+            }
+        });
+        let late = || CallError::new(CallErrorKind::TimedOut, "a hook took too long");
+        let outcome = self.host().runtime.within(deadline, hook).await;
+        outcome.ok_or_else(late)?
     }
 
     async fn post<P: Protocol>(

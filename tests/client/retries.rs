@@ -95,6 +95,19 @@ fn fail_fast_makes_one_attempt() {
 }
 
 #[test]
+fn a_call_can_have_its_own_number_of_retries() {
+    simulate(async |sim| {
+        let nodes = [A, B, C].map(|address| sim.node(address));
+        nodes.iter().for_each(|node| node.set(BUSY));
+        for (retries, seen) in [(0, [1, 0, 0]), (2, [2, 1, 1])] {
+            let call = sim.client(&[A, B, C], |s| s.retries = 1).call(ask());
+            call.retries(retries).map(Result::unwrap).await;
+            assert_eq!(nodes.each_ref().map(|node| node.seen.len()), seen);
+        }
+    });
+}
+
+#[test]
 fn passing_over_dead_endpoints_costs_no_retry() {
     simulate(async |sim| {
         let _a = sim.node(A);
