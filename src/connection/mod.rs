@@ -283,13 +283,15 @@ impl Connection {
         };
         Load {
             memory: self.intake.size() + unsent + self.unanswered_bytes,
-            writable: unsent < self.settings.high_watermark,
             written: self.outbox.written(),
-            pending_calls: self.calls.len(),
-            unanswered: self.unanswered,
             unanswered_bytes: self.unanswered_bytes,
             unmatched_replies: self.unmatched_replies,
-            heard: self.heard,
+            gauges: Gauges {
+                writable: unsent < self.settings.high_watermark,
+                heard: self.heard,
+                pending_calls: self.calls.len(),
+                unanswered: self.unanswered,
+            },
         }
     }
 
@@ -345,17 +347,23 @@ pub(crate) enum Opening {
 }
 
 /// What a connection holds and has done, for budgets and metrics.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Load {
     pub(crate) memory: usize,
-    pub(crate) writable: bool,
     pub(crate) written: u64,
-    pub(crate) pending_calls: usize,
-    pub(crate) unanswered: usize,
     pub(crate) unanswered_bytes: usize,
     pub(crate) unmatched_replies: u64,
+    pub(crate) gauges: Gauges,
+}
+
+/// The part of [`Load`] that other threads get to see.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Gauges {
+    pub(crate) writable: bool,
     /// Whether the peer has sent anything but a PROXY header.
     pub(crate) heard: bool,
+    pub(crate) pending_calls: usize,
+    pub(crate) unanswered: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::event::Backlog;
 use super::service::AnyService;
 use super::{Call, Extensions, Gate, Host};
-use crate::connection::{Connection, Load};
+use crate::connection::{Connection, Gauges};
 use crate::protocol::RequestOf;
 use crate::runtime::{Core, Link};
 use crate::{CallError, CloseReason, lock};
@@ -211,11 +211,11 @@ impl Channel {
         self.0.changed.notify_waiters();
     }
 
-    pub(super) fn publish(&self, load: &Load) {
-        self.0.writable.store(load.writable, Relaxed);
-        self.0.heard.store(load.heard, Relaxed);
-        self.0.pending_calls.store(load.pending_calls, Relaxed);
-        self.0.unanswered.store(load.unanswered, Relaxed);
+    pub(super) fn publish(&self, gauges: Gauges) {
+        self.0.writable.store(gauges.writable, Relaxed);
+        self.0.heard.store(gauges.heard, Relaxed);
+        self.0.pending_calls.store(gauges.pending_calls, Relaxed);
+        self.0.unanswered.store(gauges.unanswered, Relaxed);
     }
 }
 

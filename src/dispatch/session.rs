@@ -15,6 +15,8 @@ use crate::protocol::{BadFrame, Signal};
 
 pub(super) struct Session {
     channel: Channel,
+    /// The channel's, here too so that a turn need not touch the channel's memory.
+    host: Arc<Host>,
     stay: Arc<Stay>,
     /// None until the protocol is known.
     dispatcher: Option<Rc<dyn Dispatcher>>,
@@ -26,6 +28,7 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(channel: Channel, stay: Stay) -> Self {
         Self {
+            host: channel.host().clone(),
             channel,
             stay: Arc::new(stay),
             dispatcher: None,
@@ -35,13 +38,9 @@ impl Session {
         }
     }
 
-    fn host(&self) -> &Arc<Host> {
-        self.channel.host()
-    }
-
     /// The service that the connection is for, once its first bytes tell.
     fn identify(&self, connection: &mut Connection) -> Option<Arc<dyn AnyService>> {
-        let (services, head) = (&self.host().services, connection.peek());
+        let (services, head) = (&self.host.services, connection.peek());
         if let [only] = &services[..] {
             return Some(only.clone());
         }
@@ -75,7 +74,7 @@ impl Session {
         let (id, peer) = (self.channel.id(), self.channel.peer_addr());
         // A health check connects and leaves without a word, often with a reset.
         let left = matches!(reason, CloseReason::Peer | CloseReason::Io(_));
-        let probe = left && !self.load.heard && self.load.written == 0;
+        let probe = left && !self.load.gauges.heard && self.load.written == 0;
         if reason.is_fault() && !probe {
             limited!(warn, id, %peer, "connection closed: {reason}");
         } else if matches!(reason, CloseReason::Idle(_)) {
@@ -83,7 +82,7 @@ impl Session {
         } else {
             tracing::debug!(id, %peer, "connection closed: {reason}");
         }
-        self.host()
+        self.host
             .count_close(if probe { "probe" } else { reason.label() });
         self.channel.finish(reason.clone());
 
@@ -108,7 +107,7 @@ impl crate::runtime::Session for Session {
         if self.dispatcher.is_none()
             && let Some(service) = self.identify(connection)
         {
-            let host = self.host().clone();
+            let host = self.host.clone();
             connection.start_heartbeats(host.heartbeat_interval(&*service));
             self.channel.speak(service.clone());
             self.dispatcher = Some(service.dispatcher(&host, self.channel.core().index));
@@ -135,8 +134,10 @@ impl crate::runtime::Session for Session {
     fn observe(&mut self, connection: &mut Connection) {
         let load = connection.load();
         let before = std::mem::replace(&mut self.load, load);
-        self.channel.publish(&load);
-        self.host().account(&self.channel, &before, &load);
+        if load.gauges != before.gauges {
+            self.channel.publish(load.gauges);
+        }
+        self.host.account(&self.channel, &before, &load);
 
         match (self.state, connection.close_reason()) {
             (State::Closed, _) => {}
@@ -155,7 +156,7 @@ impl Drop for Session {
         if self.state != State::Closed {
             self.disconnect(&CloseReason::Stopped);
         }
-        self.host().release(&self.channel, &self.load);
+        self.host.release(&self.channel, &self.load);
     }
 }
 

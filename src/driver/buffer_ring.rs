@@ -24,9 +24,8 @@ pub(super) struct BufferRing {
     tail: u16,
     /// How many to keep on offer.
     wanted: usize,
-    /// Picks since the last submission, the most of those lately, and submissions since then.
-    burst: usize,
     largest_burst: usize,
+    /// Refills since `largest_burst` was last forgotten.
     rounds: u32,
 }
 
@@ -54,7 +53,6 @@ impl BufferRing {
             unused_ids: (0..len).collect(),
             tail: 0,
             wanted: FEWEST,
-            burst: 0,
             largest_burst: 0,
             rounds: 0,
         };
@@ -64,7 +62,7 @@ impl BufferRing {
             ring.submitter()
                 .register_buf_ring_with_flags(memory as u64, len, Self::GROUP, 0)?;
         }
-        this.refill();
+        this.refill(0);
         Ok(this)
     }
 
@@ -72,18 +70,13 @@ impl BufferRing {
     pub(super) fn take(&mut self, id: u16) -> Option<Buffer> {
         let picked = self.offered[usize::from(id)].take()?;
         self.unused_ids.push(id);
-        self.burst += 1;
         Some(picked)
     }
 
-    /// A receive found no buffer.
-    pub(super) fn note_shortage(&mut self) {
-        self.burst += 1;
-    }
-
-    /// Replaces the buffers that were picked. By now most are back in the pool, and still warm.
-    pub(super) fn refill(&mut self) {
-        self.largest_burst = self.largest_burst.max(std::mem::take(&mut self.burst));
+    /// Replaces the buffers that were taken. By now most are back in the pool, and still warm.
+    /// `burst` is how many completions were waiting at the last look.
+    pub(super) fn refill(&mut self, burst: usize) {
+        self.largest_burst = self.largest_burst.max(burst);
         let enough = FEWEST.max(2 * self.largest_burst);
         self.wanted = self.wanted.max(enough);
         self.rounds += 1;

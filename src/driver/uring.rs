@@ -34,6 +34,9 @@ pub(super) struct Uring {
     outstanding: usize,
     /// Entries that found the submission queue full, at most two for each socket.
     backlog: VecDeque<squeue::Entry>,
+    reaped: VecDeque<cqueue::Entry>,
+    /// The length of `reaped` after the last reaping.
+    burst: usize,
 }
 
 impl Uring {
@@ -62,6 +65,8 @@ impl Uring {
             }),
             outstanding: 0,
             backlog: VecDeque::new(),
+            reaped: VecDeque::new(),
+            burst: 0,
         })
     }
 
@@ -83,9 +88,21 @@ impl Uring {
         !queue.is_empty() || queue.taskrun() || queue.cq_overflow() || !self.backlog.is_empty()
     }
 
-    fn reap(&mut self) -> Option<Completion> {
+    /// Empties the completion queue. Sends go first: their connections were served a moment ago and
+    /// are still in the cache, and their buffers can be used again at once.
+    fn reap(&mut self) {
+        for entry in self.ring.completion() {
+            match entry.user_data() & 1 {
+                SEND => self.reaped.push_front(entry),
+                _ => self.reaped.push_back(entry),
+            }
+        }
+        self.burst = self.reaped.len();
+    }
+
+    fn next_reaped(&mut self) -> Option<Completion> {
         loop {
-            let entry = self.ring.completion().next()?;
+            let entry = self.reaped.pop_front()?;
             self.outstanding -= 1;
             let key = (entry.user_data() >> 1) as usize;
             let result = usize::try_from(entry.result())
@@ -124,7 +141,6 @@ impl Uring {
             }
             // A burst took every buffer on offer. The data is waiting, so fetch it directly.
             (Err(error), _) if error.raw_os_error() == Some(libc::ENOBUFS) => {
-                self.lent.offered.note_shortage();
                 Some(self.buffers.take(SMALL_RECEIVE_SIZE))
             }
             (Err(error), buffer) if is_transient(&error) => buffer.filter(|_| picked.is_none()),
@@ -201,12 +217,15 @@ impl Driver for Uring {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
-        let completion = self.reap().or_else(|| {
+        if self.reaped.is_empty() {
+            self.reap();
+        }
+        if self.reaped.is_empty() || self.ring.submission().len() >= SUBMIT_AT {
             self.submit();
-            self.reap()
-        });
-        if completion.is_some() {
-            return completion;
+            self.reap();
+        }
+        if let Some(completion) = self.next_reaped() {
+            return Some(completion);
         }
         // The reactor runs on this thread, so no event can slip in between these lines.
         while let Poll::Ready(Ok(mut ready)) = self.watch.poll_read_ready(cx) {
@@ -221,7 +240,7 @@ impl Driver for Uring {
 
     fn submit(&mut self) {
         while self.must_enter() {
-            self.lent.offered.refill();
+            self.lent.offered.refill(self.burst);
             let mut queue = self.ring.submission();
             // SAFETY: what `push` was promised holds until the entry completes.
             let mut fits = |entry: &mut squeue::Entry| unsafe { queue.push(entry) }.is_ok();
@@ -301,6 +320,8 @@ impl Message {
     }
 }
 
+/// Enough entries to pay for a system call, and few enough that early replies do not wait long.
+const SUBMIT_AT: usize = 32;
 const RECEIVE: u64 = 0;
 const SEND: u64 = 1;
 /// `IORING_RECVSEND_POLL_FIRST`: between frames a socket is usually empty, so skip the first try.
