@@ -3,4 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod fixtures;
+mod process;
+
+mod calls;
+mod deadlines;
+mod frames;
+mod handlers;
+mod kernel;
+mod lifecycle;
+mod overload;
+mod rings;
 mod round_trips;

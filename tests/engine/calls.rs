@@ -1,0 +1,322 @@
+//! Outcomes, ids and callbacks of calls on real sockets.
+
+use std::io::Write;
+use std::sync::{Arc, Mutex, mpsc};
+
+use bytes::Bytes;
+use ringwire::protocol::{BadFrame, Extent, Frame, Output, Refusal};
+use ringwire::rocketmq::{Command, RocketMq, Router, Ticket};
+use ringwire::{CallErrorKind, Client, Protocol, block_on};
+
+use crate::fixtures::*;
+use crate::support::*;
+
+#[test]
+fn a_port_with_no_server_cannot_be_connected_to() {
+    on_each_backend(|runtime| {
+        let port = Port::reserve();
+        let client = client(runtime, port.address).build().unwrap();
+        let error = client.call(echo("")).wait().unwrap_err();
+        assert_eq!(fate(&error), (CallErrorKind::CannotConnect, false));
+        assert_eq!(error.peer(), Some(&*port.address.to_string()));
+        assert_mentions(error, &["refused"]);
+    });
+}
+
+#[test]
+fn a_call_on_a_closed_channel_is_not_sent() {
+    on_each_backend(|runtime| {
+        let (router, parked) = router();
+        let server = serve(runtime, router);
+        Raw::connect(server.local_addr()).request(0, &park());
+        let channel = parked.next().0.channel().clone();
+        block_on(channel.closed());
+        let error = channel.call(echo("")).wait().unwrap_err();
+        assert_eq!(fate(&error), (CallErrorKind::NotSent, false));
+    });
+}
+
+#[test]
+fn an_unanswered_call_times_out_on_the_real_clock() {
+    on_each_backend(|runtime| {
+        let (router, _parked) = router();
+        let server = serve(runtime, router);
+        let client = client_with(&server, |_| {});
+        client.call(echo("")).wait().unwrap();
+        let error = client.call(park()).timeout(millis(20)).wait().unwrap_err();
+        assert_eq!(error.kind(), CallErrorKind::TimedOut);
+    });
+}
+
+#[test]
+fn long_polls_fail_as_closed_when_their_server_dies() {
+    on_each_backend(|runtime| {
+        for reset in [false, true] {
+            let puppet = Puppet::listen();
+            let client = client(runtime, puppet.address()).build().unwrap();
+            let polls = [(); 20].map(|()| launch(client.call(park()).timeout(100 * PATIENCE)));
+            let mut server = puppet.accept();
+            for _ in &polls {
+                server.frame().unwrap();
+            }
+            let linger = reset.then_some(millis(0));
+            socket2::Socket::from(server.0).set_linger(linger).unwrap();
+            for poll in polls {
+                assert_eq!(
+                    fate(&poll().unwrap_err()),
+                    (CallErrorKind::ConnectionClosed, true)
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn a_request_from_the_server_is_served_even_with_the_id_of_a_pending_call() {
+    on_each_backend(|runtime| {
+        let puppet = Puppet::listen();
+        let client = client(runtime, puppet.address()).routes(|_| echo_router());
+        let client = client.build().unwrap();
+        let call = launch(client.call(park()));
+        let mut server = puppet.accept();
+        let ticket = next_ticket(&mut server);
+
+        let id = ticket.opaque() as u64;
+        server.request(id, &echo("a request"));
+        let (answered, reply) = server.reply();
+        assert_eq!((answered, reply.body()), (id, &b"a request"[..]));
+
+        answer(&mut server, ticket, 7);
+        assert_eq!(call().unwrap().code(), 7);
+    });
+}
+
+#[test]
+fn ids_wrap_and_skip_those_still_pending() {
+    on_each_backend(|runtime| {
+        let puppet = Puppet::listen();
+        let client = Client::<EightIds>::builder().runtime(runtime);
+        let client = client.endpoints([puppet.address()]);
+        let client = client
+            .configure(|s| s.calls.timeout = PATIENCE)
+            .build()
+            .unwrap();
+        let (done, outcomes) = mpsc::channel();
+        let call = |code| {
+            let done = done.clone();
+            let report = move |outcome: Result<Command, _>| _ = done.send((code, outcome));
+            client.call(Command::new(code)).then(report).unwrap();
+        };
+        let outcome = || outcomes.recv_timeout(PATIENCE).unwrap();
+
+        call(-1);
+        let mut server = puppet.accept();
+        let held = next_ticket(&mut server);
+        for code in 100..130 {
+            call(code);
+            let ticket = next_ticket(&mut server);
+            assert!(ticket.opaque() <= 7 && ticket.opaque() != held.opaque());
+            answer(&mut server, ticket, code);
+            let (asked, reply) = outcome();
+            assert_eq!((asked, reply.unwrap().code()), (code, code));
+        }
+
+        for code in 100..107 {
+            call(code);
+            next_ticket(&mut server);
+        }
+        call(107);
+        assert_eq!(
+            fate(&outcome().1.unwrap_err()),
+            (CallErrorKind::TooManyRequests, false)
+        );
+        answer(&mut server, held, -1);
+        let (asked, reply) = outcome();
+        assert_eq!((asked, reply.unwrap().code()), (-1, -1));
+    });
+}
+
+#[test]
+fn a_reply_that_cannot_be_read_fails_its_call_alone() {
+    on_each_backend(|runtime| {
+        let router = echo_router().route(1, async |_| Ok(Command::new(UNREADABLE)));
+        let server = serve(runtime, router);
+        let client = Client::<EightIds>::builder().runtime(runtime);
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        let call = |request| client.call(request).timeout(PATIENCE).wait();
+
+        assert_eq!(
+            fate(&call(Command::new(1)).unwrap_err()),
+            (CallErrorKind::BadReply, true)
+        );
+        assert_eq!(call(echo("next")).unwrap().body(), b"next");
+        assert_eq!(server.metrics().connections_opened, 1);
+    });
+}
+
+#[test]
+fn a_protocol_that_panics_on_a_deferred_reply_loses_only_that_connection() {
+    on_each_backend_with(one_core, |runtime| {
+        let unwritable = ringwire::Route::deferred(async |_, responder| {
+            responder.reply(Command::new(UNREADABLE));
+        });
+        let router = ringwire::Router::<EightIds>::new().with(1, unwritable);
+        let server = start(runtime, ringwire::Server::builder().router(router));
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(0, &Command::new(1));
+        assert!(peer.sees_close());
+        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 3);
+    });
+}
+
+#[test]
+fn stuck_callbacks_stall_neither_sockets_nor_timers_and_count_as_in_flight() {
+    on_each_backend_with(one_core, |runtime| {
+        let (router, _parked) = router();
+        let server = serve(runtime, router);
+        let client = client_with(&server, |settings| settings.calls.max_calls = 3);
+        client.call(echo("")).wait().unwrap();
+        let (gate, (entered, entries)) = (Arc::new(Mutex::new(())), mpsc::channel());
+        let closed = gate.lock().unwrap();
+        let stick = |call: ringwire::Call<RocketMq>| {
+            let (gate, entered) = (gate.clone(), entered.clone());
+            let callback = move |outcome: Result<_, _>| {
+                entered.send(outcome.is_ok()).unwrap();
+                drop(gate.lock());
+            };
+            call.then(callback).unwrap();
+            entries.recv_timeout(PATIENCE).unwrap()
+        };
+
+        assert!(stick(client.call(echo(""))));
+        assert!(!stick(client.call(park()).timeout(millis(5))));
+        assert_eq!(
+            client.call(echo("moving")).wait().unwrap().body(),
+            b"moving"
+        );
+        assert!(!stick(client.call(park()).timeout(millis(5))));
+
+        let error = client.call(echo("")).timeout(millis(5)).wait().unwrap_err();
+        assert_eq!(fate(&error), (CallErrorKind::TooManyRequests, false));
+        drop(closed);
+        client.call(echo("")).wait().unwrap();
+    });
+}
+
+#[test]
+fn a_callback_may_block_on_its_own_client_but_a_core_may_not() {
+    on_each_backend_with(one_core, |runtime| {
+        let server = serve(runtime, echo_router());
+        let client = client_with(&server, |_| {});
+        let (same, (done, nested)) = (client.clone(), mpsc::channel());
+        let callback = move |_| _ = done.send(same.call(echo("nested")).wait());
+        client.call(echo("")).then(callback).unwrap();
+        assert_eq!(
+            nested.recv_timeout(PATIENCE).unwrap().unwrap().body(),
+            b"nested"
+        );
+
+        let router = Router::new().route(1, async move |_| Ok(client.call(echo("")).wait()?));
+        let blocker = serve(runtime, router);
+        let reply = Raw::connect(blocker.local_addr()).call(&Command::new(1));
+        assert_mentions(
+            reply.remark().unwrap(),
+            &["not sent", "would stall the core"],
+        );
+    });
+}
+
+fn next_ticket(server: &mut Raw) -> Ticket {
+    match server.frame().unwrap() {
+        Frame::Request { ticket, .. } => ticket,
+        _ => panic!("expected a request"),
+    }
+}
+
+fn answer(server: &mut Raw, ticket: Ticket, code: i32) {
+    let (reply, mut output) = (Command::new(code), Output::new());
+    RocketMq::new()
+        .encode_reply(ticket, &reply, &mut output)
+        .unwrap();
+    server.0.write_all(&output.into_bytes().unwrap()).unwrap();
+}
+
+/// RocketMQ with ids that soon wrap, and one reply code that it can neither read nor write.
+#[derive(Default)]
+struct EightIds(RocketMq);
+
+const UNREADABLE: i32 = 666;
+
+impl Protocol for EightIds {
+    const NAME: &'static str = "eight";
+    const MAX_ID: u64 = 7;
+
+    type Request = Command;
+    type Reply = Command;
+    type Route = i32;
+    type Ticket = Ticket;
+
+    fn recognizes(head: &[u8]) -> Option<bool> {
+        RocketMq::recognizes(head)
+    }
+
+    fn measure(&self, head: &[u8]) -> Result<Extent<Self>, BadFrame> {
+        Ok(match self.0.measure(head)? {
+            Extent::Known(len) => Extent::Known(len),
+            _ => Extent::Unknown,
+        })
+    }
+
+    fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame> {
+        Ok(match self.0.decode(frame)? {
+            Frame::Reply { id, reply } if reply.code() == UNREADABLE => {
+                let cause = BadFrame::Malformed("unreadable".into());
+                Frame::BadReply { id, cause }
+            }
+            Frame::Reply { id, reply } => Frame::Reply { id, reply },
+            Frame::Request {
+                ticket,
+                oneway,
+                request,
+            } => Frame::Request {
+                ticket,
+                oneway,
+                request,
+            },
+            _ => Frame::Ignored,
+        })
+    }
+
+    fn encode_request(
+        &self,
+        id: u64,
+        oneway: bool,
+        request: &Command,
+        output: &mut Output,
+    ) -> Result<(), BadFrame> {
+        self.0.encode_request(id, oneway, request, output)
+    }
+
+    fn encode_reply(
+        &self,
+        ticket: Ticket,
+        reply: &Command,
+        output: &mut Output,
+    ) -> Result<(), BadFrame> {
+        self.0.encode_reply(ticket, reply, output)?;
+        assert_ne!(reply.code(), UNREADABLE);
+        Ok(())
+    }
+
+    fn route(request: &Command) -> &i32 {
+        RocketMq::route(request)
+    }
+
+    fn weight(request: &Command) -> usize {
+        RocketMq::weight(request)
+    }
+
+    fn refusal(&self, refusal: Refusal, detail: &str) -> Command {
+        self.0.refusal(refusal, detail)
+    }
+}

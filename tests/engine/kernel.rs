@@ -1,0 +1,287 @@
+//! Kernels and containers that refuse, limit or interrupt.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
+
+use ringwire::rocketmq::{Command, Router};
+use ringwire::{Backend, Error, Route, Runtime, RuntimeSettings, block_on};
+use rustix::process::{Pid, Resource, Rlimit, Signal, Uid, geteuid, kill_process, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity, set_thread_uid};
+use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp};
+use seccompiler::{SeccompCondition, SeccompFilter, SeccompRule};
+
+use crate::fixtures::*;
+use crate::process::*;
+use crate::support::*;
+
+#[test]
+fn where_rings_are_forbidden_auto_serves_on_epoll_and_says_why() {
+    alone(|| {
+        let log = Log::capture();
+        for (errno, cause) in [(libc::EPERM, "seccomp"), (libc::ENOSYS, "no io_uring")] {
+            refuse(libc::SYS_io_uring_setup, None, errno);
+            let errno = format!("os error {errno}");
+
+            assert_serves_on(Backend::Epoll, runtime(Backend::Auto, 2));
+            let [line] = &log.take()[..] else {
+                panic!("expected one line");
+            };
+            assert_mentions(line, &["using epoll", &errno, cause]);
+
+            for forced in [Backend::Uring, Backend::TokioUring] {
+                let error = runtime(forced, 2).unwrap_err();
+                assert!(matches!(error, Error::Backend(_)));
+                assert_mentions(error, &[forced.name(), &errno, cause]);
+            }
+        }
+    });
+}
+
+#[test]
+fn without_buffer_rings_auto_takes_tokio_uring() {
+    const REGISTER_PBUF_RING: u64 = 22;
+    alone(|| {
+        if works(Backend::TokioUring) {
+            let log = Log::capture();
+            let opcode = (1, SeccompCmpOp::Eq, REGISTER_PBUF_RING);
+            refuse(libc::SYS_io_uring_register, Some(opcode), libc::EINVAL);
+            assert_serves_on(Backend::TokioUring, runtime(Backend::Auto, 2));
+            assert_mentions(log.take().concat(), &["using tokio-uring", "Linux 6.0"]);
+        }
+    });
+}
+
+#[test]
+fn without_any_registration_tokio_uring_serves_from_plain_buffers() {
+    alone(|| {
+        if works(Backend::TokioUring) {
+            refuse(libc::SYS_io_uring_register, None, libc::EINVAL);
+            assert_serves_on(Backend::TokioUring, runtime(Backend::Auto, 2));
+        }
+    });
+}
+
+#[test]
+fn rings_shrink_until_they_fit_in_locked_memory() {
+    alone(|| {
+        let entries = (0, SeccompCmpOp::Gt, 16);
+        refuse(libc::SYS_io_uring_setup, Some(entries), libc::ENOMEM);
+        on_each_backend(assert_serves);
+    });
+}
+
+#[test]
+fn sixteen_cores_in_64_kib_of_locked_memory_all_start_or_name_the_limit() {
+    alone(|| {
+        if !works(Backend::TokioUring) {
+            return;
+        }
+        limit_locked_memory(64 << 10);
+        for backend in [Backend::Auto, Backend::TokioUring] {
+            match runtime(backend, 16) {
+                Ok(runtime) => {
+                    assert_eq!(runtime.cores(), 16);
+                    assert_serves(&runtime);
+                    runtime.shutdown();
+                }
+                Err(error) => {
+                    assert_ne!(backend, Backend::Auto, "{error}");
+                    assert_mentions(error, &["RLIMIT_MEMLOCK", "64 KiB"]);
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn registered_buffers_leave_locked_memory_for_the_later_rings() {
+    alone(|| {
+        // Any other user shares the limit with the rings of the tests that run beside this one.
+        if !geteuid().is_root() {
+            return writeln!(
+                io::stderr(),
+                "skipped: only root can become a user with no rings"
+            )
+            .unwrap();
+        }
+        if works(Backend::TokioUring) {
+            limit_locked_memory(4 << 20);
+            assert_serves_on(Backend::TokioUring, runtime(Backend::TokioUring, 16));
+        }
+    });
+}
+
+#[test]
+fn cores_follow_the_affinity_mask_and_are_pinned_only_on_request() {
+    alone(|| {
+        let cpus = allowed_cpus();
+        let placements = |runtime: &Runtime| -> Vec<BTreeSet<usize>> {
+            let ask = |core| block_on(runtime.spawn(core, async || allowed_cpus())).unwrap();
+            (0..runtime.cores()).map(ask).collect()
+        };
+        on_each_backend(|runtime| assert_eq!(placements(runtime), [cpus.clone(), cpus.clone()]));
+
+        let last = *cpus.last().unwrap();
+        let mut mask = CpuSet::new();
+        mask.set(last);
+        sched_setaffinity(None, &mask).unwrap();
+        on_each_backend_with(
+            |settings| (settings.cores, settings.pin) = (0, true),
+            |runtime| assert_eq!(placements(runtime), [BTreeSet::from([last])]),
+        );
+    });
+}
+
+#[test]
+fn pinned_cores_take_a_cpu_each_and_leave_their_workers_free() {
+    alone(|| {
+        let cpus = allowed_cpus();
+        on_each_backend_with(
+            |settings| settings.pin = true,
+            |runtime| {
+                for (core, cpu) in (0..runtime.cores()).zip(cpus.iter().cycle()) {
+                    let pool = runtime.workers().clone();
+                    let ask = async move || (allowed_cpus(), pool.run(allowed_cpus).await.unwrap());
+                    let found = block_on(runtime.spawn(core, ask)).unwrap();
+                    assert_eq!(found, ([*cpu].into(), cpus.clone()));
+                }
+            },
+        );
+    });
+}
+
+#[test]
+fn a_failed_pin_warns_and_the_core_still_serves() {
+    alone(|| {
+        let log = Log::capture();
+        refuse(libc::SYS_sched_setaffinity, None, libc::EPERM);
+        on_each_backend_with(
+            |settings| settings.pin = true,
+            |runtime| {
+                assert_mentions(log.take().concat(), &["WARN", "cannot pin"]);
+                assert_serves(runtime);
+            },
+        );
+    });
+}
+
+/// With no pooling, no kept view and no idle limit, the core has no timer to rescue it.
+#[test]
+fn no_wake_up_is_lost_between_a_worker_and_a_sleeping_core() {
+    on_each_backend_with(
+        |settings| (settings.cores, settings.buffer_pool) = (1, 0),
+        |runtime| {
+            let pool = runtime.workers().clone();
+            let route = Route::deferred(async move |request, responder| {
+                drop(request);
+                responder.resume_on(&pool, || Ok(Command::new(7)));
+            });
+            let server = ringwire::Server::builder().router(Router::new().with(1, route));
+            let server = server.configure(|settings| {
+                settings.connection.idle_timeout = Duration::ZERO;
+                settings.connection.stall_timeout = Duration::ZERO;
+            });
+            let server = start(runtime, server);
+            let mut peer = Raw::connect(server.local_addr());
+            for _ in rounds(100_000) {
+                assert_eq!(peer.call(&Command::new(1)).code(), 7);
+            }
+        },
+    );
+}
+
+#[test]
+fn stop_and_continue_signals_harm_nothing() {
+    let interrupt = |child: &mut std::process::Child| {
+        let pid = Pid::from_child(child);
+        while child.try_wait().unwrap().is_none() {
+            for (signal, pause) in [(Signal::STOP, 1), (Signal::CONT, 3)] {
+                kill_process(pid, signal).unwrap();
+                thread::sleep(millis(pause));
+            }
+        }
+    };
+    alone_while(interrupt, || {
+        on_each_backend(|runtime| {
+            let pooled = Route::blocking(|request: ringwire::rocketmq::Request| {
+                Ok(Command::new(0).with_body(request.body_bytes()))
+            });
+            let server = serve(runtime, Router::new().with(ECHO, pooled));
+            let client = client_with(&server, |_| {});
+            for seed in rounds(500) {
+                let body = pattern(seed, 20 * seed as usize);
+                assert!(client.call(echo(body.clone())).wait().unwrap().body() == body);
+            }
+            assert_eq!(server.metrics().connections_opened, 1);
+        });
+    });
+}
+
+fn runtime(backend: Backend, cores: usize) -> Result<Runtime, Error> {
+    let mut settings = RuntimeSettings::default();
+    (settings.backend, settings.cores) = (backend, cores);
+    Runtime::new(settings)
+}
+
+fn works(backend: Backend) -> bool {
+    let trial = runtime(backend, 1).map(|runtime| runtime.shutdown());
+    trial.map_err(skip).is_ok()
+}
+
+#[track_caller]
+fn assert_serves_on(backend: Backend, runtime: Result<Runtime, Error>) {
+    let runtime = runtime.unwrap();
+    assert_eq!(runtime.backend(), backend);
+    assert_serves(&runtime);
+    runtime.shutdown();
+}
+
+/// Has every core echo a frame that takes several receives.
+fn assert_serves(runtime: &Runtime) {
+    let server = serve(runtime, echo_router());
+    let connect = |_| Raw::connect(server.local_addr());
+    let mut peers: Vec<Raw> = (0..runtime.cores()).map(connect).collect();
+    let body = pattern(1, 100_000);
+    for peer in &mut peers {
+        assert!(peer.call(&echo(body.clone())).body() == body);
+    }
+    let cores = server.metrics().cores;
+    assert!(cores.iter().all(|core| core.connections == 1));
+}
+
+/// Fails a system call, always or for some values of one argument, on this thread and those that it
+/// starts. The latest filter's error wins.
+fn refuse(call: i64, only_if: Option<(u8, SeccompCmpOp, u64)>, errno: i32) {
+    let rule = only_if.map(|(argument, compare, value)| {
+        let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, compare, value);
+        SeccompRule::new(vec![condition.unwrap()]).unwrap()
+    });
+    let filter = SeccompFilter::new(
+        [(call, rule.into_iter().collect())].into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(errno as u32),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
+
+/// Root is exempt, so it becomes a user whose account of locked memory no other process shares.
+fn limit_locked_memory(bytes: u64) {
+    let limit = Rlimit {
+        current: Some(bytes),
+        maximum: Some(bytes),
+    };
+    setrlimit(Resource::Memlock, limit).unwrap();
+    if geteuid().is_root() {
+        set_thread_uid(Uid::from_raw(60_000 + std::process::id() % 5000)).unwrap();
+    }
+}
+
+fn allowed_cpus() -> BTreeSet<usize> {
+    let mask = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU)
+        .filter(|cpu| mask.is_set(*cpu))
+        .collect()
+}

@@ -1,0 +1,281 @@
+//! Full queues, scarce buffers, reused slots and busy cores.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::Poll;
+use std::{future, thread};
+
+use futures_util::future::join_all;
+use ringwire::rocketmq::{Command, Router};
+use ringwire::{Runtime, Server, block_on};
+
+use crate::fixtures::*;
+use crate::process::*;
+use crate::support::*;
+
+#[test]
+fn a_hundred_senders_share_two_ring_buffers_and_lose_nothing() {
+    on_each_backend_with(
+        |settings| (settings.cores, settings.ring_buffers) = (1, 2),
+        |runtime| assert_bursts_are_answered(runtime, 100, 10_000),
+    );
+}
+
+#[test]
+fn an_eight_entry_ring_answers_three_thousand_connections_at_once() {
+    alone(|| {
+        if may_open(6000) {
+            on_each_backend_with(
+                |settings| (settings.cores, settings.ring_entries) = (1, 8),
+                |runtime| assert_bursts_are_answered(runtime, 3000, 16),
+            );
+        }
+    });
+}
+
+fn assert_bursts_are_answered(runtime: &Runtime, senders: u64, size: usize) {
+    let server = serve(runtime, echo_router());
+    let connect = |id| (id, Raw::connect(server.local_addr()));
+    let mut peers: Vec<_> = (0..senders).map(connect).collect();
+    for round in 0..2 {
+        let body = |id| pattern(id + round, size);
+        with_cores_held(runtime, || {
+            for (id, peer) in &mut peers {
+                peer.request(*id, &echo(body(*id)));
+            }
+        });
+        for (id, peer) in &mut peers {
+            let (answered, reply) = peer.reply();
+            assert!(answered == *id && reply.body() == body(*id));
+        }
+    }
+}
+
+#[test]
+fn a_late_reply_never_reaches_the_next_owner_of_a_slot() {
+    on_each_backend_with(one_core, |runtime| {
+        let (router, parked) = router();
+        let server = serve(runtime, router);
+        let mut late = None::<ringwire::rocketmq::Responder>;
+        for round in rounds(200) {
+            let mut peer = Raw::connect(server.local_addr());
+            peer.request(0, &park());
+            let (request, responder) = parked.next();
+            if let Some(late) = late.replace(responder) {
+                assert!(!block_on(late.reply_confirmed(Command::new(-1))));
+            }
+            assert_eq!(peer.call(&echo(round.to_string())).code(), 0);
+
+            // The server has a receive pending, and the peer must see the end all the same.
+            request.channel().close();
+            assert!(peer.sees_close());
+        }
+    });
+}
+
+#[test]
+fn payloads_stay_whole_under_timeouts_and_closes_in_mid_send() {
+    on_each_backend(|runtime| {
+        let bodies: Arc<Vec<_>> = Arc::new((0..16).map(|n| pattern(n, 1000 << (n / 2))).collect());
+        let corrupt = Arc::new(AtomicUsize::new(0));
+        let (known, count) = (bodies.clone(), corrupt.clone());
+        let router = Router::new().route(ECHO, async move |request| {
+            let expected = &known[request.ext("index")?.parse::<usize>()?];
+            count.fetch_add((request.body() != expected).into(), Relaxed);
+            if request.ext_opt("close").is_some() {
+                request.channel().close();
+            }
+            Ok(Command::new(0).with_body(request.body_bytes()))
+        });
+        let server = Server::builder().router(router);
+        let server = start(
+            runtime,
+            server.configure(|s| s.connection.send_buffer = 32 << 10),
+        );
+
+        let mut answered = 0;
+        for round in 0..12 {
+            let client = client_with(&server, |s| s.connection.send_buffer = 32 << 10);
+            let calls = (0..32).map(|n| {
+                let index = (n * 7 + round) % bodies.len();
+                let mut request = echo(bodies[index].clone()).with_ext("index", index);
+                if round % 4 == 1 && n == 20 {
+                    request.set_ext("close", true);
+                }
+                let timeout = if n % 2 == 1 {
+                    millis(n as u64 / 4)
+                } else {
+                    PATIENCE
+                };
+                let call = client.call(request).timeout(timeout);
+                let client = &client;
+                async move {
+                    let outcome = call.await;
+                    if round % 4 == 3 && n == 10 {
+                        client.close().await;
+                    }
+                    (index, outcome)
+                }
+            });
+            for (index, outcome) in block_on(join_all(calls)) {
+                if let Ok(reply) = outcome {
+                    assert!(reply.body() == bodies[index]);
+                    answered += 1;
+                }
+            }
+        }
+        assert!((6 * 16..12 * 32).contains(&answered), "{answered}");
+        assert_eq!(corrupt.load(Relaxed), 0);
+        eventually("all is released", || {
+            let metrics = server.metrics();
+            connections(&metrics) == 0 && metrics.memory == 0
+        });
+    });
+}
+
+#[test]
+fn small_replies_wait_behind_a_large_one_that_leaves_in_pieces() {
+    let large = pattern(9, 4 * MIB);
+    on_each_backend(|runtime| {
+        let (router, parked) = router();
+        let server = Server::builder().router(router);
+        let server = start(
+            runtime,
+            server.configure(|s| s.connection.send_buffer = 4096),
+        );
+        let mut peer = Raw::connect(server.local_addr());
+        socket2::SockRef::from(&peer.0)
+            .set_recv_buffer_size(16 << 10)
+            .unwrap();
+        (0..=50).for_each(|id| peer.request(id, &park()));
+        let mut responders = (0..=50)
+            .map(|_| parked.next().1)
+            .collect::<Vec<_>>()
+            .into_iter();
+
+        let reply = |body| Command::new(0).with_body(body);
+        responders.next().unwrap().reply(reply(large.clone()));
+        peer.0.peek(&mut [0]).unwrap();
+        for (responder, id) in responders.zip(1..) {
+            responder.reply(reply(pattern(id, 100)));
+        }
+        assert!(peer.reply().1.body() == large);
+        for id in 1..=50 {
+            let (answered, reply) = peer.reply();
+            assert!(answered == id && reply.body() == pattern(id, 100));
+        }
+    });
+}
+
+#[test]
+fn kept_views_neither_starve_the_ring_nor_pin_without_bound() {
+    const LIMIT: usize = 128 << 10;
+    on_each_backend_with(
+        |settings| {
+            (
+                settings.cores,
+                settings.ring_buffers,
+                settings.pinned_buffers,
+            ) = (1, 2, LIMIT)
+        },
+        |runtime| {
+            let (router, parked) = router();
+            let server = serve(runtime, router);
+            let mut peer = Raw::connect(server.local_addr());
+            let keep = |id| {
+                peer.request(id, &park().with_body(pattern(id, 200)));
+                let (request, responder) = parked.next();
+                responder.reply(Command::new(0));
+                assert_eq!(peer.reply().0, id);
+                request
+            };
+            let kept: Vec<_> = (0..100).map(keep).collect();
+            for (request, id) in kept.iter().zip(0..) {
+                assert!(request.body() == pattern(id, 200));
+            }
+
+            let pinned = || server.metrics().cores[0].pinned_buffer_bytes;
+            assert!((LIMIT..2 * LIMIT).contains(&pinned()), "{}", pinned());
+            drop(kept);
+            eventually("the buffers are back", || pinned() == 0);
+        },
+    );
+}
+
+#[test]
+fn a_task_that_is_always_ready_does_not_starve_sockets_or_timers() {
+    on_each_backend_with(one_core, |runtime| {
+        let (router, _parked) = router();
+        let server = serve(runtime, router);
+        for yields in [false, true] {
+            let stop = Arc::new(AtomicBool::new(false));
+            let stopped = stop.clone();
+            let spinner = runtime.spawn(0, async move || {
+                while yields && !stopped.load(Relaxed) {
+                    tokio::task::yield_now().await;
+                }
+                future::poll_fn(|cx| {
+                    cx.waker().wake_by_ref();
+                    match stopped.load(Relaxed) {
+                        true => Poll::Ready(()),
+                        false => Poll::Pending,
+                    }
+                })
+                .await;
+            });
+            let mut peer = Raw::connect(server.local_addr());
+            for _ in 0..5 {
+                assert_eq!(peer.call(&delay(1).with_body("late")).body(), b"late");
+                assert_eq!(peer.call(&fetch(200_000)).body_len(), 200_000);
+            }
+            stop.store(true, Relaxed);
+            block_on(spinner).unwrap();
+        }
+    });
+}
+
+/// The wait is counted in requests served meanwhile, which a slow machine does not change.
+#[test]
+fn three_streams_at_full_speed_leave_room_for_a_newcomer() {
+    const SIZE: usize = 1000;
+    on_each_backend_with(one_core, |runtime| {
+        let served = Arc::new(AtomicUsize::new(0));
+        let count = served.clone();
+        let router = Router::new().route(1, async move |_| {
+            Ok(Command::new(0).with_remark(count.fetch_add(1, Relaxed)))
+        });
+        let server = serve(runtime, router);
+        let streams = [(); 3].map(|()| Raw::connect(server.local_addr()).0);
+        let batch = request_frame(0, &Command::new(1).with_body(vec![0; SIZE])).repeat(256);
+        thread::scope(|scope| {
+            for stream in &streams {
+                scope.spawn(|| while { &*stream }.write_all(&batch).is_ok() {});
+                scope.spawn(|| std::io::copy(&mut &*stream, &mut std::io::sink()));
+            }
+            let newcomer = scope.spawn(|| {
+                eventually("the streams flow", || served.load(Relaxed) > 5000);
+                let (mut newcomer, before) = with_cores_held(runtime, || {
+                    let mut newcomer = Raw::connect(server.local_addr());
+                    newcomer.request(0, &Command::new(1));
+                    (newcomer, served.load(Relaxed))
+                });
+                newcomer
+                    .reply()
+                    .1
+                    .remark()
+                    .unwrap()
+                    .parse::<usize>()
+                    .unwrap()
+                    - before
+            });
+            let overtook = newcomer.join();
+            for stream in &streams {
+                stream.shutdown(std::net::Shutdown::Both).unwrap();
+            }
+            let overtook = overtook.unwrap() * SIZE;
+            assert!(overtook < 32 * MIB, "{overtook} bytes went first");
+        });
+    });
+}
