@@ -24,6 +24,6 @@ isolated() {
 
 # Builds a test binary and prints its path, so that it can run where cargo has no network.
 test_binary() {
-    cargo test --all-features --test "$1" --no-run 2>&1 | tee /dev/stderr |
+    cargo test --all-features --test "$1" --no-run 2>&1 | tee >(cat >&2) |
         sed -n 's/.*Executable .*(\(.*\))$/\1/p'
 }
