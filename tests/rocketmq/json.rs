@@ -139,11 +139,13 @@ fn nesting_is_bounded() {
 }
 
 #[test]
-fn the_key_that_java_reads_as_a_class_is_never_sent_in_json() {
-    let command = read(r#"{"extFields":{"\u0040type":"x"}}"#);
-    assert_eq!(carried(Header::Binary, &command).ext("@type"), Ok("x"));
-    let error = encode(&RocketMq::new(), 1, false, &command).unwrap_err();
-    assert!(error.to_string().contains("`@type`"), "{error}");
+fn keys_that_java_reads_as_orders_are_never_sent_in_json() {
+    for (spelling, key) in [(r"\u0040type", "@type"), ("$ref", "$ref")] {
+        let command = read(&format!(r#"{{"extFields":{{"{spelling}":"x"}}}}"#));
+        assert_eq!(carried(Header::Binary, &command).ext(key), Ok("x"));
+        let error = encode(&RocketMq::new(), 1, false, &command).unwrap_err();
+        assert!(error.to_string().contains(&format!("`{key}`")), "{error}");
+    }
 }
 
 const SPACE: &str = "( |\n|\r\t|){0,1}";

@@ -28,12 +28,11 @@ pub(in crate::rocketmq) fn write(
 fn ext_fields(text: View<'_>, out: &mut Vec<u8>) -> Result<(), BadFrame> {
     let start = out.len();
     for (key, value) in text.iter_bytes() {
-        // A gateway that passed this on would let its callers pick classes for a broker to load.
-        if key == b"@type" {
-            return Err(BadFrame::Malformed(
-                "a JSON header cannot have the ext field `@type`: Java reads it as a class name"
-                    .to_owned(),
-            ));
+        // A gateway that passed these on would let its callers give orders to a broker's parser.
+        match key {
+            b"@type" => return Err(reserved("@type", "a class name")),
+            b"$ref" => return Err(reserved("$ref", "a path to evaluate")),
+            _ => {}
         }
         match out.len() == start {
             true => out.extend_from_slice(br#","extFields":{"#),
@@ -47,6 +46,13 @@ fn ext_fields(text: View<'_>, out: &mut Vec<u8>) -> Result<(), BadFrame> {
         out.push(b'}');
     }
     Ok(())
+}
+
+#[cold]
+fn reserved(key: &str, meaning: &str) -> BadFrame {
+    BadFrame::Malformed(format!(
+        "a JSON header cannot have the ext field `{key}`: Java reads it as {meaning}"
+    ))
 }
 
 #[inline(always)]
