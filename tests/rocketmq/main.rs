@@ -4,6 +4,9 @@ mod commands;
 mod frames;
 mod json;
 mod properties;
+mod recorded;
+#[allow(dead_code, reason = "tests/rocketmq_peers uses the rest")]
+mod report;
 mod typed;
 
 use bytes::Bytes;
