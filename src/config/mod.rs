@@ -28,6 +28,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use self::properties::Properties;
+use crate::dubbo::Dubbo;
 use crate::log::Escaped;
 use crate::rocketmq::RocketMq;
 use crate::server::is_host_and_port;
@@ -49,6 +50,8 @@ pub struct Config {
     pub client: ClientSettings,
     /// RocketMQ's wire format.
     pub rocketmq: RocketMq,
+    /// Dubbo's wire format.
+    pub dubbo: Dubbo,
     /// What RocketMQ's files asked for that has no effect here, or a stricter one, each with its
     /// file, line and key. Loading also logs these.
     #[serde(skip)]

@@ -19,8 +19,13 @@ pub(super) struct Properties {
 
 impl Properties {
     pub(super) fn read(&mut self, path: &Path) -> Result<(), Error> {
-        // The parser would drop a last line that ends in a backslash.
-        let text = read_text(path)? + "\n";
+        // The parser would unescape comments, and stumble over a Windows path in one.
+        let text = read_text(path)?;
+        let is_comment = |line: &str| line.trim_start().starts_with('#') && !line.contains('\r');
+        let lines = text.lines();
+        let text: String = lines
+            .flat_map(|line| [if is_comment(line) { "" } else { line }, "\n"])
+            .collect();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
             let line = line.map_err(|error| refuse(path.display(), error))?;
             let place = format!("{}:{}", path.display(), line.line_number());
@@ -36,9 +41,11 @@ impl Properties {
                     "this looks like TOML, so name the file *.toml",
                 ));
             }
-            if !key.is_ascii() && key.starts_with(|c: char| c.is_ascii_alphabetic()) {
-                let reason = "a key must be ASCII, and be followed by a plain = or :";
-                return Err(refuse(place, reason));
+            if let Some((key, _)) = key.split_once(['＝', '：']) {
+                return Err(refuse(
+                    place,
+                    format_args!("{key} needs a plain = after it"),
+                ));
             }
             // As among the JVM's options, which is where RocketMQ wants some of its keys.
             let key = key.strip_prefix("-D").unwrap_or(key);
@@ -89,13 +96,14 @@ pub(super) struct Entry {
 
 impl Entry {
     pub(super) fn text(&self) -> Result<&str, Error> {
-        match self
-            .value
-            .contains(|c: char| c == '\u{fffd}' || c.is_control())
-        {
-            true => Err(self.expected("UTF-8 text, with each backslash doubled")),
-            false => Ok(&self.value),
+        let value = &self.value;
+        if value.contains(|c: char| c == '\u{fffd}' || c.is_control()) {
+            return Err(self.expected("UTF-8 text, with each backslash doubled"));
         }
+        if value.starts_with(['"', '\'']) || value.contains(" #") {
+            return Err(self.expected("a value without quotes or remarks"));
+        }
+        Ok(value)
     }
 
     pub(super) fn parse<T: FromStr>(&self, what: &str) -> Result<T, Error> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use futures_util::future::{BoxFuture, join_all};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
 use self::accept::Door;
 pub use self::builder::{Bound, ServerBuilder};
@@ -99,10 +99,11 @@ impl Server {
     pub async fn drain(&self) {
         let Shared { host, grace, .. } = &*self.0;
         let start = now();
-        let farewells = join_all(mem::take(&mut *lock(&self.0.farewells)));
-        host.runtime
-            .within(after(start, *grace / 2), farewells)
-            .await;
+        let say_farewells = async || {
+            let steps = join_all(mem::take(&mut *lock(&self.0.farewells)));
+            host.runtime.within(after(start, *grace / 2), steps).await;
+        };
+        self.0.farewells_said.get_or_init(say_farewells).await;
         self.close_port().await;
         tracing::info!(address = %self.0.address, connections = host.connections(), "draining");
         host.advance(Stage::Draining);
@@ -134,6 +135,7 @@ impl Server {
             grace: settings.grace,
             open,
             farewells: Mutex::default(),
+            farewells_said: OnceCell::new(),
         }))
     }
 
@@ -157,6 +159,8 @@ struct Shared {
     /// Whether to accept. The receiver goes when the port is free.
     open: watch::Sender<bool>,
     farewells: Mutex<Vec<BoxFuture<'static, ()>>>,
+    /// What a second drain waits for, so that it does not close the port ahead of the first.
+    farewells_said: OnceCell<()>,
 }
 
 impl Drop for Shared {

@@ -29,6 +29,9 @@ impl Pem {
             Self::File(path) => std::fs::read(path).map_err(|error| self.error(error))?,
             Self::Text(text) => text.clone().into(),
         };
+        // A byte order mark would hide the section after it, also in the middle of joined files.
+        let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+        let bytes = text.into_bytes();
         Ok(Content { pem: self, bytes })
     }
 

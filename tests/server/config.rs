@@ -1,0 +1,308 @@
+//! Settings files.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringwire::config::Config;
+use ringwire::rocketmq::{Header, RocketMq};
+use ringwire::tls::{ClientAuth, Pem, TlsMode};
+use ringwire::{Backend, Backoff, Dispatch};
+
+use crate::kit::assert_contains;
+
+const IDENTITY: &str = "tls.server.certPath=s.pem\ntls.server.keyPath=s.key\n";
+
+#[test]
+fn toml_sets_what_it_names_and_survives_a_round_trip() {
+    let config = Config::load(fixture("ringwire.toml")).unwrap();
+    assert_eq!(config.listen.as_deref(), Some("0.0.0.0:10911"));
+    assert_eq!(config.runtime.backend, Backend::Epoll);
+    assert_eq!(config.runtime.workers.max_wait, Duration::from_millis(200));
+    assert_eq!(
+        (config.server.memory_budget, config.server.backlog),
+        (512 << 20, 4096)
+    );
+    assert_eq!(config.server.dispatch, Some(Dispatch::Message));
+    assert_eq!(
+        config.client.backoff,
+        Backoff::Exponential(Duration::from_millis(50))
+    );
+    assert_eq!(
+        config.rocketmq,
+        RocketMq::new().max_frame(4 << 20).header(Header::Binary)
+    );
+    assert_eq!(
+        shown(&load("again.toml", shown(&config)).unwrap()),
+        shown(&config)
+    );
+}
+
+#[test]
+fn a_brokers_files_map_onto_our_settings() {
+    let config = Config::load_all(["broker.conf", "tls.properties"].map(fixture)).unwrap();
+    let expected = r#"
+        listen = "127.0.0.1:10921"
+        runtime = { cores = 6, workers = { threads = 12 } }
+        [server]
+        backlog = 2048
+        grace = "45s"
+        calls = { max_oneway = 256, max_calls = 64 }
+        connection = { idle_timeout = "90s", send_buffer = "128KiB", receive_buffer = "64KiB", high_watermark = "4MiB", low_watermark = "2MiB" }
+        [server.tls]
+        mode = "enforcing"
+        cert = "/etc/rocketmq/server.pem"
+        key = "/etc/rocketmq/server.key"
+        client_ca = "/etc/rocketmq/clients.pem"
+        client_auth = "required"
+        [client]
+        connect_timeout = "1500ms"
+        calls = { max_oneway = 1000, max_calls = 2000 }
+        connection = { idle_timeout = "1m", send_buffer = "32KiB", receive_buffer = "16KiB", high_watermark = "4MiB", low_watermark = "2MiB" }
+        tls = { cert = "/etc/rocketmq/client.pem", key = "/etc/rocketmq/client.key", ca = "/etc/rocketmq/ca.pem" }
+    "#;
+    assert_eq!(shown(&config), shown(&load("same.toml", expected).unwrap()));
+    assert_eq!(config.warnings.len(), 1);
+    assert_contains(
+        &config.warnings[0],
+        &["broker.conf:10: serverWorkerThreads: has no effect"],
+    );
+}
+
+#[test]
+fn rocketmqs_files_are_laid_over_toml_and_can_name_the_tls_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let broker = folder.path().join("broker.conf");
+    let tls = fixture("tls.properties");
+    let text = format!(
+        "bindAddress=::1\nenableShutdownGracefully=false\ntls.config.file={}",
+        tls.display()
+    );
+    std::fs::write(&broker, text).unwrap();
+    let config = Config::load_all([broker, fixture("ringwire.toml")]).unwrap();
+    assert_eq!(
+        (config.listen.as_deref(), config.runtime.cores),
+        (Some("[::1]:10911"), 4)
+    );
+    assert_eq!(config.server.grace, Duration::ZERO);
+    assert_eq!(
+        config.server.tls.cert,
+        Some("/etc/rocketmq/server.pem".into())
+    );
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_settings() {
+    let clean = "listenPort=1\nuseTLS=true\ntls.client.trustCertPath=/证书/ca.pem\n";
+    let expected = load("a.conf", clean).unwrap();
+    assert_eq!(
+        expected.client.tls.as_ref().unwrap().ca,
+        Some("/证书/ca.pem".into())
+    );
+    let utf16 = format!("\u{feff}{clean}");
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', " \t\r\n")).into_bytes(),
+        clean.replace('=', " : ").into(),
+        clean.replace('=', "\u{a0}=\u{a0}").into(),
+        clean.replace("useTLS=true", "-DUSETLS=True").into(),
+        utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        [b"# \xb6\xcb\xbf\xda\n", clean.as_bytes()].concat(),
+        format!("# from C:\\users\\me\n{clean}").into(),
+        format!("{clean}集群=甲\nbrokerName名=甲\n").into(),
+    ] {
+        assert_eq!(shown(&load("b.CONF", saved).unwrap()), shown(&expected));
+    }
+}
+
+#[test]
+fn a_bad_toml_value_or_key_is_refused_with_file_key_and_reason() {
+    for (text, parts) in [
+        (
+            "\n[server]\nbacklogg = 1",
+            ["a.toml:3", "unknown field `backlogg`", "in `server`"],
+        ),
+        (
+            "[server]\ngrace = 30",
+            ["a.toml:2", "expected a duration", "server.grace"],
+        ),
+        (
+            "[server]\nmemory_budget = 'lots'",
+            ["a.toml:2", "lots", "server.memory_budget"],
+        ),
+        (
+            "[runtime.workers]\nthreads = 0",
+            ["a.toml", "threads must be above zero", "runtime.workers"],
+        ),
+        (
+            "client.connection.low_watermark = '2MiB'",
+            ["a.toml", "low_watermark must", "client.connection"],
+        ),
+        (
+            "server.trusted_proxies = ['lb']",
+            ["a.toml", "trusted_proxies", "\"lb\""],
+        ),
+        (
+            "server.tls.mode = 'enforcing'",
+            ["a.toml", "cert and its key", "server.tls"],
+        ),
+        (
+            "client.tls.cert = 'c.pem'",
+            ["a.toml", "needs its key", "client.tls"],
+        ),
+        ("listen = '10911'", ["a.toml", "listen", "host:port"]),
+        (
+            "\"a\\u001b\" = 1",
+            ["a.toml:1", "unknown field", "a\\u{1b}"],
+        ),
+    ] {
+        assert_contains(load("a.toml", text).unwrap_err(), &parts);
+    }
+    assert_contains(
+        Config::load(fixture("absent.toml")).unwrap_err(),
+        &["absent.toml", "No such file"],
+    );
+}
+
+#[test]
+fn a_bad_property_is_refused_with_file_key_and_reason() {
+    for (text, place, reason) in [
+        ("a=b\nlistenPort=70000", "2: listenPort", "a port"),
+        ("listenPort=1 # ours", "1: listenPort", "a line of its own"),
+        ("bindAddress=a b", "1: bindAddress", "IP address"),
+        (
+            "serverSocketBacklog=0",
+            "1: serverSocketBacklog",
+            "above zero",
+        ),
+        (
+            "connectTimeoutMillis=-1",
+            "1: connectTimeoutMillis",
+            "whole number",
+        ),
+        (
+            "writeBufferHighWaterMark=1\nwriteBufferLowWaterMark=2",
+            "2: writeBufferLowWaterMark",
+            "below",
+        ),
+        ("useTLS=yes", "1: useTLS", "true or false"),
+        ("useTLS＝true", "1: useTLS", "a plain ="),
+        ("tls.server.mode=enforce", "1: tls.server.mode", "enforcing"),
+        (
+            "tls.server.mode=enforcing",
+            "1: tls.server.mode",
+            "needs tls.server.certPath",
+        ),
+        (
+            "tls.server.certPath=a",
+            "1: tls.server.certPath",
+            "needs tls.server.keyPath",
+        ),
+        (
+            "tls.server.need.client.auth=required",
+            "1: tls.server.need.client.auth",
+            "or require,",
+        ),
+        (
+            "tls.server.need.client.auth=require",
+            "1: tls.server.need.client.auth",
+            "trustCertPath",
+        ),
+        (
+            "tls.client.trustCertPath=\"ca.pem\"",
+            "1: tls.client.trustCertPath",
+            "quotes",
+        ),
+        (
+            "tls.client.trustCertPath=C:\\tls\\ca.pem",
+            "1: tls.client.trustCertPath",
+            "backslash",
+        ),
+        ("[server]\nbacklog = 1", "1", "TOML"),
+    ] {
+        assert_contains(
+            load("a.conf", text).unwrap_err(),
+            &[&format!("a.conf:{place}"), reason],
+        );
+    }
+}
+
+#[test]
+fn keys_that_would_weaken_tls_are_reported_and_not_followed() {
+    let lax = "tls.test.mode.enable=true
+        tls.server.need.client.auth=REQUIRE
+        tls.server.authClient=false
+        tls.server.trustCertPath=ca.pem
+        tls.server.keyPassword=hunter2
+        tls.enable=true
+        tls.client.authServer=false
+        tls.server.autClient=true
+        aclEnable=true";
+    let config = load("tls.properties", format!("{IDENTITY}{lax}")).unwrap();
+    let tls = &config.server.tls;
+    assert_eq!(
+        (tls.mode, tls.client_auth),
+        (None, Some(ClientAuth::Required))
+    );
+    assert_eq!(tls.client_ca, Some(Pem::from("ca.pem")));
+    assert!(!config.client.tls.unwrap().dangerously_skip_verification);
+    let warnings = config.warnings.join("\n");
+    assert_contains(
+        &warnings,
+        &[
+            "tls.test.mode.enable: has no effect",
+            "tls.server.authClient: client certificates are verified",
+            "tls.server.keyPassword: has no effect",
+            "tls.server.certPath: plain connections will be refused",
+            "tls.client.authServer: the server's certificate and name are verified",
+            "tls.server.autClient: has no effect",
+            "aclEnable: has no effect",
+        ],
+    );
+    assert!(!warnings.contains("hunter2"));
+}
+
+#[test]
+fn clients_use_tls_wherever_a_file_implies_it_unless_it_says_no() {
+    let enforcing = format!("{IDENTITY}tls.server.mode=ENFORCING\n");
+    for (text, on) in [
+        (enforcing.clone(), true),
+        (format!("{enforcing}useTLS=false"), false),
+        (format!("{IDENTITY}tls.server.mode=permissive"), false),
+        ("tls.client.trustCertPath=ca.pem".into(), true),
+    ] {
+        assert_eq!(
+            load("a.conf", &text).unwrap().client.tls.is_some(),
+            on,
+            "{text}"
+        );
+    }
+    assert_eq!(
+        load("a.conf", enforcing).unwrap().server.tls.mode,
+        Some(TlsMode::Enforcing)
+    );
+}
+
+#[test]
+fn a_key_that_is_set_twice_is_reported() {
+    let config = load("a.conf", "listenPort=1\nlistenPort=2").unwrap();
+    assert_eq!(config.listen.as_deref(), Some("0.0.0.0:2"));
+    assert_contains(
+        &config.warnings[0],
+        &["a.conf:1: listenPort: overridden by", "a.conf:2"],
+    );
+}
+
+fn fixture(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests/fixtures/config", name]
+        .iter()
+        .collect()
+}
+
+fn load(name: &str, content: impl AsRef<[u8]>) -> Result<Config, ringwire::Error> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), content).unwrap();
+    Config::load(folder.path().join(name))
+}
+
+fn shown(config: &Config) -> String {
+    toml::to_string(config).unwrap()
+}

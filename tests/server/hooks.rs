@@ -1,0 +1,189 @@
+//! Hooks on both sides, and ACL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringwire::rocketmq::{
+    AclSigner, AclUser, AclVerifier, Client, Command, Request, RocketMq, Router, code,
+};
+use ringwire::{Channel, Handled, Hook, Route, Server};
+
+use crate::kit::{PARK, Record, WORK, parking_router};
+use crate::support::{PATIENCE, Raw, client_of, echo, echo_router, on_each_backend, serve};
+
+/// Waits, records that it ran, and then refuses or panics if an ext field tells it to.
+struct Tracer(&'static str, Record<String>);
+
+impl Tracer {
+    async fn visit(&self, stage: &str, request: Option<&Command>) -> Result<(), Command> {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        let step = format!("{} {stage}", self.0);
+        self.1.push(step.clone());
+        match request.and_then(|request| request.ext_opt(&step)) {
+            Some("refuse") => Err(Command::new(77)),
+            Some(_) => panic!("a faulty hook"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Hook<RocketMq> for Tracer {
+    async fn before_handle(&self, request: &mut Request) -> Result<(), Command> {
+        request.extensions_mut().insert(self.0);
+        self.visit("handle", Some(request)).await
+    }
+
+    async fn before_reply(&self, handled: &Handled<RocketMq>, reply: &mut Command) {
+        _ = self.visit("reply", Some(reply)).await;
+        let last = handled.extensions.get::<&str>().unwrap();
+        reply.set_ext(self.0, format_args!("{} after {last}", handled.route));
+    }
+
+    async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+        self.visit("send", Some(request)).await
+    }
+
+    async fn after_reply(&self, _: &Channel, _: &Command, reply: &mut Command) {
+        _ = self.visit("return", None).await;
+        reply.set_remark(self.0);
+    }
+}
+
+fn tracers() -> ([Arc<Tracer>; 2], Record<String>) {
+    let steps = Record::new();
+    (
+        ["a", "b"].map(|name| Arc::new(Tracer(name, steps.clone()))),
+        steps,
+    )
+}
+
+#[test]
+fn server_hooks_run_once_each_in_order_around_every_kind_of_route() {
+    on_each_backend(|runtime| {
+        let (([a, b], steps), (router, parked)) = (tracers(), parking_router());
+        let router = router.with(WORK, Route::blocking(|_| Ok(Command::new(0))));
+        let server = serve(runtime, router.hook(a.clone()).hook(b).hook(a));
+        let mut peer = Raw::connect(server.local_addr());
+        for request in [echo(""), Command::new(WORK), Command::new(PARK)] {
+            peer.request(1, &request);
+            if request.code() == PARK {
+                parked.take_at(1).remove(0).reply(Command::new(0));
+            }
+            let (_, reply) = peer.reply();
+            assert_eq!(
+                reply.ext("a").unwrap(),
+                format!("{} after b", request.code())
+            );
+            assert_eq!(steps.take(), ["a handle", "b handle", "a reply", "b reply"]);
+        }
+    });
+}
+
+#[test]
+fn a_hook_that_refuses_or_panics_skips_the_rest_and_the_caller_is_answered() {
+    on_each_backend(|runtime| {
+        let ([a, b], steps) = tracers();
+        let list = steps.clone();
+        let router = Router::new()
+            .hook(a)
+            .hook(b)
+            .route(WORK, async move |request| {
+                list.push("handler".into());
+                Ok(request.into_message())
+            });
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        let mut call = |step, act| peer.call(&Command::new(WORK).with_ext(step, act));
+        assert_eq!(call("a handle", "refuse").code(), 77);
+        assert_eq!(steps.take(), ["a handle", "a reply", "b reply"]);
+        assert_eq!(call("a handle", "panic").code(), code::SYSTEM_ERROR);
+        assert_eq!(steps.take(), ["a handle"]);
+        assert!(call("a reply", "panic").remark().is_some());
+        assert_eq!(steps.take(), ["a handle", "b handle", "handler", "a reply"]);
+    });
+}
+
+#[test]
+fn client_hooks_run_once_each_in_order_and_can_keep_a_request_from_leaving() {
+    on_each_backend(|runtime| {
+        let ([a, b], steps) = tracers();
+        let server = serve(runtime, echo_router());
+        let client = builder(&server)
+            .hook(a.clone())
+            .hook(b)
+            .hook(a)
+            .build()
+            .unwrap();
+        let refused = client.call(echo("").with_ext("a send", "refuse")).wait();
+        assert_eq!(
+            (refused.unwrap().code(), steps.take()),
+            (77, vec!["a send".into()])
+        );
+        assert!(
+            client
+                .call(echo("").with_ext("a send", "panic"))
+                .wait()
+                .is_err()
+        );
+        steps.take();
+
+        assert_eq!(client.call(echo("")).wait().unwrap().remark(), Some("b"));
+        assert_eq!(steps.take(), ["a send", "b send", "a return", "b return"]);
+        let routes = server.metrics().routes;
+        assert_eq!(routes.iter().map(|route| route.requests).sum::<u64>(), 1);
+        client.send(echo("")).wait().unwrap();
+        assert_eq!(steps.take(), ["a send", "b send"]);
+    });
+}
+
+#[test]
+fn acl_lets_in_only_what_a_known_user_has_signed() {
+    on_each_backend(|runtime| {
+        let verifier = AclVerifier::new(|key| (key == "ak").then(|| "secret".into()));
+        let router = Router::new()
+            .hook(Arc::new(verifier))
+            .route(WORK, async |request| {
+                let user = request.extensions().get::<AclUser>().ok_or("no user")?;
+                Ok(Command::new(0).with_remark(user.access_key()))
+            });
+        let server = serve(runtime, router);
+        let request = || Command::new(WORK).with_ext("topic", "T").with_body("hi");
+        let call = |signer: AclSigner| {
+            let client = builder(&server).hook(Arc::new(signer)).build().unwrap();
+            client.call(request()).wait().unwrap()
+        };
+        assert_eq!(call(AclSigner::new("ak", "secret")).remark(), Some("ak"));
+        assert_eq!(
+            call(AclSigner::new("ak", "secret").with_token("t")).code(),
+            0
+        );
+        for (key, secret) in [("ak", "guess"), ("nobody", "secret"), ("nobody", "")] {
+            assert_eq!(
+                call(AclSigner::new(key, secret)).code(),
+                code::NO_PERMISSION
+            );
+        }
+
+        let code_of = |request| client_of(&server).call(request).wait().unwrap().code();
+        let signed = || {
+            request()
+                .with_ext("AccessKey", "ak")
+                .with_ext("Signature", "n1CW65WRNwRyw+mohHthuPSJUbE=")
+        };
+        assert_eq!(code_of(signed()), 0);
+        for altered in [
+            request(),
+            signed().with_body("ho"),
+            signed().with_ext("topic", "U"),
+        ] {
+            assert_eq!(code_of(altered), code::NO_PERMISSION);
+        }
+    });
+}
+
+fn builder(server: &Server) -> ringwire::ClientBuilder<RocketMq> {
+    let client = Client::builder().runtime(server.runtime());
+    client
+        .endpoints([server.local_addr()])
+        .configure(|it| it.calls.timeout = PATIENCE)
+}

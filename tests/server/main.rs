@@ -1,0 +1,22 @@
+//! What a production server needs, from dispatch and overload to TLS, draining and settings files.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod kit;
+mod pki;
+
+mod bodies;
+mod channels;
+#[cfg(feature = "config")]
+mod config;
+mod dispatch;
+mod draining;
+mod dubbo;
+mod hooks;
+mod metrics;
+mod overload;
+mod pools;
+mod process;
+mod proxy;
+mod tls;

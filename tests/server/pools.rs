@@ -1,0 +1,132 @@
+//! Kinds of pool, resizing, and order.
+
+use std::time::Duration;
+
+use ringwire::rocketmq::{Command, Router};
+use ringwire::{Pool, PoolError, PoolSettings, Route, block_on};
+
+use crate::kit::{Latch, Record, WORK};
+use crate::support::{Raw, eventually, on_each_backend, serve};
+
+#[test]
+fn a_fixed_pool_fills_its_threads_then_its_queue_then_refuses() {
+    let (pool, latch) = pool(PoolSettings::fixed(2), |it| it.queue = 3);
+    hold(&pool, &latch, 5);
+    settles_at(&pool, (2, 2, 3));
+    let full = "pool test is full: 2 of 2 threads busy, 3 of 3 queued";
+    assert_eq!(block_on(pool.run(|| ())), Err(PoolError::Full(full.into())));
+    latch.open();
+    settles_at(&pool, (2, 0, 0));
+}
+
+#[test]
+fn a_cached_pool_hands_off_directly_and_lets_idle_threads_go() {
+    let (pool, latch) = pool(PoolSettings::cached(3), |it| it.keep_alive = MOMENT);
+    hold(&pool, &latch, 3);
+    settles_at(&pool, (3, 3, 0));
+    assert!(matches!(block_on(pool.run(|| ())), Err(PoolError::Full(_))));
+    latch.open();
+    settles_at(&pool, (0, 0, 0));
+    assert_eq!(block_on(pool.run(|| 7)), Ok(7));
+}
+
+#[test]
+fn a_limited_pool_grows_past_its_core_only_when_the_queue_is_full() {
+    let (pool, latch) = pool(PoolSettings::limited(3), |it| {
+        (it.core_threads, it.queue) = (Some(1), 2)
+    });
+    hold(&pool, &latch, 3);
+    settles_at(&pool, (1, 1, 2));
+    hold(&pool, &latch, 2);
+    settles_at(&pool, (3, 3, 2));
+    latch.open();
+    settles_at(&pool, (3, 0, 0));
+}
+
+#[test]
+fn an_eager_pool_starts_threads_before_it_queues() {
+    let (pool, latch) = pool(PoolSettings::eager(3), |it| {
+        (it.core_threads, it.keep_alive) = (Some(1), MOMENT)
+    });
+    hold(&pool, &latch, 4);
+    settles_at(&pool, (3, 3, 1));
+    latch.open();
+    settles_at(&pool, (1, 0, 0));
+}
+
+#[test]
+fn a_pool_is_resized_while_it_runs() {
+    let (pool, latch) = pool(PoolSettings::fixed(1), |_| {});
+    hold(&pool, &latch, 4);
+    settles_at(&pool, (1, 1, 3));
+    pool.resize(PoolSettings::fixed(4)).unwrap();
+    settles_at(&pool, (4, 4, 0));
+    latch.open();
+    settles_at(&pool, (4, 0, 0));
+    pool.resize(PoolSettings::fixed(1)).unwrap();
+    settles_at(&pool, (1, 0, 0));
+    assert!(pool.resize(PoolSettings::fixed(0)).is_err());
+    assert_eq!(block_on(pool.run(|| 7)), Ok(7));
+}
+
+#[test]
+fn a_panic_costs_no_thread_and_a_shutdown_runs_what_is_queued() {
+    let (pool, _) = pool(PoolSettings::fixed(1), |_| {});
+    let outcome = block_on(pool.run::<(), _>(|| panic!("oops")));
+    assert_eq!(outcome, Err(PoolError::Panicked("oops".into())));
+    let jobs: Vec<_> = (0..100).map(|n| pool.run(move || n)).collect();
+    pool.shutdown();
+    assert!(jobs.into_iter().map(block_on).eq((0..100).map(Ok)));
+    assert_eq!(block_on(pool.run(|| ())), Err(PoolError::Stopped));
+}
+
+#[test]
+fn requests_with_one_key_run_in_order_while_other_keys_go_on() {
+    on_each_backend(|runtime| {
+        let (latch, ran) = (Latch::default(), Record::new());
+        let (gate, list) = (latch.clone(), ran.clone());
+        let route = Route::<ringwire::rocketmq::RocketMq>::blocking(move |request| {
+            let (key, n) = (request.ext("key")?.to_owned(), request.ext("n")?.parse()?);
+            if (&*key, n) == ("a", 0) {
+                gate.wait();
+            }
+            list.push((key, n));
+            Ok(Command::new(0))
+        });
+        let route = route.in_order_by(|request| request.ext_opt("key").map(str::to_owned));
+        let server = serve(runtime, Router::new().with(WORK, route));
+        let mut peer = Raw::connect(server.local_addr());
+        for n in 0..200 {
+            for key in ["a", "b"] {
+                peer.request(n, &Command::new(WORK).with_ext("key", key).with_ext("n", n));
+            }
+        }
+        let all_of = |key: &str| Vec::from_iter((0..200).map(|n| (key.to_owned(), n)));
+        assert_eq!(ran.take_at(200), all_of("b"));
+        latch.open();
+        assert_eq!(ran.take_at(200), all_of("a"));
+    });
+}
+
+fn pool(mut settings: PoolSettings, change: impl FnOnce(&mut PoolSettings)) -> (Pool, Latch) {
+    change(&mut settings);
+    (Pool::new("test", settings).unwrap(), Latch::default())
+}
+
+fn hold(pool: &Pool, latch: &Latch, jobs: usize) {
+    for _ in 0..jobs {
+        let latch = latch.clone();
+        drop(pool.run(move || latch.wait()));
+    }
+}
+
+/// Waits for so many threads, running jobs and queued jobs.
+#[track_caller]
+fn settles_at(pool: &Pool, expected: (usize, usize, usize)) {
+    eventually(&format!("the pool is at {expected:?}"), || {
+        let now = pool.metrics();
+        (now.threads, now.active, now.queued) == expected
+    });
+}
+
+const MOMENT: Duration = Duration::from_millis(20);

@@ -1,0 +1,342 @@
+//! TLS modes, client certificates, rotation, handshakes and closing.
+
+use std::io::{Read, Write};
+use std::os::unix::fs::symlink;
+use std::time::Duration;
+
+use ringwire::rocketmq::Command;
+use ringwire::tls::{ClientAuth, ClientTls, Pem, ServerTls, TlsMode};
+use ringwire::{CallError, CloseReason, Runtime, Server, testing};
+
+use crate::kit::{
+    PARK, assert_contains, client_with, closed_count, closes_of, in_own_process, parking_router,
+    simulated,
+};
+use crate::pki::{Authority, Identity};
+use crate::support::{
+    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, start,
+};
+
+#[test]
+fn each_mode_takes_its_kinds_of_connection_and_runs_no_handler_for_others() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        for (mode, plain, secure) in [
+            (Some(TlsMode::Disabled), true, false),
+            (Some(TlsMode::Permissive), true, true),
+            (Some(TlsMode::Enforcing), false, true),
+            (None, false, true),
+        ] {
+            let mut tls = ca.server_tls();
+            tls.mode = mode;
+            let server = serve(runtime, tls);
+            assert_eq!(call(&server, None).is_ok(), plain, "{mode:?}");
+            assert_eq!(
+                call(&server, Some(ca.client_tls(None))).is_ok(),
+                secure,
+                "{mode:?}"
+            );
+            assert_eq!(handled(&server), u64::from(plain) + u64::from(secure));
+        }
+    });
+}
+
+#[test]
+fn client_certificates_are_verified_and_show_on_the_channel() {
+    let (ca, stranger) = (Authority::new("ca"), Authority::new("stranger"));
+    let (known, unknown) = (ca.issue("producer"), stranger.issue("producer"));
+    on_each_backend(|runtime| {
+        for auth in [None, Some(ClientAuth::Required), Some(ClientAuth::Optional)] {
+            let mut tls = ca.server_tls();
+            (tls.client_ca, tls.client_auth) = (Some(ca.pem()), auth);
+            let server = serve(runtime, tls);
+            let client = client_with(&server, |it| it.tls = Some(ca.client_tls(Some(&known))));
+            client.call(echo("")).wait().unwrap();
+            assert_eq!(
+                server.channels()[0].peer_certificates().unwrap(),
+                [&known.der[..]]
+            );
+
+            let optional = auth == Some(ClientAuth::Optional);
+            assert!(call(&server, Some(ca.client_tls(Some(&unknown)))).is_err());
+            assert_eq!(call(&server, Some(ca.client_tls(None))).is_ok(), optional);
+            assert_eq!(handled(&server), 1 + u64::from(optional));
+        }
+    });
+}
+
+#[test]
+fn a_client_refuses_a_server_that_it_cannot_verify_and_says_what_to_do() {
+    let (ca, stranger) = (Authority::new("ca"), Authority::new("stranger"));
+    let mut named_in_cn = rcgen::CertificateParams::default();
+    named_in_cn
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "127.0.0.1");
+    let cases = [
+        (stranger.issue("127.0.0.1"), "add its issuer"),
+        (ca.issue("broker.test"), "subject alternative names"),
+        (ca.sign(named_in_cn), "not only its CN"),
+    ];
+    on_each_backend(|runtime| {
+        for (identity, fix) in &cases {
+            let server = serve(runtime, identity.server_tls());
+            let error = call(&server, Some(ca.client_tls(None))).unwrap_err();
+            assert_contains(&error, &[&server.local_addr().to_string(), fix]);
+            assert!(!error.may_have_run() && handled(&server) == 0);
+
+            let mut careless = ClientTls::default();
+            careless.dangerously_skip_verification = true;
+            call(&server, Some(careless)).unwrap();
+        }
+        let server = serve(runtime, cases[1].0.server_tls());
+        let mut named = ca.client_tls(None);
+        named.server_name = Some("broker.test".into());
+        call(&server, Some(named)).unwrap();
+    });
+}
+
+#[test]
+fn bodies_of_every_size_and_bursts_beyond_the_plaintext_buffer_pass() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let server = serve(runtime, ca.server_tls());
+        let client = client_with(&server, |it| it.tls = Some(ca.client_tls(None)));
+        for len in [1, 16_384, 65_537, (16 << 20) - 200] {
+            let body = pattern(1, len);
+            assert!(client.call(echo(body.clone())).wait().unwrap().body() == body);
+        }
+        let mut peer = ca.connect(server.local_addr());
+        let burst = (0..200).flat_map(|id| request_frame(id, &echo(pattern(id, 300))));
+        peer.0.write_all(&burst.collect::<Vec<u8>>()).unwrap();
+        for id in 0..200 {
+            assert_eq!(peer.reply().1.body(), pattern(id, 300));
+        }
+    });
+}
+
+#[test]
+fn rotated_files_are_used_once_they_fit_and_open_connections_go_on() {
+    in_own_process(|log| {
+        let ca = Authority::new("ca");
+        on_each_backend(|runtime| {
+            let root = tempfile::tempdir().unwrap();
+            let path = |name: &str| root.path().join(name);
+            let put = |name: &str, text: &str| {
+                std::fs::write(path("new"), text).unwrap();
+                std::fs::rename(path("new"), path(name)).unwrap();
+            };
+            let publish = |folder: &str, identity: &Identity| {
+                std::fs::create_dir(path(folder)).unwrap();
+                put(&format!("{folder}/cert"), &identity.cert);
+                put(&format!("{folder}/key"), &identity.key);
+                symlink(folder, path("link")).unwrap();
+                std::fs::rename(path("link"), path("live")).unwrap();
+            };
+            let logs =
+                |text: &str| eventually(text, || log.take().iter().any(|line| line.contains(text)));
+            let [first, second, third] = [(); 3].map(|()| ca.issue("127.0.0.1"));
+            publish("1", &first);
+            let mut tls = ServerTls::default();
+            (tls.cert, tls.key) = (
+                Some(path("live/cert").into()),
+                Some(path("live/key").into()),
+            );
+            tls.reload = Duration::from_millis(10);
+            let server = serve(runtime, tls);
+            let presents = |identity: &Identity| {
+                let mut peer = ca.connect(server.local_addr());
+                peer.call(&echo(""));
+                *peer.0.conn.peer_certificates().unwrap()[0] == identity.der[..]
+            };
+            let mut old = ca.connect(server.local_addr());
+            old.call(&echo(""));
+
+            put("live/cert", &second.cert);
+            logs("is not for the key");
+            assert!(presents(&first));
+            std::fs::remove_file(path("live/key")).unwrap();
+            logs("No such file");
+            assert!(presents(&first));
+            put("live/key", &second.key);
+            eventually("the second is used", || presents(&second));
+            publish("2", &third);
+            eventually("the third is used", || presents(&third));
+            assert_eq!(old.call(&echo("still")).body(), b"still");
+        });
+    });
+}
+
+#[test]
+fn a_stalled_or_garbled_handshake_is_closed_and_a_silent_peer_is_not() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let server = Server::builder()
+            .router(echo_router())
+            .configure(|settings| {
+                settings.tls = ca.server_tls();
+                settings.tls.mode = Some(TlsMode::Permissive);
+                settings.connection.handshake_timeout = Duration::from_millis(50);
+            });
+        let server = start(runtime, server);
+        let mut silent = Raw::connect(server.local_addr());
+        for hello in [&[0x16, 3, 1, 2][..], &[0x16, 3, 1, 0, 4, 9, 0, 0, 0]] {
+            let mut peer = Raw::connect(server.local_addr());
+            peer.0.write_all(hello).unwrap();
+            peer.0.read_to_end(&mut Vec::new()).unwrap();
+        }
+        eventually("both are counted", || {
+            closed_count(&server, "handshake") == 2
+        });
+        assert_eq!(silent.call(&echo("")).code(), 0);
+    });
+}
+
+#[test]
+fn a_peer_that_never_begins_its_handshake_falls_under_the_idle_limit() {
+    testing::simulate(1, async |world| {
+        let server = Server::builder().router(echo_router());
+        let server = simulated(
+            &world,
+            server.configure(|it| it.tls = Authority::new("ca").server_tls()),
+        );
+        let client = client_with(&server, |it| it.connection.idle_timeout = Duration::ZERO);
+        client.connect().await.unwrap();
+        let since = tokio::time::Instant::now();
+        client.channels()[0].closed().await;
+        assert_eq!(
+            (since.elapsed().as_secs(), closed_count(&server, "idle")),
+            (120, 1)
+        );
+    });
+}
+
+#[test]
+fn closing_writes_pending_replies_and_close_notify_without_waiting_for_an_answer() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let (router, parked) = parking_router();
+        let server = Server::builder().router(router);
+        let server = start(runtime, server.configure(|it| it.tls = ca.server_tls()));
+        let mut peer = ca.connect(server.local_addr());
+        peer.request(1, &Command::new(PARK));
+        let responder = parked.take_at(1).remove(0);
+        let channel = responder.channel().clone();
+        responder.reply(Command::new(0).with_body(pattern(1, 8 << 20)));
+        channel.close();
+        assert_eq!(peer.reply().1.body_len(), 8 << 20);
+        // Without close_notify, rustls reports an unexpected end.
+        assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+        assert_eq!(peer.0.sock.read(&mut [0]).unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_peers_close_notify_is_answered_and_frees_the_connection() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let (server, closes) = closes_of(Server::builder().router(echo_router()));
+        let server = start(runtime, server.configure(|it| it.tls = ca.server_tls()));
+        let mut peer = ca.connect(server.local_addr());
+        peer.call(&echo(""));
+        peer.0.conn.send_close_notify();
+        peer.0.flush().unwrap();
+        assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+        assert!(matches!(closes.take_at(1)[..], [CloseReason::Peer]));
+    });
+}
+
+#[test]
+fn keys_in_older_formats_load() {
+    on_each_backend(|runtime| {
+        for (cert, key) in [
+            ("rsa.pem", "rsa-pkcs1.key"),
+            ("rsa.pem", "rsa-pkcs8.key"),
+            ("ec.pem", "ec-sec1.key"),
+        ] {
+            let mut client = ClientTls::default();
+            client.ca = Some(fixture(cert));
+            call(&serve(runtime, from_fixtures(cert, key)), Some(client)).unwrap();
+        }
+    });
+}
+
+#[test]
+fn unusable_files_and_settings_are_refused_with_the_cause_and_the_fix() {
+    let refusal = |tls| {
+        let server = Server::builder()
+            .router(echo_router())
+            .configure(|it| it.tls = tls);
+        server.bind("127.0.0.1:0").err().expect("it is refused")
+    };
+    for (cert, key, parts) in [
+        ("rsa-v1.pem", "rsa-pkcs8.key", ["rsa-v1.pem", "X.509 v3"]),
+        (
+            "ec.pem",
+            "ec-encrypted.key",
+            ["ec-encrypted.key", "openssl pkcs8"],
+        ),
+        (
+            "ec.pem",
+            "ec-encrypted-sec1.key",
+            ["ec-encrypted-sec1.key", "openssl pkcs8"],
+        ),
+        ("rsa.pem", "rsa-1024.key", ["rsa-1024.key", "2048 bits"]),
+        ("ec.pem", "rsa-pkcs8.key", ["ec.pem", "is not for the key"]),
+        (
+            "ec-sec1.key",
+            "ec-sec1.key",
+            ["ec-sec1.key", "no PEM certificate"],
+        ),
+        ("absent.pem", "ec-sec1.key", ["absent.pem", "No such file"]),
+    ] {
+        assert_contains(refusal(from_fixtures(cert, key)), &parts);
+    }
+    let mut tls = from_fixtures("ec.pem", "ec-sec1.key");
+    tls.client_auth = Some(ClientAuth::Required);
+    assert_contains(refusal(tls), &["client_auth needs a client_ca"]);
+    let mut tls = ServerTls::default();
+    tls.mode = Some(TlsMode::Permissive);
+    assert_contains(refusal(tls), &["cert and its key"]);
+}
+
+#[test]
+fn pem_as_windows_saves_it_loads() {
+    let ca = Authority::new("ca");
+    let mut identity = ca.issue("127.0.0.1");
+    for text in [&mut identity.cert, &mut identity.key] {
+        *text = format!("\u{feff}{}", text.replace('\n', " \r\n"));
+    }
+    on_each_backend(|runtime| {
+        call(
+            &serve(runtime, identity.server_tls()),
+            Some(ca.client_tls(None)),
+        )
+        .unwrap();
+    });
+}
+
+fn serve(runtime: &Runtime, tls: ServerTls) -> Server {
+    let server = Server::builder().router(echo_router());
+    start(runtime, server.configure(|settings| settings.tls = tls))
+}
+
+fn call(server: &Server, tls: Option<ClientTls>) -> Result<Command, CallError> {
+    let outcome = client_with(server, |it| it.tls = tls)
+        .call(echo("hi"))
+        .wait();
+    outcome.inspect_err(|error| assert_ne!(error.kind(), ringwire::CallErrorKind::TimedOut))
+}
+
+fn handled(server: &Server) -> u64 {
+    server.metrics().routes.iter().map(|it| it.requests).sum()
+}
+
+fn fixture(name: &str) -> Pem {
+    format!("{}/tests/fixtures/tls/{name}", env!("CARGO_MANIFEST_DIR")).into()
+}
+
+fn from_fixtures(cert: &str, key: &str) -> ServerTls {
+    let mut tls = ServerTls::default();
+    (tls.cert, tls.key) = (Some(fixture(cert)), Some(fixture(key)));
+    tls
+}
