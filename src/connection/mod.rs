@@ -138,7 +138,8 @@ impl Connection {
                 self.read_preamble()
             }
         };
-        self.heard |= self.tls.is_some() || self.intake.size() > 0;
+        let past_preamble = self.preamble.is_none() && !self.intake.bytes().is_empty();
+        self.heard |= past_preamble || self.tls.is_some();
         if let Err(reason) = opened {
             self.close(reason);
         }
