@@ -200,20 +200,23 @@ type Peer = Raw<Box<dyn Stream>>;
 /// On one core, so that a connection that stalled it would stall all.
 fn on_each_transport(test: impl Fn(&Store, Peer)) {
     let authority = Authority::new("ca");
+    let connect = |store: &Store| {
+        let socket = Raw::connect(store.server.local_addr()).0;
+        // Autotuning could grow this until it swallowed a whole reply.
+        socket2::SockRef::from(&socket)
+            .set_recv_buffer_size(256 << 10)
+            .unwrap();
+        socket
+    };
     on_each_backend_with(
         |it| it.cores = 1,
         |runtime| {
             let store = Store::new(runtime, &authority);
-            test(
-                &store,
-                Raw(Box::new(Raw::connect(store.server.local_addr()).0)),
-            );
+            test(&store, Raw(Box::new(connect(&store))));
             println!("under TLS");
             let store = Store::new(runtime, &authority);
-            test(
-                &store,
-                Raw(Box::new(authority.connect(store.server.local_addr()).0)),
-            );
+            let stream = rustls::StreamOwned::new(authority.session(), connect(&store));
+            test(&store, Raw(Box::new(stream)));
         },
     );
 }
