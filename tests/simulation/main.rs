@@ -1,0 +1,73 @@
+//! Real servers and clients on a simulated network, through faults that a seed decides.
+//!
+//! A failure prints its seed. `SEEDS=41..42 cargo test --test simulation` replays it, and a wider
+//! range searches further.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod ledger;
+mod scenario;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::thread;
+
+use ringwire::testing::simulate;
+
+use crate::ledger::Tally;
+
+#[test]
+fn every_seed_keeps_the_invariants() {
+    let chosen = std::env::var("SEEDS").ok().map(|text| range(&text));
+    let seeds = Mutex::new(chosen.clone().unwrap_or(0..2000));
+    let tally = Mutex::new(Tally::new());
+    let search = || {
+        while let Some(seed) = { seeds.lock().unwrap().next() } {
+            let run = catch_unwind(|| simulate(seed, scenario::run));
+            let outcomes = run.unwrap_or_else(|_| panic!("failed: SEEDS={seed}..{}", seed + 1));
+            for (outcome, count) in outcomes {
+                *tally.lock().unwrap().entry(outcome).or_default() += count;
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(search);
+        }
+    });
+    let tally = tally.into_inner().unwrap();
+    println!("{tally:#?}");
+
+    // A search that never met one of these would prove nothing about it.
+    let expected = [
+        "echoed",
+        "written",
+        "busy",
+        "failed",
+        "dropped",
+        "timed out",
+        "too many requests",
+        "connection closed",
+        "not sent",
+    ];
+    for outcome in expected.into_iter().filter(|_| chosen.is_none()) {
+        assert!(tally.contains_key(outcome), "no call ended as {outcome}");
+    }
+}
+
+#[test]
+fn a_seed_replays_the_same_run() {
+    for seed in 0..50 {
+        let [first, second] = [(); 2].map(|()| simulate(seed, scenario::run));
+        assert_eq!(first, second, "seed {seed}");
+    }
+}
+
+fn range(text: &str) -> Range<u64> {
+    let (start, end) = text
+        .split_once("..")
+        .expect("SEEDS is a range such as 0..100");
+    start.parse().unwrap()..end.parse().unwrap()
+}
