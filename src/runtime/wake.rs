@@ -32,7 +32,8 @@ impl Bell {
     /// Whether the producer that has just published work must wake the consumer.
     pub(super) fn ring(&self) -> bool {
         fence(SeqCst);
-        self.armed.load(Relaxed) && self.armed.swap(false, Relaxed)
+        let disarm = || self.armed.compare_exchange(true, false, Relaxed, Relaxed);
+        self.armed.load(Relaxed) && disarm().is_ok()
     }
 }
 
