@@ -134,6 +134,9 @@ impl Core {
                 let oldest = schedule.before(window.end.min(now - timeout));
                 let expired = schedule.since(window.start, next..oldest);
                 self.recorder.borrow_mut().expire(expired, timeout, now);
+                if expired > 0 && now - room_since > timeout {
+                    self.recorder.borrow_mut().lagged(timeout, expired);
+                }
                 next = oldest;
             } else if let Some(free) = self.line_with_room(line + 1) {
                 (next, line) = (next + 1, free);
@@ -168,7 +171,7 @@ impl Core {
         let mut recorder = self.recorder.borrow_mut();
         recorder.record([due, sent, Instant::now()], &outcome);
         if due >= self.orders.window.start {
-            recorder.lagged(sent - possible);
+            recorder.lagged(sent - possible, 1);
         }
         self.in_flight[line].update(|calls| calls - 1);
         self.ended.notify_one();

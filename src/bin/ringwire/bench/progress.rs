@@ -52,8 +52,8 @@ impl Progress {
             if not_ok > 0 {
                 message += &format!(", {} not ok", text::count(not_ok));
             }
-            self.bar.set_position(origin.elapsed().as_millis() as u64);
             self.bar.set_message(message);
+            self.bar.set_position(origin.elapsed().as_millis() as u64);
         }
     }
 }

@@ -200,8 +200,8 @@ impl Recorder {
         }
     }
 
-    pub fn lagged(&mut self, lag: Duration) {
-        sample(&mut self.tally.lag, lag, 1);
+    pub fn lagged(&mut self, lag: Duration, calls: u64) {
+        sample(&mut self.tally.lag, lag, calls);
     }
 
     pub fn take(&mut self) -> Tally {

@@ -1,0 +1,210 @@
+use std::sync::{Arc, mpsc};
+
+use ringwire::dubbo::{Exception, Reply, Request, Service};
+use ringwire::rocketmq::{AclVerifier, Command, Header, Router};
+use ringwire::{Route, Server};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::harness::*;
+use crate::support::{PATIENCE, echo_router};
+
+fn call(words: &str) -> Ended {
+    run(&format!("call --timeout 30s {words}"))
+}
+
+#[test]
+fn a_rocketmq_reply_is_shown_in_full() {
+    let served = Served::with("");
+    let request = format!(
+        "rocketmq://{} --code 9001 --ext k=a=b --remark 订单 --body hi",
+        served.address
+    );
+    let shown = call(&request).succeeds().stdout;
+    assert_eq!(
+        shown,
+        "code: 0\nremark: 订单\next: k=a=b\nbody: 2 bytes\n\nhi\n"
+    );
+    assert_eq!(
+        call(&format!("{request} --json")).succeeds().json(),
+        json!({"code": 0, "remark": "订单", "ext": {"k": "a=b"}, "body": "hi"}),
+    );
+}
+
+#[test]
+fn a_binary_body_survives() {
+    let (_server, url) = scripted(echo_router());
+    let directory = TempDir::new().unwrap();
+    let file = write(&directory, "body", b"\xff\x00\x1b");
+    let request = format!("{url} --code 9000 --body @{file}");
+    assert_eq!(
+        call(&format!("{request} --json")).json()["body_base64"],
+        "/wAb"
+    );
+    assert_eq!(call(&format!("{request} --raw")).bytes, b"\xff\x00\x1b");
+    assert_has(&call(&request).stdout, &[r"\xff\x00\x1b"]);
+}
+
+#[test]
+fn a_one_way_request_arrives_in_the_header_format_asked_for() {
+    let (heard, hear) = mpsc::channel();
+    let (_server, url) = scripted(Router::new().route(7, async move |request| {
+        heard.send((request.is_oneway(), request.header()))?;
+        Ok(Command::new(0))
+    }));
+    assert_eq!(
+        call(&format!("{url} --code 7 --oneway --header binary"))
+            .succeeds()
+            .stdout,
+        ""
+    );
+    assert_eq!(hear.recv_timeout(PATIENCE), Ok((true, Header::Binary)));
+}
+
+#[test]
+fn a_failure_code_exits_with_1_and_a_peers_text_stays_text() {
+    let (_server, url) = scripted(Router::new().route(1, async |_| {
+        Ok(Command::new(17)
+            .with_remark(HOSTILE)
+            .with_ext(HOSTILE, HOSTILE)
+            .with_body(HOSTILE))
+    }));
+    for format in ["", "--json"] {
+        let ended = call(&format!("{url} --code 1 {format}")).fails(1, "code 17");
+        assert_harmless(&(ended.stdout + &ended.stderr));
+    }
+    assert_eq!(
+        call(&format!("{url} --code 1 --json")).json()["remark"],
+        HOSTILE
+    );
+}
+
+#[test]
+fn a_refused_or_unanswered_call_exits_with_1_and_says_which() {
+    let (_port, address) = closed_port();
+    let ended =
+        call(&format!("rocketmq://{address} --code 1 --json")).fails(1, "Connection refused");
+    assert_eq!(ended.stderr.lines().count(), 1);
+    assert_has(
+        ended.json()["error"].as_str().unwrap(),
+        &[&address.to_string()],
+    );
+
+    let silent = Route::new(async |_| std::future::pending().await);
+    let (_server, url) = scripted(Router::new().with(1, silent));
+    let ended = run(&format!("call {url} --code 1 --timeout 100ms")).fails(1, "error: ");
+    assert!(ended.stderr.contains("timed out") || ended.stderr.contains("no connection after"));
+}
+
+#[test]
+fn the_next_host_is_tried() {
+    let ((_port, dead), served) = (closed_port(), Served::with(""));
+    let live = served.address;
+    for hosts in [format!("{dead},{live}"), format!("{live},{dead}")] {
+        call(&format!("rocketmq://{hosts} --code 9000")).succeeds();
+        call(&format!(
+            "dubbo://{hosts}/ringwire.Echo --method echo --arg int:1"
+        ))
+        .succeeds();
+    }
+}
+
+#[test]
+fn credentials_from_the_environment_sign_calls_and_load() {
+    let verifier = AclVerifier::new(|key| (key == "bo").then(|| "right".into()));
+    let (_server, url) = scripted(echo_router().hook(Arc::new(verifier)));
+    for words in [
+        "call --code 9000",
+        "bench --rate 100 --duration 50ms --warmup 0s",
+    ] {
+        let with = |secret| {
+            let mut command = ringwire(&format!("{words} {url} --timeout 30s"));
+            let keys = [
+                ("RINGWIRE_ACCESS_KEY", "bo"),
+                ("RINGWIRE_SECRET_KEY", secret),
+            ];
+            Running::start(command.envs(keys)).wait()
+        };
+        with("right").succeeds();
+        with("wrong").fails(1, "code 16");
+    }
+}
+
+#[test]
+fn tls_verifies_both_ends() {
+    let directory = TempDir::new().unwrap();
+    let [(cert, key), (our_cert, our_key)] =
+        ["server", "client"].map(|name| identity(&directory, name));
+    let served = Served::with(&format!(
+        "--tls-cert {cert} --tls-key {key} --tls-client-ca {our_cert}"
+    ));
+    let request = format!("rocketmq://{} --code 9000", served.address);
+    let ours = format!("--tls-cert {our_cert} --tls-key {our_key}");
+    let trust = format!("--tls-ca {cert} --tls-server-name localhost");
+
+    call(&format!("{request} {ours} {trust}")).succeeds();
+    call(&format!("{request} {ours} --tls-insecure")).succeeds();
+    run(&format!(
+        "bench {request} {ours} {trust} -r 100 -d 50ms --warmup 0s --timeout 30s"
+    ))
+    .succeeds();
+    call(&format!("{request} {ours} --tls-ca {cert}")).fails(1, "certificate");
+    call(&format!(
+        "{request} {ours} --tls-ca {our_cert} --tls-server-name localhost"
+    ))
+    .fails(1, "certificate");
+    call(&format!("{request} {trust}")).fails(1, "error: ");
+    call(&request).fails(1, "error: ");
+}
+
+#[test]
+fn dubbo_arguments_and_results_are_json() {
+    let served = Served::with("");
+    let echo = format!("dubbo://{}/ringwire.Echo --method echo", served.address);
+    for (argument, value) in [
+        (r#"java.lang.String:"订单""#, json!("订单")),
+        ("long:9007199254740993", json!(9007199254740993i64)),
+        ("int[]:[1,2]", json!([1, 2])),
+        (r#"java.util.Map<String,Long>:{"a":1}"#, json!({"a": 1})),
+        (
+            r#"a.User:{"name":"Bo"}"#,
+            json!({"class": "a.User", "name": "Bo"}),
+        ),
+        ("Object:null", json!(null)),
+    ] {
+        let ended = call(&format!("{echo} --arg {argument} --json")).succeeds();
+        assert_eq!(ended.json(), json!({ "value": value }));
+    }
+    assert_eq!(call(&format!("{echo} --arg int:7")).stdout, "7\n");
+}
+
+#[test]
+fn dubbo_attachments_exceptions_and_statuses_are_shown() {
+    let service = Service::new("a.B")
+        .method("trace", async |request: Request, _: i32, _: String| {
+            let trace = request.attachments().get("trace").unwrap_or_default();
+            Ok(Reply::new(request.descriptor()).with_attachment("seen", trace))
+        })
+        .method("fail", async || {
+            Err::<(), _>(Exception::new("a.Broken", HOSTILE).into())
+        });
+    let server = in_process(Server::builder().router(service));
+    let url = format!("dubbo://{}/a.B", server.local_addr());
+
+    let ended = call(&format!(
+        r#"{url}?colour=red --method trace --arg int:1 --arg String:"" --attachment trace=t"#
+    ));
+    assert_eq!(
+        ended.stdout,
+        "attachment: seen=\"t\"\n\"ILjava/lang/String;\"\n"
+    );
+    assert_has(&ended.stderr, &["no effect: colour"]);
+
+    let ended = call(&format!("{url} --method fail")).fails(1, "a.Broken");
+    assert_harmless(&(ended.stdout + &ended.stderr));
+    let error = call(&format!("{url} --method fail --json"))
+        .fails(1, "exception")
+        .json();
+    assert_has(error["error"].as_str().unwrap(), &["a.Broken"]);
+    call(&format!("{url} --method other")).fails(1, "status 70");
+}

@@ -1,0 +1,13 @@
+//! The `ringwire` command, run as a user would run it, on loopback.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bench;
+mod call;
+mod harness;
+mod machine;
+mod measurement;
+mod reports;
+mod serve;
+mod usage;
