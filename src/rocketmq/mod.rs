@@ -22,6 +22,7 @@
 
 mod acl;
 mod binary;
+mod body;
 pub mod code;
 mod codec;
 mod command;
@@ -30,12 +31,14 @@ mod header;
 mod json;
 mod signature;
 mod state;
+mod status;
 mod typed;
 
 pub use acl::{AclSigner, AclUser, AclVerifier};
 pub use codec::{RocketMq, Ticket};
 pub use command::Command;
 pub use header::{Header, Language};
+pub use status::Unsuccessful;
 pub use typed::ExtError;
 
 /// Routes commands by their code.
