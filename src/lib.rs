@@ -55,6 +55,9 @@ pub mod java;
 pub mod dubbo;
 pub mod rocketmq;
 
+#[cfg(feature = "zookeeper")]
+pub mod zookeeper;
+
 #[cfg(feature = "config")]
 pub mod config;
 

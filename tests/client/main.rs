@@ -19,3 +19,5 @@ mod sim;
 #[cfg(feature = "tower")]
 mod tower;
 mod wire;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;

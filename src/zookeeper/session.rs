@@ -1,0 +1,103 @@
+//! Having a session, and doing things again in the next one.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use zookeeper_client::{self as zk, Acls, CreateMode, StateWatcher};
+
+use crate::Error;
+use crate::log::{Escaped, limited};
+
+/// One session after another, until the last handle is dropped.
+#[derive(Clone)]
+pub(super) struct Sessions(watch::Receiver<Option<zk::Client>>);
+
+impl Sessions {
+    /// On a thread of their own, so that no busy core or stopped runtime can cost one its life.
+    pub(super) fn start(ensemble: String, lifetime: Duration) -> Result<Self, Error> {
+        let failed = |error| Error::Config(format!("cannot start the registry's thread: {error}"));
+        let (current, sessions) = watch::channel(None);
+        let mut executor = tokio::runtime::Builder::new_current_thread();
+        let executor = executor.enable_time().build().map_err(failed)?;
+        let run = async move {
+            tokio::select! {
+                () = current.closed() => {}
+                () = renew(&ensemble, lifetime, &current) => {}
+            }
+            // Dropping a session closes it, which removes its nodes at once.
+            if let Some(last) = current.send_replace(None).map(|last| last.state_watcher()) {
+                _ = timeout(PAUSE, ended(last)).await;
+            }
+        };
+        let thread = std::thread::Builder::new().name("ringwire-zk".into());
+        thread
+            .spawn(move || executor.block_on(run))
+            .map_err(failed)?;
+        Ok(Self(sessions))
+    }
+
+    /// Waits for a session that has not ended.
+    pub(super) async fn current(&self) -> zk::Client {
+        let mut sessions = self.0.clone();
+        let is_alive = |session: &zk::Client| !session.state().is_terminated();
+        let found = sessions.wait_for(|session| session.as_ref().is_some_and(is_alive));
+        let found = found.await.ok().and_then(|session| session.clone());
+        match found {
+            Some(session) => session,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Does `work` until it succeeds, in whichever session is current.
+    pub(super) async fn persist<T, F>(&self, path: &str, work: impl Fn(zk::Client) -> F) -> T
+    where
+        F: Future<Output = Result<T, zk::Error>>,
+    {
+        loop {
+            match work(self.current().await).await {
+                Ok(done) => return done,
+                Err(zk::Error::ConnectionLoss | zk::Error::SessionExpired) => {}
+                Err(error) => {
+                    // The name of a provider's node may hold its token.
+                    let (path, error) = (Escaped(path), Escaped(error));
+                    limited!(warn, %path, "ZooKeeper refused; trying again: {error}");
+                }
+            }
+            sleep(PAUSE).await;
+        }
+    }
+}
+
+/// Makes a persistent node and its parents, open to all as Java's are.
+pub(super) async fn make_directory(session: &zk::Client, path: &str) -> Result<(), zk::Error> {
+    let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    session.mkdir(path, &options).await
+}
+
+async fn renew(ensemble: &str, lifetime: Duration, current: &watch::Sender<Option<zk::Client>>) {
+    loop {
+        let connector = zk::Client::connector().with_session_timeout(lifetime);
+        match connector.connect(ensemble).await {
+            Ok(session) => {
+                let states = session.state_watcher();
+                tracing::info!(ensemble, id = %session.session_id(), "a ZooKeeper session began");
+                current.send_replace(Some(session));
+                ended(states).await;
+                tracing::warn!(ensemble, "the ZooKeeper session ended; starting another");
+            }
+            Err(error) => {
+                tracing::warn!(ensemble, "cannot reach ZooKeeper: {}", Escaped(error));
+                sleep(PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn ended(mut states: StateWatcher) {
+    while !states.state().is_terminated() {
+        states.changed().await;
+    }
+}
+
+const PAUSE: Duration = Duration::from_secs(1);
