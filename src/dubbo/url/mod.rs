@@ -12,6 +12,7 @@ pub(super) struct Url {
     endpoints: Vec<Endpoint>,
     path: String,
     parameters: BTreeMap<String, String>,
+    fail_fast: bool,
 }
 
 impl Url {
@@ -41,6 +42,7 @@ impl Url {
                 .collect::<Result<_, _>>()?,
             path: path.ok_or_else(|| unusable("names no service"))?.into(),
             parameters,
+            fail_fast: false,
         })
     }
 
@@ -49,11 +51,16 @@ impl Url {
         mut self,
         mut client: ClientBuilder<Dubbo>,
     ) -> Result<(ClientBuilder<Dubbo>, Reference), Error> {
-        let options = self.options("", Options::default())?;
+        let policies = [("failover", false), ("failfast", true)];
+        self.fail_fast = self.choice("cluster", &policies)?.unwrap_or(false);
+        let mut options = self.options("", Options::default())?;
+        // As the client's own, this one follows `Client::set_timeout`.
+        let timeout = options.timeout.take();
         let mut configured = Ok(());
         client = client.configure(|settings| {
-            set(&mut settings.calls.timeout, options.timeout);
-            configured = self.lifecycle(settings).and(self.cluster(settings));
+            set(&mut settings.calls.timeout, timeout);
+            set(&mut settings.retries, options.retries.take());
+            configured = self.lifecycle(settings).and(self.balancing(settings));
         });
         configured?;
         if let Some(protocol) = self.protocol()? {
@@ -62,7 +69,7 @@ impl Url {
         if !self.endpoints.is_empty() {
             client = client.endpoints(std::mem::take(&mut self.endpoints));
         }
-        Ok((client, self.reference(options)?))
+        Ok((client, self.reference(options, timeout)?))
     }
 
     fn lifecycle(&mut self, settings: &mut ClientSettings) -> Result<(), Error> {
@@ -119,12 +126,7 @@ impl Url {
         Ok(())
     }
 
-    fn cluster(&mut self, settings: &mut ClientSettings) -> Result<(), Error> {
-        let retries = self.count("retries")?;
-        set(&mut settings.retries, retries);
-        if self.choice("cluster", &[("failover", false), ("failfast", true)])? == Some(true) {
-            settings.retries = 0;
-        }
+    fn balancing(&mut self, settings: &mut ClientSettings) -> Result<(), Error> {
         let policies = [
             ("random", Balance::Random),
             ("roundrobin", Balance::RoundRobin),
@@ -172,7 +174,11 @@ impl Url {
         }))
     }
 
-    fn reference(mut self, options: Options) -> Result<Reference, Error> {
+    fn reference(
+        mut self,
+        options: Options,
+        timeout: Option<Duration>,
+    ) -> Result<Reference, Error> {
         let method_of = |key: &String| {
             let (method, option) = key.split_once('.')?;
             Options::KEYS.contains(&option).then(|| method.to_owned())
@@ -200,6 +206,7 @@ impl Url {
             service,
             attachments: attached.into_iter().filter_map(attachment).collect(),
             generic,
+            timeout,
             options,
             methods,
             ignored: self.parameters.into_keys().collect(),
@@ -207,8 +214,13 @@ impl Url {
     }
 
     fn options(&mut self, prefix: &str, mut options: Options) -> Result<Options, Error> {
-        let [timeout, returns, idempotent] = Options::KEYS.map(|key| format!("{prefix}{key}"));
-        options.timeout = self.time(&timeout)?.or(options.timeout);
+        let [timeout, retries, returns, idempotent] =
+            Options::KEYS.map(|key| format!("{prefix}{key}"));
+        options.timeout = self.time(&timeout)?;
+        options.retries = match self.fail_fast {
+            true => Some(0),
+            false => self.count(&retries)?,
+        };
         set(&mut options.returns, self.flag(&returns)?);
         set(&mut options.idempotent, self.flag(&idempotent)?);
         Ok(options)
@@ -255,6 +267,7 @@ pub(super) struct Reference {
     pub(super) ignored: Vec<String>,
     attachments: Vec<(Text, Text)>,
     generic: bool,
+    timeout: Option<Duration>,
     options: Options,
     methods: BTreeMap<String, Options>,
 }
@@ -269,7 +282,7 @@ impl Reference {
         }
         let asked = invocation.timeout();
         let attachments = invocation.attachments_mut();
-        if let (None, Some(timeout)) = (asked, options.timeout) {
+        if let (None, Some(timeout)) = (asked, options.timeout.or(self.timeout)) {
             let millis = itoa::Buffer::new().format(timeout.as_millis()).to_owned();
             attachments.insert(Text::from_static("timeout"), millis);
         }
@@ -287,16 +300,20 @@ impl Reference {
 #[derive(Clone, Copy)]
 pub(super) struct Options {
     timeout: Option<Duration>,
+    retries: Option<u32>,
     pub(super) returns: bool,
     idempotent: bool,
 }
 
 impl Options {
-    const KEYS: [&str; 3] = ["timeout", "return", "idempotent"];
+    const KEYS: [&str; 4] = ["timeout", "retries", "return", "idempotent"];
 
     pub(super) fn apply<T: Send + 'static>(self, mut call: Call<Dubbo, T>) -> Call<Dubbo, T> {
         if let Some(timeout) = self.timeout {
             call = call.timeout(timeout);
+        }
+        if let Some(retries) = self.retries {
+            call = call.retries(retries);
         }
         match self.idempotent {
             true => call.idempotent(),
@@ -309,6 +326,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             timeout: None,
+            retries: None,
             returns: true,
             idempotent: false,
         }
@@ -335,3 +353,6 @@ fn millis(text: &str) -> Option<Duration> {
 }
 
 const DEFAULT_PORT: u16 = 20880;
+
+#[cfg(test)]
+mod tests;
