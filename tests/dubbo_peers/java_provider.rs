@@ -1,0 +1,257 @@
+//! We call Java, whose providers ci/peers/dubbo/peer/Provider.java sets up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ringwire::dubbo::{Arguments, Consumer, Error, Exception, Invocation, status};
+use ringwire::java::{Array, BigDecimal, Date, Value};
+use ringwire::{CallErrorKind, CloseReason, block_on};
+use serde::de::DeserializeOwned;
+
+use crate::jvm::{self, Jvm};
+use crate::shop::{Item, Size};
+use crate::support::{PATIENCE, eventually};
+use crate::tap::{self, Java, Tap};
+
+#[test]
+#[ignore = "needs Java peers: run ci/interop/dubbo.sh"]
+fn a_java_provider_cannot_tell_our_consumer_from_its_own() {
+    let mut java = Jvm::start(&["peer.Provider", "20880"]);
+    java.expect("ready");
+    let [main, narrow, watchful, streams] =
+        [20880, 20881, 20882, 20883].map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    let [calls, busy, beats] = [main, narrow, watchful].map(|to| Tap::before(to, Java::Listens));
+
+    // That port drops a connection after three silent seconds. Only 2.6 sends heartbeats itself.
+    let mut idle = vec![consumer(beats.address, "group=watchful&heartbeat=1000")];
+    if jvm::line() == "2.6" {
+        idle.push(consumer(beats.address, "group=watchful&heartbeat=0"));
+    }
+    let connections = || -> Vec<u16> { idle.iter().map(|to| call(to, "port()", ())).collect() };
+    let (before, idle_until) = (connections(), Instant::now() + Duration::from_secs(6));
+
+    let shop = consumer(calls.address, "");
+    values(&shop);
+    exceptions(&shop);
+    generic(&shop);
+    one_way(&consumer(main, "note.return=false"));
+    routing(main);
+    exhaustion(&consumer(busy.address, "group=narrow"), &shop);
+    oversize(main);
+    if jvm::line() != "3.3" {
+        let shop = consumer(streams, "group=streams&serialization=java");
+        values(&shop);
+        exceptions(&shop);
+    }
+    std::thread::sleep(idle_until.saturating_duration_since(Instant::now()));
+    assert_eq!(connections(), before);
+    drop(idle);
+    read_only(&mut java, &shop);
+
+    let frames = [
+        ("value", calls.find(0x00, "peer.Shop$Item")),
+        ("exception", calls.find(0x00, "not that one")),
+        ("busy", busy.find(0x00, "exhausted")),
+        ("heartbeat-reply", beats.find(0x20, "")),
+        ("read-only", calls.find(0xa0, "R")),
+    ];
+    tap::record("provider", &frames);
+}
+
+fn values(shop: &Consumer) {
+    let describe = "describe(boolean, byte, short, int, long, float, double, char)";
+    let primitives = (true, -7i8, 300i16, -70_000, 1i64 << 40, 1.5f32, 0.009, '订');
+    let described: String = call(shop, describe, primitives);
+    assert_eq!(described, "true -7 300 -70000 1099511627776 1.5 0.009 订");
+    let text = "a".repeat(32_767) + "😀订单";
+    assert!(call::<String>(shop, JOIN, (&text, &text)) == text.repeat(2));
+    let numbers = Array(vec![i32::MAX, i32::MAX, -1]);
+    assert_eq!(call::<i64>(shop, "sum(int[])", (numbers,)), 4_294_967_293);
+    let bytes = crate::support::pattern(1, 70_000);
+    let reversed: Bytes = call(shop, "reverse(byte[])", (&bytes,));
+    assert!(reversed.iter().eq(bytes.iter().rev()));
+
+    let (mut tea, cup) = (item("tea"), item("cup"));
+    tea.spare = Some(Box::new(cup.clone()));
+    let mut dearer = tea.clone();
+    dearer.price = BigDecimal("2.50".into());
+    assert_eq!(call::<Item>(shop, MARK_UP, (&tea,)), dearer);
+    let by_name = "byName(java.util.List<peer.Shop$Item>)";
+    let groups: BTreeMap<String, Vec<Item>> = call(shop, by_name, (vec![&tea, &cup, &tea],));
+    assert_eq!(
+        Vec::from_iter(groups.into_values()),
+        [vec![cup], vec![tea; 2]]
+    );
+    let map = BTreeMap::from([(1i64, "a"), (1 << 40, "b")]);
+    let keys: BTreeSet<i64> = call(shop, "keys(java.util.Map<Long, String>)", (map,));
+    assert_eq!(keys, [1, 1 << 40].into());
+
+    assert_eq!(call::<Option<String>>(shop, JOIN, ("a", ())), None);
+    assert_eq!(call::<Option<Item>>(shop, MARK_UP, ((),)), None);
+    assert_eq!(call::<Option<i32>>(shop, "successor(Integer)", ((),)), None);
+    assert_eq!(call::<i32>(shop, "successor(Integer)", (41,)), 42);
+    assert_eq!(call::<String>(shop, "$echo(Object)", ("ping",)), "ping");
+
+    let traced = Invocation::new("trace()", ()).with_attachment("trace", "4bf92f");
+    let reply = shop.invoke(traced).wait().unwrap();
+    assert_eq!(reply.decode::<String>().unwrap(), "4bf92f");
+    assert_eq!(reply.attachments().get("traced"), Some("4bf92f"));
+}
+
+fn exceptions(shop: &Consumer) {
+    let fail = |how| thrown(shop.call("fail(String)", (how,)).wait());
+    assert_eq!(
+        fail("declared").to_string(),
+        "peer.Shop$SoldOut: no more tea"
+    );
+    assert!(fail("declared").cause().is_none());
+
+    let illegal = fail("illegal");
+    assert_eq!(illegal.class(), "java.lang.IllegalArgumentException");
+    assert_eq!(illegal.message().unwrap(), "not that one");
+    let stack = illegal.stack();
+    assert!(
+        stack[0].starts_with("peer.JavaShop.fail(JavaShop.java:"),
+        "{stack:?}"
+    );
+    let cause = illegal.cause().unwrap().to_string();
+    assert_eq!(cause, "java.lang.IllegalStateException: closed");
+}
+
+fn generic(shop: &Consumer) {
+    let sum = shop.call_generic::<i64>("sum(int[])", (vec![1, 2],));
+    assert_eq!(sum.wait().unwrap(), 3);
+    let tea = serde_json::json!({"name": "tea", "id": 7, "size": "SMALL", "price": "1.25"});
+    let dearer: Value = shop.call_generic(MARK_UP, (tea,)).wait().unwrap();
+    let fields = dearer.as_map().unwrap();
+    assert_eq!(fields.get_str("class"), Some("peer.Shop$Item"));
+    assert_eq!(fields.get_str("size"), Some("SMALL"));
+
+    let typed: Item = shop.call_generic(MARK_UP, (item("tea"),)).wait().unwrap();
+    assert_eq!((typed.size, &*typed.price.0), (Size::Large, "2.50"));
+    let failure = thrown(shop.call_generic("fail(String)", ("declared",)).wait());
+    assert_eq!(failure.to_string(), "peer.Shop$SoldOut: no more tea");
+}
+
+fn one_way(shop: &Consumer) {
+    call::<()>(shop, "note(String)", ("postcard",));
+    await_note(shop, "postcard");
+    assert_eq!(shop.client().metrics().unmatched_replies, 0);
+}
+
+fn routing(address: SocketAddr) {
+    let name = |query| consumer(address, query).call::<String>("name()", ()).wait();
+    assert_eq!(
+        name("group=staff&version=2.1&token=sesame").unwrap(),
+        "java"
+    );
+    let (_, message) = refused(name("group=staff&version=2.1&token=barley"));
+    assert!(message.contains("Invalid token"), "{message}");
+    let (status, _) = refused(name("group=staff&version=9"));
+    assert!(matches!(
+        status,
+        status::BAD_REQUEST | status::SERVICE_ERROR
+    ));
+}
+
+fn exhaustion(narrow: &Consumer, observer: &Consumer) {
+    let held = hold(narrow, observer);
+    let (status, _) = refused(narrow.call::<String>("name()", ()).wait());
+    assert_eq!(status, status::THREADPOOL_EXHAUSTED);
+    call::<()>(observer, "release()", ());
+    assert_eq!(held.recv_timeout(PATIENCE).unwrap().unwrap(), "java");
+}
+
+/// Java's limit is 1 MiB.
+fn oversize(address: SocketAddr) {
+    let (roomy, tight) = (consumer(address, ""), consumer(address, "payload=65536"));
+    let connections = || [&roomy, &tight].map(|shop| call::<u16>(shop, "port()", ()));
+    let before = connections();
+
+    let (_, message) = refused(roomy.call::<String>("text(int)", (2 << 20,)).wait());
+    assert!(message.contains("Data length too large"), "{message}");
+    let request = tight.call::<String>(JOIN, ("x".repeat(100_000), ""));
+    for (call, sent) in [
+        (request, false),
+        (tight.call("text(int)", (100_000,)), true),
+    ] {
+        let Err(Error::Call(error)) = call.wait() else {
+            panic!("the limit was not applied");
+        };
+        assert_eq!(error.kind(), CallErrorKind::TooLarge);
+        assert_eq!(error.may_have_run(), sent);
+    }
+    assert_eq!(connections(), before);
+}
+
+/// Java waits for its consumers to leave, so it is the event that ends the connection.
+fn read_only(java: &mut Jvm, shop: &Consumer) {
+    let channel = shop.client().channels().remove(0);
+    java.dismiss();
+    let reason = block_on(channel.closed());
+    assert!(matches!(reason, CloseReason::GoingAway), "{reason}");
+}
+
+fn hold(shop: &Consumer, observer: &Consumer) -> mpsc::Receiver<Result<String, Error>> {
+    let (done, held) = mpsc::channel();
+    let call = shop.call("hold()", ());
+    call.then(move |name| _ = done.send(name)).unwrap();
+    await_note(observer, "held");
+    held
+}
+
+fn await_note(shop: &Consumer, note: &str) {
+    let notes = || call::<Vec<String>>(shop, "notes()", ());
+    eventually("Java has the note", || notes().iter().any(|it| it == note));
+}
+
+fn consumer(address: SocketAddr, query: &str) -> Consumer {
+    Consumer::new(&format!(
+        "dubbo://{address}/peer.Shop?timeout=30000&{query}"
+    ))
+    .unwrap()
+}
+
+#[track_caller]
+fn call<T: DeserializeOwned + Send + 'static>(
+    shop: &Consumer,
+    signature: &str,
+    arguments: impl Arguments,
+) -> T {
+    shop.call(signature, arguments).wait().unwrap()
+}
+
+#[track_caller]
+fn thrown(outcome: Result<(), Error>) -> Exception {
+    match outcome {
+        Err(Error::Thrown(exception)) => exception,
+        other => panic!("expected an exception, got {other:?}"),
+    }
+}
+
+#[track_caller]
+fn refused(outcome: Result<String, Error>) -> (u8, String) {
+    match outcome {
+        Err(Error::Status { status, message }) => (status, message),
+        Err(Error::Thrown(exception)) => (status::OK, exception.to_string()),
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}
+
+fn item(name: &str) -> Item {
+    Item {
+        name: name.into(),
+        id: 7,
+        price: BigDecimal("1.25".into()),
+        added: Some(Date(1_700_000_000_123)),
+        size: Size::Large,
+        tags: Some(vec!["hot".into(), "绿".into()]),
+        spare: None,
+    }
+}
+
+const JOIN: &str = "join(String, String)";
+const MARK_UP: &str = "markUp(peer.Shop$Item)";
