@@ -1,0 +1,13 @@
+//! Dubbo: frames, providers and consumers. Real peers are in tests/dubbo_peers.
+
+mod consumers;
+mod faults;
+mod frames;
+mod liveness;
+mod ports;
+mod properties;
+mod providers;
+#[path = "../support/mod.rs"]
+mod support;
+mod values;
+mod wire;

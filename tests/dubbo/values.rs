@@ -1,0 +1,82 @@
+//! The corners of Hessian, through a whole call.
+
+use ringwire::dubbo::{Dubbo, Invocation, Service, status};
+use ringwire::java::{Limits, List, Value};
+
+use crate::wire::*;
+
+#[test]
+fn an_emoji_survives_every_place_around_a_chunk_boundary() {
+    let server = serve(greeter());
+    for (_, query) in FORMATS {
+        let consumer = consumer(server.local_addr(), query);
+        for before in 32_764..=32_769 {
+            let text = "订".repeat(before) + "😀单";
+            let same = consumer.call::<String>("same(String)", (&text,));
+            assert!(same.wait().unwrap() == text, "{query}, after {before}");
+        }
+    }
+    let frame = request_frame(&Dubbo::new(), 1, &hi("😀"));
+    assert!(hex::encode(frame).contains("02eda0bdedb880"));
+}
+
+#[test]
+fn references_keep_their_numbers_through_a_provider() {
+    // An object whose fields are an empty map, null, another empty map, itself and that second map.
+    let knot = "43 014b 95 0161 0162 0163 0164 0165 60 485a 4e 485a 5190 5192";
+    let server = serve(greeter());
+    let mut peer = Peer::connect(&server);
+    peer.send(&same(knot));
+    assert_eq!(peer.frame()[16..], bytes(&format!("91 {knot}")));
+
+    let (_, reply) = peer.exchange(&same("79 5195"));
+    let (status, message) = refusal(reply.value());
+    assert_eq!(status, status::BAD_REQUEST);
+    assert!(message.contains("reference 5 is not defined"), "{message}");
+}
+
+#[test]
+fn a_cycle_reaches_a_generic_caller_as_a_cycle_of_maps() {
+    let (_, request) = request_in(same("43 014b 91 0161 60 5190"));
+    let knot = request.arguments()[0].clone();
+    let server = serve(Service::new("a.Hi").method("knot", async move || Ok(knot.clone())));
+    let consumer = consumer(server.local_addr(), "");
+    let map: Value = consumer.call_generic("knot()", ()).wait().unwrap();
+    assert_eq!(map.as_map().unwrap().get_str("class"), Some("K"));
+    assert!(map.get("a").unwrap().is_same(&map));
+}
+
+#[test]
+fn numbers_and_binaries_are_read_as_java_writes_them() {
+    let cases = [
+        ("5f 00000009", Value::Double(0.001 * 9.0)),
+        ("80", Value::Int(-16)),
+        ("c0 00", Value::Int(-2048)),
+        ("38 0000", Value::Long(-262_144)),
+        ("41 0002 0102 21 03", Value::Bytes(bytes("010203"))),
+    ];
+    for (encoded, expected) in cases {
+        assert_eq!(request_in(same(encoded)).1.arguments(), [expected]);
+    }
+}
+
+#[test]
+fn the_limits_on_values_apply_to_each_body() {
+    let shallow = Dubbo::new().limits(Limits::default().max_depth(2));
+    let server = serve(ringwire::dubbo::Router::from(greeter()).protocol(shallow));
+    let consumer = consumer(server.local_addr(), "");
+    let nested = |depth| {
+        let value = (0..depth).fold(Value::Null, |inner, _| List::new([inner]).into());
+        let invocation = Invocation::new("same(Object)", vec![value]);
+        consumer.invoke(invocation).wait().unwrap()
+    };
+    assert!(refusal(nested(3).value()).1.contains("limit of 2 levels"));
+    assert_eq!(nested(2).status(), status::OK);
+}
+
+/// A call of `same` with this Hessian as its argument, from a caller that takes no attachments.
+fn same(argument: &str) -> bytes::Bytes {
+    let object = hex::encode("Ljava/lang/Object;");
+    let body = format!("05322e302e30 04612e4869 00 0473616d65 12{object} {argument} 485a");
+    frame(0xc2, 0, 1, &bytes(&body))
+}
