@@ -7,7 +7,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::task::LocalSet;
 
-use super::{Completion, Driver, Readiness, Socket, tokio_uring, uring};
+use super::{Alarm, Completion, Driver, Readiness, Socket, tokio_uring, uring};
 use crate::Error;
 use crate::buffer::Buffers;
 
@@ -60,7 +60,7 @@ impl Backend {
             Self::TokioUring => {
                 let (executor, size) = size.shrinking(tokio_uring::executor)?;
                 executor.block_on(async {
-                    prove_and_run(tokio_uring::TokioUring::new(size, buffers), work).await
+                    prove_and_run(tokio_uring::TokioUring::new(size, buffers)?, work).await
                 })
             }
             Self::Epoll | Self::Auto => LocalSet::new().block_on(&builder.build()?, async {
@@ -115,7 +115,7 @@ impl FromStr for Backend {
 
 /// What a core does with its driver.
 pub(crate) trait Work {
-    async fn run(self, driver: impl Driver + 'static);
+    async fn run(self, driver: impl Driver + 'static, alarm: Alarm);
 }
 
 #[derive(Clone, Copy)]
@@ -157,7 +157,7 @@ async fn prove_and_run(mut driver: impl Driver + 'static, work: impl Work) -> io
         _ => return Err(io::Error::other("a trial receive returned the wrong bytes")),
     }
     drop(theirs);
-    work.run(driver).await;
+    work.run(driver, Alarm::new()?).await;
     Ok(())
 }
 

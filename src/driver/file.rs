@@ -3,14 +3,14 @@
 //! Reading a file may wait for a disk, so it happens on tokio's blocking threads. Waiting for a slow
 //! peer does not: that is left to the core's epoll.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::thread::spawn_blocking;
-use super::{Completion, MAX_SLICES, is_transient};
+use super::{Completion, is_transient, send_now};
 use crate::buffer::FileRange;
 use crate::protocol::Output;
 
@@ -69,18 +69,7 @@ fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
                     sent => sent,
                 }
             }
-            None => {
-                let mut slices = [IoSlice::new(&[]); MAX_SLICES];
-                let slices = output.gather(&mut slices);
-                let len: usize = slices.iter().map(|slice| slice.len()).sum();
-                let more = if len < output.len() {
-                    libc::MSG_MORE
-                } else {
-                    0
-                };
-                let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL | more;
-                socket.send_vectored_with_flags(slices, flags)?
-            }
+            None => send_now(socket, output)?,
         };
         output.advance(sent);
     }

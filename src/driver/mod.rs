@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod alarm;
 mod backend;
 mod buffer_ring;
 pub(crate) mod file;
@@ -12,11 +13,12 @@ pub(crate) mod thread;
 mod tokio_uring;
 mod uring;
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::BorrowedFd;
 use std::task::Context;
 
+pub(crate) use self::alarm::Alarm;
 pub use self::backend::Backend;
 pub(crate) use self::backend::{RingSize, Work};
 pub(crate) use self::readiness::Readiness;
@@ -122,6 +124,23 @@ impl<T> std::ops::IndexMut<usize> for Table<T> {
     fn index_mut(&mut self, key: usize) -> &mut T {
         self.get(key).expect("the socket is attached")
     }
+}
+
+/// Sends what the socket takes right now of the memory at the start of `output`.
+fn send_now(socket: &socket2::Socket, output: &Output) -> io::Result<usize> {
+    let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+    if let Some(slice) = output.as_slice() {
+        return socket.send_with_flags(slice, flags);
+    }
+    let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+    let slices = output.gather(&mut slices);
+    let len: usize = slices.iter().map(|slice| slice.len()).sum();
+    let more = if len < output.len() {
+        libc::MSG_MORE
+    } else {
+        0
+    };
+    socket.send_vectored_with_flags(slices, flags | more)
 }
 
 fn is_transient(error: &io::Error) -> bool {

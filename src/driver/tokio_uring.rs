@@ -13,14 +13,15 @@ use std::time::Duration;
 use std::{future, io};
 
 use rustix::process::{Resource, getrlimit};
+use socket2::SockRef;
 use tokio::task::{AbortHandle, spawn_local};
 use tokio_uring::buf::fixed::FixedBufPool;
 use tokio_uring::buf::{IoBuf, IoBufMut};
 use tokio_uring::net::TcpStream;
 
 use super::{
-    Completion, Driver, MAX_SLICES, RECEIVE_SIZE, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
-    is_transient,
+    Alarm, Completion, Driver, MAX_SLICES, RECEIVE_SIZE, RingSize, SMALL_RECEIVE_SIZE, Socket,
+    Table, is_transient, send_now,
 };
 use crate::buffer::{Buffer, Buffers};
 use crate::protocol::Output;
@@ -43,7 +44,7 @@ pub(super) struct TokioUring {
 }
 
 impl TokioUring {
-    pub(super) fn new(size: RingSize, buffers: &Buffers) -> Self {
+    pub(super) fn new(size: RingSize, buffers: &Buffers) -> io::Result<Self> {
         let shared = Rc::new(Shared {
             buffers: buffers.clone(),
             registered: register(size),
@@ -51,11 +52,15 @@ impl TokioUring {
             unsubmitted: Queue::default(),
             submission_checked: Cell::new(true),
         });
-        spawn_local(force_submissions(shared.clone(), size.entries));
-        Self {
+        spawn_local(force_submissions(
+            shared.clone(),
+            Alarm::new()?,
+            size.entries,
+        ));
+        Ok(Self {
             shared,
             sockets: Table(Vec::new()),
-        }
+        })
     }
 }
 
@@ -84,7 +89,18 @@ impl Driver for TokioUring {
     }
 
     fn send(&mut self, key: usize, output: Box<Output>) {
-        self.sockets[key].orders.sends.push(output);
+        // Through the crate's ring a write costs one more sleep and wake-up of the thread, so that
+        // is kept for a socket that is full.
+        let sent = self
+            .descriptor(key)
+            .map(|socket| send_now(&SockRef::from(&socket), &output));
+        match sent {
+            Some(Ok(len)) => self
+                .shared
+                .completed
+                .push(Completion::sent(key, output, Ok(len))),
+            _ => self.sockets[key].orders.sends.push(output),
+        }
     }
 
     fn shutdown(&mut self, key: usize, how: Shutdown) {
@@ -211,14 +227,16 @@ async fn write(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
 
 /// tokio-uring submits when its thread is about to sleep or its queue is full. A thread kept busy
 /// by some task does not sleep, so then this fills the queue.
-async fn force_submissions(shared: Rc<Shared>, entries: u32) {
+async fn force_submissions(shared: Rc<Shared>, mut alarm: Alarm, entries: u32) {
     let metrics = tokio::runtime::Handle::current().metrics();
     let mut starved = false;
     loop {
         shared.unsubmitted.next().await;
         shared.submission_checked.set(true);
         let sleeps = metrics.worker_park_count(0);
-        tokio::time::sleep(if starved { CHECK_STARVED } else { CHECK }).await;
+        alarm
+            .sleep(if starved { CHECK_STARVED } else { CHECK })
+            .await;
         starved = metrics.worker_park_count(0) == sleeps;
         if starved {
             for _ in 0..=entries.next_power_of_two() {
@@ -329,6 +347,5 @@ unsafe impl IoBuf for Piece {
 
 /// Registered buffers are resident, and count against a limit that all rings of a user share.
 const MAX_REGISTERED: usize = 64;
-/// A timer nearer than the kernel's tick would reprogram the clock hardware at every sleep.
-const CHECK: Duration = Duration::from_millis(50);
+const CHECK: Duration = Duration::from_millis(20);
 const CHECK_STARVED: Duration = Duration::from_millis(1);

@@ -175,8 +175,8 @@ impl Command {
 
     /// Adds an ext field or replaces its value, which may be text, a number or a boolean.
     ///
-    /// Java reads an empty value in a binary header as null. It reads the key `@type` in a JSON
-    /// header as the name of a class, so such a command is refused when it is encoded.
+    /// Java reads an empty value in a binary header as null. Its JSON parser acts on the keys
+    /// `@type` and `$ref`, so a command with either is refused when it is encoded as JSON.
     pub fn set_ext(&mut self, key: impl AsRef<str>, value: impl Display) {
         self.edit(|head, fields| fields.set(head, key.as_ref(), value));
     }

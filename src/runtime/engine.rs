@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
@@ -11,13 +10,12 @@ use std::time::{Duration, Instant};
 
 use slab::Slab;
 use tokio::task::JoinSet;
-use tokio::time::Sleep;
 
 use super::core::{Adoption, Core, Link, Message, Seat, Session, set_on_core};
 use super::pool;
 use crate::buffer::Buffers;
 use crate::connection::{Connection, Transmit};
-use crate::driver::{Completion, Driver, file};
+use crate::driver::{Alarm, Completion, Driver, file};
 use crate::log::limited;
 use crate::units::now;
 use crate::{CallError, CloseReason};
@@ -32,7 +30,7 @@ pub(super) struct Engine<D> {
     /// Transmits that involve files.
     files: JoinSet<Completion>,
     timers: BTreeSet<(Instant, usize)>,
-    alarm: Pin<Box<Sleep>>,
+    alarm: Alarm,
     alarm_at: Option<Instant>,
     next_trim: Option<Instant>,
     stop_by: Option<Instant>,
@@ -41,7 +39,7 @@ pub(super) struct Engine<D> {
 }
 
 impl<D: Driver> Engine<D> {
-    pub(super) fn new(core: Arc<Core>, driver: D, buffers: Buffers) -> Self {
+    pub(super) fn new(core: Arc<Core>, driver: D, alarm: Alarm, buffers: Buffers) -> Self {
         Self {
             core,
             driver,
@@ -50,7 +48,7 @@ impl<D: Driver> Engine<D> {
             touched: Vec::new(),
             files: JoinSet::new(),
             timers: BTreeSet::new(),
-            alarm: Box::pin(tokio::time::sleep(Duration::ZERO)),
+            alarm,
             alarm_at: None,
             next_trim: None,
             stop_by: None,
@@ -280,12 +278,14 @@ impl<D: Driver> Engine<D> {
         let Some(earliest) = earliest.into_iter().flatten().min() else {
             return true;
         };
-        if self.alarm_at.is_some_and(|at| at <= earliest) && !self.alarm.is_elapsed() {
+        if self
+            .alarm_at
+            .is_some_and(|at| self.now < at && at <= earliest)
+        {
             return true;
         }
-        self.alarm_at = Some(earliest);
-        self.alarm.as_mut().reset(earliest.into());
-        self.alarm.as_mut().poll(cx).is_pending()
+        self.alarm_at = self.alarm.set(earliest, cx).then_some(earliest);
+        self.alarm_at.is_some()
     }
 }
 

@@ -112,7 +112,8 @@ impl Runtime {
         let core = Core::new(0);
         let buffers = crate::buffer::Buffers::new(settings.buffer_pool, settings.pinned_buffers);
         let driver = crate::driver::Readiness::new(&buffers);
-        let engine = engine::Engine::new(core.clone(), driver, buffers);
+        let alarm = crate::driver::Alarm::Virtual(Box::pin(tokio::time::sleep(Default::default())));
+        let engine = engine::Engine::new(core.clone(), driver, alarm, buffers);
         tokio::task::spawn_local(engine.run(settings.busy_poll));
         let started = threads::Started {
             backend: Backend::Epoll,

@@ -10,7 +10,7 @@ use super::RuntimeSettings;
 use super::core::{Core, Message};
 use super::engine::Engine;
 use crate::buffer::Buffers;
-use crate::driver::{self, Driver, RingSize, Work};
+use crate::driver::{self, Alarm, Driver, RingSize, Work};
 use crate::{Backend, Error};
 
 pub(super) struct Started {
@@ -102,11 +102,11 @@ struct Serve {
 }
 
 impl Work for Serve {
-    async fn run(self, driver: impl Driver + 'static) {
+    async fn run(self, driver: impl Driver + 'static, alarm: Alarm) {
         let core = Core::new(self.index);
         _ = self.ready.send(Ok(core.clone()));
         // As a task, not the root future, it trades wake-ups with handlers without a system call.
-        let engine = Engine::new(core, driver, self.buffers);
+        let engine = Engine::new(core, driver, alarm, self.buffers);
         _ = tokio::task::spawn_local(engine.run(self.busy_poll)).await;
     }
 }
