@@ -207,7 +207,9 @@ impl Run {
         let saturated = self.busy.is_some_and(|busy| busy > 0.9);
         let lag = Duration::from_nanos(self.tally.lag.value_at_quantile(0.99));
         let late = lag > Duration::from_micros(200) && lag > self.p99() / 2;
-        late || saturated && (self.load.rate.is_none() || self.fell_short())
+        // On a schedule a busy core just sends in larger batches, which matters only once it shows.
+        let shows = self.load.rate.is_none() || self.fell_short() || lag > self.p99() / 4;
+        late || saturated && shows
     }
 
     /// Such as `Measured for 10s after 1s of warm-up, from 1 core on uring`.

@@ -40,7 +40,7 @@ impl Chart {
             let area = SVGBackend::with_string(&mut svg, (420, 300)).into_drawing_area();
             let mut chart = ChartBuilder::on(&area)
                 .margin(10)
-                .margin_right(20)
+                .margin_right(30)
                 .x_label_area_size(40)
                 .y_label_area_size(56)
                 .build_cartesian_2d(0.0..right, decades.log_scale())?;
