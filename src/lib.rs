@@ -55,6 +55,8 @@ pub mod java;
 pub mod dubbo;
 pub mod rocketmq;
 
+pub mod otter;
+
 #[cfg(feature = "zookeeper")]
 pub mod zookeeper;
 

@@ -160,7 +160,7 @@ pub enum Backoff {
 
 impl Backoff {
     /// The pause before retry number `retry`, counted from 1.
-    pub(super) fn pause(self, retry: u32) -> Duration {
+    pub(crate) fn pause(self, retry: u32) -> Duration {
         match self {
             Self::None => Duration::ZERO,
             Self::Linear(step) => step.saturating_mul(retry),

@@ -131,6 +131,19 @@ impl Consumer {
     pub fn ignored_parameters(&self) -> &[String] {
         &self.reference.ignored
     }
+
+    /// Applies a URL to a client that will only ever call `method`, whose timeout it takes.
+    pub(crate) fn prepare(
+        client: ClientBuilder<Dubbo>,
+        url: &str,
+        method: &str,
+    ) -> Result<ClientBuilder<Dubbo>, crate::Error> {
+        let (client, reference) = Url::parse(url)?.apply(client)?;
+        let (sample, _) = reference.address(Invocation::new(&format!("{method}()"), ()));
+        Ok(client.configure(|settings| {
+            settings.calls.timeout = sample.timeout().unwrap_or(settings.calls.timeout);
+        }))
+    }
 }
 
 impl fmt::Debug for Consumer {

@@ -63,6 +63,15 @@ impl Object {
         Self::of(class, parent.values().chain(own))
     }
 
+    /// A copy that keeps its superclasses, and has the class of `root` above them all.
+    pub(crate) fn descending_from(&self, root: &Object) -> Self {
+        let ancestry: Vec<&Class> = self.layout().ancestry().collect();
+        let below = |parent, class: &Class| Arc::new(class.clone().extending(Some(parent)));
+        let class = ancestry.into_iter().rfold(root.layout().clone(), below);
+        let values = root.values().chain(self.values());
+        Self(Node::new(Shape::Object(class), values))
+    }
+
     /// A copy in which the named fields of the class itself are primitive: `long`, not `Long`.
     #[must_use]
     pub fn with_primitives(&self, names: &[&str]) -> Self {

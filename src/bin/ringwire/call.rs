@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::request::{Reply, Request, RequestFlags};
 use crate::target::{Dial, Url};
-use crate::{flags, text};
+use crate::{flags, heart, text};
 
 /// Send one request and show the reply
 ///
@@ -24,6 +24,9 @@ pub struct Call {
     /// Expect no reply, and finish once the request is written
     #[arg(long)]
     oneway: bool,
+    /// Send Otter's heart event to a node or manager, instead of a request
+    #[arg(long, conflicts_with_all = ["oneway", "raw"])]
+    heart: bool,
     /// Print the reply as JSON
     #[arg(long)]
     json: bool,
@@ -41,9 +44,15 @@ pub struct Call {
 
 impl Call {
     pub fn run(self) -> anyhow::Result<()> {
-        let request = Request::new(&self.url, &self.request, &self.dial)?;
         let mut settings = RuntimeSettings::default();
         (settings.backend, settings.cores) = (self.backend, 1);
+        if self.heart {
+            if self.request != RequestFlags::default() {
+                return Err(flags::misuse("--heart takes no flags of a request"));
+            }
+            return heart::send(&self.url, &self.dial, &Runtime::new(settings)?, self.json);
+        }
+        let request = Request::new(&self.url, &self.request, &self.dial)?;
         let caller = request.caller(&Runtime::new(settings)?)?;
         let outcome: Result<_, CallError> = block_on(async {
             if !self.oneway {
@@ -161,4 +170,5 @@ fn readable(body: &[u8]) -> String {
 const EXAMPLES: &str = "Examples:
   ringwire call rocketmq://127.0.0.1:9876 --code 105 --ext topic=orders
   ringwire call rocketmq://127.0.0.1:10911 --code 9000 --body @message.bin --json
+  ringwire call dubbo://127.0.0.1:1099 --heart
   ringwire call dubbo://127.0.0.1:20880/com.example.Greeter --method greet --arg 'String:\"Bo\"'";

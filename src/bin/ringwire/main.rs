@@ -4,6 +4,7 @@ mod bench;
 mod call;
 mod doctor;
 mod flags;
+mod heart;
 mod process;
 mod request;
 mod serve;

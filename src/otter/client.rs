@@ -1,0 +1,200 @@
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::{Carrier, Error, ErrorKind, Event, FanOut, Heart, event};
+use crate::dubbo::Dubbo;
+use crate::java;
+use crate::runtime::Owned;
+use crate::{Backoff, Balance, Call, CallError, ClientBuilder, ClientSettings};
+
+/// Sends events: to a list of managers with sticky failover, to one address, or to many at once.
+/// A handle is cheap to clone.
+///
+/// Connections are kept for each address, and get a [heart event](Heart) every 10 s. One that
+/// misses three in a row, with nothing else heard from it, is replaced.
+///
+/// ```no_run
+/// use ringwire::otter::{Client, Heart};
+///
+/// # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
+/// let client: Client = Client::new("manager-a:1099;manager-b:1099")?;
+/// let heart = Heart::default();
+/// client.call(&heart).await?;
+/// client.at("node-1:2088").call(&heart).then(|outcome| println!("{outcome:?}"))?;
+/// for outcome in client.call_all(["node-1:2088", "node-2:2088"], &heart).await {
+///     outcome?;
+/// }
+/// # Ok(()) }
+/// ```
+pub struct Client<C: Carrier = Dubbo> {
+    transport: crate::Client<C>,
+    address: Option<Arc<str>>,
+    shared: Arc<Shared<C>>,
+}
+
+impl<C: Carrier> Client<C> {
+    /// A client with [Otter's defaults](Self::defaults), of a target as for [`on`](Self::on).
+    pub fn new(target: &str) -> Result<Self, crate::Error> {
+        Self::on(Self::defaults(), target)
+    }
+
+    /// A client builder with Otter's defaults, to prepare for [`on`](Self::on): three attempts of
+    /// 50 s, one and then two seconds apart.
+    pub fn defaults() -> ClientBuilder<C> {
+        let client = crate::Client::builder().protocol(C::for_events());
+        client.configure(|settings| {
+            settings.calls.timeout = Duration::from_secs(50);
+            settings.retries = 2;
+            settings.backoff = Backoff::Linear(Duration::from_secs(1));
+            settings.balance = Balance::Sticky;
+        })
+    }
+
+    /// A client on a builder that has been prepared. Its timeout is that of each attempt.
+    ///
+    /// The target is a list such as `a:1099;b:1099`, over Dubbo also a URL such as Otter's
+    /// `dubbo://a:1099/endpoint?…`, or empty to keep the builder's endpoints, if any.
+    pub fn on(mut client: ClientBuilder<C>, target: &str) -> Result<Self, crate::Error> {
+        if !target.is_empty() {
+            client = C::aim(client, target)?;
+        }
+        let mut all_attempts = Duration::ZERO;
+        let client = client.configure(|settings| {
+            if settings.attempt_timeout.is_zero() {
+                settings.attempt_timeout = settings.calls.timeout;
+            }
+            all_attempts = time_for_all_attempts(settings);
+        });
+        let heart = pack::<C>(&Heart::default());
+        let heart = heart.map_err(|error| crate::Error::Config(error.to_string()))?;
+        let transport = client.build()?;
+        let checks = check_connections(transport.clone(), heart.clone());
+        let shared = Arc::new(Shared {
+            all_attempts,
+            heart,
+            _checks: transport.runtime().own(checks),
+        });
+        Ok(Self {
+            transport,
+            address: None,
+            shared,
+        })
+    }
+
+    /// Sends an event. The call can be awaited, waited for, or given a callback.
+    pub fn call<E: Event>(&self, event: &E) -> Call<C, Result<E::Reply, Error>> {
+        self.send::<E>(pack::<C>(event))
+    }
+
+    /// Sends an event to several addresses at once, each with retries of its own.
+    pub fn call_all<E: Event>(
+        &self,
+        addresses: impl IntoIterator<Item: Display>,
+        event: &E,
+    ) -> FanOut<C, E::Reply> {
+        let request = pack::<C>(event);
+        let calls = addresses.into_iter().map(|address| {
+            let address = address.to_string();
+            let call = self.at(&address).send::<E>(request.clone());
+            (address.into(), call)
+        });
+        FanOut(calls.collect())
+    }
+
+    /// A handle whose calls all go to `host:port`, on the list or not.
+    #[must_use]
+    pub fn at(&self, address: &str) -> Self {
+        Self {
+            transport: self.transport.at(address),
+            address: Some(address.into()),
+            shared: self.shared.clone(),
+        }
+    }
+
+    /// The client beneath, for its endpoints, connections and metrics, and to close it.
+    pub fn transport(&self) -> &crate::Client<C> {
+        &self.transport
+    }
+
+    fn send<E: Event>(
+        &self,
+        request: Result<C::Request, java::Error>,
+    ) -> Call<C, Result<E::Reply, Error>> {
+        let call = match request {
+            Ok(request) => self.transport.call(request).map(decode::<C, E>),
+            // A call to no address ends at once, and delivers the error in every way that calls can.
+            Err(error) => {
+                let doomed = self.transport.at("").call(self.shared.heart.clone());
+                doomed.map(|_| Err(ErrorKind::Value(error)))
+            }
+        };
+        let address = self.address.clone();
+        let call = call.map(|outcome| outcome.map_err(|kind| Error { kind, address }));
+        match E::IDEMPOTENT {
+            true => call.idempotent().timeout(self.shared.all_attempts),
+            false => call,
+        }
+    }
+}
+
+impl<C: Carrier> Clone for Client<C> {
+    fn clone(&self) -> Self {
+        Self {
+            transport: self.transport.clone(),
+            address: self.address.clone(),
+            shared: self.shared.clone(),
+        }
+    }
+}
+
+impl<C: Carrier> fmt::Debug for Client<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Otter({:?})", self.transport)
+    }
+}
+
+struct Shared<C: Carrier> {
+    /// The timeout of an event that may be repeated.
+    all_attempts: Duration,
+    heart: C::Request,
+    _checks: Owned<()>,
+}
+
+fn pack<C: Carrier>(event: &impl Event) -> Result<C::Request, java::Error> {
+    C::pack_event(event::to_value(event)?)
+}
+
+fn decode<C: Carrier, E: Event>(reply: Result<C::Reply, CallError>) -> Result<E::Reply, ErrorKind> {
+    Ok(java::from_value(&C::unpack_reply(&reply?)?)?)
+}
+
+fn time_for_all_attempts(settings: &ClientSettings) -> Duration {
+    let attempt = settings.calls.timeout;
+    let retry = |number| attempt.saturating_add(settings.backoff.pause(number));
+    let retries = (1..=settings.retries.min(MAX_TIMED_RETRIES)).map(retry);
+    retries.fold(attempt, Duration::saturating_add)
+}
+
+/// The outcomes need no attention: a connection on which calls keep timing out retires itself.
+async fn check_connections<C: Carrier>(client: crate::Client<C>, heart: C::Request) {
+    let mut ticks = tokio::time::interval(CHECK_EVERY);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    ticks.tick().await;
+    loop {
+        ticks.tick().await;
+        let mut checks = Vec::new();
+        for channel in client.channels() {
+            let check = channel.call(heart.clone()).timeout(CHECK_EVERY / 2);
+            checks.push(check.map(drop).into_future());
+        }
+        join_all(checks).await;
+    }
+}
+
+/// As often as Otter's pool sweeps its connections.
+const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// Further retries add no time, so that "for ever" is quick to sum.
+const MAX_TIMED_RETRIES: u32 = 1000;

@@ -1,0 +1,175 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use super::{Carrier, Event, Heart, error, event};
+use crate::dubbo::Exception;
+use crate::java::{self, Value};
+use crate::log::{Escaped, limited};
+use crate::runtime::pool::panic_text;
+use crate::{HandlerError, PoolError, Request, Router, lock};
+
+/// Handlers by event name. The [heart event](Heart) needs none, and never reaches one.
+///
+/// Clones share their handlers, so one kept aside can change them while a server runs. Events under
+/// way run to their end.
+///
+/// A handler runs on its connection's core. Work that blocks goes through
+/// [`Pool::run`](crate::Pool::run), whose refusal, passed on with `?`, answers busy. Any other error,
+/// or a panic, is the cause of the caller's [`Failed`](super::ErrorKind::Failed); return an
+/// [`Exception`] to choose its Java class.
+#[derive(Clone, Default)]
+pub struct Endpoint(Arc<Mutex<Registry>>);
+
+impl Endpoint {
+    /// No handlers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a handler.
+    ///
+    /// # Panics
+    ///
+    /// If the event has one already.
+    #[must_use]
+    #[track_caller]
+    pub fn with<E: Event>(
+        self,
+        handler: impl AsyncFn(E) -> Result<E::Reply, HandlerError> + Send + Sync + 'static,
+    ) -> Self {
+        assert!(!self.insert(handler), "{} is handled twice", E::NAME);
+        self
+    }
+
+    /// Adds or replaces a handler, and returns whether it replaced one.
+    pub fn insert<E: Event>(
+        &self,
+        handler: impl AsyncFn(E) -> Result<E::Reply, HandlerError> + Send + Sync + 'static,
+    ) -> bool {
+        let handler = erase(async move |_: String, event: Value| {
+            let event = java::from_value(&event).map_err(Fault::Mismatch)?;
+            let reply = handler(event).await.map_err(Fault::Failed)?;
+            java::to_value(&reply).map_err(|error| Fault::Failed(error.into()))
+        });
+        let replaced = lock(&self.0).handlers.insert(E::NAME, handler);
+        replaced.is_some()
+    }
+
+    /// Removes an event's handler, and returns whether there was one.
+    pub fn remove<E: Event>(&self) -> bool {
+        let removed = lock(&self.0).handlers.remove(E::NAME);
+        removed.is_some()
+    }
+
+    /// Sets the handler of events that have none of their own, and returns whether it replaced one.
+    /// It gets the event's name and its Java object.
+    pub fn insert_default(
+        &self,
+        handler: impl AsyncFn(String, Value) -> Result<Value, HandlerError> + Send + Sync + 'static,
+    ) -> bool {
+        let handler = erase(async move |name: String, event: Value| {
+            handler(name, event).await.map_err(Fault::Failed)
+        });
+        let replaced = lock(&self.0).default.replace(handler);
+        replaced.is_some()
+    }
+
+    /// Removes the default handler, and returns whether there was one.
+    pub fn remove_default(&self) -> bool {
+        let removed = lock(&self.0).default.take();
+        removed.is_some()
+    }
+
+    /// A router that serves this endpoint over one carrier. A server can take several.
+    pub fn router<C: Carrier>(&self) -> Router<C> {
+        let endpoint = self.clone();
+        let serve = async move |request: Request<C>| -> Result<C::Reply, HandlerError> {
+            let outcome = match C::unpack_event(&request) {
+                Ok(event) => endpoint.accept(event).await?,
+                Err(why) => Err(error::mismatch("", why)),
+            };
+            Ok(C::pack_reply(outcome)?)
+        };
+        let router = Router::new().protocol(C::for_events());
+        router.route(C::event_route(), serve)
+    }
+
+    /// The outer error is a pool's refusal, which the engine turns into a busy reply.
+    async fn accept(&self, event: Value) -> Result<Result<Value, Exception>, HandlerError> {
+        let Some(name) = event::name_of(&event) else {
+            return Ok(Err(error::mismatch("", "this is no event with a type")));
+        };
+        if name == Heart::NAME {
+            return Ok(Ok(event));
+        }
+        let Some(handler) = lock(&self.0).find(&name) else {
+            return Ok(Err(error::no_handler(&name)));
+        };
+        let running = AssertUnwindSafe(handler(name.clone(), event)).catch_unwind();
+        let cause = match running.await {
+            Ok(Ok(reply)) => return Ok(Ok(reply)),
+            Ok(Err(Fault::Mismatch(why))) => return Ok(Err(error::mismatch(&name, why))),
+            Ok(Err(Fault::Failed(error))) => cause_of(error)?,
+            Err(panic) => Exception::runtime(format!("it panicked: {}", panic_text(&*panic))),
+        };
+        limited!(warn, "the handler of {} failed: {cause}", Escaped(&name));
+        Ok(Err(error::failed(&name, &cause)))
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Endpoint({:?})", lock(&self.0).handlers.keys())
+    }
+}
+
+#[derive(Default)]
+struct Registry {
+    handlers: HashMap<&'static str, Handler>,
+    default: Option<Handler>,
+}
+
+impl Registry {
+    fn find(&self, name: &str) -> Option<Handler> {
+        self.handlers.get(name).or(self.default.as_ref()).cloned()
+    }
+}
+
+type Handler = Arc<dyn Fn(String, Value) -> Running + Send + Sync>;
+type Running = LocalBoxFuture<'static, Result<Value, Fault>>;
+
+enum Fault {
+    Mismatch(java::Error),
+    Failed(HandlerError),
+}
+
+fn erase(
+    handler: impl AsyncFn(String, Value) -> Result<Value, Fault> + Send + Sync + 'static,
+) -> Handler {
+    let handler = Arc::new(handler);
+    Arc::new(move |name: String, event: Value| {
+        let handler = handler.clone();
+        async move { handler(name, event).await }.boxed_local()
+    })
+}
+
+/// A handler's error as an exception, unless it says that the work was turned down.
+fn cause_of(error: HandlerError) -> Result<Exception, HandlerError> {
+    if let Some(PoolError::Full(_) | PoolError::Expired(_) | PoolError::Stopped) =
+        error.downcast_ref()
+    {
+        return Err(error);
+    }
+    if let Some(exception) = error.downcast_ref::<Exception>() {
+        return Ok(exception.clone());
+    }
+    let error: &dyn std::error::Error = &*error;
+    let causes = std::iter::successors(Some(error), |error| (*error).source());
+    let texts: Vec<String> = causes.map(ToString::to_string).collect();
+    Ok(Exception::runtime(texts.join(": ")))
+}

@@ -1,0 +1,143 @@
+//! What an endpoint answers, and how its handlers change.
+
+use ringwire::dubbo::Exception;
+use ringwire::java::Value;
+use ringwire::otter::{Carrier, Endpoint, ErrorKind, Event, Heart};
+use ringwire::testing::World;
+use ringwire::{Pool, PoolSettings};
+use serde::{Deserialize, Serialize};
+
+use crate::events::{FindNode, FindTask, call_everything, find_node, manager};
+use crate::sim::{A, WHO, Who, client, named, serve};
+
+on_each_carrier!(
+    each_outcome_is_told_apart,
+    handlers_change_while_the_server_runs,
+    the_default_handler_gets_all_but_the_heart_event,
+    a_failure_carries_its_cause,
+    a_pool_that_refuses_makes_the_server_busy,
+    an_event_keeps_its_superclass_and_its_own_type_field,
+    values_that_do_not_fit_fail_on_the_callers_side,
+);
+
+async fn each_outcome_is_told_apart<P: Carrier>(world: World) {
+    let _server = serve::<P>(&world, A, &manager());
+    call_everything(&client::<P>(&world, A), "java.lang.RuntimeException").await;
+}
+
+async fn handlers_change_while_the_server_runs<P: Carrier>(world: World) {
+    let endpoint = Endpoint::new();
+    let _server = serve::<P>(&world, A, &endpoint);
+    let client = client::<P>(&world, A);
+    let ask = async || client.call(&WHO).await.unwrap_or_else(|e| e.to_string());
+
+    assert_eq!(ask().await, "no handler for the event who");
+    assert!(!endpoint.insert(async |_: Who<false>| Ok("first".into())));
+    assert_eq!(ask().await, "first");
+    assert!(endpoint.insert(async |_: Who<false>| Ok("second".into())));
+    assert_eq!(ask().await, "second");
+    assert!(endpoint.remove::<Who<false>>());
+    assert!(!endpoint.remove::<Who<false>>());
+    assert_eq!(ask().await, "no handler for the event who");
+}
+
+async fn the_default_handler_gets_all_but_the_heart_event<P: Carrier>(world: World) {
+    let endpoint = named("own");
+    assert!(
+        !endpoint.insert_default(async |name: String, event: Value| {
+            let seen = [name, format!("{:?}", event.get("nid").unwrap())];
+            Ok(ringwire::java::to_value(&seen)?)
+        })
+    );
+    let _server = serve::<P>(&world, A, &endpoint);
+    let (client, task) = (client::<P>(&world, A), FindTask { nid: Some(3) });
+
+    assert_eq!(client.call(&task).await.unwrap(), [FindTask::NAME, "3L"]);
+    assert_eq!(client.call(&WHO).await.unwrap(), "own");
+    let heart = Heart::default();
+    assert_eq!(client.call(&heart).await.unwrap(), heart);
+    assert!(endpoint.remove_default());
+    let error = client.call(&task).await.unwrap_err();
+    assert!(matches!(error.kind(), ErrorKind::NoHandler(_)), "{error}");
+}
+
+async fn a_failure_carries_its_cause<P: Carrier>(world: World) {
+    let endpoint = Endpoint::new().with(async |event: FindNode| match event.nid {
+        Some(0) => Err(Exception::new("a.Gone#1", "gone").into()),
+        Some(1) => Err("eventType_no_action:\n".into()),
+        _ => panic!("oh"),
+    });
+    let _server = serve::<P>(&world, A, &endpoint);
+    let client = client::<P>(&world, A);
+    let causes = [
+        "a.Gone: gone",
+        r"java.lang.RuntimeException: eventType_no_action:\n",
+        "java.lang.RuntimeException: it panicked: oh",
+    ];
+    for (id, cause) in (0..).zip(causes) {
+        let error = client.call(&find_node(id)).await.unwrap_err();
+        assert_eq!(error.to_string(), format!("the handler failed: {cause}"));
+    }
+}
+
+async fn a_pool_that_refuses_makes_the_server_busy<P: Carrier>(world: World) {
+    let pool = Pool::new("stopped", PoolSettings::fixed(1)).unwrap();
+    pool.shutdown();
+    let endpoint =
+        Endpoint::new().with(async move |_: Who<false>| Ok(pool.run(String::new).await?));
+    let _server = serve::<P>(&world, A, &endpoint);
+    let error = client::<P>(&world, A).call(&WHO).await.unwrap_err();
+    assert!(
+        matches!(error.kind(), ErrorKind::Refused(why) if why.contains("no threads left")),
+        "{error}"
+    );
+}
+
+async fn an_event_keeps_its_superclass_and_its_own_type_field<P: Carrier>(world: World) {
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename = "test.Base#1")]
+    struct Base {
+        id: i64,
+    }
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename = "test.Derived#1")]
+    struct Derived {
+        #[serde(rename = "super")]
+        base: Base,
+        r#type: String,
+    }
+
+    impl Event for Derived {
+        const NAME: &str = "test.Kind.derived";
+        type Reply = String;
+    }
+
+    let describe = async |event: Derived| Ok(format!("{} {}", event.base.id, event.r#type));
+    let _server = serve::<P>(&world, A, &Endpoint::new().with(describe));
+    let (base, r#type) = (Base { id: 5 }, "own".into());
+    let reply = client::<P>(&world, A).call(&Derived { base, r#type }).await;
+    assert_eq!(reply.unwrap(), "5 own");
+}
+
+async fn values_that_do_not_fit_fail_on_the_callers_side<P: Carrier>(world: World) {
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename = "test.Count#1")]
+    struct Count {
+        from: u64,
+    }
+
+    impl Event for Count {
+        const NAME: &str = "who";
+        type Reply = i64;
+    }
+
+    let server = serve::<P>(&world, A, &named("no number"));
+    let client = client::<P>(&world, A);
+    for (from, why, connections) in [(u64::MAX, "fit a Java long", 0), (1, "expected i64", 1)] {
+        let error = client.call(&Count { from }).await.unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::Value(_)), "{error}");
+        assert!(error.to_string().contains(why), "{error}");
+        assert_eq!(server.channels().len(), connections);
+    }
+}

@@ -1,0 +1,79 @@
+//! Blocking calls, callbacks and the command, over real sockets.
+
+use std::sync::mpsc;
+
+use ringwire::dubbo::Dubbo;
+use ringwire::otter::{Carrier, Client, Endpoint, Error};
+use ringwire::rocketmq::RocketMq;
+use ringwire::{Runtime, Server, block_on};
+
+use crate::sim::{WHO, named};
+use crate::support::{PATIENCE, on_each_backend, start};
+
+#[test]
+fn calls_block_or_call_back_over_either_carrier_of_one_port() {
+    on_each_backend(|runtime| {
+        let servers = [named("a"), Endpoint::new()].map(|endpoint| serve(runtime, &endpoint));
+        let addresses = servers.each_ref().map(Server::advertised_addr);
+        block_and_call_back::<Dubbo>(runtime, addresses);
+        block_and_call_back::<RocketMq>(runtime, addresses);
+    });
+}
+
+fn block_and_call_back<C: Carrier>(runtime: &Runtime, addresses: [&str; 2]) {
+    let client = Client::on(Client::<C>::defaults().runtime(runtime), "").unwrap();
+    let text = |outcome: Result<String, Error>| outcome.unwrap_or_else(|error| error.to_string());
+    let texts = move |outcomes: Vec<_>| Vec::from_iter(outcomes.into_iter().map(text));
+    let failure = format!("{}: no handler for the event who", addresses[1]);
+    let expected = ["a", &failure];
+
+    for (address, expected) in addresses.into_iter().zip(expected) {
+        let call = || client.at(address).call(&WHO);
+        assert_eq!(text(call().wait()), expected);
+        let (done, outcome) = mpsc::channel();
+        call().then(move |reply| done.send(reply).unwrap()).unwrap();
+        assert_eq!(text(outcome.recv_timeout(PATIENCE).unwrap()), expected);
+    }
+    for count in [0, 2] {
+        let fan_out = || client.call_all(&addresses[..count], &WHO);
+        assert_eq!(texts(fan_out().wait()), expected[..count]);
+        let (done, outcomes) = mpsc::channel();
+        fan_out().then(move |replies| done.send(replies).unwrap());
+        let outcomes = outcomes.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(texts(outcomes), expected[..count]);
+    }
+
+    let fan_out = client.call_all(addresses, &WHO);
+    let on_core = block_on(runtime.spawn(0, async || fan_out.wait())).unwrap();
+    let stalls = |text: &&String| text.contains("would stall the core");
+    assert_eq!(texts(on_core).iter().filter(stalls).count(), 2);
+}
+
+#[test]
+#[cfg(feature = "cli")]
+fn the_command_sends_a_heart_event() {
+    let runtime = Runtime::new(Default::default()).unwrap();
+    let server = serve(&runtime, &Endpoint::new());
+    for scheme in ["dubbo", "rocketmq"] {
+        let (succeeded, output) = heart(&format!("{scheme}://{}", server.local_addr()));
+        assert!(succeeded && output.contains("echoed_in_ms"), "{output}");
+    }
+    let broker = crate::support::serve(&runtime, crate::support::echo_router());
+    let (succeeded, output) = heart(&format!("rocketmq://{}", broker.local_addr()));
+    assert!(!succeeded && output.contains("not supported"), "{output}");
+}
+
+/// Whether `ringwire call --heart` succeeds, and its JSON.
+#[cfg(feature = "cli")]
+pub fn heart(url: &str) -> (bool, String) {
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_ringwire"));
+    command.args(["call", url, "--heart", "--json", "--timeout", "30s"]);
+    let output = command.output().unwrap();
+    let json = String::from_utf8(output.stdout).unwrap();
+    (output.status.success(), json)
+}
+
+fn serve(runtime: &Runtime, endpoint: &Endpoint) -> Server {
+    let server = Server::builder().router(endpoint.router::<Dubbo>());
+    start(runtime, server.router(endpoint.router::<RocketMq>()))
+}
