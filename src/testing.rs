@@ -35,7 +35,8 @@ pub use crate::driver::memory::Faults;
 use crate::driver::memory::Network;
 use crate::runtime::pool::Job;
 
-/// Runs `test` in a simulated world. The seed decides every fault, jitter and random choice.
+/// Runs `test` in a simulated world. The seed decides the faults, jitter and balancing choices.
+/// Worker threads and the order in which tokio wakes tasks are beyond it, so runs can still differ.
 ///
 /// The test shares its thread with the core, so it awaits calls and never blocks.
 pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {

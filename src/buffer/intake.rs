@@ -66,7 +66,7 @@ impl Intake {
     }
 
     /// Takes the first `len` bytes, which must be there.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn split(&mut self, len: usize) -> Bytes {
         let Some(buffer) = &mut self.buffer else {
             return Bytes::new();

@@ -53,7 +53,7 @@ impl Outbox {
     }
 
     /// Appends a frame, all or nothing, and returns its length.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(
         &mut self,
         traffic: Traffic,

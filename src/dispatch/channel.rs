@@ -19,7 +19,8 @@ use crate::{CallError, CloseReason, lock};
 
 /// A handle to one connection, on a server or a client, usable from any thread.
 ///
-/// Handles compare and hash by their connection, and keep neither it nor its socket alive.
+/// Handles compare and hash by their connection, and keep neither it nor its socket alive. As a
+/// map's key, [`id`](Self::id) avoids a false alarm from Clippy's `mutable_key_type`.
 #[derive(Clone)]
 pub struct Channel(pub(super) Arc<Shared>);
 

@@ -9,16 +9,17 @@ use rustc_hash::FxHashMap;
 
 use super::handler::{self, Defer, Handler, guarded};
 use super::metrics::Tally;
+use super::request::Arrivals;
 use super::responder::Owed;
 use super::service::{Answer, Desk};
-use super::{Channel, Extensions, Handled, Host, Request, Responder, Route, Service};
+use super::{Handled, Host, Request, Responder, Route, Service};
 use crate::connection::{Connection, Incoming};
 use crate::protocol::{Refusal, Signal};
 use crate::{CloseReason, Protocol, units};
 
 pub(crate) trait Dispatcher {
     /// Starts the handler of every request that has arrived, and queues the replies that are ready.
-    fn serve(&self, connection: &mut Connection, channel: &Channel);
+    fn serve(&self, connection: &mut Connection, arrivals: &mut Arrivals);
 
     fn signal(&self, connection: &mut Connection, signal: Signal);
 }
@@ -58,7 +59,7 @@ struct Local<P: Protocol> {
 }
 
 impl<P: Protocol> Dispatcher for Local<P> {
-    fn serve(&self, connection: &mut Connection, channel: &Channel) {
+    fn serve(&self, connection: &mut Connection, arrivals: &mut Arrivals) {
         let mut routes = self.routes.borrow_mut();
         if routes.version != self.service.router.version() {
             *routes = Routes::new(&self.service, &self.host, self.core);
@@ -69,13 +70,17 @@ impl<P: Protocol> Dispatcher for Local<P> {
             exhausted: self.host.is_exhausted(),
             arrived: connection.now(),
             connection,
-            channel,
+            arrivals,
             protocol,
             run: None,
         };
+        let mut last: Option<(&P::Route, &Station<P>)> = None;
         while let Some(incoming) = batch.connection.poll_request(protocol) {
-            let station = routes.by_key.get(P::route(&incoming.request));
-            batch.dispatch(station.unwrap_or(&routes.otherwise), incoming);
+            let key = P::route(&incoming.request);
+            if last.is_none_or(|(same, _)| same != key) {
+                last = routes.by_key.get_key_value(key);
+            }
+            batch.dispatch(last.map_or(&routes.otherwise, |found| found.1), incoming);
         }
         batch.record_run();
     }
@@ -130,7 +135,7 @@ type Staff<P> = (Arc<Route<P>>, Rc<dyn Handler<P>>);
 /// The requests that one read brought.
 struct Batch<'a, P: Protocol> {
     connection: &'a mut Connection,
-    channel: &'a Channel,
+    arrivals: &'a mut Arrivals,
     protocol: &'a P,
     arrived: Instant,
     draining: bool,
@@ -146,10 +151,7 @@ impl<'a, P: Protocol> Batch<'a, P> {
         let ticket = (!incoming.oneway).then_some(incoming.ticket);
         let request = Request {
             message: incoming.request,
-            channel: self.channel.clone(),
-            arrived: self.arrived,
-            extensions: Extensions::default(),
-            oneway: incoming.oneway,
+            arrival: self.arrivals.next(self.arrived, incoming.oneway),
         };
         let handler = match self.admit(station, &request, ticket) {
             Ok(handler) => handler,
@@ -164,7 +166,7 @@ impl<'a, P: Protocol> Batch<'a, P> {
                 arrived: self.arrived,
                 handled: None,
             };
-            Responder::new(self.channel.clone(), owed)
+            Responder::new(self.arrivals.channel().clone(), owed)
         };
         if !desk.hooks().is_empty() {
             start_behind_hooks(desk.clone(), handler.clone(), request, defer);
@@ -256,9 +258,9 @@ fn start_behind_hooks<P: Protocol>(
         }
         responder.set_handled(Handled {
             route: P::route(&request).clone(),
-            channel: request.channel.clone(),
-            arrived: request.arrived,
-            extensions: request.extensions.clone(),
+            channel: request.channel().clone(),
+            arrived: request.arrived(),
+            extensions: request.extensions().clone(),
         });
         if let Err(refusal) = verdict {
             return responder.reply(refusal);

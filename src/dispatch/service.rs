@@ -129,7 +129,7 @@ impl<P: Protocol> Desk<P> {
     }
 
     /// Queues the answer to a request of `size` bytes, unless that was one-way.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(
         &self,
         connection: &mut Connection,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::channel::State;
 use super::dispatcher::Dispatcher;
 use super::host::Stay;
+use super::request::Arrivals;
 use super::service::AnyService;
 use super::{Channel, Event, Host, event};
 use crate::CloseReason;
@@ -20,6 +21,7 @@ pub(super) struct Session {
     stay: Arc<Stay>,
     /// None until the protocol is known.
     dispatcher: Option<Rc<dyn Dispatcher>>,
+    arrivals: Option<Arrivals>,
     state: State,
     load: Load,
     announced_drain: bool,
@@ -32,6 +34,7 @@ impl Session {
             channel,
             stay: Arc::new(stay),
             dispatcher: None,
+            arrivals: None,
             state: State::Opening,
             load: Load::default(),
             announced_drain: false,
@@ -127,7 +130,9 @@ impl crate::runtime::Session for Session {
             dispatcher.signal(connection, Signal::Heartbeat);
         }
         if !connection.peek().is_empty() {
-            dispatcher.serve(connection, &self.channel);
+            let first = || Arrivals::new(self.channel.clone(), connection.now());
+            let arrivals = self.arrivals.get_or_insert_with(first);
+            dispatcher.serve(connection, arrivals);
         }
     }
 
