@@ -23,7 +23,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
 
     let runtime = Runtime::new(RuntimeSettings::default())?;
-    let application = tokio::runtime::Runtime::new()?;
+    let application = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()?;
     let client = Client::builder().runtime(&runtime).addresses(address);
     let client = client.build()?;
     for seconds in std::io::stdin().lines() {

@@ -26,15 +26,18 @@ use super::{
 use crate::buffer::{Buffer, Buffers};
 use crate::protocol::Output;
 
-pub(super) fn executor(size: RingSize) -> io::Result<(tokio_uring::Runtime, RingSize)> {
+pub(super) fn executor(mut size: RingSize) -> io::Result<(tokio_uring::Runtime, RingSize)> {
     // Without fast poll, every waiting receive would occupy a kernel thread.
     if !io_uring::IoUring::new(1)?.params().is_feature_fast_poll() {
         return Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP));
     }
+    // A busy thread submits only when this queue is full, so it is kept short.
+    let completions = size.entries * 4;
+    size.entries = size.entries.min(MAX_ENTRIES);
     let mut builder = tokio_uring::builder();
     builder
         .entries(size.entries)
-        .uring_builder(tokio_uring::uring_builder().setup_cqsize(size.entries * 4));
+        .uring_builder(tokio_uring::uring_builder().setup_cqsize(completions));
     Ok((tokio_uring::Runtime::new(&builder)?, size))
 }
 
@@ -345,6 +348,7 @@ unsafe impl IoBuf for Piece {
     }
 }
 
+const MAX_ENTRIES: u32 = 64;
 /// Registered buffers are resident, and count against a limit that all rings of a user share.
 const MAX_REGISTERED: usize = 64;
 const CHECK: Duration = Duration::from_millis(20);

@@ -121,7 +121,7 @@ fn parameters(mut rest: &str) -> impl Iterator<Item = Option<&str>> {
         let all = Some(std::mem::take(&mut rest)).filter(|all| !all.is_empty())?;
         let element = all.trim_start_matches('[');
         let element_len = match element.as_bytes().first() {
-            Some(b'L') => element.find(';').map(|end| end + 1),
+            Some(b'L') => memchr::memchr(b';', element.as_bytes()).map(|end| end + 1),
             Some(b'Z' | b'B' | b'C' | b'S' | b'I' | b'J' | b'F' | b'D') => Some(1),
             _ => None,
         };

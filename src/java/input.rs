@@ -70,7 +70,12 @@ impl Input {
     #[inline(always)]
     pub(super) fn ascii(&mut self, header: usize, len: usize) -> Option<Text> {
         let range = self.position + header..self.position + header + len;
-        if !self.body.get(range.clone())?.is_ascii() {
+        let bytes = self.body.get(range.clone())?;
+        if let Some(text) = Text::well_known(bytes) {
+            self.position = range.end;
+            return Some(text);
+        }
+        if !bytes.is_ascii() {
             return None;
         }
         self.position = range.end;

@@ -43,6 +43,27 @@ impl Text {
     }
 }
 
+impl Text {
+    /// The strings that are in nearly every Dubbo body need neither a check nor a reference count.
+    #[inline]
+    pub(super) fn well_known(bytes: &[u8]) -> Option<Self> {
+        const KNOWN: [&str; 10] = [
+            "2.0.2",
+            "0.0.0",
+            "dubbo",
+            "path",
+            "interface",
+            "version",
+            "group",
+            "timeout",
+            "remote.application",
+            "Ljava/lang/String;",
+        ];
+        let known = KNOWN.into_iter().find(|known| known.as_bytes() == bytes);
+        known.map(Self::from_static)
+    }
+}
+
 impl Deref for Text {
     type Target = str;
 
