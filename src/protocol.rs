@@ -75,7 +75,8 @@ pub trait Protocol: Default + Send + Sync + 'static {
     /// The route that a request asks for.
     fn route(request: &Self::Request) -> &Self::Route;
 
-    /// Roughly how many bytes a request will take on the wire, for limits on what is in flight.
+    /// Roughly a request's bytes on the wire or in memory, whichever is more, for limits on what is
+    /// in flight or unanswered. It is asked of every request, so it must be cheap.
     fn weight(request: &Self::Request) -> usize;
 
     /// Replaces the request's views of a receive buffer by copies of their own.

@@ -157,12 +157,13 @@ impl<'a, P: Protocol> Batch<'a, P> {
             Ok(handler) => handler,
             Err(refusal) => return self.write(desk, ticket, size, &refusal),
         };
+        let weight = P::weight(&request);
         let defer = &mut || {
             let owed = Owed {
                 desk: desk.clone(),
                 ticket,
                 size,
-                charge: self.connection.defer(size),
+                charge: self.connection.defer(size.max(weight)),
                 arrived: self.arrived,
                 handled: None,
             };

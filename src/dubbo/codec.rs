@@ -53,7 +53,7 @@ impl Dubbo {
         self
     }
 
-    /// Bounds on the values in one body.
+    /// Bounds on the values in one body. They may always expand to the [`payload`](Self::payload).
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
@@ -61,11 +61,21 @@ impl Dubbo {
     }
 
     #[inline]
-    fn check_size(&self, size: usize) -> Result<(), BadFrame> {
-        let limit = match self.payload {
+    fn max_body(&self) -> usize {
+        match self.payload {
             limit @ 1..MAX_BODY => limit,
             _ => MAX_BODY,
-        };
+        }
+    }
+
+    #[inline]
+    fn effective_limits(&self) -> Limits {
+        self.limits.with_room_for(self.max_body())
+    }
+
+    #[inline]
+    fn check_size(&self, size: usize) -> Result<(), BadFrame> {
+        let limit = self.max_body();
         match size <= limit {
             true => Ok(()),
             false => Err(BadFrame::TooLarge {
@@ -80,11 +90,11 @@ impl Dubbo {
     fn decode_body(&self, header: Header, body: Bytes) -> Result<Frame<Self>, BadFrame> {
         let format = header.format().map_err(BadFrame::Malformed)?;
         if !header.has(REQUEST) {
-            let reply = Reply::read(header.status, format, body, self.limits)?;
+            let reply = Reply::read(header.status, format, body, self.effective_limits())?;
             let id = header.id;
             return Ok(Frame::Reply { id, reply });
         }
-        let (request, takes_attachments) = Invocation::read(format, body, self.limits)?;
+        let (request, takes_attachments) = Invocation::read(format, body, self.effective_limits())?;
         Ok(Frame::Request {
             ticket: Ticket {
                 takes_attachments,
@@ -108,7 +118,11 @@ impl Dubbo {
         let out = output.buffer();
         let start = out.len();
         out.extend_from_slice(&[0; header::LEN]);
-        write(&mut Writer::with_limits(format, out, self.limits))?;
+        write(&mut Writer::with_limits(
+            format,
+            out,
+            self.effective_limits(),
+        ))?;
         header.flags |= header::id_of(format);
         header.body_len = out.len() - start - header::LEN;
         out[start..start + header::LEN].copy_from_slice(&header.to_bytes());
@@ -220,7 +234,7 @@ impl Protocol for Dubbo {
         match reply.verbatim(ticket, format) {
             Some(body) => self.splice(header, header::id_of(format), body, output),
             None => self.serialize(header, format, output, |to| {
-                Ok(reply.write(ticket, self.limits, to)?)
+                Ok(reply.write(ticket, self.effective_limits(), to)?)
             }),
         }
     }

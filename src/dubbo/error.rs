@@ -81,10 +81,12 @@ impl Exception {
                 _ => format!("{class}.{method}({file})"),
             }
         };
-        match self.0.get("stackTrace") {
-            Some(Value::List(frames)) => frames.iter().take(MAX_FRAMES).map(line).collect(),
-            _ => Vec::new(),
-        }
+        let Some(Value::List(frames)) = self.0.get("stackTrace") else {
+            return Vec::new();
+        };
+        let is_frame = |frame: &Value| frame.field_count() <= MAX_FRAME_FIELDS;
+        let frames = frames.iter().take(MAX_FRAMES);
+        frames.filter(is_frame).map(line).collect()
     }
 
     /// The exception that caused it. Causes come from the peer, and may form a cycle.
@@ -172,5 +174,7 @@ fn text(value: Option<Value>) -> Option<Text> {
 const GENERIC: &str = "com.alibaba.dubbo.rpc.service.GenericException#-1182299763306599962";
 /// References let a small body repeat a frame or a cause without end. Java keeps as many frames.
 const MAX_FRAMES: usize = 1024;
+/// Java's frames have up to eight, and all are searched for each part of a line.
+const MAX_FRAME_FIELDS: usize = 32;
 const MAX_CAUSES: usize = 16;
 const MAX_NAME: usize = 512;

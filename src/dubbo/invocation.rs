@@ -148,7 +148,7 @@ impl Invocation {
             descriptor,
             arguments,
             attachments,
-            weight: body.len(),
+            weight: body.len() + reader.elements() * BYTES_PER_ELEMENT,
             body: Some((format, body)),
             limits,
             generic: false,
@@ -300,6 +300,9 @@ impl Parts {
         let misshapen = || malformed("$invoke takes a name, an array of types and one of values");
         let items = |array: &Value| match array {
             Value::Null => Ok(Vec::new()),
+            Value::List(list) if list.len() > signature::MAX_PARAMETERS => Err(malformed(
+                "$invoke has more arguments than a method can have",
+            )),
             Value::List(list) => Ok(list.iter().collect()),
             _ => Err(misshapen()),
         };
@@ -312,9 +315,13 @@ impl Parts {
         }
         let mut descriptor = String::new();
         for name in &types {
-            descriptor += &signature::of_class_name(name.as_str().ok_or_else(misshapen)?)
-                .ok_or_else(|| malformed("$invoke names a type that is not Java's"))?;
             // The names may be references to one long string.
+            let name = name.as_str().ok_or_else(misshapen)?;
+            if name.len() > MAX_TYPE_NAME {
+                return Err(malformed("$invoke has a type name over 1024 bytes"));
+            }
+            descriptor += &signature::of_class_name(name)
+                .ok_or_else(|| malformed("$invoke names a type that is not Java's"))?;
             if descriptor.len() > MAX_DESCRIPTOR {
                 return Err(malformed("$invoke names more types than a method can have"));
             }
@@ -354,5 +361,8 @@ const INVOKE_DESCRIPTOR: &str = "Ljava/lang/String;[Ljava/lang/String;[Ljava/lan
 const RAW_RETURN: &str = "raw.return";
 /// The JVM's own limit.
 const MAX_DESCRIPTOR: usize = 65_535;
+const MAX_TYPE_NAME: usize = 1024;
+/// Roughly what a value takes once it is read, though it may be one byte of the body.
+const BYTES_PER_ELEMENT: usize = 128;
 /// Roughly what a frame holds beside its arguments.
 const ENVELOPE: usize = 200;

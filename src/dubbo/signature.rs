@@ -174,7 +174,7 @@ fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(allowed)
 }
 
-const MAX_PARAMETERS: usize = 255;
+pub(super) const MAX_PARAMETERS: usize = 255;
 const PRIMITIVES: [(&str, &str); 8] = [
     ("boolean", "Z"),
     ("byte", "B"),

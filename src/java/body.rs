@@ -64,6 +64,12 @@ impl Reader {
         in_format!(&self.0, reader => reader.is_empty())
     }
 
+    /// How many values and definitions have been read.
+    #[inline]
+    pub(crate) fn elements(&self) -> usize {
+        in_format!(&self.0, reader => reader.input.elements)
+    }
+
     /// Reads what Dubbo's `writeUTF` wrote: a string, or null.
     #[inline]
     pub fn read_string(&mut self) -> Result<Option<Text>, Error> {

@@ -1,5 +1,7 @@
 //! Giving untyped data, such as JSON, a declared Java type.
 
+use std::fmt::Debug;
+
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +19,9 @@ impl Value {
     ///
     /// For a class that is not one of the JDK's, a map gives the fields and a string names an enum
     /// constant. At any depth, a map with a `class` key becomes an object of that class.
+    ///
+    /// Unlike [`from_value`], it drops no fraction, and takes no boolean for another type or number
+    /// for a boolean.
     ///
     /// ```
     /// # use ringwire::java::{Object, Value};
@@ -55,7 +60,10 @@ impl Cast<'_> {
         };
         let primitive = PRIMITIVES.contains(&java_type);
 
-        match (class.strip_prefix("java.lang.").unwrap_or(class), value) {
+        let short_name = class.strip_prefix("java.lang.").unwrap_or(class);
+        check_lossless(value, short_name)?;
+
+        match (short_name, value) {
             (_, Value::Null) if primitive => Err(mismatch()),
             (_, Value::Null) => Ok(Value::Null),
             ("byte[]", _) => through::<Bytes>(value),
@@ -104,7 +112,9 @@ impl Cast<'_> {
             ("Object", _) | (_, Value::Object(_)) => Ok(value.clone()),
             (_, _) if is_jdk(class, &["List", "Set", "Collection", "Map"]) => Err(mismatch()),
             (_, Value::Map(map)) => inside.object(map, class),
-            (_, Value::String(name)) => Ok(Object::enum_constant(class, name.clone()).into()),
+            (_, Value::String(name)) if may_be_constant(class, name) => {
+                Ok(Object::enum_constant(class, name.clone()).into())
+            }
             _ => Err(mismatch()),
         }
     }
@@ -135,6 +145,46 @@ impl Cast<'_> {
         let class = map.get_str("class").unwrap_or(declared);
         Ok(Object::new(class, fields.filter(|(name, _)| *name != "class")).into())
     }
+}
+
+/// Refuses the conversions of [`from_value`] that would change what the data says.
+fn check_lossless(value: &Value, class: &str) -> Result<()> {
+    let is_whole = WHOLE_NUMBERS.contains(&class);
+    let refuse = |shown: &dyn Debug| Err(Error::mismatch(format_args!("{shown:?} is no {class}")));
+    match (class, value) {
+        ("byte[]", Value::List(list)) => list.iter().enumerate().try_for_each(|(index, item)| {
+            let checked = match item {
+                Value::Null => Err(Error::mismatch("expected byte, found null")),
+                item => check_lossless(&item, "byte"),
+            };
+            checked.map_err(|error| error.in_item(index))
+        }),
+        ("boolean" | "Boolean", Value::Bool(_) | Value::String(_) | Value::Null) => Ok(()),
+        ("boolean" | "Boolean", _) => Err(Error::mismatch(format_args!(
+            "expected {class}, found {}",
+            value.description()
+        ))),
+        (_, Value::Bool(bool)) if class != "Object" => refuse(bool),
+        (_, Value::Double(number)) if is_whole && number.fract() != 0.0 => refuse(number),
+        (_, Value::Float(number)) if is_whole && number.fract() != 0.0 => refuse(number),
+        ("java.math.BigDecimal", Value::String(text)) if !is_decimal(text) => refuse(text),
+        _ => Ok(()),
+    }
+}
+
+fn is_decimal(text: &str) -> bool {
+    // The last test leaves out `inf` and `NaN`.
+    text.parse::<f64>().is_ok() && text.contains(|char: char| char.is_ascii_digit())
+}
+
+/// Whether `class` could be an enum, and `name` one of its constants.
+fn may_be_constant(class: &str, name: &str) -> bool {
+    let is_letter = |char: char| char.is_alphabetic() || "_$".contains(char);
+    let is_identifier = name.starts_with(is_letter)
+        && name
+            .chars()
+            .all(|char| is_letter(char) || char.is_numeric());
+    is_identifier && class != "java.math.BigInteger" && !class.starts_with("java.sql.")
 }
 
 fn through<T: Serialize + DeserializeOwned>(value: &Value) -> Result<Value> {
@@ -178,6 +228,17 @@ fn hessian_name(array_type: &str) -> String {
 }
 
 const ANY: &str = "java.lang.Object";
+const WHOLE_NUMBERS: [&str; 9] = [
+    "byte",
+    "Byte",
+    "short",
+    "Short",
+    "int",
+    "Integer",
+    "long",
+    "Long",
+    "java.util.Date",
+];
 const PRIMITIVES: [&str; 8] = [
     "boolean", "byte", "short", "int", "long", "float", "double", "char",
 ];

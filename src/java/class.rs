@@ -74,7 +74,13 @@ impl Class {
 
     /// Where a field is. Of two with one name the later is taken, which is the subclass's.
     pub(super) fn position(&self, name: &str) -> Option<usize> {
-        self.fields().rposition(|field| field.name == name)
+        self.ancestry().find_map(|class| {
+            let own = class
+                .own_fields
+                .iter()
+                .rposition(|field| field.name == name)?;
+            Some(class.inherited_fields + own)
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use super::text::Text;
 pub(super) struct Input {
     body: Bytes,
     position: usize,
-    elements: usize,
+    pub(super) elements: usize,
     pub(super) limits: Limits,
 }
 

@@ -39,10 +39,17 @@ impl Limits {
     /// How large a value may grow as it is written or converted, which copies what was shared.
     /// The default is 64 MiB.
     ///
-    /// A conversion counts 32 bytes for each value, plus its text, bytes and field names.
+    /// A conversion counts 32 bytes for each value, also one that a struct leaves out, plus its
+    /// text, bytes and field names.
     pub const fn max_expanded_bytes(mut self, bytes: usize) -> Self {
         self.expanded_bytes = bytes;
         self
+    }
+
+    /// These limits, with room for at least `bytes` of expansion.
+    #[inline]
+    pub(crate) fn with_room_for(self, bytes: usize) -> Self {
+        self.max_expanded_bytes(self.expanded_bytes.max(bytes))
     }
 
     /// The depth of what lies inside a list, map or object that is at `depth`.
@@ -115,6 +122,11 @@ impl Expansion {
             Some(_) => self.descend(depth),
             None => Ok(depth),
         }
+    }
+
+    /// Pays for the fields of `value` that are passed over in each search for the `wanted` ones.
+    pub(super) fn search(&self, value: &Value, wanted: usize) -> Result<()> {
+        self.spend(value.field_count().saturating_sub(wanted) * BYTES_PER_VALUE)
     }
 
     pub(super) fn descend(&self, depth: usize) -> Result<usize> {

@@ -45,7 +45,7 @@ impl<'a> Output<'a> {
         self.limits.descend(depth)
     }
 
-    /// Strings that a value shares are written in full each time, so a small value can be huge.
+    /// Strings that a value shares may be written in full each time, so a small value can be huge.
     pub(super) fn check_size(&self) -> Result<()> {
         self.limits.check_expanded(self.bytes.len() - self.start)
     }

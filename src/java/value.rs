@@ -115,6 +115,15 @@ impl Value {
         }
     }
 
+    /// How many fields or keys [`get`](Self::get) has to search.
+    pub(crate) fn field_count(&self) -> usize {
+        match self {
+            Self::Object(object) => object.layout().field_count(),
+            Self::Map(map) => map.len(),
+            _ => 0,
+        }
+    }
+
     /// Whether both are the very same list, map or object, like Java's `==`.
     pub fn is_same(&self, other: &Value) -> bool {
         self.node().is_some() && self.node() == other.node()

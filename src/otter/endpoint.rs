@@ -19,9 +19,9 @@ use crate::{HandlerError, PoolError, Request, Router, lock};
 /// way run to their end.
 ///
 /// A handler runs on its connection's core. Work that blocks goes through
-/// [`Pool::run`](crate::Pool::run), whose refusal, passed on with `?`, answers busy. Any other error,
-/// or a panic, is the cause of the caller's [`Failed`](super::ErrorKind::Failed); return an
-/// [`Exception`] to choose its Java class.
+/// [`Pool::run`](crate::Pool::run), whose refusal, passed on with `?`, answers busy if the event is
+/// [idempotent](Event::IDEMPOTENT). Any other error, or a panic, is the cause of the caller's
+/// [`Failed`](super::ErrorKind::Failed); return an [`Exception`] to choose its Java class.
 #[derive(Clone, Default)]
 pub struct Endpoint(Arc<Mutex<Registry>>);
 
@@ -53,7 +53,7 @@ impl Endpoint {
     ) -> bool {
         let handler = erase(async move |_: String, event: Value| {
             let event = java::from_value(&event).map_err(Fault::Mismatch)?;
-            let reply = handler(event).await.map_err(Fault::Failed)?;
+            let reply = handler(event).await.map_err(Fault::of::<E>)?;
             java::to_value(&reply).map_err(|error| Fault::Failed(error.into()))
         });
         let replaced = lock(&self.0).handlers.insert(E::NAME, handler);
@@ -114,7 +114,8 @@ impl Endpoint {
         let cause = match running.await {
             Ok(Ok(reply)) => return Ok(Ok(reply)),
             Ok(Err(Fault::Mismatch(why))) => return Ok(Err(error::mismatch(&name, why))),
-            Ok(Err(Fault::Failed(error))) => cause_of(error)?,
+            Ok(Err(Fault::Busy(error))) => return Err(error),
+            Ok(Err(Fault::Failed(error))) => cause_of(error),
             Err(panic) => Exception::runtime(format!("it panicked: {}", panic_text(&*panic))),
         };
         limited!(warn, "the handler of {} failed: {cause}", Escaped(&name));
@@ -145,7 +146,22 @@ type Running = LocalBoxFuture<'static, Result<Value, Fault>>;
 
 enum Fault {
     Mismatch(java::Error),
+    Busy(HandlerError),
     Failed(HandlerError),
+}
+
+impl Fault {
+    /// A caller that hears busy sends again, though the handler may have done part of its work.
+    fn of<E: Event>(error: HandlerError) -> Self {
+        match error.downcast_ref() {
+            Some(PoolError::Full(_) | PoolError::Expired(_) | PoolError::Stopped)
+                if E::IDEMPOTENT =>
+            {
+                Self::Busy(error)
+            }
+            _ => Self::Failed(error),
+        }
+    }
 }
 
 fn erase(
@@ -158,18 +174,12 @@ fn erase(
     })
 }
 
-/// A handler's error as an exception, unless it says that the work was turned down.
-fn cause_of(error: HandlerError) -> Result<Exception, HandlerError> {
-    if let Some(PoolError::Full(_) | PoolError::Expired(_) | PoolError::Stopped) =
-        error.downcast_ref()
-    {
-        return Err(error);
-    }
+fn cause_of(error: HandlerError) -> Exception {
     if let Some(exception) = error.downcast_ref::<Exception>() {
-        return Ok(exception.clone());
+        return exception.clone();
     }
     let error: &dyn std::error::Error = &*error;
     let causes = std::iter::successors(Some(error), |error| (*error).source());
     let texts: Vec<String> = causes.map(ToString::to_string).collect();
-    Ok(Exception::runtime(texts.join(": ")))
+    Exception::runtime(texts.join(": "))
 }

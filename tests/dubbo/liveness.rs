@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ringwire::dubbo::{Consumer, Invocation, Request, Service};
+use ringwire::dubbo::{Consumer, Invocation, Request, Service, status};
+use ringwire::java::{List, Value};
 use ringwire::testing::{World, simulate};
 use ringwire::{CallErrorKind, CloseReason, Server, ServerSettings};
 use tokio::time::{Instant, sleep};
@@ -10,6 +11,31 @@ use tokio::time::{Instant, sleep};
 use crate::wire::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
+
+#[test]
+fn an_unanswered_request_is_charged_for_what_it_decodes_to() {
+    simulate(1, async |world| {
+        let service = greeter().method("hold", async |_: Value| {
+            sleep(Duration::from_millis(500)).await;
+            Ok(())
+        });
+        let _server = serve_in(&world, 1, service, |settings: &mut ServerSettings| {
+            settings.connection.max_unanswered_bytes = 100_000;
+        });
+        let consumer = consumer_in(&world, "127.0.0.1:1", "retries=0");
+        let text = Value::from("x".repeat(2000));
+        let lists = List::new((0..2000).map(|_| List::new([0; 0]))).into();
+        for (argument, expected) in [(text, status::OK), (lists, status::THREADPOOL_EXHAUSTED)] {
+            let held = consumer.invoke(Invocation::new("hold(Object)", vec![argument]));
+            let (held, next) = tokio::join!(held.into_future(), async {
+                sleep(Duration::from_millis(100)).await;
+                consumer.invoke(hi("Bo")).await
+            });
+            assert_eq!(held.unwrap().status(), status::OK);
+            assert_eq!(next.unwrap().status(), expected);
+        }
+    });
+}
 
 #[test]
 fn heartbeats_from_either_side_keep_an_idle_connection_open() {

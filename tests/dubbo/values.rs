@@ -1,7 +1,8 @@
 //! The corners of Hessian, through a whole call.
 
-use ringwire::dubbo::{Dubbo, Invocation, Service, status};
-use ringwire::java::{Limits, List, Value};
+use ringwire::dubbo::{Dubbo, Exception, Invocation, Service, status};
+use ringwire::java::{Limits, List, Map, Object, Value};
+use ringwire::protocol::{Frame, Output, Protocol};
 
 use crate::wire::*;
 
@@ -72,6 +73,51 @@ fn the_limits_on_values_apply_to_each_body() {
     };
     assert!(refusal(nested(3).value()).1.contains("limit of 2 levels"));
     assert_eq!(nested(2).status(), status::OK);
+}
+
+#[test]
+fn values_may_expand_as_far_as_the_payload() {
+    let tight = Dubbo::new().limits(Limits::default().max_expanded_bytes(1000));
+    let name = "x".repeat(5000);
+    for payload in [0, 10_000] {
+        let codec = tight.clone().payload(payload);
+        let Ok(Frame::Request { request, .. }) = codec.decode(request_frame(&codec, 1, &hi(&name)))
+        else {
+            panic!("payload {payload}");
+        };
+        assert_eq!(request.argument::<String>(0).unwrap(), name);
+    }
+    let refused = tight
+        .payload(2000)
+        .encode_request(1, false, &hi(&name), &mut Output::new());
+    assert!(refused.unwrap_err().to_string().contains("2000"));
+}
+
+#[test]
+fn a_generic_call_has_at_most_255_arguments_and_short_type_names() {
+    let fault = |count, name_len| {
+        let types = List::new(vec![format!("{:name_len$}", "int"); count]);
+        let arguments: Vec<Value> =
+            vec!["f".into(), types.into(), List::new(vec![1; count]).into()];
+        let call = Invocation::new("$invoke(String, String[], Object[])", arguments).to("a.Hi");
+        match Dubbo::new()
+            .decode(request_frame(&Dubbo::new(), 1, &call))
+            .unwrap()
+        {
+            Frame::Answered { reply, .. } => Some(refusal(reply.value()).1),
+            _ => None,
+        }
+    };
+    assert_eq!(fault(255, 1024), None);
+    assert!(fault(256, 3).unwrap().contains("more arguments"));
+    assert!(fault(1, 1025).unwrap().contains("over 1024 bytes"));
+}
+
+#[test]
+fn a_stack_leaves_out_what_is_too_wide_to_be_a_frame() {
+    let frame = |fields| Map::new(vec![("methodName", "f"); fields]);
+    let thrown = Object::new("a.E", [("stackTrace", List::new([frame(33), frame(32)]))]);
+    assert_eq!(Exception::from(thrown).stack(), ["?.f(?)"]);
 }
 
 /// A call of `same` with this Hessian as its argument, from a caller that takes no attachments.

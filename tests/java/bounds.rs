@@ -6,7 +6,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use ringwire::java::{
-    ErrorKind, Format, Limits, List, Object, Reader, Value, Writer, from_value, from_value_within,
+    ErrorKind, Format, Limits, List, Map, Object, Reader, Value, Writer, from_value,
+    from_value_within,
 };
 use serde::Deserialize;
 
@@ -192,13 +193,44 @@ fn a_string_shared_many_times_cannot_fill_memory() {
         ErrorKind::Limit
     );
     assert!(format!("{value:?}").len() < 2 << 20);
-    for format in FORMATS {
-        let mut body = Vec::new();
-        let limits = Limits::default().max_expanded_bytes(2 << 20);
-        let error = Writer::with_limits(format, &mut body, limits)
-            .write_value(&value)
-            .unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Limit);
+    let limits = Limits::default().max_expanded_bytes(2 << 20);
+    let write = |format| Writer::with_limits(format, &mut Vec::new(), limits).write_value(&value);
+    assert_eq!(
+        write(Format::Hessian2).unwrap_err().kind(),
+        ErrorKind::Limit
+    );
+    write(Format::ObjectStream).unwrap();
+}
+
+#[test]
+fn a_stream_holds_each_long_string_and_byte_array_once() {
+    let bytes = bytes::Bytes::from(vec![7; 1000]);
+    let blobs = [
+        Value::from("x".repeat(1000)),
+        bytes.slice(..999).into(),
+        bytes.into(),
+    ];
+    let values = [List::new(blobs.iter().cycle().take(300).cloned()).into()];
+    let body = write_all(Format::ObjectStream, &values).unwrap();
+    assert!(body.len() < 5000, "{}", body.len());
+    assert_eq!(read_all(Format::ObjectStream, body).unwrap(), values);
+}
+
+#[test]
+fn keys_that_a_struct_passes_over_are_paid_for() {
+    #[derive(Debug, Deserialize)]
+    struct Row {
+        _id: Option<i32>,
+    }
+
+    let map = Map::new(vec![(Value::Null, Value::Null); 500]);
+    let object = Object::new("A", vec![("", Value::Null); 500]);
+    for wide in [Value::from(map), object.into()] {
+        let limits = Limits::default().max_expanded_bytes(1 << 20);
+        let rows =
+            |n| from_value_within::<Vec<Row>>(&List::new(vec![wide.clone(); n]).into(), limits);
+        assert_eq!(rows(50).unwrap().len(), 50);
+        assert_eq!(rows(500).unwrap_err().kind(), ErrorKind::Limit);
     }
 }
 

@@ -260,3 +260,15 @@ fn dates_convert_to_system_time_on_both_sides_of_1970() {
     }
     assert!(SystemTime::from(Date(i64::MIN)) < SystemTime::from(Date(i64::MAX)));
 }
+
+#[test]
+fn what_does_not_fit_an_array_or_a_float_is_not_cut_down() {
+    let array = |len| from_value::<[u8; 16]>(&Bytes::from(vec![7; len]).into());
+    assert_eq!(array(16).unwrap(), [7; 16]);
+    assert!(array(20).unwrap_err().to_string().contains("length 20"));
+
+    let float = |number: f64| from_value::<f32>(&number.into());
+    assert!(float(-1e300).is_err());
+    assert_eq!(float(0.1).unwrap(), 0.1);
+    assert_eq!(float(f64::INFINITY).unwrap(), f32::INFINITY);
+}

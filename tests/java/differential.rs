@@ -49,6 +49,12 @@ fn the_jdk_agrees() {
         exchange
             .send(&[Object::new("java.util.UUID", [("value", crate::object_stream::UUID)]).into()]);
 
+        let long = [
+            Value::from("x".repeat(64)),
+            bytes::Bytes::from(vec![7; 64]).into(),
+        ];
+        exchange.send(&[List::new(long.iter().cycle().take(6).cloned()).into()]);
+
         let text = "\0😀".repeat(200);
         let mut body = Vec::new();
         let mut writer = Writer::new(Format::ObjectStream, &mut body);

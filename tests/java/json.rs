@@ -86,6 +86,35 @@ fn json_that_does_not_fit_its_type_is_refused() {
             "expected java.util.List, found a map",
         ),
         ("a.User", "1", "expected a.User, found an int"),
+        ("int", "1.5", "1.5 is no int"),
+        ("int", "true", "true is no int"),
+        ("int[]", "[2.0, 1.5]", "1.5 is no int at $[1]"),
+        ("byte[]", "[1.5]", "1.5 is no byte at $[0]"),
+        ("byte[]", "[null]", "expected byte, found null at $[0]"),
+        ("String", "true", "true is no String"),
+        ("boolean", "2", "expected boolean, found an int"),
+        ("float", "1e300", "1e300 is out of range for f32"),
+        (
+            "java.math.BigDecimal",
+            "true",
+            "true is no java.math.BigDecimal",
+        ),
+        (
+            "java.math.BigDecimal",
+            r#""NaN""#,
+            r#""NaN" is no java.math.BigDecimal"#,
+        ),
+        (
+            "java.math.BigInteger",
+            r#""12""#,
+            "expected java.math.BigInteger, found a string",
+        ),
+        (
+            "java.sql.Date",
+            r#""today""#,
+            "expected java.sql.Date, found a string",
+        ),
+        ("a.Day", r#""2020-01-01""#, "expected a.Day, found a string"),
     ] {
         assert_eq!(cast(java_type, json).unwrap_err().to_string(), message);
     }

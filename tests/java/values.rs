@@ -60,3 +60,14 @@ fn a_subclass_field_shadows_the_inherited_one() {
     assert_eq!(object.get("y"), Some(3.into()));
     assert_eq!(object.fields().len(), 3);
 }
+
+#[test]
+fn a_field_is_found_in_any_layer_of_a_deep_class() {
+    let layer = |n: i32| Object::new(format!("C{n}"), [(format!("own{n}"), n), ("all".into(), n)]);
+    let object = (1..64).fold(layer(0), |parent, n| layer(n).extending(&parent));
+    for n in 0..64 {
+        assert_eq!(object.get(&format!("own{n}")), Some(n.into()));
+    }
+    assert_eq!(object.get("all"), Some(63.into()));
+    assert_eq!(object.get("none"), None);
+}

@@ -1,14 +1,17 @@
 //! What an endpoint answers, and how its handlers change.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use ringwire::dubbo::Exception;
 use ringwire::java::Value;
 use ringwire::otter::{Carrier, Endpoint, ErrorKind, Event, Heart};
 use ringwire::testing::World;
-use ringwire::{Pool, PoolSettings};
+use ringwire::{Pool, PoolError, PoolSettings};
 use serde::{Deserialize, Serialize};
 
 use crate::events::{FindNode, FindTask, call_everything, find_node, manager};
-use crate::sim::{A, WHO, Who, client, named, serve};
+use crate::sim::{A, WHO, WHO_AGAIN, Who, client, named, serve};
 
 on_each_carrier!(
     each_outcome_is_told_apart,
@@ -16,6 +19,7 @@ on_each_carrier!(
     the_default_handler_gets_all_but_the_heart_event,
     a_failure_carries_its_cause,
     a_pool_that_refuses_makes_the_server_busy,
+    a_pool_that_refuses_fails_an_event_that_must_not_run_twice,
     an_event_keeps_its_superclass_and_its_own_type_field,
     values_that_do_not_fit_fail_on_the_callers_side,
 );
@@ -84,13 +88,31 @@ async fn a_pool_that_refuses_makes_the_server_busy<P: Carrier>(world: World) {
     let pool = Pool::new("stopped", PoolSettings::fixed(1)).unwrap();
     pool.shutdown();
     let endpoint =
-        Endpoint::new().with(async move |_: Who<false>| Ok(pool.run(String::new).await?));
+        Endpoint::new().with(async move |_: Who<true>| Ok(pool.run(String::new).await?));
     let _server = serve::<P>(&world, A, &endpoint);
-    let error = client::<P>(&world, A).call(&WHO).await.unwrap_err();
+    let error = client::<P>(&world, A).call(&WHO_AGAIN).await.unwrap_err();
     assert!(
         matches!(error.kind(), ErrorKind::Refused(why) if why.contains("no threads left")),
         "{error}"
     );
+}
+
+async fn a_pool_that_refuses_fails_an_event_that_must_not_run_twice<P: Carrier>(world: World) {
+    let runs = Arc::new(AtomicUsize::new(0));
+    let counted = runs.clone();
+    let endpoint = Endpoint::new().with(async move |_: Who<false>| {
+        counted.fetch_add(1, Relaxed);
+        Err(PoolError::Stopped.into())
+    });
+    endpoint.insert_default(async |_: String, _: Value| Err(PoolError::Stopped.into()));
+    let _server = serve::<P>(&world, A, &endpoint);
+    let client = client::<P>(&world, A);
+    let own = client.call(&WHO).await.unwrap_err();
+    let default = client.call(&find_node(1)).await.unwrap_err();
+    for error in [own, default] {
+        assert!(matches!(error.kind(), ErrorKind::Failed(_)), "{error}");
+    }
+    assert_eq!(runs.load(Relaxed), 1);
 }
 
 async fn an_event_keeps_its_superclass_and_its_own_type_field<P: Carrier>(world: World) {

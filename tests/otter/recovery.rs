@@ -171,7 +171,7 @@ enum Mood {
 fn recording(mood: Mood) -> (Endpoint, impl Fn() -> Vec<u64>) {
     let (arrivals, started) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
     let record = arrivals.clone();
-    let endpoint = Endpoint::new().with(async move |_: Who<false>| {
+    let endpoint = Endpoint::new().with(async move |_: Who<true>| {
         record.lock().unwrap().push(started.elapsed().as_secs());
         match mood {
             Mood::Busy => Err(PoolError::Stopped.into()),

@@ -148,7 +148,6 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     like!(deserialize_i64: deserialize_i8, deserialize_i16, deserialize_i32);
     like!(deserialize_i64: deserialize_u16, deserialize_u32, deserialize_u64);
-    like!(deserialize_f64: deserialize_f32);
     like!(deserialize_str: deserialize_char, deserialize_string, deserialize_identifier);
     like!(deserialize_any: deserialize_bytes, deserialize_byte_buf, deserialize_map);
     like!(deserialize_ignored_any: deserialize_unit);
@@ -197,6 +196,16 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             number @ -128..0 => visitor.visit_u8(number as u8),
             number => visitor.visit_i64(number),
         }
+    }
+
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let number = self.float(&visitor)?;
+        if number.is_finite() && (number as f32).is_infinite() {
+            return Err(Error::mismatch(format_args!(
+                "{number:e} is out of range for f32"
+            )));
+        }
+        visitor.visit_f64(number)
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -268,6 +277,9 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             Value::List(list) if list.len() != len => {
                 Err(de::Error::invalid_length(list.len(), &visitor))
             }
+            Value::Bytes(bytes) if bytes.len() != len => {
+                Err(de::Error::invalid_length(bytes.len(), &visitor))
+            }
             _ => self.deserialize_seq(visitor),
         }
     }
@@ -290,6 +302,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         if !matches!(self.value, Value::Object(_) | Value::Map(_)) {
             return Err(self.mismatch(&visitor));
         }
+        self.inside.expansion.search(self.value, fields.len())?;
         let entry =
             |&name: &&'static str| Some((Text::from_static(name).into(), self.field(name)?));
         visitor.visit_map(self.entries(fields.iter().filter_map(entry)))

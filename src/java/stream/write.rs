@@ -1,5 +1,6 @@
 //! Writing an object stream that a JDK reads.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::lower::{self, Extra, Form};
@@ -18,6 +19,7 @@ pub(in crate::java) struct Writer<'a> {
     classes: Table<Arc<Class>>,
     /// Holding the nodes keeps their addresses from being reused within the body.
     instances: Table<Node>,
+    blobs: Table<Blob>,
     field_type: Option<usize>,
     next_handle: usize,
 }
@@ -30,6 +32,7 @@ impl<'a> Writer<'a> {
             open_block: None,
             classes: Table::new(),
             instances: Table::new(),
+            blobs: Table::new(),
             field_type: None,
             next_handle: 0,
         }
@@ -85,8 +88,12 @@ impl<'a> Writer<'a> {
 
     fn value(&mut self, value: &Value, depth: usize) -> Result<()> {
         self.open_block = None;
-        let node = value.node();
-        if let Some(handle) = node.and_then(|node| self.instances.get(node)) {
+        let (node, blob) = (value.node(), Blob::of(value));
+        let written = match &blob {
+            Some(blob) => self.blobs.get(blob),
+            None => node.and_then(|node| self.instances.get(node)),
+        };
+        if let Some(handle) = written {
             self.reference(handle);
             return self.out.check_size();
         }
@@ -103,6 +110,9 @@ impl<'a> Writer<'a> {
             }
             Value::Object(object) if object.layout().kind == Kind::Enum => self.constant(object)?,
             _ => self.object(&form(value)?, node, depth)?,
+        }
+        if let Some(blob) = blob {
+            self.blobs.insert(blob, self.next_handle - 1);
         }
         self.out.check_size()
     }
@@ -297,6 +307,45 @@ impl<'a> Writer<'a> {
             tag::REFERENCE,
             &(FIRST_HANDLE + handle as u32).to_be_bytes(),
         );
+    }
+}
+
+/// A long string or byte array, known by where it lies. Holding it keeps that place from reuse.
+struct Blob(Value);
+
+impl Blob {
+    /// Shorter ones are not worth looking up.
+    const MIN_BYTES: usize = 64;
+
+    fn of(value: &Value) -> Option<Self> {
+        (contents(value).len() >= Self::MIN_BYTES).then(|| Self(value.clone()))
+    }
+
+    /// A string and an array may be views of the same bytes.
+    fn identity(&self) -> (bool, *const [u8]) {
+        (self.0.as_str().is_some(), contents(&self.0))
+    }
+}
+
+impl PartialEq for Blob {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Blob {}
+
+impl Hash for Blob {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+fn contents(value: &Value) -> &[u8] {
+    match value {
+        Value::String(text) => text.as_bytes(),
+        Value::Bytes(bytes) => bytes,
+        _ => &[],
     }
 }
 

@@ -120,12 +120,5 @@ fn argument(text: &str) -> Result<(String, Value), String> {
     let json: Value = serde_json::from_slice(&flags::content(json)?)
         .map_err(|error| format!("the value is not JSON ({error}); {form}"))?;
     let value = json.cast(java_type).map_err(|error| error.to_string())?;
-    // Java's casts would send 1 for `int:1.5` or `int:true`, which on a command line is a slip.
-    let [given, cast] =
-        [&json, &value].map(|value| serde_json::to_value(value).unwrap_or_default());
-    let rounded = given.is_f64() && cast.is_i64() && given.as_f64() != cast.as_f64();
-    if rounded || given.is_boolean() != cast.is_boolean() {
-        return Err(format!("{given} is no {java_type}"));
-    }
     Ok((java_type.into(), value))
 }
