@@ -23,6 +23,10 @@ impl Groups {
     /// A heartbeat names every group that its client is in.
     pub fn heartbeat(&self, request: &Request) -> Reply {
         let Heartbeat { id, consumers } = request.body_as()?;
+        let longest = consumers.iter().map(|c| c.group_name.len()).max();
+        if consumers.len() > 1024 || longest > Some(255) || id.len() > 255 {
+            return Err("a heartbeat may name 1024 groups, and a name may have 255 bytes".into());
+        }
         let groups = consumers.into_iter().map(|c| c.group_name).collect();
         let channel = request.channel().clone();
         let (key, mut members) = (channel.id(), self.0.lock());

@@ -37,6 +37,15 @@ impl Registry {
 
         let key = (identity.broker_name.clone(), identity.broker_id);
         let mut brokers = self.brokers.write();
+        let known = brokers.get(&key).map(|old| &old.topics);
+        let is_new = |name: &&String| known.is_none_or(|known| !known.contains_key(*name));
+        let count = known.map_or(0, BTreeMap::len) + listed.keys().filter(is_new).count();
+        let crowded = known.is_none() && brokers.len() >= 256;
+        if crowded || count > 100_000 || listed.keys().any(|name| name.len() > 255) {
+            return Err(
+                "the limits are 256 brokers, 100,000 topics each, and 255 bytes a topic".into(),
+            );
+        }
         // A broker that has created a topic lists only that one, so add to what we know.
         let mut topics = brokers
             .remove(&key)
