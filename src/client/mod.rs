@@ -129,7 +129,7 @@ impl<P: Protocol> Client<P> {
         }
     }
 
-    /// Connects to every endpoint, and returns when one has answered or all have failed.
+    /// Connects to every endpoint, and returns when one has accepted or all have failed.
     pub async fn connect(&self) -> Result<(), CallError> {
         let (shared, cluster) = (&self.0.shared, self.cluster());
         let timeout = *lock(&cluster.dialer.connect_timeout);

@@ -1,4 +1,5 @@
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
@@ -75,10 +76,14 @@ impl Connector {
     /// A session for a new connection to `host`. Must run on a core.
     pub(crate) async fn session(self: &Arc<Self>, host: &str) -> Result<Box<Tls>, Error> {
         let this = self.clone();
-        match tokio::task::spawn_blocking(move || load(&this.settings, &this.system_roots)).await {
-            Ok(Ok(config)) => *lock(&self.config) = config,
-            Ok(Err(error)) => limited!(warn, "keeping the old TLS certificates: {error}"),
-            Err(_) => {}
+        let loading = tokio::task::spawn_blocking(move || load(&this.settings, &this.system_roots));
+        match tokio::time::timeout(LOAD_WITHIN, loading).await {
+            Ok(Ok(Ok(config))) => *lock(&self.config) = config,
+            Ok(Ok(Err(error))) => limited!(warn, "keeping the old TLS certificates: {error}"),
+            _ => limited!(
+                warn,
+                "keeping the old TLS certificates: their files do not answer"
+            ),
         }
         let name = parse_name(self.settings.server_name.as_deref().unwrap_or(host))?;
         let session = rustls::ClientConnection::new(lock(&self.config).clone(), name);
@@ -156,3 +161,5 @@ impl ServerCertVerifier for TrustAnyone {
         self.0.supported_schemes()
     }
 }
+
+const LOAD_WITHIN: Duration = Duration::from_secs(1);

@@ -125,6 +125,16 @@ fn flags_override_the_file_and_leave_the_rest_of_it() {
 }
 
 #[test]
+fn the_files_dubbo_settings_apply() {
+    let directory = TempDir::new().unwrap();
+    let file = write(&directory, "a.toml", "[dubbo]\npayload = 400\n");
+    let served = Served::with(&format!("--config {file}"));
+    let (address, text) = (served.address, "x".repeat(500));
+    let call = format!("call dubbo://{address}/ringwire.Echo --method echo");
+    run(&format!("{call} --arg java.lang.String:\"{text}\"")).fails(1, "400");
+}
+
+#[test]
 fn rocketmq_files_are_read() {
     let directory = TempDir::new().unwrap();
     let conf = "brokerName=a\nserverChannelMaxIdleTimeSeconds=1\n";

@@ -141,7 +141,7 @@ fn nesting_is_bounded() {
 #[test]
 fn keys_that_java_reads_as_orders_are_never_sent_in_json() {
     for (spelling, key) in [(r"\u0040type", "@type"), ("$ref", "$ref")] {
-        let command = read(&format!(r#"{{"extFields":{{"{spelling}":"x"}}}}"#));
+        let command = read(format!(r#"{{"extFields":{{"{spelling}":"x"}}}}"#));
         assert_eq!(carried(Header::Binary, &command).ext(key), Ok("x"));
         let error = encode(&RocketMq::new(), 1, false, &command).unwrap_err();
         assert!(error.to_string().contains(&format!("`{key}`")), "{error}");

@@ -25,7 +25,7 @@ pub struct Call {
     #[arg(long)]
     oneway: bool,
     /// Send Otter's heart event to a node or manager, instead of a request
-    #[arg(long, conflicts_with_all = ["oneway", "raw"])]
+    #[arg(long, conflicts_with_all = ["oneway", "raw", "max_frame"])]
     heart: bool,
     /// Print the reply as JSON
     #[arg(long)]
@@ -53,8 +53,12 @@ impl Call {
             return heart::send(&self.url, &self.dial, &Runtime::new(settings)?, self.json);
         }
         let request = Request::new(&self.url, &self.request, &self.dial)?;
-        let caller = request.caller(&Runtime::new(settings)?)?;
+        let caller = match request.caller(&Runtime::new(settings)?) {
+            Err(ringwire::Error::Connect(error)) => Err(error),
+            other => Ok(other?),
+        };
         let outcome: Result<_, CallError> = block_on(async {
+            let caller = caller?;
             if !self.oneway {
                 return caller.call().await.map(Some);
             }

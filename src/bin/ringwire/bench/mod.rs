@@ -160,6 +160,7 @@ impl Bench {
             for (turn, (url, server)) in targets.into_iter().enumerate() {
                 let mut request = Request::new(&url, &workload.request, &self.dial)?;
                 request.settings.calls.max_calls = workload.load.depth;
+                request.settings.calls.max_bytes = u32::MAX as usize;
                 if !url.hosts.contains([',', ';']) {
                     request.settings.retries = 0;
                 }

@@ -61,7 +61,7 @@ impl Message {
         let mut parameters = vec![url.query.clone()];
         parameters.extend(
             dial.timeout
-                .map(|time| format!("timeout={}", time.as_millis().max(1))),
+                .map(|time| format!("timeout={0}&{method}.timeout={0}", time.as_millis().max(1))),
         );
         parameters.extend(
             dial.max_frame

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use ringwire::config::Config;
-use ringwire::dubbo::Dubbo;
 use ringwire::tls::{Pem, TlsMode};
 use ringwire::{Backend, Dispatch, Runtime, Server};
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -134,6 +133,7 @@ impl Serve {
             mut runtime,
             mut server,
             mut rocketmq,
+            mut dubbo,
             ..
         } = Config::load_all(&self.config)?;
         set(&mut runtime.backend, self.backend);
@@ -151,7 +151,6 @@ impl Serve {
         set(&mut server.tls.key, self.tls_key.map(Pem::File));
         set(&mut server.tls.client_ca, self.tls_client_ca.map(Pem::File));
 
-        let mut dubbo = Dubbo::new();
         if let Some(bytes) = self.max_frame {
             (rocketmq, dubbo) = (rocketmq.max_frame(bytes), dubbo.payload(bytes));
         }
