@@ -130,6 +130,11 @@ impl Connection {
         self.unanswered_bytes -= charge;
     }
 
+    /// Stops or resumes reading requests.
+    pub(crate) fn hold(&mut self, held: bool) {
+        self.held = held;
+    }
+
     /// Whether further requests must be answered busy.
     #[inline]
     pub(crate) fn is_overloaded(&self) -> bool {
@@ -148,9 +153,10 @@ impl Connection {
     /// just as high is paused after all.
     #[inline]
     pub(super) fn is_paused(&self) -> bool {
-        self.congested
-            && (!self.calls.expects_replies()
-                || self.outbox.unsent_replies() / 2 >= self.settings.max_unanswered_bytes)
+        self.held
+            || self.congested
+                && (!self.calls.expects_replies()
+                    || self.outbox.unsent_replies() / 2 >= self.settings.max_unanswered_bytes)
     }
 
     fn await_frame<T>(&mut self, len: usize) -> Option<T> {

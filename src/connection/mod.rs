@@ -56,6 +56,8 @@ pub(crate) struct Connection {
     peer_finished: bool,
     /// Whether unsent replies passed the high watermark and are not yet back at the low one.
     congested: bool,
+    /// Whether reading waits for replies that are on their way through the core's inbox.
+    held: bool,
     unanswered: usize,
     unanswered_bytes: usize,
     unmatched_replies: u64,
@@ -98,6 +100,7 @@ impl Connection {
             heard: false,
             peer_finished: false,
             congested: false,
+            held: false,
             unanswered: 0,
             unanswered_bytes: 0,
             unmatched_replies: 0,
@@ -278,12 +281,13 @@ impl Connection {
     }
 
     pub(crate) fn load(&self) -> Load {
-        let unsent = match self.phase {
-            Phase::Closed => 0,
-            _ => self.outbox.unsent(),
+        let (unsent, output) = match self.phase {
+            Phase::Closed => (0, 0),
+            Phase::Opening if self.tls.is_some() => (0, MAX_HANDSHAKE),
+            _ => (self.outbox.unsent(), self.outbox.memory()),
         };
         Load {
-            memory: self.intake.size() + unsent + self.unanswered_bytes,
+            memory: self.intake.size() + output + self.unanswered_bytes,
             written: self.outbox.written(),
             unanswered_bytes: self.unanswered_bytes,
             unmatched_replies: self.unmatched_replies,
@@ -378,3 +382,6 @@ enum Phase {
     Lingering,
     Closed,
 }
+
+/// What rustls may buffer of a handshake, which it does not report.
+const MAX_HANDSHAKE: usize = 64 << 10;

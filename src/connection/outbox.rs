@@ -29,6 +29,8 @@ pub(super) struct Outbox {
     away: Option<(Away, usize)>,
     /// Bytes of replies in `filling` and in the older batch.
     replies: [usize; 2],
+    /// Where the older batch begins.
+    start: u64,
     end: u64,
     /// Up to here bytes have been given to the driver or to TLS.
     released: u64,
@@ -45,6 +47,7 @@ impl Outbox {
             sealed: None,
             away: None,
             replies: [0; 2],
+            start: 0,
             end: 0,
             released: 0,
             written: 0,
@@ -98,6 +101,11 @@ impl Outbox {
         (self.end - self.written) as usize
     }
 
+    /// A batch may keep all its memory until its last byte has left.
+    pub(super) fn memory(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
     #[inline]
     pub(super) fn unsent_replies(&self) -> usize {
         self.replies[0] + self.replies[1]
@@ -118,6 +126,7 @@ impl Outbox {
         if self.leaving.is_none() && self.sealed.is_none() {
             self.leaving = self.filling.take_if(|output| !output.is_empty());
             self.replies = [0, self.replies[0]];
+            self.start = self.written;
         }
         let Some(tls) = tls else {
             let output = self.leaving.take()?;

@@ -52,6 +52,15 @@ impl Connection {
         }
     }
 
+    /// Goes on lingering, within `stall_timeout`, while the kernel still has our bytes to deliver.
+    pub(crate) fn linger_while(&mut self, undelivered: impl FnOnce() -> bool) {
+        let limit = limit_after(self.timing.last_write, self.settings.stall_timeout);
+        if self.phase == Phase::Lingering && limit.is_none_or(|at| self.now() < at) && undelivered()
+        {
+            self.timing.note_transmit();
+        }
+    }
+
     /// Starts heartbeats, unless `interval` is zero.
     pub(crate) fn start_heartbeats(&mut self, interval: Duration) {
         self.timing.heartbeat = interval;

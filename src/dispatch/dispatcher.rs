@@ -73,6 +73,7 @@ impl<P: Protocol> Dispatcher for Local<P> {
             arrivals,
             protocol,
             run: None,
+            roundabout: 0,
         };
         let mut last: Option<(&P::Route, &Station<P>)> = None;
         while let Some(incoming) = batch.connection.poll_request(protocol) {
@@ -142,6 +143,7 @@ struct Batch<'a, P: Protocol> {
     exhausted: bool,
     /// Requests in a row that one route answered at once. They are timed and counted together.
     run: Option<(&'a Desk<P>, Tally)>,
+    roundabout: usize,
 }
 
 impl<'a, P: Protocol> Batch<'a, P> {
@@ -172,7 +174,22 @@ impl<'a, P: Protocol> Batch<'a, P> {
         if !desk.hooks().is_empty() {
             start_behind_hooks(desk.clone(), handler.clone(), request, defer);
         } else if let Some(outcome) = handler.start(request, defer) {
-            self.write(desk, ticket, size, &desk.answer(outcome));
+            return self.write(desk, ticket, size, &desk.answer(outcome));
+        }
+        if !desk.hooks().is_empty() || handler.is_roundabout() {
+            self.await_inbox();
+        }
+    }
+
+    /// The watermark cannot see replies that are still in the inbox. So after a few, reading waits
+    /// for a message that queues behind them.
+    fn await_inbox(&mut self) {
+        self.roundabout += 1;
+        if self.roundabout == MAX_ROUNDABOUT {
+            self.connection.hold(true);
+            self.arrivals
+                .channel()
+                .with_connection(|connection| connection.hold(false));
         }
     }
 
@@ -273,3 +290,5 @@ fn start_behind_hooks<P: Protocol>(
         }
     });
 }
+
+const MAX_ROUNDABOUT: usize = 32;

@@ -23,6 +23,11 @@ pub(super) type Defer<'a, P> = &'a mut dyn FnMut() -> Responder<P>;
 pub(super) trait Handler<P: Protocol> {
     /// Returns the outcome if it is known at once, and otherwise calls `defer`.
     fn start(&self, request: Request<P>, defer: Defer<'_, P>) -> Option<Outcome<P>>;
+
+    /// Whether even a reply that is ready at once goes through the core's inbox.
+    fn is_roundabout(&self) -> bool {
+        false
+    }
 }
 
 /// A core's instance of a route's handler. `unplaced` is for a blocking one that names no pool.
@@ -116,6 +121,10 @@ impl<P: Protocol, F: AsyncFn(Request<P>, Responder<P>) + 'static> Handler<P> for
         run_eagerly(async move { handler(request, responder).await });
         None
     }
+
+    fn is_roundabout(&self) -> bool {
+        true
+    }
 }
 
 struct Synchronous<P: Protocol> {
@@ -147,7 +156,7 @@ impl<P: Protocol> Handler<P> for Synchronous<P> {
 }
 
 #[inline]
-fn poll_once<F: Future>(future: Pin<&mut F>) -> Result<Poll<F::Output>, HandlerError> {
+pub(super) fn poll_once<F: Future>(future: Pin<&mut F>) -> Result<Poll<F::Output>, HandlerError> {
     guarded(|| future.poll(&mut Context::from_waker(Waker::noop())))
 }
 

@@ -1,10 +1,11 @@
 use std::fmt;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::handler::{Outcome, guarded};
+use super::handler::{Outcome, guarded, poll_once};
 use super::metrics::Tally;
 use super::service::{Answer, Desk};
 use super::{Channel, Handled};
@@ -92,7 +93,7 @@ impl<P: Protocol> Responder<P> {
         // Should a hook panic, this responder's drop still answers.
         let desk = owed.desk.clone();
         let mut rest = Self::new(self.channel.clone(), owed);
-        self.channel.core().tokio.spawn(async move {
+        let mut finish = Box::pin(async move {
             for hook in desk.hooks() {
                 hook.before_reply(&handled, &mut answer.reply).await;
             }
@@ -100,6 +101,12 @@ impl<P: Protocol> Responder<P> {
                 owed.post(&rest.channel, answer, written);
             }
         });
+        // Unless a hook waits, the reply stays ahead of whatever the caller does next, such as close.
+        let tokio = &self.channel.core().tokio;
+        let _context = tokio.enter();
+        if matches!(poll_once(finish.as_mut()), Ok(Poll::Pending)) {
+            tokio.spawn(finish);
+        }
     }
 }
 

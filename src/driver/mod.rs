@@ -15,7 +15,7 @@ mod uring;
 
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::task::Context;
 
 pub(crate) use self::alarm::Alarm;
@@ -124,6 +124,15 @@ impl<T> std::ops::IndexMut<usize> for Table<T> {
     fn index_mut(&mut self, key: usize) -> &mut T {
         self.get(key).expect("the socket is attached")
     }
+}
+
+/// Whether the peer has yet to acknowledge bytes that were written to this socket.
+pub(crate) fn has_undelivered(socket: BorrowedFd<'_>) -> bool {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`, to a place that outlives the call.
+    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    // Our FIN counts as a byte.
+    status == 0 && bytes > 1
 }
 
 /// Sends what the socket takes right now of the memory at the start of `output`.

@@ -80,6 +80,11 @@ impl AclVerifier {
 
 impl Hook<RocketMq> for AclVerifier {
     async fn before_handle(&self, request: &mut Request) -> Result<(), Command> {
+        // Verifying sorts the fields, on a core and for a peer that is not yet known.
+        if request.weight().saturating_sub(request.body_len()) > MAX_HEADER {
+            let why = "the header is over 256 KiB, too large to verify";
+            return Err(Command::new(code::NO_PERMISSION).with_remark(why));
+        }
         let access_key = request.ext_opt(ACCESS_KEY).unwrap_or_default();
         let secret = self.0(access_key);
         // An unknown key takes the same work and gets the same answer as a wrong secret.
@@ -109,3 +114,5 @@ impl AclUser {
         &self.0
     }
 }
+
+const MAX_HEADER: usize = 256 << 10;

@@ -15,7 +15,7 @@ use super::core::{Adoption, Core, Link, Message, Seat, Session, set_on_core};
 use super::pool;
 use crate::buffer::Buffers;
 use crate::connection::{Connection, Transmit};
-use crate::driver::{Alarm, Completion, Driver, file};
+use crate::driver::{Alarm, Completion, Driver, file, has_undelivered};
 use crate::log::limited;
 use crate::units::now;
 use crate::{CallError, CloseReason};
@@ -89,6 +89,7 @@ impl<D: Driver> Engine<D> {
             }
         }
         self.driver.submit();
+        self.watch_buffers();
         Poll::Ready(Slice::Spent)
     }
 
@@ -259,20 +260,27 @@ impl<D: Driver> Engine<D> {
         {
             self.timers.pop_first();
             self.residents[key].timer = None;
-            self.touch(key).handle_timeout();
+            self.touch(key);
+            let connection = &mut self.residents[key].connection;
+            connection.linger_while(|| self.driver.descriptor(key).is_some_and(has_undelivered));
+            connection.handle_timeout();
         }
         if self.next_trim.take_if(|at| *at <= self.now).is_some() {
             self.buffers.trim();
         }
     }
 
-    /// Arranges to be woken for the earliest timer. Returns false if that is due already.
-    fn set_alarm(&mut self, cx: &mut Context<'_>) -> bool {
+    fn watch_buffers(&mut self) {
         let usage = self.buffers.usage();
         self.core.publish(usage);
         if usage.idle + usage.pinned > 0 {
             self.next_trim.get_or_insert_with(|| self.now + TRIM_PERIOD);
         }
+    }
+
+    /// Arranges to be woken for the earliest timer. Returns false if that is due already.
+    fn set_alarm(&mut self, cx: &mut Context<'_>) -> bool {
+        self.watch_buffers();
         let first_timer = self.timers.first().map(|(at, _)| *at);
         let earliest = [first_timer, self.next_trim, self.stop_by];
         let Some(earliest) = earliest.into_iter().flatten().min() else {

@@ -187,3 +187,15 @@ fn builder(server: &Server) -> ringwire::ClientBuilder<RocketMq> {
         .endpoints([server.local_addr()])
         .configure(|it| it.calls.timeout = PATIENCE)
 }
+
+#[test]
+fn acl_does_not_sort_a_huge_header_for_a_stranger() {
+    on_each_backend(|runtime| {
+        let verifier = AclVerifier::new(|_| Some("secret".into()));
+        let server = serve(runtime, echo_router().hook(Arc::new(verifier)));
+        let request = echo("").with_ext("padding", "x".repeat(300 << 10));
+        let reply = Raw::connect(server.local_addr()).call(&request);
+        assert_eq!(reply.code(), 16);
+        assert!(reply.remark().unwrap().contains("too large to verify"));
+    });
+}

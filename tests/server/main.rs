@@ -14,6 +14,7 @@ mod dispatch;
 mod draining;
 mod dubbo;
 mod hooks;
+mod large_replies;
 mod metrics;
 mod overload;
 mod pools;

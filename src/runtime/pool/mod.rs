@@ -46,7 +46,8 @@ impl Pool {
     }
 
     /// Queues `work` now and yields its result. An async handler that passes a full pool's error on
-    /// with `?` answers busy.
+    /// with `?` answers busy, which callers take to mean "not run". So do that only before any side
+    /// effect.
     pub fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
         &self,
         work: F,
