@@ -26,7 +26,7 @@ pub struct RuntimeSettings {
     /// The size of each ring's submission queue, halved while locked memory is short. 512 by default.
     pub ring_entries: u32,
     /// The most receive buffers, of 32 KiB, that each ring offers the kernel. It offers fewer under a
-    /// light load. 1024 by default.
+    /// light load. 256 by default.
     pub ring_buffers: u16,
     /// The most unused buffer memory that a core keeps. It shrinks within seconds when not needed.
     /// 32 MiB by default; zero turns pooling off.
@@ -62,7 +62,7 @@ impl Default for RuntimeSettings {
             pin: false,
             busy_poll: Duration::ZERO,
             ring_entries: 512,
-            ring_buffers: 1024,
+            ring_buffers: 256,
             buffer_pool: 32 << 20,
             pinned_buffers: 64 << 20,
             workers: PoolSettings::default(),
