@@ -110,7 +110,8 @@ impl Intake {
             .min(frame_len.max(held).saturating_add(READ_AHEAD))
             .max(held + more);
         let enough = frame_len.saturating_sub(held).min(held).max(more);
-        let fits = |buffer: &mut Buffer| buffer.room() >= enough && buffer.size() <= GROWTH * size;
+        let most = Buffers::size_for(size);
+        let fits = |buffer: &mut Buffer| buffer.room() >= enough && buffer.size() <= most;
         self.buffer.take_if(fits).unwrap_or_else(|| {
             let mut larger = self.buffers.take(size);
             larger.extend_from_slice(self.bytes());
@@ -132,11 +133,11 @@ mod tests {
         let buffers = Buffers::new(0, 0);
         let mut intake = Intake::new(buffers.clone());
         let mut buffer = buffers.take(32 << 10);
-        buffer.extend_from_slice(&[7; 100]);
+        buffer.extend_from_slice(&[7; 1000]);
         intake.fill(buffer);
 
         let mut buffer = intake.lend(8 << 20).unwrap();
-        assert_eq!(intake.size(), 4096);
+        assert_eq!(intake.size(), 8192);
         while buffer.len() < 8 << 20 {
             assert!(buffer.size() <= 4096.max(2 * GROWTH * buffer.len()));
             let (len, room) = (buffer.len(), buffer.room());

@@ -26,12 +26,17 @@ impl Buffers {
         })))
     }
 
+    /// The size of the buffer that [`Self::take`] gives for this many bytes.
+    pub(super) fn size_for(bytes: usize) -> usize {
+        match bytes.max(SMALLEST) {
+            bytes @ ..=LARGEST => bytes.next_power_of_two(),
+            bytes => bytes,
+        }
+    }
+
     /// An empty buffer of at least `size` bytes.
     pub(crate) fn take(&self, size: usize) -> Buffer {
-        let size = match size.max(SMALLEST) {
-            size @ ..=LARGEST => size.next_power_of_two(),
-            size => size,
-        };
+        let size = Self::size_for(size);
         Buffer {
             bytes: self.0.borrow_mut().take(size),
             size,
