@@ -1,5 +1,6 @@
 //! The errors that all layers share.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -8,7 +9,46 @@ use crate::log::Escaped;
 use crate::protocol::BadFrame;
 
 /// What a handler fails with. The caller gets its text in the protocol's failure reply.
-pub type HandlerError = Box<dyn std::error::Error + Send + Sync>;
+///
+/// `?` and `into` make one from any error and from text. It dereferences to that error.
+// One word, so that a handler's result travels in registers.
+pub struct HandlerError(Box<AnyError>);
+
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
+impl HandlerError {
+    /// The error that it was made from.
+    pub fn into_inner(self) -> Box<dyn std::error::Error + Send + Sync> {
+        *self.0
+    }
+}
+
+impl<E: Into<AnyError>> From<E> for HandlerError {
+    #[cold]
+    fn from(error: E) -> Self {
+        Self(Box::new(error.into()))
+    }
+}
+
+impl Deref for HandlerError {
+    type Target = dyn std::error::Error + Send + Sync;
+
+    fn deref(&self) -> &Self::Target {
+        &**self.0
+    }
+}
+
+impl fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 /// Why a runtime, server or client cannot start.
 #[derive(Debug, thiserror::Error)]

@@ -232,7 +232,7 @@ impl Cursor<'_> {
 fn conclude(outcome: Result<impl IntoReply, HandlerError>) -> Result<Reply, HandlerError> {
     match outcome {
         Ok(returned) => Ok(returned.into_reply()),
-        Err(error) => Ok(Reply::thrown(*error.downcast::<Exception>()?)),
+        Err(error) => Ok(Reply::thrown(*error.into_inner().downcast::<Exception>()?)),
     }
 }
 

@@ -192,7 +192,11 @@ impl Command {
         if self.has_text() {
             self.part_with_body();
         }
-        self.0.content = Content::Body(body.into());
+        // Assigning would build the value aside while the old one drops, and then copy it.
+        drop(mem::replace(
+            &mut self.0.content,
+            Content::Body(body.into()),
+        ));
     }
 
     #[inline]
