@@ -125,6 +125,16 @@ impl Driver for TokioUring {
     }
 }
 
+/// The crate frees the buffers of pending operations before it cancels them. Sockets are left only
+/// after a panic, and once they are shut down nothing more arrives in those buffers.
+impl Drop for TokioUring {
+    fn drop(&mut self) {
+        for slot in self.sockets.0.iter().flatten() {
+            _ = slot.orders.stream.shutdown(Shutdown::Both);
+        }
+    }
+}
+
 struct Shared {
     buffers: Buffers,
     registered: Option<FixedBufPool<Vec<u8>>>,

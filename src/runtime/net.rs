@@ -116,6 +116,9 @@ fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket
     let domain = Domain::for_address(address);
     let socket = socket2::Socket::new(domain, Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(settings.no_delay)?;
+    // Otherwise a peer's urgent bytes wake a ring's receive with nothing to read, and after enough of
+    // that the kernel gives the receive a thread of its own.
+    socket.set_out_of_band_inline(true)?;
     if !settings.keep_alive.is_zero() {
         let time = settings.keep_alive.max(Duration::from_secs(1));
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(time))?;

@@ -193,6 +193,24 @@ fn no_wake_up_is_lost_between_a_worker_and_a_sleeping_core() {
 }
 
 #[test]
+fn urgent_bytes_start_no_kernel_thread() {
+    alone(|| {
+        on_each_backend_with(one_core, |runtime| {
+            let server = serve(runtime, echo_router());
+            let [urgent, mut other] = [(); 2].map(|()| Raw::connect(server.local_addr()));
+            other.call(&echo("first"));
+            let before = threads();
+            for byte in &request_frame(0, &echo(pattern(0, 1000)))[..300] {
+                let socket = socket2::SockRef::from(&urgent.0);
+                socket.send_out_of_band(&[*byte]).unwrap();
+                assert_eq!(other.call(&echo("served")).body(), b"served");
+            }
+            assert!(threads() <= before);
+        });
+    });
+}
+
+#[test]
 fn stop_and_continue_signals_harm_nothing() {
     let interrupt = |child: &mut std::process::Child| {
         let pid = Pid::from_child(child);
