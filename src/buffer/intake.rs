@@ -38,7 +38,6 @@ impl Intake {
 
     /// The buffer for the next receive, if a frame of `frame_len` bytes has begun.
     pub(crate) fn lend(&mut self, frame_len: usize) -> Option<Buffer> {
-        self.tidy();
         self.buffer.as_ref()?;
         let buffer = self.make_room(frame_len, 1);
         self.lent = (buffer.len(), buffer.size());
@@ -46,14 +45,18 @@ impl Intake {
     }
 
     /// Takes a buffer that was received into: the one on loan, or one of the driver's choice.
-    pub(crate) fn fill(&mut self, buffer: Buffer) {
+    /// What a standing receive brings while bytes are held is copied behind them.
+    pub(crate) fn fill(&mut self, buffer: Buffer, frame_len: usize) {
+        if !self.bytes().is_empty() {
+            return self.extend(&buffer, frame_len);
+        }
         self.last_read = buffer.len() - self.lent.0;
         self.lent = (0, 0);
         self.copy_out = self.buffers.is_overpinned();
         self.buffer = Some(buffer);
     }
 
-    /// Appends bytes that did not come straight from a socket.
+    /// Appends bytes that were not received in place.
     pub(crate) fn extend(&mut self, bytes: &[u8], frame_len: usize) {
         self.last_read = bytes.len();
         let mut buffer = match self.buffer.take_if(|buffer| buffer.room() >= bytes.len()) {
@@ -134,7 +137,7 @@ mod tests {
         let mut intake = Intake::new(buffers.clone());
         let mut buffer = buffers.take(32 << 10);
         buffer.extend_from_slice(&[7; 1000]);
-        intake.fill(buffer);
+        intake.fill(buffer, 8 << 20);
 
         let mut buffer = intake.lend(8 << 20).unwrap();
         assert_eq!(intake.size(), 8192);
@@ -142,7 +145,7 @@ mod tests {
             assert!(buffer.size() <= 4096.max(2 * GROWTH * buffer.len()));
             let (len, room) = (buffer.len(), buffer.room());
             buffer.resize(len + room.min(50_000), 7);
-            intake.fill(buffer);
+            intake.fill(buffer, 8 << 20);
             buffer = intake.lend(8 << 20).unwrap();
         }
         assert!(buffer.iter().all(|byte| *byte == 7));

@@ -4,6 +4,7 @@ mod calls;
 mod frames;
 mod outbox;
 mod preamble;
+mod receive;
 mod settings;
 mod timing;
 mod tls;
@@ -20,13 +21,14 @@ pub(crate) use self::calls::{Call, Outgoing};
 pub(crate) use self::frames::Incoming;
 pub(crate) use self::outbox::Transmit;
 use self::outbox::{Outbox, Receipt};
-use self::preamble::Next;
 pub(crate) use self::preamble::{Preamble, diagnose};
+use self::receive::Receiving;
+pub(crate) use self::receive::{Receive, Received};
 pub use self::settings::ConnectionSettings;
 use self::timing::Timing;
 pub(crate) use self::tls::Tls;
 use crate::CloseReason;
-use crate::buffer::{Buffer, Buffers, Intake};
+use crate::buffer::{Buffers, Intake};
 use crate::protocol::Output;
 
 /// One end of a connection, the same for clients and servers.
@@ -51,7 +53,7 @@ pub(crate) struct Connection {
     frame_len: usize,
     /// What is left of a frame that is being discarded.
     skipping: usize,
-    receiving: bool,
+    receiving: Receiving,
     heard: bool,
     peer_finished: bool,
     /// Whether unsent replies passed the high watermark and are not yet back at the low one.
@@ -96,7 +98,7 @@ impl Connection {
             intake: Intake::new(buffers.clone()),
             frame_len: 0,
             skipping: 0,
-            receiving: false,
+            receiving: Receiving::default(),
             heard: false,
             peer_finished: false,
             congested: false,
@@ -117,35 +119,6 @@ impl Connection {
 
     pub(crate) fn now(&self) -> Instant {
         self.timing.now
-    }
-
-    /// Takes the result of a receive. `None` is the end of the stream.
-    pub(crate) fn handle_received(&mut self, result: io::Result<Option<Buffer>>) {
-        self.receiving = false;
-        let buffer = match result {
-            Ok(Some(buffer)) => buffer,
-            Ok(None) => {
-                self.peer_finished = true;
-                return self.close(CloseReason::Peer);
-            }
-            Err(error) => return self.abort(error.into()),
-        };
-        if self.phase > Phase::Open {
-            return;
-        }
-        self.timing.note_read();
-        let opened = match self.tls {
-            Some(_) => self.decrypt(&buffer),
-            None => {
-                self.intake.fill(buffer);
-                self.read_preamble()
-            }
-        };
-        let past_preamble = self.preamble.is_none() && !self.intake.bytes().is_empty();
-        self.heard |= past_preamble || self.tls.is_some();
-        if let Err(reason) = opened {
-            self.close(reason);
-        }
     }
 
     /// Takes back what [`Self::poll_transmit`] gave out, advanced by what was written.
@@ -169,7 +142,7 @@ impl Connection {
     }
 
     pub(crate) fn poll_transmit(&mut self) -> Option<Transmit> {
-        // Under TLS the peer's goodbye can come with its last requests, which have been served now.
+        // The peer's last requests have been served now.
         if self.peer_finished && !self.is_paused() {
             self.close(CloseReason::Peer);
         }
@@ -197,27 +170,6 @@ impl Connection {
             self.timing.note_transmit();
         }
         transmit
-    }
-
-    /// Whether to start a receive, and into which buffer if the choice is not the driver's.
-    pub(crate) fn poll_receive(&mut self) -> Option<Option<Buffer>> {
-        if self.peer_finished {
-            if self.phase == Phase::Lingering {
-                self.abort(CloseReason::Peer);
-            }
-            return None;
-        }
-        let paused = self.phase == Phase::Open && self.is_paused();
-        self.timing.note_paused(paused);
-        if self.receiving || paused || self.phase == Phase::Closed {
-            return None;
-        }
-        self.receiving = true;
-        self.intake.tidy();
-        Some(match self.tls {
-            Some(_) => None,
-            None => self.intake.lend(self.frame_len),
-        })
     }
 
     pub(crate) fn poll_shutdown(&mut self) -> Option<Shutdown> {
@@ -255,6 +207,11 @@ impl Connection {
         self.winding_down.as_ref()
     }
 
+    /// Whether it is winding down because its server or client is stopping.
+    pub(crate) fn is_draining(&self) -> bool {
+        matches!(self.winding_down, Some(CloseReason::Stopped))
+    }
+
     /// Whether the handshakes are over and the connection has not begun to close.
     pub(crate) fn is_open(&self) -> bool {
         self.phase == Phase::Open
@@ -267,7 +224,7 @@ impl Connection {
 
     /// Whether it is closed and the driver holds nothing of it, so that the socket can go.
     pub(crate) fn is_finished(&self) -> bool {
-        self.phase == Phase::Closed && !self.receiving && !self.outbox.is_transmitting()
+        self.phase == Phase::Closed && !self.receiving.outstanding && !self.outbox.is_transmitting()
     }
 
     /// The source that a PROXY header announced.
@@ -298,34 +255,6 @@ impl Connection {
                 unanswered: self.unanswered,
             },
         }
-    }
-
-    fn read_preamble(&mut self) -> Result<(), CloseReason> {
-        let Some(preamble) = &mut self.preamble else {
-            return Ok(());
-        };
-        match preamble.read(&mut self.intake, &mut self.origin)? {
-            Next::Unknown => return Ok(()),
-            Next::Plain => self.phase = Phase::Open,
-            Next::Tls(tls) => self.tls = Some(tls),
-        }
-        self.preamble = None;
-        match self.tls.as_ref().and_then(|_| self.intake.take()) {
-            Some(hello) => self.decrypt(&hello),
-            None => Ok(()),
-        }
-    }
-
-    fn decrypt(&mut self, records: &[u8]) -> Result<(), CloseReason> {
-        if let Some(tls) = &mut self.tls {
-            self.peer_finished = tls.open(records, |plaintext| {
-                self.intake.extend(plaintext, self.frame_len);
-            })?;
-            if !tls.is_handshaking() {
-                self.phase = Phase::Open;
-            }
-        }
-        Ok(())
     }
 
     fn close_if_done(&mut self) {

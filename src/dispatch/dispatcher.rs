@@ -15,7 +15,7 @@ use super::service::{Answer, Desk};
 use super::{Handled, Host, Request, Responder, Route, Service};
 use crate::connection::{Connection, Incoming};
 use crate::protocol::{Refusal, Signal};
-use crate::{CloseReason, Protocol, units};
+use crate::{Protocol, units};
 
 pub(crate) trait Dispatcher {
     /// Starts the handler of every request that has arrived, and queues the replies that are ready.
@@ -66,7 +66,7 @@ impl<P: Protocol> Dispatcher for Local<P> {
         }
         let protocol = &*self.service.router.protocol;
         let mut batch = Batch {
-            draining: matches!(connection.winding_down(), Some(CloseReason::Stopped)),
+            draining: connection.is_draining(),
             exhausted: self.host.is_exhausted(),
             arrived: connection.now(),
             connection,

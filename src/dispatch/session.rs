@@ -121,8 +121,7 @@ impl crate::runtime::Session for Session {
         let Some(dispatcher) = &self.dispatcher else {
             return;
         };
-        if !self.announced_drain && matches!(connection.winding_down(), Some(CloseReason::Stopped))
-        {
+        if !self.announced_drain && connection.is_draining() {
             self.announced_drain = true;
             dispatcher.signal(connection, Signal::GoingAway);
         }

@@ -1,5 +1,6 @@
 use std::io::{self, Write};
 use std::str::FromStr;
+use std::task::Poll;
 use std::time::Duration;
 use std::{fmt, future};
 
@@ -10,6 +11,7 @@ use tokio::task::LocalSet;
 use super::{Alarm, Completion, Driver, Readiness, Socket, tokio_uring, uring};
 use crate::Error;
 use crate::buffer::Buffers;
+use crate::connection::Received;
 
 /// How a runtime talks to the kernel. All back ends behave the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -140,27 +142,40 @@ impl RingSize {
     }
 }
 
-/// Vendor kernels backport unevenly, so only a byte that really arrives counts as support.
 async fn prove_and_run(mut driver: impl Driver + 'static, work: impl Work) -> io::Result<()> {
-    let (ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
-    ours.set_nonblocking(true)?;
-    driver.attach(0, Socket::Kernel(ours.into()))?;
-    driver.receive(0, None);
-    theirs.write_all(b"?")?;
-    let completion = future::poll_fn(|cx| match driver.poll(cx) {
-        Some(completion) => completion.into(),
-        None => std::task::Poll::Pending,
-    });
-    match tokio::time::timeout(TRIAL_TIMEOUT, completion).await? {
-        Completion::Received(_, Err(error)) => return Err(error),
-        Completion::Received(_, Ok(Some(bytes))) if **bytes == b"?"[..] => driver.detach(0),
-        _ => return Err(io::Error::other("a trial receive returned the wrong bytes")),
-    }
-    drop(theirs);
+    tokio::time::timeout(TRIAL_TIMEOUT, prove(&mut driver)).await??;
     work.run(driver, Alarm::new()?).await;
     Ok(())
 }
 
+/// Vendor kernels backport unevenly, so only a byte that really arrives counts as support.
+async fn prove(driver: &mut impl Driver) -> io::Result<()> {
+    let (ours, mut theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    driver.attach(0, Socket::Kernel(ours.into()))?;
+    driver.keep_receiving(0);
+    theirs.write_all(b"?")?;
+    let mut arrived = Vec::new();
+    while let Completion::Received(_, received) =
+        future::poll_fn(|cx| driver.poll(cx).map_or(Poll::Pending, Poll::Ready)).await
+    {
+        if let Received::Bytes(bytes) | Received::More(bytes) = &received {
+            arrived.extend_from_slice(bytes);
+        }
+        match received {
+            Received::More(_) => driver.stop_receiving(0),
+            Received::Failed(error) => return Err(error),
+            _ => break,
+        }
+    }
+    driver.detach(0);
+    match &arrived[..] {
+        b"?" => Ok(()),
+        _ => Err(io::Error::other("a trial receive returned the wrong bytes")),
+    }
+}
+
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
-/// Each core's threads for file reads and name look-ups, started on demand.
+/// Each core's threads for file reads and name look-ups, started on demand. tokio-uring builds its
+/// own runtime, which has tokio's limit of 512.
 const BLOCKING_THREADS: usize = 32;

@@ -36,7 +36,7 @@ impl BufferRing {
     ///
     /// The result must live until `ring` has no receive outstanding.
     pub(super) unsafe fn register(ring: &IoUring, len: u16, buffers: &Buffers) -> io::Result<Self> {
-        let len = len.next_power_of_two();
+        let len = 1 << len.ilog2();
         // SAFETY: a new anonymous mapping aliases nothing.
         let memory = unsafe {
             mmap_anonymous(

@@ -23,18 +23,27 @@ pub use self::backend::Backend;
 pub(crate) use self::backend::{RingSize, Work};
 pub(crate) use self::readiness::Readiness;
 use crate::buffer::Buffer;
+use crate::connection::Received;
 use crate::protocol::Output;
 
 /// A completion-based view of a core's sockets.
 ///
 /// A socket has at most one receive and one send outstanding, so nothing can reorder. Each ends
-/// with exactly one [`Completion`], and until then the driver owns its memory.
+/// with exactly one final [`Completion`], and until then the driver owns its memory.
 pub(crate) trait Driver {
     /// Takes over a socket, under a small number that is free again after [`Self::detach`].
     fn attach(&mut self, key: usize, socket: Socket) -> io::Result<()>;
 
     /// Receives into the room at the end of `into`, or into a buffer of the driver's choice.
     fn receive(&mut self, key: usize, into: Option<Buffer>);
+
+    /// Starts a receive that, if the driver can, goes on delivering into buffers of its choice.
+    fn keep_receiving(&mut self, key: usize) {
+        self.receive(key, None);
+    }
+
+    /// Asks such a receive to end. If it delivers again instead, ask again.
+    fn stop_receiving(&mut self, _key: usize) {}
 
     /// Sends the memory at the start of `output`, or as much of it as the socket takes.
     fn send(&mut self, key: usize, output: Box<Output>);
@@ -56,8 +65,7 @@ pub(crate) trait Driver {
 }
 
 pub(crate) enum Completion {
-    /// `None` is the end of the stream.
-    Received(usize, io::Result<Option<Buffer>>),
+    Received(usize, Received),
     /// The output has been advanced by what was sent.
     Sent(usize, Box<Output>, io::Result<()>),
 }
@@ -65,7 +73,12 @@ pub(crate) enum Completion {
 impl Completion {
     /// For a receive whose bytes `buffer` already counts.
     fn received(key: usize, buffer: Buffer, result: io::Result<usize>) -> Self {
-        Self::Received(key, result.map(|len| (len > 0).then_some(buffer)))
+        let received = match result {
+            Ok(0) => Received::End,
+            Ok(_) => Received::Bytes(buffer),
+            Err(error) => Received::Failed(error),
+        };
+        Self::Received(key, received)
     }
 
     fn sent(key: usize, mut output: Box<Output>, result: io::Result<usize>) -> Self {

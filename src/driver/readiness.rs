@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 
 use super::{Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Socket, Table};
 use crate::buffer::{Buffer, Buffers};
+use crate::connection::Received;
 use crate::protocol::Output;
 
 pub(crate) struct Readiness {
@@ -41,7 +42,7 @@ impl Readiness {
         let slot = self.sockets.get(key)?;
         let into = slot.receive.take()?;
         if slot.shut_down {
-            return Some(Completion::Received(key, Ok(None)));
+            return Some(Completion::Received(key, Received::End));
         }
         // The pool hands out the buffer that came back last, so all sockets share one.
         let supplied = into.is_some();

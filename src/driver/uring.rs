@@ -20,8 +20,10 @@ use tokio::io::unix::AsyncFd;
 use super::buffer_ring::BufferRing;
 use super::{
     Completion, Driver, MAX_SLICES, RingSize, SMALL_RECEIVE_SIZE, Socket, Table, is_transient,
+    send_now,
 };
 use crate::buffer::{Buffer, Buffers};
+use crate::connection::Received;
 use crate::log::limited;
 use crate::protocol::Output;
 
@@ -31,10 +33,13 @@ pub(super) struct Uring {
     buffers: Buffers,
     /// Memory that the kernel may be using. It is leaked if operations are outstanding on drop.
     lent: ManuallyDrop<Lent>,
+    /// Receives and sends that the kernel has not finished.
     outstanding: usize,
-    /// Entries that found the submission queue full, at most two for each socket.
+    /// Entries that found the submission queue full, a few at most for each socket.
     backlog: VecDeque<squeue::Entry>,
     reaped: VecDeque<cqueue::Entry>,
+    /// A send that needed no ring.
+    sent: Option<Completion>,
     /// The length of `reaped` after the last reaping.
     burst: usize,
 }
@@ -50,8 +55,9 @@ impl Uring {
             .build(size.entries)?;
         // SAFETY: `Drop` frees the buffer ring only if no operation is outstanding.
         let offered = unsafe { BufferRing::register(&ring, size.buffers, buffers)? };
-        // Sockets are polled, so kernel workers should never start. This caps them if they do.
-        _ = ring.submitter().register_iowq_max_workers(&mut [2, 2]);
+        // Sockets are polled, so kernel workers should never start. If one does it blocks on its
+        // socket, so a tight cap would make other sockets wait for that one.
+        _ = ring.submitter().register_iowq_max_workers(&mut [2, 64]);
         Ok(Self {
             // SAFETY: `ring` keeps the descriptor open, and is dropped after `watch`.
             watch: unsafe {
@@ -66,6 +72,7 @@ impl Uring {
             outstanding: 0,
             backlog: VecDeque::new(),
             reaped: VecDeque::new(),
+            sent: None,
             burst: 0,
         })
     }
@@ -74,8 +81,8 @@ impl Uring {
     ///
     /// The memory and descriptor that `entry` names must stay in `self.lent` until it completes.
     unsafe fn push(&mut self, entry: squeue::Entry, key: usize, operation: u64) {
-        let entry = entry.user_data((key as u64) << 1 | operation);
-        self.outstanding += 1;
+        let entry = entry.user_data(user_data(key, operation));
+        self.outstanding += usize::from(operation != CANCEL);
         // SAFETY: the caller's promise.
         if !self.backlog.is_empty() || unsafe { self.ring.submission().push(&entry) }.is_err() {
             self.backlog.push_back(entry);
@@ -91,8 +98,9 @@ impl Uring {
     /// Empties the completion queue. Sends go first: their connections were served a moment ago and
     /// are still in the cache, and their buffers can be used again at once.
     fn reap(&mut self) {
+        self.lent.offered.refill(self.burst);
         for entry in self.ring.completion() {
-            match entry.user_data() & 1 {
+            match operation(&entry) {
                 SEND => self.reaped.push_front(entry),
                 _ => self.reaped.push_back(entry),
             }
@@ -103,51 +111,60 @@ impl Uring {
     fn next_reaped(&mut self) -> Option<Completion> {
         loop {
             let entry = self.reaped.pop_front()?;
-            self.outstanding -= 1;
-            let key = (entry.user_data() >> 1) as usize;
-            let result = usize::try_from(entry.result())
-                .map_err(|_| io::Error::from_raw_os_error(-entry.result()));
-            let completion = match entry.user_data() & 1 {
-                SEND => self.finish_send(key, result),
-                _ => self.finish_receive(key, result, cqueue::buffer_select(entry.flags())),
+            let key = (entry.user_data() >> OPERATION_BITS) as usize;
+            let completion = match operation(&entry) {
+                SEND => self.finish_send(key, &entry),
+                CANCEL => continue,
+                _ => self.finish_receive(key, &entry),
             };
+            self.outstanding -= usize::from(!cqueue::more(entry.flags()));
             if completion.is_some() {
                 return completion;
             }
         }
     }
 
-    fn finish_send(&mut self, key: usize, result: io::Result<usize>) -> Option<Completion> {
+    fn finish_send(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
         let output = self.lent.sockets[key].sending.take()?;
-        Some(Completion::sent(key, output, result))
+        Some(Completion::sent(key, output, result(entry)))
     }
 
-    fn finish_receive(
-        &mut self,
-        key: usize,
-        result: io::Result<usize>,
-        picked: Option<u16>,
-    ) -> Option<Completion> {
+    fn finish_receive(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
+        let picked = cqueue::buffer_select(entry.flags());
         let buffer = match picked {
             Some(id) => self.lent.offered.take(id),
             None => self.lent.sockets[key].receiving.take(),
         };
-        let retry_into = match (result, buffer) {
-            (Ok(len), Some(mut buffer)) => {
+        let received = match (result(entry), buffer) {
+            (Ok(len @ 1..), Some(mut buffer)) => {
                 let filled = buffer.len() + len;
                 // SAFETY: the kernel wrote `len` bytes into the room at the buffer's end.
                 unsafe { buffer.set_len(filled) };
-                return Some(Completion::received(key, buffer, Ok(len)));
+                match cqueue::more(entry.flags()) {
+                    true => Received::More(buffer),
+                    false => Received::Bytes(buffer),
+                }
             }
+            (Ok(_), _) => Received::End,
+            (Err(error), _) if !is_interruption(&error) => Received::Failed(error),
+            (Err(_), _) if operation(entry) == STANDING => Received::Stopped,
             // A burst took every buffer on offer. The data is waiting, so fetch it directly.
             (Err(error), _) if error.raw_os_error() == Some(libc::ENOBUFS) => {
-                Some(self.buffers.take(SMALL_RECEIVE_SIZE))
+                self.receive(key, Some(self.buffers.take(SMALL_RECEIVE_SIZE)));
+                return None;
             }
-            (Err(error), buffer) if is_transient(&error) => buffer.filter(|_| picked.is_none()),
-            (ended, _) => return Some(Completion::Received(key, ended.map(|_| None))),
+            (Err(_), buffer) => {
+                self.receive(key, buffer.filter(|_| picked.is_none()));
+                return None;
+            }
         };
-        self.receive(key, retry_into);
-        None
+        Some(Completion::Received(key, received))
+    }
+
+    /// Whether an operation started now would have the next system call to itself.
+    fn is_idle(&mut self) -> bool {
+        let served = self.reaped.is_empty() && self.ring.completion().is_empty();
+        served && self.sent.is_none() && !self.must_enter()
     }
 }
 
@@ -183,7 +200,27 @@ impl Driver for Uring {
         unsafe { self.push(entry, key, RECEIVE) };
     }
 
+    fn keep_receiving(&mut self, key: usize) {
+        let fd = Fd(self.lent.sockets[key].socket.as_raw_fd());
+        let entry = opcode::RecvMulti::new(fd, BufferRing::GROUP).build();
+        // SAFETY: the slot keeps the socket until the last completion, and the buffers are on offer.
+        unsafe { self.push(entry, key, STANDING) };
+    }
+
+    fn stop_receiving(&mut self, key: usize) {
+        let entry = opcode::AsyncCancel::new(user_data(key, STANDING)).build();
+        // SAFETY: a cancellation names no memory and no descriptor.
+        unsafe { self.push(entry, key, CANCEL) };
+    }
+
     fn send(&mut self, key: usize, output: Box<Output>) {
+        // With nothing to batch it with, a plain send is the cheaper system call.
+        if self.is_idle()
+            && let Ok(len) = send_now(&self.lent.sockets[key].socket, &output)
+        {
+            self.sent = Some(Completion::sent(key, output, Ok(len)));
+            return;
+        }
         let slot = &mut self.lent.sockets[key];
         let fd = Fd(slot.socket.as_raw_fd());
         let output = slot.sending.insert(output);
@@ -217,6 +254,9 @@ impl Driver for Uring {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
+        if self.sent.is_some() {
+            return self.sent.take();
+        }
         if self.reaped.is_empty() {
             self.reap();
         }
@@ -266,6 +306,23 @@ impl Drop for Uring {
             unsafe { ManuallyDrop::drop(&mut self.lent) };
         }
     }
+}
+
+fn user_data(key: usize, operation: u64) -> u64 {
+    (key as u64) << OPERATION_BITS | operation
+}
+
+fn operation(entry: &cqueue::Entry) -> u64 {
+    entry.user_data() & ((1 << OPERATION_BITS) - 1)
+}
+
+fn result(entry: &cqueue::Entry) -> io::Result<usize> {
+    usize::try_from(entry.result()).map_err(|_| io::Error::from_raw_os_error(-entry.result()))
+}
+
+/// Whether a receive ended for a reason that says nothing about its socket.
+fn is_interruption(error: &io::Error) -> bool {
+    is_transient(error) || matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::ECANCELED))
 }
 
 /// Wakes the ring's task whenever the thread has slept.
@@ -322,7 +379,10 @@ impl Message {
 
 /// Enough entries to pay for a system call, and few enough that early replies do not wait long.
 const SUBMIT_AT: usize = 32;
+const OPERATION_BITS: u32 = 2;
 const RECEIVE: u64 = 0;
-const SEND: u64 = 1;
+const STANDING: u64 = 1;
+const SEND: u64 = 2;
+const CANCEL: u64 = 3;
 /// `IORING_RECVSEND_POLL_FIRST`: between frames a socket is usually empty, so skip the first try.
 const POLL_FIRST: u16 = 1;

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use super::core::{Adoption, Core, Link, Message, Seat, Session, set_on_core};
 use super::pool;
 use crate::buffer::Buffers;
-use crate::connection::{Connection, Transmit};
+use crate::connection::{Connection, Receive, Transmit};
 use crate::driver::{Alarm, Completion, Driver, file, has_undelivered};
 use crate::log::limited;
 use crate::units::now;
@@ -194,7 +194,7 @@ impl<D: Driver> Engine<D> {
         let connection = &mut self.residents[key].connection;
         connection.set_time(self.now);
         match completion {
-            Completion::Received(_, result) => connection.handle_received(result),
+            Completion::Received(_, received) => connection.handle_received(received),
             Completion::Sent(_, output, result) => connection.handle_sent(output, result),
         }
         self.pump(key);
@@ -229,8 +229,11 @@ impl<D: Driver> Engine<D> {
             Ok(None) => {}
             Err(_) => connection.abort(protocol_panicked()),
         }
-        if let Some(into) = connection.poll_receive() {
-            self.driver.receive(key, into);
+        match connection.poll_receive() {
+            Some(Receive::Once(into)) => self.driver.receive(key, into),
+            Some(Receive::Standing) => self.driver.keep_receiving(key),
+            Some(Receive::Stop) => self.driver.stop_receiving(key),
+            None => {}
         }
         if let Some(how) = connection.poll_shutdown() {
             self.driver.shutdown(key, how);

@@ -15,3 +15,4 @@ mod lifecycle;
 mod overload;
 mod rings;
 mod round_trips;
+mod standing;
