@@ -2,7 +2,7 @@
 //!
 //! Start `cargo run --example dubbo_provider` first.
 
-use ringwire::dubbo::{Consumer, Error};
+use ringwire::dubbo::{Consumer, Error, Invocation};
 use ringwire::java::Value;
 use serde::Deserialize;
 
@@ -24,7 +24,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("user {id} is {}", user.display_name);
 
     // A generic call needs no type on this side.
-    let user: Value = users.call_generic("find(long)", (id,)).await?;
+    let find = Invocation::new("find(long)", (id,)).generic();
+    let user: Value = users.invoke(find).await?.decode()?;
     println!("as JSON: {}", serde_json::to_string(&user)?);
 
     match users.call::<i64>("register(String)", ("",)).await {

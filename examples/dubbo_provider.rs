@@ -14,7 +14,7 @@
 use std::sync::{Arc, Mutex};
 
 use ringwire::Server;
-use ringwire::dubbo::{Exception, Service};
+use ringwire::dubbo::{Exception, Method, Service};
 use serde::Serialize;
 
 /// The serde name is the Java class.
@@ -56,7 +56,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .version("1.0")
         // An async method runs on its connection's core, and a blocking one on a worker.
         .method("find", async move |id: usize| Ok(users.find(id)))
-        .blocking("register", move |name: String| Ok(registry.register(name)?));
+        .with(
+            "register",
+            Method::blocking(move |name: String| Ok(registry.register(name)?)),
+        );
 
     let server = Server::builder().router(service).bind(address)?.start()?;
     println!("listening on {}", server.local_addr());

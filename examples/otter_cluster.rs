@@ -3,7 +3,7 @@
 //! Run it with `cargo run --example otter_cluster`.
 
 use ringwire::dubbo::Dubbo;
-use ringwire::otter::{Client, Endpoint, Event};
+use ringwire::otter::{Client, Event, Handlers};
 use ringwire::{HandlerError, Server, block_on};
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ fn main() -> Result<(), HandlerError> {
 
 fn manager(name: &'static str) -> Result<Server, ringwire::Error> {
     serve(
-        Endpoint::new().with(async move |event: FindTask| {
+        Handlers::new().with(async move |event: FindTask| {
             Ok(format!("shard {} from manager {name}", event.node))
         }),
     )
@@ -65,13 +65,13 @@ fn manager(name: &'static str) -> Result<Server, ringwire::Error> {
 
 fn node(id: i64, managers: &str) -> Result<Server, ringwire::Error> {
     let managers = Client::<Dubbo>::new(managers)?;
-    serve(Endpoint::new().with(async move |event: StartChannel| {
+    serve(Handlers::new().with(async move |event: StartChannel| {
         let task = managers.call(&FindTask { node: id }).await?;
         Ok(format!("node {id} runs {}: {task}", event.channel))
     }))
 }
 
-fn serve(endpoint: Endpoint) -> Result<Server, ringwire::Error> {
-    let server = Server::builder().router(endpoint.router::<Dubbo>());
+fn serve(handlers: Handlers) -> Result<Server, ringwire::Error> {
+    let server = Server::builder().router(handlers.router::<Dubbo>());
     server.bind("127.0.0.1:0")?.start()
 }

@@ -23,15 +23,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         .start()?;
 
     // A client has routes too.
+    let answers = Router::new().route(CHECK_TRANSACTION, async |request| {
+        println!("the server asks about {:?}", request.ext("id")?);
+        Ok(Command::new(code::SUCCESS).with_ext("state", "committed"))
+    });
     let client = Client::builder()
         .endpoints([server.local_addr()])
-        .routes(|router| {
-            router.route(CHECK_TRANSACTION, async |request| {
-                println!("the server asks about {:?}", request.ext("id")?);
-                Ok(Command::new(code::SUCCESS).with_ext("state", "committed"))
-            })
-        });
-    let client = client.build()?;
+        .router(answers)
+        .build()?;
 
     let reply = client
         .call(Command::new(SEND_MESSAGE).with_ext("id", "tx-1"))

@@ -62,6 +62,7 @@ pub enum Error {
     Backend(String),
     /// The address cannot be listened on.
     #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
     Bind {
         /// The address as it was given.
         address: String,

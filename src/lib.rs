@@ -65,6 +65,8 @@ pub mod config;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use protocol::Protocol;
+
 pub use buffer::Body;
 pub use client::{
     Backoff, Balance, Client, ClientBuilder, ClientSettings, Discovery, Endpoint, Start,
@@ -76,7 +78,6 @@ pub use dispatch::{
 };
 pub use driver::Backend;
 pub use error::{CallError, CallErrorKind, CloseReason, Error, HandlerError};
-pub use protocol::Protocol;
 pub use runtime::{
     Pool, PoolError, PoolMetrics, PoolSettings, Runtime, RuntimeSettings, Task, block_on,
 };

@@ -14,7 +14,8 @@ pub use crate::buffer::Output;
 
 /// A framed request-and-reply wire format, together with its settings.
 ///
-/// All methods run on a core. They must be quick, and must not panic on any input.
+/// The methods run on a core. They must be quick, and must not panic on any input. Any that a later
+/// release adds will have a default.
 pub trait Protocol: Default + Send + Sync + 'static {
     /// The scheme of the protocol's URLs, and its label in logs and metrics.
     const NAME: &'static str;
@@ -33,6 +34,11 @@ pub trait Protocol: Default + Send + Sync + 'static {
 
     /// What a reply must know of its request: the id, and any choice of format to mirror.
     type Ticket: Copy + Send + Sync + 'static;
+
+    /// Says what is wrong with the settings, if anything. A server or client then does not start.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
 
     /// Whether a connection that starts with these bytes speaks this protocol, or `None` if it is
     /// too early to tell. Asked only on a port that serves several protocols.
@@ -101,6 +107,13 @@ pub trait Protocol: Default + Send + Sync + 'static {
     }
 }
 
+pub(crate) fn check_max_frame(bytes: usize) -> Result<(), String> {
+    match bytes {
+        0 => Err("max_frame must be above zero".into()),
+        _ => Ok(()),
+    }
+}
+
 /// Ties a request type to its protocol, so that [`Channel::call`](crate::Channel::call) needs no
 /// type argument.
 pub trait RequestOf: Sized {
@@ -109,6 +122,7 @@ pub trait RequestOf: Sized {
 }
 
 /// How far a frame reaches.
+#[non_exhaustive]
 pub enum Extent<P: Protocol> {
     /// More bytes are needed to tell. A protocol must decide within a small, fixed number of bytes.
     Unknown,
@@ -119,6 +133,7 @@ pub enum Extent<P: Protocol> {
 }
 
 /// What a frame means to the engine.
+#[non_exhaustive]
 pub enum Frame<P: Protocol> {
     /// A request for the router.
     Request {

@@ -19,6 +19,12 @@ pub(crate) fn limit_after(start: Instant, limit: Duration) -> Option<Instant> {
     (!limit.is_zero()).then(|| after(start, limit))
 }
 
+/// Whole nanoseconds, for keeping a duration in an atomic or a histogram. It saturates at 584 years.
+#[inline]
+pub(crate) fn nanos(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
 /// Serde for a byte count: a number, or text such as `"64KiB"`.
 pub(crate) mod size {
     use bytesize::ByteSize;

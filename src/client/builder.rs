@@ -19,6 +19,7 @@ pub struct ClientBuilder<P: Protocol> {
     parts: HostParts,
     settings: ClientSettings,
     router: Router<P>,
+    protocol: Option<P>,
     endpoints: Result<Vec<Endpoint>, Error>,
     discovery: Option<Watch>,
     resolver: Option<Resolver>,
@@ -58,7 +59,7 @@ impl<P: Protocol> ClientBuilder<P> {
 
     /// Sets the protocol's own settings, such as its frame limit.
     pub fn protocol(mut self, protocol: P) -> Self {
-        self.router = self.router.protocol(protocol);
+        self.protocol = Some(protocol);
         self
     }
 
@@ -68,9 +69,12 @@ impl<P: Protocol> ClientBuilder<P> {
         self
     }
 
-    /// Adds routes for the requests that servers send to this client.
-    pub fn routes(mut self, add: impl FnOnce(Router<P>) -> Router<P>) -> Self {
-        self.router = add(self.router);
+    /// Serves the requests that servers send to this client.
+    ///
+    /// The router's hooks join the client's. So do its protocol settings, unless
+    /// [`protocol`](Self::protocol) gives others.
+    pub fn router(mut self, router: impl Into<Router<P>>) -> Self {
+        self.router = router.into().behind(&self.router);
         self
     }
 
@@ -113,7 +117,10 @@ impl<P: Protocol> ClientBuilder<P> {
             !(check && on_core()),
             "Start::Check would block this core; await Client::connect instead",
         )?;
-        let service = Service::new(self.router);
+        let service = Service::new(match self.protocol {
+            Some(protocol) => self.router.protocol(protocol),
+            None => self.router,
+        });
         self.parts.services.push(service.clone());
         let host_settings = HostSettings {
             connection: &settings.connection,
@@ -151,6 +158,11 @@ impl<P: Protocol> ClientBuilder<P> {
         }
         Ok(client)
     }
+
+    /// The protocol's settings as they stand.
+    pub(crate) fn current_protocol(&self) -> &P {
+        self.protocol.as_ref().unwrap_or(&self.router.protocol)
+    }
 }
 
 impl<P: Protocol> Default for ClientBuilder<P> {
@@ -159,6 +171,7 @@ impl<P: Protocol> Default for ClientBuilder<P> {
             parts: HostParts::default(),
             settings: ClientSettings::default(),
             router: Router::new(),
+            protocol: None,
             endpoints: Ok(Vec::new()),
             discovery: None,
             resolver: None,

@@ -32,7 +32,7 @@ use crate::dubbo::Dubbo;
 use crate::log::Escaped;
 use crate::rocketmq::RocketMq;
 use crate::server::is_host_and_port;
-use crate::{ClientSettings, Error, RuntimeSettings, ServerSettings};
+use crate::{ClientSettings, Error, Protocol, RuntimeSettings, ServerSettings};
 
 /// All settings. This type and each of its parts can also be embedded in an application's own file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -125,6 +125,8 @@ impl Config {
             ("client.connection", client.connection.check()),
             ("client.calls", client.calls.check()),
             ("client.tls", client_tls),
+            ("rocketmq", self.rocketmq.check().map_err(Error::Config)),
+            ("dubbo", self.dubbo.check().map_err(Error::Config)),
         ];
         tables
             .into_iter()

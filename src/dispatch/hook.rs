@@ -1,4 +1,3 @@
-use std::any::Any;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
@@ -11,7 +10,7 @@ use crate::Protocol;
 /// The first two methods see the peer's requests, the last two our own. Each can be written as an
 /// `async fn`, and none may block. Requests with no route, or refused as busy before they reach
 /// their route, pass no hook.
-pub trait Hook<P: Protocol>: Any + Send + Sync {
+pub trait Hook<P: Protocol>: Send + Sync + 'static {
     /// Before the handler. An `Err` is sent as the reply, and skips later hooks and the handler.
     fn before_handle(
         &self,

@@ -14,7 +14,7 @@ use crate::connection::{ConnectionSettings, Load, Opening};
 use crate::log::limited;
 use crate::runtime::net::Established;
 use crate::runtime::{Adoption, Message};
-use crate::units::after;
+use crate::units::{after, nanos};
 use crate::{CloseReason, Error, Pool, Runtime, lock};
 
 /// The owner of a set of connections: all that a server and a client have in common.
@@ -48,6 +48,9 @@ impl Host {
     pub(crate) fn new(parts: HostParts, settings: HostSettings<'_>) -> Result<Arc<Self>, Error> {
         settings.connection.check()?;
         settings.calls.check()?;
+        for service in &parts.services {
+            service.check()?;
+        }
         let runtime = Runtime::or_default(parts.runtime)?;
         let host = Self {
             connection: Arc::new(settings.connection.clone()),
@@ -80,8 +83,7 @@ impl Host {
     }
 
     pub(crate) fn set_timeout(&self, timeout: Duration) {
-        let nanos = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
-        self.timeout_ns.store(nanos, Relaxed);
+        self.timeout_ns.store(nanos(timeout), Relaxed);
     }
 
     /// Hands a socket to the least-loaded core.

@@ -8,6 +8,7 @@ use hdrhistogram::Histogram;
 
 use super::Host;
 use crate::protocol::Refusal;
+use crate::units::nanos;
 use crate::{PoolMetrics, lock};
 
 /// A snapshot of a server or client. Counts are totals since it started.
@@ -165,9 +166,7 @@ impl Meter {
         let (total, samples) = &mut *lock(&self.0);
         let samples = samples.get_or_insert_default();
         *total += tally;
-        _ = samples
-            .nanos
-            .record_n(latency.as_nanos() as u64, tally.requests);
+        _ = samples.nanos.record_n(nanos(latency), tally.requests);
         let spent = latency.saturating_mul(tally.requests as u32);
         samples.total = samples.total.saturating_add(spent);
     }

@@ -23,7 +23,7 @@ use crate::{HandlerError, Pool, Protocol, lock};
 ///     .with(10, Route::blocking(|_request| Ok(Command::new(0).with_body(std::fs::read("a")?))));
 /// ```
 pub struct Router<P: Protocol> {
-    pub(super) protocol: Arc<P>,
+    pub(crate) protocol: Arc<P>,
     pub(super) hooks: Vec<Arc<dyn AnyHook<P>>>,
     table: Arc<Table<P>>,
 }
@@ -78,10 +78,7 @@ impl<P: Protocol> Router<P> {
 
     /// Adds a hook, unless this very one has been added.
     pub fn hook(mut self, hook: Arc<impl Hook<P>>) -> Self {
-        let same = |other: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(&hook));
-        if !self.hooks.iter().any(same) {
-            self.hooks.push(hook);
-        }
+        self.add_hook(hook);
         self
     }
 
@@ -95,6 +92,14 @@ impl<P: Protocol> Router<P> {
         self.set(Some(key.into()), None)
     }
 
+    /// This router, with the hooks of `earlier` ahead of its own.
+    pub(crate) fn behind(mut self, earlier: &Self) -> Self {
+        for hook in std::mem::replace(&mut self.hooks, earlier.hooks.clone()) {
+            self.add_hook(hook);
+        }
+        self
+    }
+
     /// Changes whenever the routes do.
     pub(super) fn version(&self) -> u64 {
         self.table.version.load(Ordering::Acquire)
@@ -103,6 +108,12 @@ impl<P: Protocol> Router<P> {
     /// The routes, with the fallback under `None`.
     pub(super) fn routes(&self) -> Routes<P> {
         lock(&self.table.routes).clone()
+    }
+
+    fn add_hook(&mut self, hook: Arc<dyn AnyHook<P>>) {
+        if !self.hooks.iter().any(|other| Arc::ptr_eq(other, &hook)) {
+            self.hooks.push(hook);
+        }
     }
 
     fn set(&self, key: Option<P::Route>, route: Option<Route<P>>) -> bool {

@@ -44,6 +44,8 @@ impl<P: Protocol> Service<P> {
 pub(crate) trait AnyService: Any + Send + Sync {
     fn name(&self) -> &'static str;
 
+    fn check(&self) -> Result<(), crate::Error>;
+
     fn recognizes(&self, head: &[u8]) -> Option<bool>;
 
     fn heartbeat_interval(&self) -> Option<Duration>;
@@ -59,6 +61,11 @@ pub(crate) trait AnyService: Any + Send + Sync {
 impl<P: Protocol> AnyService for Service<P> {
     fn name(&self) -> &'static str {
         P::NAME
+    }
+
+    fn check(&self) -> Result<(), crate::Error> {
+        let named = |why| crate::Error::Config(format!("{why}, in the {} settings", P::NAME));
+        self.router.protocol.check().map_err(named)
     }
 
     fn recognizes(&self, head: &[u8]) -> Option<bool> {

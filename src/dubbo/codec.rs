@@ -9,7 +9,9 @@ use super::header::{self, EVENT, Header, REQUEST, TWO_WAY};
 use super::{Exception, Invocation, MethodKey, Reply, status};
 use crate::java::{self, Format, Limits, Value, Writer};
 use crate::log::{Escaped, limited};
-use crate::protocol::{BadFrame, Declined, Extent, Frame, Output, Protocol, Refusal, Signal};
+use crate::protocol::{
+    BadFrame, Declined, Extent, Frame, Output, Protocol, Refusal, Signal, check_max_frame,
+};
 use crate::units::size;
 
 /// The `dubbo://` protocol and its settings.
@@ -18,13 +20,13 @@ use crate::units::size;
 /// use ringwire::dubbo::Dubbo;
 /// use ringwire::java::Format;
 ///
-/// let protocol = Dubbo::new().payload(16 << 20).serialization(Format::ObjectStream);
+/// let protocol = Dubbo::new().max_frame(16 << 20).serialization(Format::ObjectStream);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Dubbo {
     #[serde(with = "size")]
-    payload: usize,
+    max_frame: usize,
     serialization: Format,
     limits: Limits,
 }
@@ -35,13 +37,13 @@ impl Dubbo {
         Self::default()
     }
 
-    /// The largest body to send or accept, in bytes. The default is Java's 8 MiB, and zero leaves
-    /// only the format's own limit of 2 GiB.
+    /// The largest frame to send or accept, in bytes. The default is Java's 8 MiB.
     ///
-    /// A larger body fails its call and is skipped unread, so the connection lives on.
+    /// This is Java's `payload`, so the 16 bytes of the header do not count. The format ends at
+    /// 2 GiB. A larger frame fails its call and is skipped unread, so the connection lives on.
     #[must_use]
-    pub fn payload(mut self, bytes: usize) -> Self {
-        self.payload = bytes;
+    pub fn max_frame(mut self, bytes: usize) -> Self {
+        self.max_frame = bytes;
         self
     }
 
@@ -53,7 +55,7 @@ impl Dubbo {
         self
     }
 
-    /// Bounds on the values in one body. They may always expand to the [`payload`](Self::payload).
+    /// Bounds on the values in one body. They may always expand to [`Self::max_frame`].
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
@@ -62,10 +64,7 @@ impl Dubbo {
 
     #[inline]
     fn max_body(&self) -> usize {
-        match self.payload {
-            limit @ 1..MAX_BODY => limit,
-            _ => MAX_BODY,
-        }
+        self.max_frame.min(MAX_BODY)
     }
 
     #[inline]
@@ -153,7 +152,7 @@ impl Dubbo {
 impl Default for Dubbo {
     fn default() -> Self {
         Self {
-            payload: 8 << 20,
+            max_frame: 8 << 20,
             serialization: Format::Hessian2,
             limits: Limits::default(),
         }
@@ -168,6 +167,10 @@ impl Protocol for Dubbo {
     type Reply = Reply;
     type Route = MethodKey;
     type Ticket = Ticket;
+
+    fn check(&self) -> Result<(), String> {
+        check_max_frame(self.max_frame)
+    }
 
     fn recognizes(head: &[u8]) -> Option<bool> {
         header::starts_with_magic(head)

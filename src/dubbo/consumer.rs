@@ -37,12 +37,12 @@ impl Consumer {
     /// As in Java, this connects, and fails if it cannot, unless the URL has `check=false` or
     /// `lazy=true`.
     pub fn new(url: &str) -> Result<Self, crate::Error> {
-        Self::on(Self::defaults(), url)
+        Self::with_client(Self::client_builder(), url)
     }
 
-    /// A client builder with Dubbo's defaults, to prepare for [`on`](Self::on): a timeout of one
-    /// second, random balancing, and a check at the start.
-    pub fn defaults() -> ClientBuilder<Dubbo> {
+    /// A client builder with Dubbo's defaults, to prepare for [`Self::with_client`]: a timeout of
+    /// one second, random balancing, and a check at the start.
+    pub fn client_builder() -> ClientBuilder<Dubbo> {
         Client::builder().configure(|settings| {
             settings.calls.timeout = std::time::Duration::from_secs(1);
             settings.balance = Balance::Random;
@@ -53,8 +53,8 @@ impl Consumer {
     /// A consumer on a client that has been prepared, with a runtime, TLS or discovery perhaps.
     ///
     /// What the URL says replaces what the builder has. It may leave out the hosts, as in
-    /// `dubbo:///com.example.Greeter`. With `payload` or `serialization` it sets the whole protocol.
-    pub fn on(client: ClientBuilder<Dubbo>, url: &str) -> Result<Self, crate::Error> {
+    /// `dubbo:///com.example.Greeter`.
+    pub fn with_client(client: ClientBuilder<Dubbo>, url: &str) -> Result<Self, crate::Error> {
         let (client, reference) = Url::parse(url)?.apply(client)?;
         if !reference.ignored.is_empty() {
             let (service, keys) = (&reference.service, reference.ignored.join(", "));
@@ -76,17 +76,6 @@ impl Consumer {
         arguments: impl Arguments,
     ) -> Call<Dubbo, Result<T, Error>> {
         self.invoke(Invocation::new(signature, arguments))
-            .map(|reply| reply?.decode())
-    }
-
-    /// Like [`call`](Self::call) through `$invoke`, so that an object may be given as a plain map
-    /// and the provider works out its fields' types.
-    pub fn call_generic<T: DeserializeOwned + Send + 'static>(
-        &self,
-        signature: &str,
-        arguments: impl Arguments,
-    ) -> Call<Dubbo, Result<T, Error>> {
-        self.invoke(Invocation::new(signature, arguments).generic())
             .map(|reply| reply?.decode())
     }
 

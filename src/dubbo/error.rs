@@ -16,6 +16,7 @@ pub enum Error {
     Thrown(#[from] Exception),
     /// The provider did not run the method, or could not send its result.
     #[error("the provider answered with status {status}: {}", Escaped(message))]
+    #[non_exhaustive]
     Status {
         /// One of the constants in [`status`](super::status), usually.
         status: u8,

@@ -98,7 +98,7 @@ impl Invocation {
     /// Converts the argument at `index`. One that is missing counts as null.
     pub fn argument<T: DeserializeOwned>(&self, index: usize) -> Result<T, java::Error> {
         let argument = self.0.arguments.get(index).unwrap_or(&Value::Null);
-        java::from_value_within(argument, self.0.limits)
+        java::from_value_with_limits(argument, self.0.limits)
     }
 
     /// The attachments.

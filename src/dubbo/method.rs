@@ -1,4 +1,4 @@
-//! Rust functions as Java methods.
+//! Methods: where they run, and which calls they admit.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,14 +6,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::codec::bad_request;
-use super::signature::for_each_arity;
-use super::{Dubbo, Exception, Reply, Request, status};
+use super::{AsyncMethod, BlockingMethod, Dubbo, Reply, Request, status};
 use crate::java::Text;
-use crate::{HandlerError, Pool, Route};
+use crate::{Pool, Route};
 
 /// A function that implements a Java method, and where and how often it runs.
 ///
@@ -21,8 +17,9 @@ use crate::{HandlerError, Pool, Route};
 /// stands for any Java type. It may take the [`Request`] before them, for its attachments and
 /// channel; it then accepts further arguments too, which is how overloads are served.
 ///
-/// It returns a serde type, or a [`Reply`] to send attachments. An error that is an [`Exception`]
-/// is thrown as it is. Any other, or a panic, is logged and thrown as a `RuntimeException`.
+/// It returns a serde type, or a [`Reply`] to send attachments. An error that is an
+/// [`Exception`](super::Exception) is thrown as it is. Any other, or a panic, is logged and thrown
+/// as a `RuntimeException`.
 ///
 /// ```
 /// use ringwire::dubbo::{Exception, Method, Reply, Request, Service};
@@ -118,121 +115,6 @@ impl fmt::Debug for Method {
         f.debug_struct("Method")
             .field("blocks", &self.blocks)
             .finish_non_exhaustive()
-    }
-}
-
-/// An async function of the shape that [`Method`] describes.
-#[diagnostic::on_unimplemented(
-    note = "write each parameter's type, which must be `DeserializeOwned`, after an optional `Request`",
-    note = "return `Result<T, HandlerError>`, where `T` is `Serialize` or a `Reply`"
-)]
-pub trait AsyncMethod<Parameters>: Send + Sync + 'static {
-    /// Converts the arguments, calls the function and converts its result.
-    fn invoke(&self, request: Request) -> impl Future<Output = Result<Reply, HandlerError>>;
-}
-
-/// A synchronous function of the shape that [`Method`] describes.
-#[diagnostic::on_unimplemented(
-    note = "write each parameter's type, which must be `DeserializeOwned`, after an optional `Request`",
-    note = "return `Result<T, HandlerError>`, where `T` is `Serialize` or a `Reply`"
-)]
-pub trait BlockingMethod<Parameters>: Send + Sync + 'static {
-    /// Converts the arguments, calls the function and converts its result.
-    fn invoke(&self, request: Request) -> Result<Reply, HandlerError>;
-}
-
-/// What a [`Method`] can return: any serde type, or a [`Reply`].
-pub trait IntoReply {
-    /// Makes the reply.
-    fn into_reply(self) -> Reply;
-}
-
-impl IntoReply for Reply {
-    fn into_reply(self) -> Reply {
-        self
-    }
-}
-
-impl<T: Serialize> IntoReply for T {
-    fn into_reply(self) -> Reply {
-        Reply::of(&self).unwrap_or_else(|error| {
-            let message = format!("Java cannot express the result: {error}");
-            Reply::failure(status::BAD_RESPONSE, message)
-        })
-    }
-}
-
-/// Implements one of the two traits for one list of parameters, with or without the request.
-macro_rules! implement {
-    (
-        $trait:ident, $callable:ident, [$($async:tt $await:tt)?], $marker:ty,
-        $request:ident, [$($passed:ident: $Request:ty)?], $open_ended:literal,
-        $($type:ident $name:ident),*
-    ) => {
-        impl<Function, Returned, $($type),*> $trait<($marker, $($type),*)> for Function
-        where
-            Function: $callable($($Request,)? $($type),*) -> Result<Returned, HandlerError>,
-            Function: Send + Sync + 'static,
-            Returned: IntoReply,
-            $($type: DeserializeOwned,)*
-        {
-            $($async)? fn invoke(&self, $request: Request) -> Result<Reply, HandlerError> {
-                let mut arguments = Cursor { request: &$request, taken: 0 };
-                let mut convert = || {
-                    arguments.expect(<[&str]>::len(&[$(stringify!($name)),*]), $open_ended)?;
-                    Ok::<_, String>(($(arguments.take::<$type>()?,)*))
-                };
-                match convert() {
-                    Ok(($($name,)*)) => conclude(self($($passed,)? $($name),*)$(.$await)?),
-                    Err(cause) => Ok(bad_request(&cause)),
-                }
-            }
-        }
-    };
-}
-
-macro_rules! methods {
-    ($($parameters:tt)*) => {
-        implement!(AsyncMethod, AsyncFn, [async await], (), request, [], false, $($parameters)*);
-        implement!(BlockingMethod, Fn, [], (), request, [], false, $($parameters)*);
-        implement!(AsyncMethod, AsyncFn, [async await], Request, request, [request: Request], true, $($parameters)*);
-        implement!(BlockingMethod, Fn, [], Request, request, [request: Request], true, $($parameters)*);
-    };
-}
-for_each_arity!(methods);
-
-/// Hands out a request's arguments in turn.
-struct Cursor<'a> {
-    request: &'a Request,
-    taken: usize,
-}
-
-impl Cursor<'_> {
-    #[inline]
-    fn expect(&mut self, parameters: usize, open_ended: bool) -> Result<(), String> {
-        let (method, given) = (self.request.key(), self.request.arguments().len());
-        match given == parameters || (open_ended && given > parameters) {
-            true => Ok(()),
-            false => Err(format!(
-                "{method} takes {parameters} argument(s), not {given}"
-            )),
-        }
-    }
-
-    #[inline]
-    fn take<T: DeserializeOwned>(&mut self) -> Result<T, String> {
-        self.taken += 1;
-        let located = |error| format!("argument {} of {}: {error}", self.taken, self.request.key());
-        self.request.argument(self.taken - 1).map_err(located)
-    }
-}
-
-/// An exception is a result. Other errors go to the engine, which logs and counts them.
-#[inline]
-fn conclude(outcome: Result<impl IntoReply, HandlerError>) -> Result<Reply, HandlerError> {
-    match outcome {
-        Ok(returned) => Ok(returned.into_reply()),
-        Err(error) => Ok(Reply::thrown(*error.into_inner().downcast::<Exception>()?)),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::{AsyncMethod, BlockingMethod, Method, Router, ServiceKey};
+use super::{AsyncMethod, Method, Router, ServiceKey};
 use crate::java::{Text, Value};
 use crate::lock;
 
@@ -63,16 +63,6 @@ impl Service {
         self.with(name, Method::new(function))
     }
 
-    /// Short for [`with`](Self::with) and [`Method::blocking`].
-    #[track_caller]
-    pub fn blocking<Parameters>(
-        self,
-        name: &str,
-        function: impl BlockingMethod<Parameters>,
-    ) -> Self {
-        self.with(name, Method::blocking(function))
-    }
-
     /// Adds a method.
     ///
     /// # Panics
@@ -96,7 +86,8 @@ impl Service {
     }
 
     /// The [token](Self::token) that callers need, which a registry passes on to them.
-    pub fn required_token(&self) -> Option<&str> {
+    #[cfg(feature = "zookeeper")]
+    pub(crate) fn required_token(&self) -> Option<&str> {
         self.token.as_deref()
     }
 }
@@ -109,14 +100,14 @@ impl fmt::Debug for Service {
 
 impl From<Service> for Router {
     fn from(service: Service) -> Self {
-        Provider::new().service(service).into()
+        Provider::new().with(service).into()
     }
 }
 
 /// The services of one port.
 ///
-/// Clones share their services, so one kept aside can [`export`](Self::export) and
-/// [`withdraw`](Self::withdraw) them while a server runs.
+/// Clones share their services, so one kept aside can [`insert`](Self::insert) and
+/// [`remove`](Self::remove) them while a server runs.
 ///
 /// ```
 /// use ringwire::Server;
@@ -124,11 +115,11 @@ impl From<Service> for Router {
 ///
 /// # fn main() -> Result<(), ringwire::Error> {
 /// let clock = |version| Service::new("a.Clock").version(version).method("now", async || Ok(0));
-/// let provider = Provider::new().service(clock("1"));
+/// let provider = Provider::new().with(clock("1"));
 /// let server = Server::builder().router(provider.clone()).bind("127.0.0.1:0")?.start()?;
 ///
-/// provider.export(clock("2"));
-/// provider.withdraw(clock("1").key());
+/// provider.insert(clock("2"));
+/// provider.remove(clock("1").key());
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -145,7 +136,7 @@ impl Provider {
 
     /// A provider that exports into `router`, which brings the protocol's settings, hooks and any
     /// fallback.
-    pub fn on(router: Router) -> Self {
+    pub fn with_router(router: Router) -> Self {
         let services = Arc::default();
         Self { router, services }
     }
@@ -157,15 +148,15 @@ impl Provider {
     /// If it has one with that key already.
     #[must_use]
     #[track_caller]
-    pub fn service(self, service: Service) -> Self {
+    pub fn with(self, service: Service) -> Self {
         let key = service.key.clone();
-        assert!(!self.export(service), "{key} is exported twice");
+        assert!(!self.insert(service), "{key} is exported twice");
         self
     }
 
     /// Adds or replaces a service, and returns whether it replaced one. A method that both have
     /// stays available throughout.
-    pub fn export(&self, service: Service) -> bool {
+    pub fn insert(&self, service: Service) -> bool {
         let mut services = lock(&self.services);
         let key = &service.key;
         if !service.methods.contains_key(ECHO) {
@@ -185,7 +176,7 @@ impl Provider {
     }
 
     /// Removes a service, and returns whether there was one. Calls under way run to their end.
-    pub fn withdraw(&self, key: &ServiceKey) -> bool {
+    pub fn remove(&self, key: &ServiceKey) -> bool {
         let mut services = lock(&self.services);
         let Some(service) = services.remove(key) else {
             return false;

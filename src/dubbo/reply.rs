@@ -85,7 +85,7 @@ impl Reply {
     /// Converts the returned [value](Self::value) to a serde type.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let limits = self.received.as_ref().map(|received| received.limits);
-        let converted = java::from_value_within(self.value()?, limits.unwrap_or_default());
+        let converted = java::from_value_with_limits(self.value()?, limits.unwrap_or_default());
         Ok(converted?)
     }
 

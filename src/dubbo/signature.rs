@@ -24,14 +24,19 @@ pub fn descriptor(types: impl IntoIterator<Item: AsRef<str>>) -> Result<String, 
 }
 
 /// The arguments of a call: a tuple of serde types such as `()`, `("Bo",)` or `(1, &user)`, or a
-/// `Vec` of [`Value`]s.
+/// `Vec` of [`Value`]s. This trait is sealed.
 #[diagnostic::on_unimplemented(note = "a single argument is a tuple too: `(name,)`")]
-pub trait Arguments {
+pub trait Arguments: IntoValues {}
+
+/// What [`Arguments`] do. Users cannot name it, which seals that trait.
+pub trait IntoValues {
     /// One value for each parameter.
     fn into_values(self) -> Result<Vec<Value>, java::Error>;
 }
 
-impl Arguments for Vec<Value> {
+impl Arguments for Vec<Value> {}
+
+impl IntoValues for Vec<Value> {
     fn into_values(self) -> Result<Vec<Value>, java::Error> {
         Ok(self)
     }
@@ -55,7 +60,9 @@ pub(super) use for_each_arity;
 
 macro_rules! arguments {
     ($($type:ident $name:ident),*) => {
-        impl<$($type: Serialize),*> Arguments for ($($type,)*) {
+        impl<$($type: Serialize),*> Arguments for ($($type,)*) {}
+
+        impl<$($type: Serialize),*> IntoValues for ($($type,)*) {
             fn into_values(self) -> Result<Vec<Value>, java::Error> {
                 let ($($name,)*) = self;
                 Ok(vec![$(to_value(&$name)?),*])

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::bridge::{from_value_within, to_value};
+use super::bridge::{from_value_with_limits, to_value};
 use super::error::Error;
 use super::hessian;
 use super::input::Input;
@@ -98,7 +98,7 @@ impl Reader {
     /// Reads a value and converts it as [`from_value`](super::from_value) does.
     pub fn read<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
         let limits = in_format!(&self.0, reader => reader.input.limits);
-        from_value_within(&self.read_value()?, limits)
+        from_value_with_limits(&self.read_value()?, limits)
     }
 }
 
@@ -151,7 +151,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes a `HashMap` of strings, such as attachments. Hessian allocates nothing for it.
-    pub fn write_string_map(
+    pub(crate) fn write_string_map(
         &mut self,
         entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> Result<(), Error> {
@@ -168,4 +168,29 @@ impl fmt::Debug for Writer<'_> {
 enum ByFormat<H, S> {
     Hessian2(H),
     ObjectStream(S),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::java::{List, Map};
+
+    #[test]
+    fn a_string_map_is_written_as_a_map_and_takes_a_reference_number() {
+        let (entries, list) = ([("k", "v")], Value::from(List::new([1])));
+        for format in [Format::Hessian2, Format::ObjectStream] {
+            let body = |write_map: &dyn Fn(&mut Writer<'_>) -> Result<(), Error>| {
+                let mut body = Vec::new();
+                let mut writer = Writer::new(format, &mut body);
+                write_map(&mut writer).unwrap();
+                writer.write_value(&list).unwrap();
+                writer.write_value(&list).unwrap();
+                body
+            };
+            assert_eq!(
+                body(&|writer| writer.write_string_map(entries)),
+                body(&|writer| writer.write_value(&Map::new(entries).into())),
+            );
+        }
+    }
 }

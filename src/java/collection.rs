@@ -100,7 +100,7 @@ impl Map {
     }
 
     /// The text under a string key, if that holds a string.
-    pub fn get_str(&self, key: &str) -> Option<&str> {
+    pub(crate) fn get_str(&self, key: &str) -> Option<&str> {
         match self.value_at(self.position(key)?)? {
             Cow::Borrowed(value) => value.as_str(),
             Cow::Owned(_) => None,

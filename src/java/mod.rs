@@ -46,7 +46,7 @@ mod text;
 mod value;
 
 pub use body::{Format, Reader, Writer};
-pub use bridge::{Array, BigDecimal, Date, Element, from_value, from_value_within, to_value};
+pub use bridge::{Array, BigDecimal, Date, Element, from_value, from_value_with_limits, to_value};
 pub use collection::{List, Map};
 pub use error::{Error, ErrorKind};
 pub use limits::Limits;

@@ -23,6 +23,7 @@ use super::text::Text;
 #[derive(Clone, Default)]
 // A whole word for the tag keeps every payload aligned, which makes moves much cheaper.
 #[repr(u64)]
+#[non_exhaustive]
 pub enum Value {
     /// `null`.
     #[default]

@@ -30,20 +30,21 @@ use crate::{Backoff, Balance, Call, CallError, ClientBuilder, ClientSettings};
 /// # Ok(()) }
 /// ```
 pub struct Client<C: Carrier = Dubbo> {
-    transport: crate::Client<C>,
+    client: crate::Client<C>,
     address: Option<Arc<str>>,
     shared: Arc<Shared<C>>,
 }
 
 impl<C: Carrier> Client<C> {
-    /// A client with [Otter's defaults](Self::defaults), of a target as for [`on`](Self::on).
+    /// A client with [Otter's defaults](Self::client_builder), of a target as for
+    /// [`Self::with_client`].
     pub fn new(target: &str) -> Result<Self, crate::Error> {
-        Self::on(Self::defaults(), target)
+        Self::with_client(Self::client_builder(), target)
     }
 
-    /// A client builder with Otter's defaults, to prepare for [`on`](Self::on): three attempts of
+    /// A client builder with Otter's defaults, to prepare for [`Self::with_client`]: three attempts of
     /// 50 s, one and then two seconds apart.
-    pub fn defaults() -> ClientBuilder<C> {
+    pub fn client_builder() -> ClientBuilder<C> {
         let client = crate::Client::builder().protocol(C::for_events());
         client.configure(|settings| {
             settings.calls.timeout = Duration::from_secs(50);
@@ -57,9 +58,9 @@ impl<C: Carrier> Client<C> {
     ///
     /// The target is a list such as `a:1099;b:1099`, over Dubbo also a URL such as Otter's
     /// `dubbo://a:1099/endpoint?…`, or empty to keep the builder's endpoints, if any.
-    pub fn on(mut client: ClientBuilder<C>, target: &str) -> Result<Self, crate::Error> {
+    pub fn with_client(mut client: ClientBuilder<C>, target: &str) -> Result<Self, crate::Error> {
         if !target.is_empty() {
-            client = C::aim(client, target)?;
+            client = C::apply_target(client, target)?;
         }
         let mut all_attempts = Duration::ZERO;
         let client = client.configure(|settings| {
@@ -70,15 +71,15 @@ impl<C: Carrier> Client<C> {
         });
         let heart = pack::<C>(&Heart::default());
         let heart = heart.map_err(|error| crate::Error::Config(error.to_string()))?;
-        let transport = client.build()?;
-        let checks = check_connections(transport.clone(), heart.clone());
+        let client = client.build()?;
+        let checks = check_connections(client.clone(), heart.clone());
         let shared = Arc::new(Shared {
             all_attempts,
             heart,
-            _checks: transport.runtime().own(checks),
+            _checks: client.runtime().own(checks),
         });
         Ok(Self {
-            transport,
+            client,
             address: None,
             shared,
         })
@@ -108,15 +109,15 @@ impl<C: Carrier> Client<C> {
     #[must_use]
     pub fn at(&self, address: &str) -> Self {
         Self {
-            transport: self.transport.at(address),
+            client: self.client.at(address),
             address: Some(address.into()),
             shared: self.shared.clone(),
         }
     }
 
     /// The client beneath, for its endpoints, connections and metrics, and to close it.
-    pub fn transport(&self) -> &crate::Client<C> {
-        &self.transport
+    pub fn client(&self) -> &crate::Client<C> {
+        &self.client
     }
 
     fn send<E: Event>(
@@ -124,10 +125,10 @@ impl<C: Carrier> Client<C> {
         request: Result<C::Request, java::Error>,
     ) -> Call<C, Result<E::Reply, Error>> {
         let call = match request {
-            Ok(request) => self.transport.call(request).map(decode::<C, E>),
+            Ok(request) => self.client.call(request).map(decode::<C, E>),
             // A call to no address ends at once, and delivers the error in every way that calls can.
             Err(error) => {
-                let doomed = self.transport.at("").call(self.shared.heart.clone());
+                let doomed = self.client.at("").call(self.shared.heart.clone());
                 doomed.map(|_| Err(ErrorKind::Value(error)))
             }
         };
@@ -143,7 +144,7 @@ impl<C: Carrier> Client<C> {
 impl<C: Carrier> Clone for Client<C> {
     fn clone(&self) -> Self {
         Self {
-            transport: self.transport.clone(),
+            client: self.client.clone(),
             address: self.address.clone(),
             shared: self.shared.clone(),
         }
@@ -152,7 +153,7 @@ impl<C: Carrier> Clone for Client<C> {
 
 impl<C: Carrier> fmt::Debug for Client<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Otter({:?})", self.transport)
+        write!(f, "Otter({:?})", self.client)
     }
 }
 

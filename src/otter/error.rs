@@ -22,7 +22,7 @@ impl Error {
     }
 
     /// The address that the caller chose, or else the one that failed to answer.
-    pub fn address(&self) -> Option<&str> {
+    pub fn peer(&self) -> Option<&str> {
         self.address.as_deref().or(self.silent_peer())
     }
 

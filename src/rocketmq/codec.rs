@@ -7,12 +7,14 @@
 use std::num::NonZeroUsize;
 
 use bytes::Bytes;
-use bytesize::ByteSize;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::header::{Header, Numbers, PREFIX};
 use super::{Command, binary, code, json};
-use crate::protocol::{BadFrame, Declined, Extent, Frame, Output, Protocol, Refusal};
+use crate::protocol::{
+    BadFrame, Declined, Extent, Frame, Output, Protocol, Refusal, check_max_frame,
+};
+use crate::units::size;
 
 /// RocketMQ's remoting protocol and its settings.
 ///
@@ -24,8 +26,8 @@ use crate::protocol::{BadFrame, Declined, Extent, Frame, Output, Protocol, Refus
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RocketMq {
-    #[serde(serialize_with = "exactly")]
-    max_frame: ByteSize,
+    #[serde(with = "size")]
+    max_frame: usize,
     version: i32,
     header: Header,
 }
@@ -41,7 +43,7 @@ impl RocketMq {
     /// As in Java, all of the frame counts, its length prefix too. The format ends at 2 GiB.
     #[must_use]
     pub fn max_frame(mut self, bytes: usize) -> Self {
-        self.max_frame = ByteSize(bytes as u64);
+        self.max_frame = bytes;
         self
     }
 
@@ -65,7 +67,7 @@ impl RocketMq {
 
     #[inline]
     fn limit(&self) -> usize {
-        self.max_frame.0.min(i32::MAX as u64) as usize
+        self.max_frame.min(i32::MAX as usize)
     }
 
     #[inline(always)]
@@ -121,7 +123,7 @@ impl RocketMq {
 impl Default for RocketMq {
     fn default() -> Self {
         Self {
-            max_frame: ByteSize::mib(16),
+            max_frame: 16 << 20,
             version: 479,
             header: Header::Json,
         }
@@ -136,6 +138,10 @@ impl Protocol for RocketMq {
     type Reply = Command;
     type Route = i32;
     type Ticket = Ticket;
+
+    fn check(&self) -> Result<(), String> {
+        check_max_frame(self.max_frame)
+    }
 
     fn recognizes(head: &[u8]) -> Option<bool> {
         // The sign of the length shows in the first byte, which is all it takes to rule out Dubbo.
@@ -268,9 +274,9 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// The request's id, which the reply repeats.
-    pub fn opaque(&self) -> i32 {
-        self.opaque
+    /// The request's id, which the reply repeats: its `opaque`, read as unsigned.
+    pub fn id(&self) -> u64 {
+        self.opaque.cast_unsigned().into()
     }
 
     /// The RocketMQ release that the caller announced.
@@ -282,11 +288,6 @@ impl Ticket {
     pub fn header(&self) -> Header {
         self.header
     }
-}
-
-/// `ByteSize` would write itself rounded to one decimal.
-fn exactly<S: Serializer>(size: &ByteSize, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_u64(size.as_u64())
 }
 
 /// The size of the whole frame, once four bytes are there.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// The format of a frame's header. Each frame names its own, and every peer reads both.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Header {
     /// What stock clients send.
     #[default]

@@ -16,7 +16,7 @@
 //! let Frame::Request { ticket, request, .. } = codec.decode(output.into_bytes()?)? else {
 //!     unreachable!()
 //! };
-//! assert_eq!((ticket.opaque(), request.ext("topic")?), (7, "orders"));
+//! assert_eq!((ticket.id(), request.ext("topic")?), (7, "orders"));
 //! # Ok(()) }
 //! ```
 

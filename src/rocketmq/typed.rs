@@ -78,12 +78,14 @@ impl Command {
 pub enum ExtError {
     /// A field that must be there is not.
     #[error("ext field `{field}` is missing")]
+    #[non_exhaustive]
     Missing {
         /// The field's key.
         field: String,
     },
     /// A value is not of the type that was asked for.
     #[error("ext field `{field}` cannot be \"{value}\": {cause}")]
+    #[non_exhaustive]
     Invalid {
         /// The field's key.
         field: String,

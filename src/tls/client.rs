@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Pem;
 use crate::connection::Tls;
+use crate::driver::thread::spawn_blocking;
 use crate::log::limited;
 use crate::{Error, lock};
 
@@ -76,7 +77,7 @@ impl Connector {
     /// A session for a new connection to `host`. Must run on a core.
     pub(crate) async fn session(self: &Arc<Self>, host: &str) -> Result<Box<Tls>, Error> {
         let this = self.clone();
-        let loading = tokio::task::spawn_blocking(move || load(&this.settings, &this.system_roots));
+        let loading = spawn_blocking(move || load(&this.settings, &this.system_roots));
         match tokio::time::timeout(LOAD_WITHIN, loading).await {
             Ok(Ok(Ok(config))) => *lock(&self.config) = config,
             Ok(Ok(Err(error))) => limited!(warn, "keeping the old TLS certificates: {error}"),

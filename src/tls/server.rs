@@ -6,6 +6,7 @@ use rustls::server::WebPkiClientVerifier;
 use serde::{Deserialize, Serialize};
 
 use super::Pem;
+use crate::driver::thread::spawn_blocking;
 use crate::{Error, lock};
 
 /// A server's TLS.
@@ -87,6 +88,7 @@ impl Default for ServerTls {
 /// Which connections a port takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum TlsMode {
     /// Plain ones.
     Disabled,
@@ -99,6 +101,7 @@ pub enum TlsMode {
 /// Whether a client must present a certificate. One that does is always verified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum ClientAuth {
     /// It may.
     Optional,
@@ -150,7 +153,7 @@ impl Acceptor {
         while !self.settings.reload.is_zero() {
             tokio::time::sleep(self.settings.reload).await;
             let this = self.clone();
-            match tokio::task::spawn_blocking(move || this.load()).await {
+            match spawn_blocking(move || this.load()).await {
                 Ok(Ok(true)) => tracing::info!("reloaded the TLS certificates"),
                 Ok(Err(error)) => tracing::warn!("keeping the old TLS certificates: {error}"),
                 _ => {}

@@ -14,8 +14,8 @@
 //! let server = server.bind("10.0.0.7:20880")?.start()?;
 //! registry.register(&server, &greeter, &[("application", "greeter")])?;
 //!
-//! let client = Consumer::defaults().discovery(registry.providers("com.example.Orders"));
-//! let orders = Consumer::on(client, "dubbo:///com.example.Orders?check=false")?;
+//! let client = Consumer::client_builder().discovery(registry.providers("com.example.Orders"));
+//! let orders = Consumer::with_client(client, "dubbo:///com.example.Orders?check=false")?;
 //! let open: i32 = orders.call("count(String)", ("open",)).await?;
 //! # Ok(()) }
 //! ```

@@ -127,7 +127,7 @@ fn flags_override_the_file_and_leave_the_rest_of_it() {
 #[test]
 fn the_files_dubbo_settings_apply() {
     let directory = TempDir::new().unwrap();
-    let file = write(&directory, "a.toml", "[dubbo]\npayload = 400\n");
+    let file = write(&directory, "a.toml", "[dubbo]\nmax_frame = 400\n");
     let served = Served::with(&format!("--config {file}"));
     let (address, text) = (served.address, "x".repeat(500));
     let call = format!("call dubbo://{address}/ringwire.Echo --method echo");

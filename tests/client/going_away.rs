@@ -65,7 +65,7 @@ fn repeated_go_away_is_retried_a_few_times_each_on_a_new_connection() {
             assert_eq!(Vec::from_iter(request.ext_fields()), [("topic", "orders")]);
             assert_eq!(request.body(), b"body");
             answer(peer, ticket, code::GO_AWAY);
-            ticket.opaque()
+            ticket.id()
         };
         let original = turn_away(&mut first);
         for _ in 0..2 {

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
 use ringwire::dubbo::Dubbo;
+use ringwire::protocol::Protocol;
 use ringwire::rocketmq::RocketMq;
-use ringwire::{Balance, CallErrorKind, Client, Protocol, Runtime, Server, block_on};
+use ringwire::{Balance, CallErrorKind, Client, Runtime, Server, block_on};
 
 use crate::load::{CALLERS, Load, start};
 use crate::support::{PATIENCE, eventually, on_each_backend};

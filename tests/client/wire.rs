@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use ringwire::Router;
 use ringwire::dubbo::{Dubbo, Invocation, Reply, Service};
+use ringwire::protocol::Protocol;
 use ringwire::rocketmq::{Command, RocketMq, code};
-use ringwire::{Protocol, Router};
 
 pub trait Wire: Protocol {
     /// Answers with `number`, after `delay`.

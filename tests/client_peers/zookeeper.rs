@@ -126,13 +126,13 @@ fn provider(registry: &Registry, port: u16) -> (Server, Registration) {
 }
 
 fn consumer(registry: &Registry) -> Consumer {
-    let client = Consumer::defaults().discovery(registry.providers(key("2")));
+    let client = Consumer::client_builder().discovery(registry.providers(key("2")));
     let client = client.resolver(async |name| {
         let address = name.replace("peer.test", "127.0.0.1");
         Ok(vec![address.parse().unwrap()])
     });
     let query = "group=blue&version=2&check=false&loadbalance=roundrobin&retries=0&timeout=30000";
-    Consumer::on(client, &format!("dubbo:///peer.Who?{query}")).unwrap()
+    Consumer::with_client(client, &format!("dubbo:///peer.Who?{query}")).unwrap()
 }
 
 /// The distinct answers to some calls, none of which may fail.

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::mpsc;
 
-use ringwire::dubbo::{Client, Consumer, Invocation, Reply, Request, Service, status};
+use ringwire::dubbo::{Client, Consumer, Invocation, Method, Reply, Request, Service, status};
 use ringwire::testing::simulate;
 use ringwire::{CallErrorKind, block_on};
 
@@ -16,8 +16,8 @@ fn all_four_call_forms_reach_the_method() {
         seen.send((form, request.is_oneway()))?;
         Ok(7)
     };
-    let service = Service::new("a.Hi").blocking("note", note.clone());
-    let server = serve(service.blocking("post", note));
+    let service = Service::new("a.Hi").with("note", Method::blocking(note.clone()));
+    let server = serve(service.with("post", Method::blocking(note)));
     let consumer = consumer(server.local_addr(), "post.return=false");
     let call = |form| consumer.call::<i32>("note(String)", (form,));
     let arrives = |form: &str, oneway| {
@@ -95,7 +95,7 @@ fn calls_are_spread_over_the_hosts_or_narrowed_to_one() {
         assert_eq!(ports(&two.at("127.0.0.1:3")).await, [3]);
 
         let prepared = Client::builder().runtime(world.runtime());
-        let prepared = Consumer::on(prepared.addresses("127.0.0.1:2"), "dubbo:///a.Hi");
+        let prepared = Consumer::with_client(prepared.addresses("127.0.0.1:2"), "dubbo:///a.Hi");
         assert_eq!(ports(&prepared.unwrap()).await, [2]);
     });
 }

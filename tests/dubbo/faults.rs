@@ -5,8 +5,8 @@ use std::io::Read;
 use std::sync::{Mutex, mpsc};
 
 use ringwire::dubbo::{Consumer, Dubbo, Error, Method, Reply, Router, Service, status};
-use ringwire::protocol::Signal;
-use ringwire::{CallErrorKind, Pool, PoolSettings, Protocol};
+use ringwire::protocol::{Protocol, Signal};
+use ringwire::{CallErrorKind, Pool, PoolSettings};
 
 use crate::support::{PATIENCE, on_each_backend, start};
 use crate::wire::*;
@@ -50,25 +50,25 @@ fn an_oversized_request_or_result_is_not_written_and_the_connection_lives_on() {
 #[test]
 fn a_body_over_the_receivers_limit_is_skipped() {
     on_each_backend(|runtime| {
-        let router = Router::from(greeter()).protocol(Dubbo::new().payload(10 * MIB));
+        let router = Router::from(greeter()).protocol(Dubbo::new().max_frame(10 * MIB));
         let server = start(runtime, ringwire::Server::builder().router(router));
         let connect = |query| {
             let url = format!("dubbo://{}/a.Hi?timeout=30000&{query}", server.local_addr());
-            Consumer::on(Consumer::defaults().runtime(runtime), &url).unwrap()
+            Consumer::with_client(Consumer::client_builder().runtime(runtime), &url).unwrap()
         };
-        let (modest, boundless) = (connect(""), connect("payload=0"));
+        let (modest, roomy) = (connect(""), connect("payload=20000000"));
 
         let error = call_error(modest.call::<String>("text(int)", (9 * MIB,)).wait());
         assert_eq!(
             (error.kind(), error.may_have_run()),
             (CallErrorKind::TooLarge, true)
         );
-        let request = boundless.call::<String>("hi(String)", ("x".repeat(11 * MIB),));
+        let request = roomy.call::<String>("hi(String)", ("x".repeat(11 * MIB),));
         let (status, message) = refusal(request.wait());
         assert_eq!(status, status::BAD_REQUEST);
         assert!(message.contains("over the limit of 10485760"), "{message}");
 
-        for consumer in [&modest, &boundless] {
+        for consumer in [&modest, &roomy] {
             assert_eq!(greet(consumer).unwrap(), "hi Bo");
         }
         assert_eq!(server.metrics().connections_opened, 2);
@@ -77,7 +77,7 @@ fn a_body_over_the_receivers_limit_is_skipped() {
 
 #[test]
 fn frames_inside_a_skipped_body_are_not_frames() {
-    let server = serve(Router::from(greeter()).protocol(Dubbo::new().payload(200)));
+    let server = serve(Router::from(greeter()).protocol(Dubbo::new().max_frame(200)));
     let mut peer = Peer::connect(&server);
     let inner = request_frame(&Dubbo::new(), 7, &hi("inside"));
     peer.send(&frame(0x82, 0, 1, &inner.repeat(100)));

@@ -192,9 +192,9 @@ fn type_names_become_descriptors() {
 
 #[test]
 fn settings_are_read_from_a_file() {
-    let text = r#"{"payload": "1MiB", "serialization": "java", "limits": {"max_depth": 9}}"#;
+    let text = r#"{"max_frame": "1MiB", "serialization": "java", "limits": {"max_depth": 9}}"#;
     let limits = ringwire::java::Limits::default().max_depth(9);
-    let expected = Dubbo::new().payload(1 << 20).limits(limits);
+    let expected = Dubbo::new().max_frame(1 << 20).limits(limits);
     let expected = expected.serialization(Format::ObjectStream);
     assert_eq!(serde_json::from_str::<Dubbo>(text).unwrap(), expected);
 }

@@ -75,13 +75,13 @@ fn a_silent_provider_is_given_up_after_the_heartbeat_timeout() {
         simulate(1, async |world| {
             let server = serve_in(&world, 1, greeter(), |_| {});
             // A cut pipe takes no bytes, as a socket would, so these two limits would come first.
-            let client = Consumer::defaults().runtime(world.runtime());
+            let client = Consumer::client_builder().runtime(world.runtime());
             let client = client.configure(|settings| {
                 settings.connection.stall_timeout = Duration::ZERO;
                 settings.connection.idle_timeout = Duration::ZERO;
             });
             let url = format!("dubbo://127.0.0.1:1/a.Hi?lazy=true&{query}");
-            let consumer = Consumer::on(client, &url).unwrap();
+            let consumer = Consumer::with_client(client, &url).unwrap();
             consumer.invoke(hi("Bo")).await.unwrap();
             world.set_reachable(server.local_addr(), false);
             let cut = Instant::now();
@@ -192,6 +192,6 @@ pub fn serve_in(
 }
 
 pub fn consumer_in(world: &World, hosts: &str, query: &str) -> Consumer {
-    let client = Consumer::defaults().runtime(world.runtime());
-    Consumer::on(client, &format!("dubbo://{hosts}/a.Hi?lazy=true&{query}")).unwrap()
+    let client = Consumer::client_builder().runtime(world.runtime());
+    Consumer::with_client(client, &format!("dubbo://{hosts}/a.Hi?lazy=true&{query}")).unwrap()
 }

@@ -32,7 +32,7 @@ fn one_port_serves_both_protocols_with_and_without_tls() {
                 server.local_addr(),
                 tls.is_some()
             );
-            let dubbo = Consumer::on(dubbo, &url).unwrap();
+            let dubbo = Consumer::with_client(dubbo, &url).unwrap();
             let rocketmq = rocketmq::Client::builder()
                 .runtime(runtime)
                 .configure(configure);
@@ -89,9 +89,9 @@ fn a_provider_can_call_its_consumer() {
         .unwrap()
         .start()
         .unwrap();
-    let client = Consumer::defaults().routes(|_| greeter().into());
+    let client = Consumer::client_builder().router(greeter());
     let _consumer =
-        Consumer::on(client, &format!("dubbo://{}/a.Any", server.local_addr())).unwrap();
+        Consumer::with_client(client, &format!("dubbo://{}/a.Any", server.local_addr())).unwrap();
     let channel = channels.recv_timeout(PATIENCE).unwrap();
     let reply = channel
         .call(hi("provider"))

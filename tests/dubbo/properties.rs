@@ -28,7 +28,7 @@ proptest! {
             match codec.measure(&frame[..cut]).unwrap() {
                 Extent::Unknown => prop_assert!(cut < 16),
                 Extent::Known(len) => prop_assert_eq!(len, frame.len()),
-                Extent::Skip(..) => prop_assert!(false),
+                _ => prop_assert!(false),
             }
         }
         let (ticket, read) = request_in(frame);

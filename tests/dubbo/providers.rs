@@ -34,7 +34,7 @@ fn typed_methods_serve_plain_and_generic_calls_in_both_serializations() {
             role: Role::Admin,
         }])
     };
-    let server = serve(greeter().blocking("promote", promote));
+    let server = serve(greeter().with("promote", Method::blocking(promote)));
     for (_, query) in FORMATS {
         let consumer = consumer(server.local_addr(), query);
         let bo = User {
@@ -161,9 +161,9 @@ fn services_are_told_apart_by_version_and_group_and_change_while_running() {
     let saying =
         |text: &'static str| Service::new("a.Hi").method("hi", async move |_: String| Ok(text));
     let provider = Provider::new()
-        .service(saying("plain").method("old", async || Ok(())))
-        .service(saying("versioned").version("2"))
-        .service(saying("grouped").version("2").group("g"));
+        .with(saying("plain").method("old", async || Ok(())))
+        .with(saying("versioned").version("2"))
+        .with(saying("grouped").version("2").group("g"));
     let server = serve(provider.clone());
     let [plain, versioned, grouped, other] =
         ["version=0.0.0", "version=2", "version=2&group=g", "group=g"]
@@ -173,14 +173,14 @@ fn services_are_told_apart_by_version_and_group_and_change_while_running() {
     let missing = (70, "Not found exported service: g/a.Hi#hi".to_owned());
     assert_eq!(refusal(greet(&other)), missing);
 
-    assert!(!provider.export(saying("late").group("g")));
+    assert!(!provider.insert(saying("late").group("g")));
     assert_eq!(greet(&other).unwrap(), "late");
     plain.call::<()>("old()", ()).wait().unwrap();
-    assert!(provider.export(saying("replaced")));
+    assert!(provider.insert(saying("replaced")));
     assert_eq!(greet(&plain).unwrap(), "replaced");
     assert_eq!(refusal(plain.call::<()>("old()", ()).wait()).0, 70);
 
-    assert!(provider.withdraw(other.service()) && !provider.withdraw(other.service()));
+    assert!(provider.remove(other.service()) && !provider.remove(other.service()));
     assert_eq!(refusal(greet(&other)), missing);
     assert_eq!(
         refusal(other.call::<i32>("$echo(Object)", (1,)).wait()).0,

@@ -42,8 +42,13 @@ fn a_cycle_reaches_a_generic_caller_as_a_cycle_of_maps() {
     let knot = request.arguments()[0].clone();
     let server = serve(Service::new("a.Hi").method("knot", async move || Ok(knot.clone())));
     let consumer = consumer(server.local_addr(), "");
-    let map: Value = consumer.call_generic("knot()", ()).wait().unwrap();
-    assert_eq!(map.as_map().unwrap().get_str("class"), Some("K"));
+    let map: Value = consumer
+        .invoke(Invocation::new("knot()", ()).generic())
+        .wait()
+        .unwrap()
+        .decode()
+        .unwrap();
+    assert_eq!(map.as_map().unwrap().get("class"), Some("K".into()));
     assert!(map.get("a").unwrap().is_same(&map));
 }
 
@@ -79,8 +84,8 @@ fn the_limits_on_values_apply_to_each_body() {
 fn values_may_expand_as_far_as_the_payload() {
     let tight = Dubbo::new().limits(Limits::default().max_expanded_bytes(1000));
     let name = "x".repeat(5000);
-    for payload in [0, 10_000] {
-        let codec = tight.clone().payload(payload);
+    for payload in [usize::MAX, 10_000] {
+        let codec = tight.clone().max_frame(payload);
         let Ok(Frame::Request { request, .. }) = codec.decode(request_frame(&codec, 1, &hi(&name)))
         else {
             panic!("payload {payload}");
@@ -88,7 +93,7 @@ fn values_may_expand_as_far_as_the_payload() {
         assert_eq!(request.argument::<String>(0).unwrap(), name);
     }
     let refused = tight
-        .payload(2000)
+        .max_frame(2000)
         .encode_request(1, false, &hi(&name), &mut Output::new());
     assert!(refused.unwrap_err().to_string().contains("2000"));
 }

@@ -45,7 +45,9 @@ pub fn greet(consumer: &Consumer) -> Result<String, Error> {
 #[track_caller]
 pub fn refusal<T: std::fmt::Debug>(outcome: Result<T, Error>) -> (u8, String) {
     match outcome {
-        Err(Error::Status { status, message }) => (status, message),
+        Err(Error::Status {
+            status, message, ..
+        }) => (status, message),
         other => panic!("expected a status, got {other:?}"),
     }
 }

@@ -17,9 +17,9 @@ use crate::tap::{self, Java, Tap};
 fn a_java_consumer_cannot_tell_our_provider_from_its_own() {
     let ledger = Arc::<Ledger>::default();
     let staff = shop::service("staff", &ledger).group("staff");
-    let provider = Provider::on(Router::new().protocol(Dubbo::new().payload(1 << 20)))
-        .service(shop::service("main", &ledger))
-        .service(staff.version("2.1").token("sesame"));
+    let provider = Provider::with_router(Router::new().protocol(Dubbo::new().max_frame(1 << 20)))
+        .with(shop::service("main", &ledger))
+        .with(staff.version("2.1").token("sesame"));
     let main = start(Server::builder().router(provider));
     let watchful = Server::builder().configure(|settings| {
         settings.connection.heartbeat = Some(Duration::from_secs(4));

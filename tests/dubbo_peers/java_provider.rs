@@ -122,17 +122,20 @@ fn exceptions(shop: &Consumer) {
 }
 
 fn generic(shop: &Consumer) {
-    let sum = shop.call_generic::<i64>("sum(int[])", (vec![1, 2],));
-    assert_eq!(sum.wait().unwrap(), 3);
+    let call = |invocation: Invocation| shop.invoke(invocation.generic()).wait().unwrap();
+    let sum = call(Invocation::new("sum(int[])", (vec![1, 2],)));
+    assert_eq!(sum.decode::<i64>().unwrap(), 3);
     let tea = serde_json::json!({"name": "tea", "id": 7, "size": "SMALL", "price": "1.25"});
-    let dearer: Value = shop.call_generic(MARK_UP, (tea,)).wait().unwrap();
+    let dearer: Value = call(Invocation::new(MARK_UP, (tea,))).decode().unwrap();
     let fields = dearer.as_map().unwrap();
-    assert_eq!(fields.get_str("class"), Some("peer.Shop$Item"));
-    assert_eq!(fields.get_str("size"), Some("SMALL"));
+    assert_eq!(fields.get("class"), Some("peer.Shop$Item".into()));
+    assert_eq!(fields.get("size"), Some("SMALL".into()));
 
-    let typed: Item = shop.call_generic(MARK_UP, (item("tea"),)).wait().unwrap();
+    let typed: Item = call(Invocation::new(MARK_UP, (item("tea"),)))
+        .decode()
+        .unwrap();
     assert_eq!((typed.size, &*typed.price.0), (Size::Large, "2.50"));
-    let failure = thrown(shop.call_generic("fail(String)", ("declared",)).wait());
+    let failure = thrown(call(Invocation::new("fail(String)", ("declared",))).decode());
     assert_eq!(failure.to_string(), "peer.Shop$SoldOut: no more tea");
 }
 
@@ -235,7 +238,9 @@ fn thrown(outcome: Result<(), Error>) -> Exception {
 #[track_caller]
 fn refused(outcome: Result<String, Error>) -> (u8, String) {
     match outcome {
-        Err(Error::Status { status, message }) => (status, message),
+        Err(Error::Status {
+            status, message, ..
+        }) => (status, message),
         Err(Error::Thrown(exception)) => (status::OK, exception.to_string()),
         other => panic!("expected a refusal, got {other:?}"),
     }

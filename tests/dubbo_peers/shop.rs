@@ -84,10 +84,13 @@ pub fn service(name: &'static str, ledger: &Arc<Ledger>) -> Service {
         })
         .method("successor", async |n: Option<i32>| Ok(n.map(|n| n + 1)))
         .method("identity", async |value: Value| Ok(value))
-        .blocking("fail", move |how: String| {
-            failures.note(&how);
-            fail(&how)
-        })
+        .with(
+            "fail",
+            Method::blocking(move |how: String| {
+                failures.note(&how);
+                fail(&how)
+            }),
+        )
         .method("note", async move |request: Request, text: String| {
             let form = if request.is_oneway() { ", one way" } else { "" };
             postbox.note(text + form);

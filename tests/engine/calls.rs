@@ -4,9 +4,10 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
 
 use bytes::Bytes;
+use ringwire::protocol::Protocol;
 use ringwire::protocol::{BadFrame, Extent, Frame, Output, Refusal};
 use ringwire::rocketmq::{Command, RocketMq, Router, Ticket};
-use ringwire::{CallErrorKind, Client, Protocol, block_on};
+use ringwire::{CallErrorKind, Client, block_on};
 
 use crate::fixtures::*;
 use crate::support::*;
@@ -75,13 +76,13 @@ fn long_polls_fail_as_closed_when_their_server_dies() {
 fn a_request_from_the_server_is_served_even_with_the_id_of_a_pending_call() {
     on_each_backend(|runtime| {
         let puppet = Puppet::listen();
-        let client = client(runtime, puppet.address()).routes(|_| echo_router());
+        let client = client(runtime, puppet.address()).router(echo_router());
         let client = client.build().unwrap();
         let call = launch(client.call(park()));
         let mut server = puppet.accept();
         let ticket = next_ticket(&mut server);
 
-        let id = ticket.opaque() as u64;
+        let id = ticket.id();
         server.request(id, &echo("a request"));
         let (answered, reply) = server.reply();
         assert_eq!((answered, reply.body()), (id, &b"a request"[..]));
@@ -115,7 +116,7 @@ fn ids_wrap_and_skip_those_still_pending() {
         for code in 100..130 {
             call(code);
             let ticket = next_ticket(&mut server);
-            assert!(ticket.opaque() <= 7 && ticket.opaque() != held.opaque());
+            assert!(ticket.id() <= 7 && ticket.id() != held.id());
             answer(&mut server, ticket, code);
             let (asked, reply) = outcome();
             assert_eq!((asked, reply.unwrap().code()), (code, code));

@@ -21,7 +21,7 @@ fn a_second_server_on_a_port_fails_with_address_in_use() {
     on_each_backend(|runtime| {
         let first = serve(runtime, echo_router());
         let second = Server::builder().runtime(runtime).router(echo_router());
-        let Err(Error::Bind { address, cause }) = second.bind(first.local_addr()) else {
+        let Err(Error::Bind { address, cause, .. }) = second.bind(first.local_addr()) else {
             panic!("the port was shared");
         };
         assert_eq!(address, first.local_addr().to_string());
@@ -160,7 +160,7 @@ fn stop_settles_every_call_and_frees_the_port_before_it_returns() {
             let port = Port::reserve();
             let (router, parked) = router();
             let server = port.serve(runtime, router.clone());
-            let client = client(runtime, port.address).routes(|_| router);
+            let client = client(runtime, port.address).router(router);
             let client = client.build().unwrap();
             let inward = launch(client.call(park()));
             let (request, _unanswered) = parked.next();

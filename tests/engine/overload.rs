@@ -183,7 +183,7 @@ fn two_ends_flooding_each_other_over_tiny_buffers_both_finish() {
         let (router, _parked) = router();
         let server = Server::builder().router(router.clone());
         let server = start(runtime, server.configure(|s| tiny(&mut s.connection)));
-        let client = client(runtime, server.local_addr()).routes(|_| router);
+        let client = client(runtime, server.local_addr()).router(router);
         let client = client
             .configure(|s| tiny(&mut s.connection))
             .build()
@@ -210,7 +210,7 @@ fn two_ends_that_gave_up_on_a_flood_do_not_wait_for_each_other() {
     simulate(1, async |world| {
         let (router, parked) = router();
         let server = serve(world.runtime(), router.clone());
-        let client = client(world.runtime(), server.local_addr()).routes(|_| router);
+        let client = client(world.runtime(), server.local_addr()).router(router);
         let client = client.build().unwrap();
         client.call(echo("")).await.unwrap();
         let ends = [server.channels().remove(0), client.channels().remove(0)];

@@ -65,7 +65,7 @@ fn a_handler_can_call_its_own_caller() {
                 .await?)
         });
         let server = serve(runtime, router);
-        let client = Client::builder().runtime(runtime).routes(|_| echo_router());
+        let client = Client::builder().runtime(runtime).router(echo_router());
         let client = client.endpoints([server.local_addr()]).build().unwrap();
         let reply = client
             .call(Command::new(1))

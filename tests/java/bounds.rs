@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use ringwire::java::{
     ErrorKind, Format, Limits, List, Map, Object, Reader, Value, Writer, from_value,
-    from_value_within,
+    from_value_with_limits,
 };
 use serde::Deserialize;
 
@@ -39,7 +39,7 @@ fn exercise(value: &Value) {
     let limits = Limits::default().max_expanded_bytes(1 << 16);
     let _ = format!("{value:?}");
     let _ = serde_json::to_string(value);
-    let _ = from_value_within::<serde_json::Value>(value, limits);
+    let _ = from_value_with_limits::<serde_json::Value>(value, limits);
     for format in FORMATS {
         let _ = write_all(format, slice::from_ref(value));
     }
@@ -227,8 +227,9 @@ fn keys_that_a_struct_passes_over_are_paid_for() {
     let object = Object::new("A", vec![("", Value::Null); 500]);
     for wide in [Value::from(map), object.into()] {
         let limits = Limits::default().max_expanded_bytes(1 << 20);
-        let rows =
-            |n| from_value_within::<Vec<Row>>(&List::new(vec![wide.clone(); n]).into(), limits);
+        let rows = |n| {
+            from_value_with_limits::<Vec<Row>>(&List::new(vec![wide.clone(); n]).into(), limits)
+        };
         assert_eq!(rows(50).unwrap().len(), 50);
         assert_eq!(rows(500).unwrap_err().kind(), ErrorKind::Limit);
     }

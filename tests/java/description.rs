@@ -88,7 +88,7 @@ fn scalar(value: &Value) -> Option<String> {
             [("name" | "value", Value::String(text))] => format!("{}.{text}", object.class()),
             _ => return None,
         },
-        Value::List(_) | Value::Map(_) => return None,
+        _ => return None,
     })
 }
 

@@ -60,7 +60,7 @@ fn the_jdk_agrees() {
         let mut writer = Writer::new(Format::ObjectStream, &mut body);
         writer.write_byte(2);
         writer.write_string(&text).unwrap();
-        writer.write_string_map([("k", "v")]).unwrap();
+        writer.write_value(&Map::new([("k", "v")]).into()).unwrap();
         exchange.expect(&[text.into(), Map::new([("k", "v")]).into()], &body);
     });
 }

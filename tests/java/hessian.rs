@@ -22,7 +22,9 @@ fn a_dubbo_request_is_strings_then_values() {
     writer.write_string("2.0.2").unwrap();
     writer.write_string("a.Hi").unwrap();
     writer.write("Bo").unwrap();
-    writer.write_string_map([("path", "a.Hi")]).unwrap();
+    writer
+        .write_value(&Map::new([("path", "a.Hi")]).into())
+        .unwrap();
     writer.write_byte(4);
     assert_eq!(body[4..], golden);
 
@@ -31,13 +33,8 @@ fn a_dubbo_request_is_strings_then_values() {
     assert_eq!(reader.read_string().unwrap().unwrap(), "a.Hi");
     assert_eq!(reader.read::<String>().unwrap(), "Bo");
     assert_eq!(
-        reader
-            .read_value()
-            .unwrap()
-            .as_map()
-            .unwrap()
-            .get_str("path"),
-        Some("a.Hi")
+        reader.read_value().unwrap().get("path"),
+        Some("a.Hi".into())
     );
     assert_eq!(reader.read_byte().unwrap(), 4);
     assert!(reader.is_empty());
@@ -108,17 +105,6 @@ fn empty_maps_take_a_reference_number_and_nulls_do_not() {
             named(line, "self-reference")
         );
     }
-}
-
-#[test]
-fn a_string_map_takes_a_reference_number() {
-    let list = Value::from(List::new([1]));
-    let mut body = Vec::new();
-    let mut writer = Writer::new(HESSIAN, &mut body);
-    writer.write_string_map([("k", "v")]).unwrap();
-    writer.write_value(&list).unwrap();
-    writer.write_value(&list).unwrap();
-    assert_eq!(body, unhex("48 016b 0176 5a 7991 5191"));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Some of Otter's own events, and a manager that serves them as the Java peer does.
 
 use ringwire::java::Date;
-use ringwire::otter::{Carrier, Client, Endpoint, ErrorKind, Event, Heart};
+use ringwire::otter::{Carrier, Client, ErrorKind, Event, Handlers, Heart};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -113,8 +113,8 @@ pub fn node(id: i64) -> Node {
     }
 }
 
-pub fn manager() -> Endpoint {
-    Endpoint::new()
+pub fn manager() -> Handlers {
+    Handlers::new()
         .with(async |event: FindNode| match event.nid.unwrap() {
             id @ ..0 => Err(format!("no node {id}").into()),
             0 => Ok(None),

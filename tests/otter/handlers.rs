@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ringwire::dubbo::Exception;
 use ringwire::java::Value;
-use ringwire::otter::{Carrier, Endpoint, ErrorKind, Event, Heart};
+use ringwire::otter::{Carrier, ErrorKind, Event, Handlers, Heart};
 use ringwire::testing::World;
 use ringwire::{Pool, PoolError, PoolSettings};
 use serde::{Deserialize, Serialize};
@@ -30,48 +30,48 @@ async fn each_outcome_is_told_apart<P: Carrier>(world: World) {
 }
 
 async fn handlers_change_while_the_server_runs<P: Carrier>(world: World) {
-    let endpoint = Endpoint::new();
-    let _server = serve::<P>(&world, A, &endpoint);
+    let handlers = Handlers::new();
+    let _server = serve::<P>(&world, A, &handlers);
     let client = client::<P>(&world, A);
     let ask = async || client.call(&WHO).await.unwrap_or_else(|e| e.to_string());
 
     assert_eq!(ask().await, "no handler for the event who");
-    assert!(!endpoint.insert(async |_: Who<false>| Ok("first".into())));
+    assert!(!handlers.insert(async |_: Who<false>| Ok("first".into())));
     assert_eq!(ask().await, "first");
-    assert!(endpoint.insert(async |_: Who<false>| Ok("second".into())));
+    assert!(handlers.insert(async |_: Who<false>| Ok("second".into())));
     assert_eq!(ask().await, "second");
-    assert!(endpoint.remove::<Who<false>>());
-    assert!(!endpoint.remove::<Who<false>>());
+    assert!(handlers.remove::<Who<false>>());
+    assert!(!handlers.remove::<Who<false>>());
     assert_eq!(ask().await, "no handler for the event who");
 }
 
 async fn the_default_handler_gets_all_but_the_heart_event<P: Carrier>(world: World) {
-    let endpoint = named("own");
+    let handlers = named("own");
     assert!(
-        !endpoint.insert_default(async |name: String, event: Value| {
+        !handlers.insert_fallback(async |name: String, event: Value| {
             let seen = [name, format!("{:?}", event.get("nid").unwrap())];
             Ok(ringwire::java::to_value(&seen)?)
         })
     );
-    let _server = serve::<P>(&world, A, &endpoint);
+    let _server = serve::<P>(&world, A, &handlers);
     let (client, task) = (client::<P>(&world, A), FindTask { nid: Some(3) });
 
     assert_eq!(client.call(&task).await.unwrap(), [FindTask::NAME, "3L"]);
     assert_eq!(client.call(&WHO).await.unwrap(), "own");
     let heart = Heart::default();
     assert_eq!(client.call(&heart).await.unwrap(), heart);
-    assert!(endpoint.remove_default());
+    assert!(handlers.remove_fallback());
     let error = client.call(&task).await.unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::NoHandler(_)), "{error}");
 }
 
 async fn a_failure_carries_its_cause<P: Carrier>(world: World) {
-    let endpoint = Endpoint::new().with(async |event: FindNode| match event.nid {
+    let handlers = Handlers::new().with(async |event: FindNode| match event.nid {
         Some(0) => Err(Exception::new("a.Gone#1", "gone").into()),
         Some(1) => Err("eventType_no_action:\n".into()),
         _ => panic!("oh"),
     });
-    let _server = serve::<P>(&world, A, &endpoint);
+    let _server = serve::<P>(&world, A, &handlers);
     let client = client::<P>(&world, A);
     let causes = [
         "a.Gone: gone",
@@ -87,9 +87,9 @@ async fn a_failure_carries_its_cause<P: Carrier>(world: World) {
 async fn a_pool_that_refuses_makes_the_server_busy<P: Carrier>(world: World) {
     let pool = Pool::new("stopped", PoolSettings::fixed(1)).unwrap();
     pool.shutdown();
-    let endpoint =
-        Endpoint::new().with(async move |_: Who<true>| Ok(pool.run(String::new).await?));
-    let _server = serve::<P>(&world, A, &endpoint);
+    let handlers =
+        Handlers::new().with(async move |_: Who<true>| Ok(pool.run(String::new).await?));
+    let _server = serve::<P>(&world, A, &handlers);
     let error = client::<P>(&world, A).call(&WHO_AGAIN).await.unwrap_err();
     assert!(
         matches!(error.kind(), ErrorKind::Refused(why) if why.contains("no threads left")),
@@ -100,12 +100,12 @@ async fn a_pool_that_refuses_makes_the_server_busy<P: Carrier>(world: World) {
 async fn a_pool_that_refuses_fails_an_event_that_must_not_run_twice<P: Carrier>(world: World) {
     let runs = Arc::new(AtomicUsize::new(0));
     let counted = runs.clone();
-    let endpoint = Endpoint::new().with(async move |_: Who<false>| {
+    let handlers = Handlers::new().with(async move |_: Who<false>| {
         counted.fetch_add(1, Relaxed);
         Err(PoolError::Stopped.into())
     });
-    endpoint.insert_default(async |_: String, _: Value| Err(PoolError::Stopped.into()));
-    let _server = serve::<P>(&world, A, &endpoint);
+    handlers.insert_fallback(async |_: String, _: Value| Err(PoolError::Stopped.into()));
+    let _server = serve::<P>(&world, A, &handlers);
     let client = client::<P>(&world, A);
     let own = client.call(&WHO).await.unwrap_err();
     let default = client.call(&find_node(1)).await.unwrap_err();
@@ -136,7 +136,7 @@ async fn an_event_keeps_its_superclass_and_its_own_type_field<P: Carrier>(world:
     }
 
     let describe = async |event: Derived| Ok(format!("{} {}", event.base.id, event.r#type));
-    let _server = serve::<P>(&world, A, &Endpoint::new().with(describe));
+    let _server = serve::<P>(&world, A, &Handlers::new().with(describe));
     let (base, r#type) = (Base { id: 5 }, "own".into());
     let reply = client::<P>(&world, A).call(&Derived { base, r#type }).await;
     assert_eq!(reply.unwrap(), "5 own");

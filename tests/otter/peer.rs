@@ -49,7 +49,7 @@ fn otter_and_we_serve_each_other_before_and_after_idleness() {
     assert!(says("passed"), "Otter's client was not satisfied");
 
     let ends = [
-        ("our client", client.transport().metrics()),
+        ("our client", client.client().metrics()),
         ("the mute client", mute.client().metrics()),
         ("our server", server.metrics()),
     ];

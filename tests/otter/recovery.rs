@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use ringwire::dubbo::Dubbo;
-use ringwire::otter::{Carrier, Client, Endpoint, Error, ErrorKind};
+use ringwire::otter::{Carrier, Client, Error, ErrorKind, Handlers};
 use ringwire::testing::{World, simulate};
 use ringwire::{CallErrorKind, PoolError};
 use tokio::time::{Instant, sleep};
@@ -22,8 +22,8 @@ on_each_carrier!(
 );
 
 async fn a_busy_server_gets_three_attempts_with_linear_pauses<P: Carrier>(world: World) {
-    let (endpoint, arrivals) = recording(Mood::Busy);
-    let _server = serve::<P>(&world, A, &endpoint);
+    let (handlers, arrivals) = recording(Mood::Busy);
+    let _server = serve::<P>(&world, A, &handlers);
     let error = client::<P>(&world, A).call(&WHO).await.unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::Refused(_)), "{error}");
     assert_eq!(arrivals(), [0, 1, 3]);
@@ -42,14 +42,14 @@ async fn a_server_that_starts_during_the_pauses_is_reached<P: Carrier>(world: Wo
 
 async fn only_an_idempotent_event_is_repeated_when_it_may_have_run<P: Carrier>(world: World) {
     let client = client::<P>(&world, "");
-    let (endpoint, arrivals) = recording(Mood::Stuck);
-    let _server = serve::<P>(&world, A, &endpoint);
+    let (handlers, arrivals) = recording(Mood::Stuck);
+    let _server = serve::<P>(&world, A, &handlers);
     let error = client.at(A).call(&WHO).await.unwrap_err();
     assert_eq!(silence(&error), CallErrorKind::TimedOut);
     assert_eq!(arrivals(), [0]);
 
-    let ((endpoint, arrivals), started) = (recording(Mood::Stuck), Instant::now());
-    let _server = serve::<P>(&world, B, &endpoint);
+    let ((handlers, arrivals), started) = (recording(Mood::Stuck), Instant::now());
+    let _server = serve::<P>(&world, B, &handlers);
     let error = client.at(B).call(&WHO_AGAIN).await.unwrap_err();
     assert_eq!(silence(&error), CallErrorKind::TimedOut);
     assert_eq!(arrivals(), [0, 51, 103]);
@@ -57,8 +57,8 @@ async fn only_an_idempotent_event_is_repeated_when_it_may_have_run<P: Carrier>(w
 }
 
 async fn a_handler_that_failed_is_not_run_again<P: Carrier>(world: World) {
-    let (endpoint, arrivals) = recording(Mood::Failing);
-    let _server = serve::<P>(&world, A, &endpoint);
+    let (handlers, arrivals) = recording(Mood::Failing);
+    let _server = serve::<P>(&world, A, &handlers);
     let error = client::<P>(&world, A).call(&WHO_AGAIN).await.unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::Failed(_)), "{error}");
     assert_eq!(arrivals(), [0]);
@@ -88,12 +88,12 @@ async fn calls_stay_with_the_manager_that_answered<P: Carrier>(world: World) {
 }
 
 async fn a_fan_out_is_concurrent_and_keeps_the_order_of_addresses<P: Carrier>(world: World) {
-    let slow = Endpoint::new().with(async |_: Who<false>| {
+    let slow = Handlers::new().with(async |_: Who<false>| {
         sleep(secs(5)).await;
         Ok("slow".into())
     });
     let _slow = serve::<P>(&world, A, &slow);
-    let _empty = serve::<P>(&world, B, &Endpoint::new());
+    let _empty = serve::<P>(&world, B, &Handlers::new());
     let (client, started) = (client::<P>(&world, ""), Instant::now());
 
     let outcomes = client.call_all([A, B, C, "nowhere", A], &WHO).await;
@@ -103,7 +103,7 @@ async fn a_fan_out_is_concurrent_and_keeps_the_order_of_addresses<P: Carrier>(wo
     };
     assert_eq!([first, last], ["slow"; 2]);
     for (error, address) in [(empty, B), (down, C), (malformed, "nowhere")] {
-        assert_eq!(error.address(), Some(address));
+        assert_eq!(error.peer(), Some(address));
         assert!(error.to_string().starts_with(address), "{error}");
     }
     assert!(matches!(empty.kind(), ErrorKind::NoHandler(_)), "{empty}");
@@ -132,7 +132,7 @@ async fn a_silent_connection_is_replaced_before_a_call_needs_it<P: Carrier>(worl
     let _servers = [A, B].map(|address| serve::<P>(&world, address, &named(address)));
     let client = client::<P>(&world, &format!("{A},{B}"));
     assert_eq!(client.call(&WHO).await.unwrap(), A);
-    let connection = client.transport().channels().remove(0);
+    let connection = client.client().channels().remove(0);
 
     world.set_reachable(A.parse().unwrap(), false);
     sleep(secs(30)).await;
@@ -145,8 +145,8 @@ async fn a_silent_connection_is_replaced_before_a_call_needs_it<P: Carrier>(worl
 #[test]
 fn a_url_sets_the_time_of_each_attempt() {
     simulate(1, async |world| {
-        let (endpoint, arrivals) = recording(Mood::Stuck);
-        let _server = serve::<Dubbo>(&world, A, &endpoint);
+        let (handlers, arrivals) = recording(Mood::Stuck);
+        let _server = serve::<Dubbo>(&world, A, &handlers);
         let url = format!("dubbo://{A}/endpoint?client=netty&lazy=true&acceptEvent.timeout=7000");
         let outcome = client::<Dubbo>(&world, &url).call(&WHO_AGAIN).await;
         assert_eq!(silence(&outcome.unwrap_err()), CallErrorKind::TimedOut);
@@ -167,11 +167,11 @@ enum Mood {
     Stuck,
 }
 
-/// An endpoint, and a way to see how many seconds from now each event arrived.
-fn recording(mood: Mood) -> (Endpoint, impl Fn() -> Vec<u64>) {
+/// Handlers, and a way to see how many seconds from now each event arrived.
+fn recording(mood: Mood) -> (Handlers, impl Fn() -> Vec<u64>) {
     let (arrivals, started) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
     let record = arrivals.clone();
-    let endpoint = Endpoint::new().with(async move |_: Who<true>| {
+    let handlers = Handlers::new().with(async move |_: Who<true>| {
         record.lock().unwrap().push(started.elapsed().as_secs());
         match mood {
             Mood::Busy => Err(PoolError::Stopped.into()),
@@ -179,7 +179,7 @@ fn recording(mood: Mood) -> (Endpoint, impl Fn() -> Vec<u64>) {
             Mood::Stuck => std::future::pending().await,
         }
     });
-    (endpoint, move || arrivals.lock().unwrap().clone())
+    (handlers, move || arrivals.lock().unwrap().clone())
 }
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ringwire::Server;
-use ringwire::otter::{Carrier, Client, Endpoint, Event};
+use ringwire::otter::{Carrier, Client, Event, Handlers};
 use ringwire::testing::World;
 use serde::{Deserialize, Serialize};
 
@@ -25,18 +25,22 @@ impl<const IDEMPOTENT: bool> Event for Who<IDEMPOTENT> {
     type Reply = String;
 }
 
-pub fn named(name: &'static str) -> Endpoint {
-    Endpoint::new().with(async move |_: Who<false>| Ok(name.into()))
+pub fn named(name: &'static str) -> Handlers {
+    Handlers::new().with(async move |_: Who<false>| Ok(name.into()))
 }
 
-pub fn serve<P: Carrier>(world: &World, address: &str, endpoint: &Endpoint) -> Server {
-    let server = Server::builder().router(endpoint.router::<P>());
+pub fn serve<P: Carrier>(world: &World, address: &str, handlers: &Handlers) -> Server {
+    let server = Server::builder().router(handlers.router::<P>());
     let server = server.runtime(world.runtime()).bind(address).unwrap();
     server.start().unwrap()
 }
 
 pub fn client<P: Carrier>(world: &World, target: &str) -> Client<P> {
-    Client::on(Client::<P>::defaults().runtime(world.runtime()), target).unwrap()
+    Client::with_client(
+        Client::<P>::client_builder().runtime(world.runtime()),
+        target,
+    )
+    .unwrap()
 }
 
 pub const fn secs(seconds: u64) -> Duration {

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use ringwire::dubbo::Dubbo;
-use ringwire::otter::{Carrier, Client, Endpoint, Error};
+use ringwire::otter::{Carrier, Client, Error, Handlers};
 use ringwire::rocketmq::RocketMq;
 use ringwire::{Runtime, Server, block_on};
 
@@ -13,7 +13,7 @@ use crate::support::{PATIENCE, on_each_backend, start};
 #[test]
 fn calls_block_or_call_back_over_either_carrier_of_one_port() {
     on_each_backend(|runtime| {
-        let servers = [named("a"), Endpoint::new()].map(|endpoint| serve(runtime, &endpoint));
+        let servers = [named("a"), Handlers::new()].map(|handlers| serve(runtime, &handlers));
         let addresses = servers.each_ref().map(Server::advertised_addr);
         block_and_call_back::<Dubbo>(runtime, addresses);
         block_and_call_back::<RocketMq>(runtime, addresses);
@@ -21,7 +21,7 @@ fn calls_block_or_call_back_over_either_carrier_of_one_port() {
 }
 
 fn block_and_call_back<C: Carrier>(runtime: &Runtime, addresses: [&str; 2]) {
-    let client = Client::on(Client::<C>::defaults().runtime(runtime), "").unwrap();
+    let client = Client::with_client(Client::<C>::client_builder().runtime(runtime), "").unwrap();
     let text = |outcome: Result<String, Error>| outcome.unwrap_or_else(|error| error.to_string());
     let texts = move |outcomes: Vec<_>| Vec::from_iter(outcomes.into_iter().map(text));
     let failure = format!("{}: no handler for the event who", addresses[1]);
@@ -53,7 +53,7 @@ fn block_and_call_back<C: Carrier>(runtime: &Runtime, addresses: [&str; 2]) {
 #[cfg(feature = "cli")]
 fn the_command_sends_a_heart_event() {
     let runtime = Runtime::new(Default::default()).unwrap();
-    let server = serve(&runtime, &Endpoint::new());
+    let server = serve(&runtime, &Handlers::new());
     for scheme in ["dubbo", "rocketmq"] {
         let (succeeded, output) = heart(&format!("{scheme}://{}", server.local_addr()));
         assert!(succeeded && output.contains("echoed_in_ms"), "{output}");
@@ -73,7 +73,7 @@ pub fn heart(url: &str) -> (bool, String) {
     (output.status.success(), json)
 }
 
-fn serve(runtime: &Runtime, endpoint: &Endpoint) -> Server {
-    let server = Server::builder().router(endpoint.router::<Dubbo>());
-    start(runtime, server.router(endpoint.router::<RocketMq>()))
+fn serve(runtime: &Runtime, handlers: &Handlers) -> Server {
+    let server = Server::builder().router(handlers.router::<Dubbo>());
+    start(runtime, server.router(handlers.router::<RocketMq>()))
 }

@@ -20,13 +20,13 @@ fn binary_requests_match_known_bytes() {
         (
             "0000002d 01000029 0028 00 01df ffffffff 00000002 00000000 00000014 \
              000d 636f6e73756d657247726f7570 00000001 67",
-            (40, -1, true, vec![("consumerGroup", "g")]),
+            (40, u32::MAX.into(), true, vec![("consumerGroup", "g")]),
         ),
     ];
     for (hex, expected) in cases {
         let (ticket, oneway, command) = request(unhex(hex));
         assert_eq!(
-            (command.code(), ticket.opaque(), oneway, fields(&command)),
+            (command.code(), ticket.id(), oneway, fields(&command)),
             expected
         );
         assert_eq!(
@@ -37,7 +37,7 @@ fn binary_requests_match_known_bytes() {
         let mut ours = unhex(hex).to_vec();
         ours[10] = 12; // The language.
         let codec = RocketMq::new().header(Header::Binary);
-        let id = ticket.opaque().cast_unsigned().into();
+        let id = ticket.id();
         assert_eq!(encode(&codec, id, oneway, &command).unwrap(), ours);
     }
 }
@@ -67,7 +67,7 @@ fn json_from_java_and_go_is_read() {
         "0000007f 0000007b",
         r#"{"code":105,"extFields":{"topic":"T"},"flag":0,"language":"JAVA","opaque":2,"serializeTypeCurrentRPC":"JSON","version":479}"#,
     ));
-    assert_eq!((ticket.opaque(), ticket.version(), oneway), (2, 479, false));
+    assert_eq!((ticket.id(), ticket.version(), oneway), (2, 479, false));
     assert_eq!(
         (command.code(), fields(&command)),
         (105, vec![("topic", "T")])
@@ -84,7 +84,7 @@ fn json_from_java_and_go_is_read() {
         r#"{"code":106,"language":"GO","version":317,"opaque":1,"flag":0,"remark":"","extFields":{}}"#,
     ));
     assert_eq!(
-        (command.code(), ticket.opaque(), command.version()),
+        (command.code(), ticket.id(), command.version()),
         (106, 1, 317)
     );
     assert_eq!((command.language(), command.remark()), (Language::Go, None));

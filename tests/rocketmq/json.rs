@@ -193,7 +193,7 @@ fn assert_same(decoded: Frame<RocketMq>, expected: &Value) {
             ticket,
             oneway,
             request,
-        } => (ticket.opaque(), 2 * i32::from(oneway), request),
+        } => (ticket.id() as i32, 2 * i32::from(oneway), request),
         _ => panic!("neither a request nor a reply"),
     };
     assert_eq!((opaque, flag), (int("opaque"), int("flag") & 3));

@@ -44,7 +44,7 @@ impl Report {
                 ticket,
                 oneway,
                 request,
-            } => (ticket.opaque(), if oneway { 2 } else { 0 }, request),
+            } => (ticket.id() as i32, if oneway { 2 } else { 0 }, request),
             Frame::Reply { id, reply } => (id as i32, 1, reply),
             _ => panic!("neither a request nor a reply"),
         };
@@ -95,5 +95,6 @@ pub fn java_name(header: Header) -> &'static str {
     match header {
         Header::Json => "JSON",
         Header::Binary => "ROCKETMQ",
+        _ => panic!("Java has no name for {header:?}"),
     }
 }

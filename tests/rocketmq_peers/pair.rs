@@ -57,7 +57,7 @@ impl Pair {
             }
             Role::Server => {
                 let (java, address) = Java::server(&[]);
-                let client = ours::client(runtime, via(address)).routes(|_| router);
+                let client = ours::client(runtime, via(address)).router(router);
                 let client = client.protocol(protocol).build().unwrap();
                 client.call(plain("hello")).wait().unwrap();
                 java.received();

@@ -137,6 +137,14 @@ fn a_bad_toml_value_or_key_is_refused_with_file_key_and_reason() {
             ["a.toml", "low_watermark must", "client.connection"],
         ),
         (
+            "rocketmq.max_frame = 0",
+            ["a.toml", "max_frame must be above zero", "`rocketmq`"],
+        ),
+        (
+            "dubbo.max_frame = '0B'",
+            ["a.toml", "max_frame must be above zero", "`dubbo`"],
+        ),
+        (
             "server.trusted_proxies = ['lb']",
             ["a.toml", "trusted_proxies", "\"lb\""],
         ),
@@ -182,6 +190,11 @@ fn a_bad_property_is_refused_with_file_key_and_reason() {
             "writeBufferHighWaterMark=1\nwriteBufferLowWaterMark=2",
             "2: writeBufferLowWaterMark",
             "below",
+        ),
+        (
+            "com.rocketmq.remoting.frameMaxLength=0",
+            "1: com.rocketmq.remoting.frameMaxLength",
+            "above zero",
         ),
         ("useTLS=yes", "1: useTLS", "true or false"),
         ("useTLS＝true", "1: useTLS", "a plain ="),

@@ -52,7 +52,7 @@ fn a_client_runs_each_kind_of_code_where_its_mode_says() {
         let client = Client::builder()
             .runtime(runtime)
             .endpoints([listener.local_addr().unwrap()])
-            .routes(|router| probe.routes(router))
+            .router(probe.routes(Router::new()))
             .configure(|settings| (settings.dispatch, settings.reconnect) = (mode, false))
             .on_event(probe.on_event())
             .on_sent(probe.on_sent())

@@ -72,7 +72,7 @@ fn build(world: &World, ledger: &Ledger) -> (Server, Vec<Client>) {
     let client = |_| {
         let client = Client::builder()
             .runtime(world.runtime())
-            .routes(|_| router(ledger));
+            .router(router(ledger));
         let client = client.protocol(RocketMq::new().header(pick([Header::Json, Header::Binary])));
         let client = client
             .endpoints([server.local_addr()])

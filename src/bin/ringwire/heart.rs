@@ -35,8 +35,8 @@ fn echo<C: Carrier>(
 ) -> anyhow::Result<Duration> {
     let settings = dial.settings(url);
     let timeout = settings.calls.timeout;
-    let client = Client::<C>::defaults().runtime(runtime);
-    let client = Client::on(client.configure(|all| *all = settings), target)?;
+    let client = Client::<C>::client_builder().runtime(runtime);
+    let client = Client::with_client(client.configure(|all| *all = settings), target)?;
     let started = Instant::now();
     let reply = client.call(&Heart::default()).timeout(timeout).wait()?;
     anyhow::ensure!(reply == Heart::default(), "the reply is no heart event");

@@ -63,9 +63,8 @@ impl Url {
             configured = self.lifecycle(settings).and(self.balancing(settings));
         });
         configured?;
-        if let Some(protocol) = self.protocol()? {
-            client = client.protocol(protocol);
-        }
+        let protocol = self.protocol(client.current_protocol().clone())?;
+        client = client.protocol(protocol);
         if !self.endpoints.is_empty() {
             client = client.endpoints(std::mem::take(&mut self.endpoints));
         }
@@ -150,7 +149,7 @@ impl Url {
         Ok(())
     }
 
-    fn protocol(&mut self) -> Result<Option<Dubbo>, Error> {
+    fn protocol(&mut self, mut protocol: Dubbo) -> Result<Dubbo, Error> {
         let formats = [
             ("hessian2", Format::Hessian2),
             ("java", Format::ObjectStream),
@@ -163,15 +162,15 @@ impl Url {
             None => self.choice("serialization", &formats)?,
         };
         self.parameters.remove("serialization");
-        let payload = self.count("payload")?;
-        if format.is_none() && payload.is_none() {
-            return Ok(None);
+        if let Some(format) = format {
+            protocol = protocol.serialization(format);
         }
-        let protocol = Dubbo::new().serialization(format.unwrap_or_default());
-        Ok(Some(match payload {
-            Some(bytes) => protocol.payload(bytes as usize),
-            None => protocol,
-        }))
+        // Java takes zero for no limit, which would let one frame claim 2 GiB.
+        let positive = |text: &str| text.parse().ok().filter(|bytes| *bytes > 0);
+        if let Some(bytes) = self.take("payload", "a number of bytes above zero", positive)? {
+            protocol = protocol.max_frame(bytes);
+        }
+        Ok(protocol)
     }
 
     fn reference(

@@ -1,10 +1,11 @@
 use super::*;
 use crate::Dispatch;
 use crate::dubbo::Consumer;
+use crate::java::Limits;
 
 fn apply(query: &str) -> Result<(ClientSettings, Reference), Error> {
     let url = Url::parse(&format!("dubbo://localhost/a.Hi?{query}"))?;
-    let (client, reference) = url.apply(Consumer::defaults())?;
+    let (client, reference) = url.apply(Consumer::client_builder())?;
     let mut settings = ClientSettings::default();
     _ = client.configure(|applied| settings = applied.clone());
     Ok((settings, reference))
@@ -93,9 +94,9 @@ fn the_first_preferred_serialization_that_we_have_is_taken() {
     let protocol = |query| {
         Url::parse(&format!("dubbo:///a?{query}"))
             .unwrap()
-            .protocol()
+            .protocol(Dubbo::new())
     };
-    let streams = Some(Dubbo::new().serialization(Format::ObjectStream));
+    let streams = Dubbo::new().serialization(Format::ObjectStream);
     assert_eq!(
         protocol("prefer.serialization=fastjson2,java&serialization=kryo").unwrap(),
         streams
@@ -104,18 +105,36 @@ fn the_first_preferred_serialization_that_we_have_is_taken() {
         protocol("prefer.serialization=fastjson2&serialization=java").unwrap(),
         streams
     );
-    assert_eq!(
-        protocol("payload=-1").unwrap(),
-        Some(Dubbo::new().payload(0))
-    );
-    assert_eq!(protocol("").unwrap(), None);
+}
+
+#[test]
+fn a_url_changes_only_the_protocol_settings_that_it_names() {
+    let limits = Limits::default().max_depth(7);
+    let given = Dubbo::new()
+        .limits(limits)
+        .max_frame(500)
+        .serialization(Format::ObjectStream);
+    for (query, expected) in [
+        ("", given.clone()),
+        ("payload=900", given.clone().max_frame(900)),
+        (
+            "serialization=hessian2",
+            given.clone().serialization(Format::Hessian2),
+        ),
+    ] {
+        let url = Url::parse(&format!("dubbo:///a?{query}")).unwrap();
+        let (client, _) = url
+            .apply(Consumer::client_builder().protocol(given.clone()))
+            .unwrap();
+        assert_eq!(*client.current_protocol(), expected, "{query}");
+    }
 }
 
 #[test]
 fn a_bad_value_is_an_error_that_names_its_parameter() {
     let queries = "timeout=0 hi.timeout=1s check=yes connections=2000 reconnect=soon retries=many \
         cluster=forking loadbalance=consistenthash dispatcher=none serialization=kryo payload=8MiB \
-        heartbeat=-1 heartbeat.timeout=1000 hi.return=no generic=gson";
+        payload=0 payload=-1 heartbeat=-1 heartbeat.timeout=1000 hi.return=no generic=gson";
     for query in queries.split(' ') {
         let (key, _) = query.split_once('=').unwrap();
         let text = apply(query).err().unwrap().to_string();

@@ -18,11 +18,14 @@ use crate::java::{Error, Limits, Text, Value};
 /// What the value shares is copied, within the default [`Limits`]. A cycle is an error if the
 /// type follows it.
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
-    from_value_within(value, Limits::default())
+    from_value_with_limits(value, Limits::default())
 }
 
 /// Like [`from_value`], within `limits`.
-pub fn from_value_within<T: DeserializeOwned>(value: &Value, limits: Limits) -> Result<T, Error> {
+pub fn from_value_with_limits<T: DeserializeOwned>(
+    value: &Value,
+    limits: Limits,
+) -> Result<T, Error> {
     let expansion = Expansion::new(limits);
     T::deserialize(
         Walk {

@@ -7,7 +7,7 @@ mod wrappers;
 
 use std::cell::Cell;
 
-pub use de::{from_value, from_value_within};
+pub use de::{from_value, from_value_with_limits};
 pub use ser::to_value;
 pub use wrappers::{Array, BigDecimal, Date, Element};
 

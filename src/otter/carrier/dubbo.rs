@@ -10,7 +10,10 @@ impl Carrier for Dubbo {
         Self::new().serialization(Format::ObjectStream)
     }
 
-    fn aim(client: ClientBuilder<Self>, target: &str) -> Result<ClientBuilder<Self>, Error> {
+    fn apply_target(
+        client: ClientBuilder<Self>,
+        target: &str,
+    ) -> Result<ClientBuilder<Self>, Error> {
         let Some(url) = target.trim().strip_prefix("dubbo://") else {
             return Ok(client.addresses(target));
         };
@@ -20,12 +23,7 @@ impl Carrier for Dubbo {
             matches!(path, "" | PATH),
             "an Otter URL has the form dubbo://host:port/endpoint",
         )?;
-        // A URL with a payload sets the whole protocol. Of a repeated parameter the last counts.
-        let format = match query.contains("payload=") {
-            true => "serialization=java&",
-            false => "",
-        };
-        let url = format!("dubbo://{hosts}/{PATH}?{format}{query}");
+        let url = format!("dubbo://{hosts}/{PATH}?{query}");
         Consumer::prepare(client, &url, METHOD)
     }
 

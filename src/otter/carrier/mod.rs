@@ -18,7 +18,10 @@ pub trait Carrier: Protocol<Request: RequestOf<Protocol = Self>> {
     }
 
     /// Points a client at a list of addresses, or at a URL if the protocol has them.
-    fn aim(client: ClientBuilder<Self>, target: &str) -> Result<ClientBuilder<Self>, Error> {
+    fn apply_target(
+        client: ClientBuilder<Self>,
+        target: &str,
+    ) -> Result<ClientBuilder<Self>, Error> {
         Ok(client.addresses(target))
     }
 

@@ -15,6 +15,7 @@ use super::{Job, PoolError, PoolMetrics, PoolSettings};
 use crate::lock;
 use crate::log::limited;
 use crate::runtime::wake::Sleepers;
+use crate::units::nanos;
 
 #[derive(Default)]
 pub(super) struct Workers {
@@ -209,7 +210,7 @@ impl Workers {
             return self.finish(entry, Err(self.expiry(waited)));
         }
         self.started.fetch_add(1, Relaxed);
-        self.waited_ns.fetch_add(waited.as_nanos() as u64, Relaxed);
+        self.waited_ns.fetch_add(nanos(waited), Relaxed);
         self.active.fetch_add(1, Relaxed);
         self.finish(entry, Ok(()));
         self.active.fetch_sub(1, Relaxed);
@@ -285,7 +286,6 @@ struct Limits {
 
 impl Limits {
     fn store(&self, settings: &PoolSettings) {
-        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
         let core_threads = settings.core_threads.unwrap_or(settings.threads);
         self.threads.store(settings.threads, Relaxed);
         self.core_threads.store(core_threads, Relaxed);

@@ -81,7 +81,7 @@ impl Message {
     }
 
     pub fn consumer(&self, builder: ClientBuilder<Dubbo>) -> Result<Consumer, ringwire::Error> {
-        let consumer = Consumer::on(builder, &self.url)?;
+        let consumer = Consumer::with_client(builder, &self.url)?;
         if let ignored @ [_, ..] = consumer.ignored_parameters() {
             let keys = text::line(&ignored.join(", "));
             let warn = || {

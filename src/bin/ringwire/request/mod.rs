@@ -4,8 +4,9 @@ mod dubbo;
 mod rocketmq;
 
 use ringwire::dubbo::{Consumer, Error as DubboError, Invocation};
+use ringwire::protocol::Protocol;
 use ringwire::rocketmq::Command;
-use ringwire::{CallError, Client, ClientBuilder, ClientSettings, Protocol, Runtime};
+use ringwire::{CallError, Client, ClientBuilder, ClientSettings, Runtime};
 
 use self::dubbo::DubboFlags;
 use self::rocketmq::RocketMqFlags;

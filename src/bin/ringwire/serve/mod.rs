@@ -152,7 +152,7 @@ impl Serve {
         set(&mut server.tls.client_ca, self.tls_client_ca.map(Pem::File));
 
         if let Some(bytes) = self.max_frame {
-            (rocketmq, dubbo) = (rocketmq.max_frame(bytes), dubbo.payload(bytes));
+            (rocketmq, dubbo) = (rocketmq.max_frame(bytes), dubbo.max_frame(bytes));
         }
 
         let manner = Manner {

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use ringwire::dubbo::{self, Dubbo, Method, Provider, Service};
 use ringwire::java::Value;
+use ringwire::protocol::Protocol;
 use ringwire::rocketmq::{self, Command, RocketMq};
-use ringwire::{HandlerError, Protocol, Request, Route};
+use ringwire::{HandlerError, Request, Route};
 
 /// Where handlers run, and how long each takes.
 #[derive(Clone, Copy)]
@@ -35,8 +36,8 @@ impl Manner {
                 Ok(value)
             }),
         };
-        Provider::on(dubbo::Router::new().protocol(protocol))
-            .service(Service::new("ringwire.Echo").with("echo", echo))
+        Provider::with_router(dubbo::Router::new().protocol(protocol))
+            .with(Service::new("ringwire.Echo").with("echo", echo))
     }
 
     fn route<P: Protocol>(

@@ -13,7 +13,8 @@ use crate::log::{Escaped, limited};
 use crate::runtime::pool::panic_text;
 use crate::{HandlerError, PoolError, Request, Router, lock};
 
-/// Handlers by event name. The [heart event](Heart) needs none, and never reaches one.
+/// Handlers by event name: what Otter calls an endpoint. The [heart event](Heart) needs none, and
+/// never reaches one.
 ///
 /// Clones share their handlers, so one kept aside can change them while a server runs. Events under
 /// way run to their end.
@@ -23,9 +24,9 @@ use crate::{HandlerError, PoolError, Request, Router, lock};
 /// [idempotent](Event::IDEMPOTENT). Any other error, or a panic, is the cause of the caller's
 /// [`Failed`](super::ErrorKind::Failed); return an [`Exception`] to choose its Java class.
 #[derive(Clone, Default)]
-pub struct Endpoint(Arc<Mutex<Registry>>);
+pub struct Handlers(Arc<Mutex<Registry>>);
 
-impl Endpoint {
+impl Handlers {
     /// No handlers.
     pub fn new() -> Self {
         Self::default()
@@ -68,29 +69,29 @@ impl Endpoint {
 
     /// Sets the handler of events that have none of their own, and returns whether it replaced one.
     /// It gets the event's name and its Java object.
-    pub fn insert_default(
+    pub fn insert_fallback(
         &self,
         handler: impl AsyncFn(String, Value) -> Result<Value, HandlerError> + Send + Sync + 'static,
     ) -> bool {
         let handler = erase(async move |name: String, event: Value| {
             handler(name, event).await.map_err(Fault::Failed)
         });
-        let replaced = lock(&self.0).default.replace(handler);
+        let replaced = lock(&self.0).fallback.replace(handler);
         replaced.is_some()
     }
 
-    /// Removes the default handler, and returns whether there was one.
-    pub fn remove_default(&self) -> bool {
-        let removed = lock(&self.0).default.take();
+    /// Removes the fallback, and returns whether there was one.
+    pub fn remove_fallback(&self) -> bool {
+        let removed = lock(&self.0).fallback.take();
         removed.is_some()
     }
 
-    /// A router that serves this endpoint over one carrier. A server can take several.
+    /// A router that serves these handlers over one carrier. A server can take several.
     pub fn router<C: Carrier>(&self) -> Router<C> {
-        let endpoint = self.clone();
+        let handlers = self.clone();
         let serve = async move |request: Request<C>| -> Result<C::Reply, HandlerError> {
             let outcome = match C::unpack_event(&request) {
-                Ok(event) => endpoint.accept(event).await?,
+                Ok(event) => handlers.accept(event).await?,
                 Err(why) => Err(error::mismatch("", why)),
             };
             Ok(C::pack_reply(outcome)?)
@@ -123,21 +124,21 @@ impl Endpoint {
     }
 }
 
-impl fmt::Debug for Endpoint {
+impl fmt::Debug for Handlers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Endpoint({:?})", lock(&self.0).handlers.keys())
+        write!(f, "Handlers({:?})", lock(&self.0).handlers.keys())
     }
 }
 
 #[derive(Default)]
 struct Registry {
     handlers: HashMap<&'static str, Handler>,
-    default: Option<Handler>,
+    fallback: Option<Handler>,
 }
 
 impl Registry {
     fn find(&self, name: &str) -> Option<Handler> {
-        self.handlers.get(name).or(self.default.as_ref()).cloned()
+        self.handlers.get(name).or(self.fallback.as_ref()).cloned()
     }
 }
 

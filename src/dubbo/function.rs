@@ -1,0 +1,136 @@
+//! Calling a Rust function with Java's arguments.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::codec::bad_request;
+use super::signature::for_each_arity;
+use super::{Exception, Reply, Request, status};
+use crate::HandlerError;
+
+/// An async function of the shape that [`Method`](super::Method) describes. This trait is sealed.
+#[diagnostic::on_unimplemented(
+    note = "write each parameter's type, which must be `DeserializeOwned`, after an optional `Request`",
+    note = "return `Result<T, HandlerError>`, where `T` is `Serialize` or a `Reply`"
+)]
+pub trait AsyncMethod<Parameters>: InvokeAsync<Parameters> {}
+
+/// A synchronous function of the shape that [`Method`](super::Method) describes. This trait is sealed.
+#[diagnostic::on_unimplemented(
+    note = "write each parameter's type, which must be `DeserializeOwned`, after an optional `Request`",
+    note = "return `Result<T, HandlerError>`, where `T` is `Serialize` or a `Reply`"
+)]
+pub trait BlockingMethod<Parameters>: InvokeBlocking<Parameters> {}
+
+/// What an [`AsyncMethod`] does. Users cannot name it, which seals that trait.
+pub trait InvokeAsync<Parameters>: Send + Sync + 'static {
+    /// Converts the arguments, calls the function and converts its result.
+    fn invoke(&self, request: Request) -> impl Future<Output = Result<Reply, HandlerError>>;
+}
+
+/// The same for a [`BlockingMethod`].
+pub trait InvokeBlocking<Parameters>: Send + Sync + 'static {
+    /// Converts the arguments, calls the function and converts its result.
+    fn invoke(&self, request: Request) -> Result<Reply, HandlerError>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<Parameters, F: InvokeAsync<Parameters>> AsyncMethod<Parameters> for F {}
+
+#[diagnostic::do_not_recommend]
+impl<Parameters, F: InvokeBlocking<Parameters>> BlockingMethod<Parameters> for F {}
+
+/// What a method can return: any serde type, or a [`Reply`].
+pub trait IntoReply {
+    /// Makes the reply.
+    fn into_reply(self) -> Reply;
+}
+
+impl IntoReply for Reply {
+    fn into_reply(self) -> Reply {
+        self
+    }
+}
+
+impl<T: Serialize> IntoReply for T {
+    fn into_reply(self) -> Reply {
+        Reply::of(&self).unwrap_or_else(|error| {
+            let message = format!("Java cannot express the result: {error}");
+            Reply::failure(status::BAD_RESPONSE, message)
+        })
+    }
+}
+
+/// Implements one of the two `Invoke` traits for one list of parameters, with or without the request.
+macro_rules! implement {
+    (
+        $trait:ident, $callable:ident, [$($async:tt $await:tt)?], $marker:ty,
+        $request:ident, [$($passed:ident: $Request:ty)?], $open_ended:literal,
+        $($type:ident $name:ident),*
+    ) => {
+        impl<Function, Returned, $($type),*> $trait<($marker, $($type),*)> for Function
+        where
+            Function: $callable($($Request,)? $($type),*) -> Result<Returned, HandlerError>,
+            Function: Send + Sync + 'static,
+            Returned: IntoReply,
+            $($type: DeserializeOwned,)*
+        {
+            $($async)? fn invoke(&self, $request: Request) -> Result<Reply, HandlerError> {
+                let mut arguments = Cursor { request: &$request, taken: 0 };
+                let mut convert = || {
+                    arguments.expect(<[&str]>::len(&[$(stringify!($name)),*]), $open_ended)?;
+                    Ok::<_, String>(($(arguments.take::<$type>()?,)*))
+                };
+                match convert() {
+                    Ok(($($name,)*)) => conclude(self($($passed,)? $($name),*)$(.$await)?),
+                    Err(cause) => Ok(bad_request(&cause)),
+                }
+            }
+        }
+    };
+}
+
+macro_rules! methods {
+    ($($parameters:tt)*) => {
+        implement!(InvokeAsync, AsyncFn, [async await], (), request, [], false, $($parameters)*);
+        implement!(InvokeBlocking, Fn, [], (), request, [], false, $($parameters)*);
+        implement!(InvokeAsync, AsyncFn, [async await], Request, request, [request: Request], true, $($parameters)*);
+        implement!(InvokeBlocking, Fn, [], Request, request, [request: Request], true, $($parameters)*);
+    };
+}
+for_each_arity!(methods);
+
+/// Hands out a request's arguments in turn.
+struct Cursor<'a> {
+    request: &'a Request,
+    taken: usize,
+}
+
+impl Cursor<'_> {
+    #[inline]
+    fn expect(&mut self, parameters: usize, open_ended: bool) -> Result<(), String> {
+        let (method, given) = (self.request.key(), self.request.arguments().len());
+        match given == parameters || (open_ended && given > parameters) {
+            true => Ok(()),
+            false => Err(format!(
+                "{method} takes {parameters} argument(s), not {given}"
+            )),
+        }
+    }
+
+    #[inline]
+    fn take<T: DeserializeOwned>(&mut self) -> Result<T, String> {
+        self.taken += 1;
+        let located = |error| format!("argument {} of {}: {error}", self.taken, self.request.key());
+        self.request.argument(self.taken - 1).map_err(located)
+    }
+}
+
+/// An exception is a result. Other errors go to the engine, which logs and counts them.
+#[inline]
+fn conclude(outcome: Result<impl IntoReply, HandlerError>) -> Result<Reply, HandlerError> {
+    match outcome {
+        Ok(returned) => Ok(returned.into_reply()),
+        Err(error) => Ok(Reply::thrown(*error.into_inner().downcast::<Exception>()?)),
+    }
+}
