@@ -19,11 +19,22 @@
 //! assert_eq!(reply.body(), b"route of orders");
 //! # Ok(()) }
 //! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | The `ringwire` command. A library's users turn it off with `default-features = false` |
+//! | `config` (default) | `config`: settings from TOML and from RocketMQ's properties files |
+//! | `testing` | `testing`: servers and clients with no sockets, on a virtual clock |
+//! | `tower` | A [`Client`] as a `tower` service, and a service as a [`Route`] |
+//! | `zookeeper` | `zookeeper`: finds and registers Dubbo providers |
+//! | `rustls-0_23` | Ready-made rustls configurations in the [`tls`] settings |
 
 // Each module uses only those above it.
 mod units;
 
 mod log;
+
+mod watched;
 
 mod buffer;
 
@@ -37,15 +48,15 @@ mod driver;
 
 mod runtime;
 
-#[cfg(feature = "testing")]
-pub mod testing;
-
 pub mod tls;
 
 mod dispatch;
 
 mod client;
 mod server;
+
+#[cfg(feature = "testing")]
+pub mod testing;
 
 #[cfg(feature = "tower")]
 mod tower;

@@ -2,7 +2,27 @@
 //!
 //! Implement [`Protocol`], and routers, pools, deadlines, TLS, draining, metrics and the client's
 //! failover work for your format as they do for RocketMQ and Dubbo. The same methods serve as a
-//! codec without any connection, for gateways and traffic tools.
+//! codec without any connection, for gateways and traffic tools:
+//!
+//! ```
+//! use ringwire::dubbo::{Dubbo, Invocation};
+//! use ringwire::protocol::{Extent, Frame, Output, Protocol};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let (codec, mut output) = (Dubbo::new(), Output::new());
+//! let greet = Invocation::new("greet(String)", ("Bo",)).to("com.example.Greeter");
+//! codec.encode_request(7, false, &greet, &mut output)?;
+//! let mut stream = output.into_bytes()?;
+//!
+//! let Extent::Known(len) = codec.measure(&stream)? else { panic!("too few bytes") };
+//! let Frame::Request { ticket, request, .. } = codec.decode(stream.split_to(len))? else {
+//!     panic!("not a request")
+//! };
+//! assert_eq!((ticket.id(), request.method()), (7, "greet"));
+//! # Ok(()) }
+//! ```
+//!
+//! `examples/custom_protocol.rs` implements a whole protocol.
 
 use std::fmt::Display;
 use std::hash::Hash;

@@ -1,4 +1,4 @@
-//! Servers and clients with no sockets and a virtual clock.
+//! Servers and clients with no sockets and a virtual clock. Needs the `testing` feature.
 //!
 //! Everything but worker pools runs on the calling thread, over pipes in memory. Time stands still
 //! while there is work, and jumps to the next timer when there is none, so a test of a two-minute
@@ -7,36 +7,35 @@
 //! ```
 //! use std::time::Duration;
 //!
-//! use ringwire::rocketmq::{Client, Command, Router};
-//! use ringwire::{CallErrorKind, Server, testing};
+//! use ringwire::rocketmq::{Command, Router};
+//! use ringwire::{CallErrorKind, testing};
 //!
 //! testing::simulate(1, async |world| {
-//!     let router = Router::new().route(1, async |_| {
-//!         tokio::time::sleep(Duration::from_secs(60)).await;
+//!     let client = world.serve(Router::new().route(1, async |request| {
+//!         tokio::time::sleep(Duration::from_secs(request.parse_ext("seconds")?)).await;
 //!         Ok(Command::new(0))
-//!     });
-//!     let server = Server::builder().runtime(world.runtime()).router(router);
-//!     let _server = server.bind("127.0.0.1:9876").unwrap().start().unwrap();
-//!     let client = Client::builder().runtime(world.runtime()).addresses("127.0.0.1:9876");
+//!     }));
+//!     let sleep = |seconds| client.call(Command::new(1).with_ext("seconds", seconds));
 //!
-//!     let outcome = client.build().unwrap().call(Command::new(1)).await;
-//!     assert_eq!(outcome.unwrap_err().kind(), CallErrorKind::TimedOut);
+//!     assert_eq!(sleep(1).await.unwrap().code(), 0);
+//!     assert_eq!(sleep(60).await.unwrap_err().kind(), CallErrorKind::TimedOut);
 //! });
 //! ```
 
-use std::cell::Cell;
+use std::fmt;
 use std::net::SocketAddr;
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex};
 
 use tokio::task::LocalSet;
 
-use crate::Runtime;
 pub use crate::driver::memory::Faults;
 use crate::driver::memory::Network;
-use crate::runtime::pool::Job;
+use crate::runtime::pool::simulation::Simulating;
+use crate::{Client, Protocol, Router, Runtime, Server, lock};
 
-/// Runs `test` in a simulated world. The seed decides the faults, jitter and balancing choices.
-/// Worker threads and the order in which tokio wakes tasks are beyond it, so runs can still differ.
+/// Runs `test` in a simulated world. The seed decides the faults, jitter and balancing choices, and
+/// a run with the same seed repeats exactly unless the test brings chance of its own: jobs on worker
+/// threads, an unbiased `select!`, tokio's `watch`, or a hash map's order.
 ///
 /// The test shares its thread with the core, so it awaits calls and never blocks.
 pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {
@@ -50,7 +49,12 @@ pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {
     LocalSet::new().block_on(&executor, async {
         let network = Network::new(seed);
         let runtime = Runtime::in_memory(network.clone()).expect("the default settings are valid");
-        test(World { runtime, network }).await
+        let world = World {
+            runtime,
+            network,
+            servers: Arc::default(),
+        };
+        test(world.clone()).await
     })
 }
 
@@ -59,12 +63,30 @@ pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {
 pub struct World {
     runtime: Runtime,
     network: Network,
+    servers: Arc<Mutex<Vec<Server>>>,
 }
 
 impl World {
     /// The runtime to build servers and clients on. Any address can be bound, and none is real.
     pub fn runtime(&self) -> &Runtime {
         &self.runtime
+    }
+
+    /// Serves `router` until the simulation ends, and returns a client of it. Both have the default
+    /// settings; for others, build them on [`runtime`](Self::runtime).
+    ///
+    /// # Panics
+    ///
+    /// If the router's protocol settings are invalid.
+    #[track_caller]
+    pub fn serve<P: Protocol>(&self, router: impl Into<Router<P>>) -> Client<P> {
+        let server = Server::builder().runtime(&self.runtime).router(router);
+        let server = server.bind("127.0.0.1:0").and_then(|bound| bound.start());
+        let server = server.expect("the server cannot start");
+        let client = Client::builder().runtime(&self.runtime);
+        let client = client.endpoints([server.local_addr()]).build();
+        lock(&self.servers).push(server);
+        client.expect("the client cannot start")
     }
 
     /// Changes what the network does wrong from now on.
@@ -78,34 +100,8 @@ impl World {
     }
 }
 
-/// Keeps a simulation's clock still until the job has run, as tokio does for a blocking task.
-pub(crate) fn hold_clock(job: Job) -> Job {
-    if !SIMULATING.get() {
-        return job;
+impl fmt::Debug for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("World").finish_non_exhaustive()
     }
-    let (running, ended) = mpsc::channel::<()>();
-    tokio::task::spawn_blocking(move || ended.recv());
-    Box::new(move |admitted| {
-        let _running = running;
-        job(admitted);
-    })
-}
-
-struct Simulating;
-
-impl Simulating {
-    fn begin() -> Self {
-        SIMULATING.set(true);
-        Self
-    }
-}
-
-impl Drop for Simulating {
-    fn drop(&mut self) {
-        SIMULATING.set(false);
-    }
-}
-
-thread_local! {
-    static SIMULATING: Cell<bool> = const { Cell::new(false) };
 }

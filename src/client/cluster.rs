@@ -1,27 +1,27 @@
 //! A client's addresses: the endpoint list, and the table of all that it is connected to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-
-use tokio::sync::watch;
 
 use super::balance::{Member, Members};
 use super::dial::Dialer;
 use super::peer::Peer;
 use super::{Endpoint, Start};
+use crate::watched::Watched;
 use crate::{Stage, lock};
 
 pub(super) struct Cluster {
     pub(super) dialer: Arc<Dialer>,
-    pub(super) members: watch::Sender<Members>,
+    pub(super) members: Watched<Members>,
     /// `None` once the client is closed.
     table: Mutex<Option<Table>>,
 }
 
 #[derive(Default)]
 struct Table {
-    peers: HashMap<Arc<str>, Arc<Peer>>,
+    peers: BTreeMap<Arc<str>, Arc<Peer>>,
     /// Whether the whole client was told to disconnect, which holds for new addresses too.
     disconnected: bool,
 }
@@ -30,13 +30,13 @@ impl Cluster {
     pub(super) fn new(dialer: Dialer) -> Arc<Self> {
         Arc::new(Self {
             dialer: Arc::new(dialer),
-            members: watch::Sender::default(),
+            members: Watched::default(),
             table: Mutex::new(Some(Table::default())),
         })
     }
 
     pub(super) fn endpoints(&self) -> Vec<Endpoint> {
-        self.members.borrow().endpoints()
+        self.members.get().endpoints()
     }
 
     /// Addresses that stay keep their connections. Those that leave get no new calls.
@@ -72,7 +72,7 @@ impl Cluster {
             table.disconnected = false;
             table.peers.values().for_each(|peer| peer.wake());
         }
-        self.members.borrow().peers().cloned().collect()
+        self.members.get().peers().cloned().collect()
     }
 
     /// Puts fresh peers in the place of one or all. With `hold`, they wait to be told to connect.
@@ -81,7 +81,7 @@ impl Cluster {
             return;
         };
         let chosen = |address: &Arc<str>| only.is_none_or(|only| only.address == *address);
-        let old = table.peers.extract_if(|address, _| chosen(address));
+        let old = table.peers.extract_if(.., |address, _| chosen(address));
         let old: Vec<_> = old.map(|(_, peer)| peer).collect();
         match only {
             Some(only) if hold => self.hold(&self.peer_in(table, only, false)),
@@ -95,7 +95,7 @@ impl Cluster {
 
     pub(super) fn close(&self) {
         let table = lock(&self.table).take().unwrap_or_default();
-        self.members.send_replace(Members::default());
+        self.members.update(mem::take);
         table.peers.values().for_each(|peer| peer.retire());
     }
 
@@ -122,8 +122,8 @@ impl Cluster {
             let peer = self.peer_in(table, &endpoint, connect);
             Member::new(endpoint, peer)
         });
-        let members = Members::new(members.collect(), &self.members.borrow());
-        self.members.send_replace(members)
+        let members = Members::new(members.collect(), &self.members.get());
+        self.members.update(|old| mem::replace(old, members))
     }
 
     fn peer_in(&self, table: &mut Table, endpoint: &Endpoint, connect: bool) -> Arc<Peer> {

@@ -1,27 +1,27 @@
 //! One connection to one address, as callers see it.
 
+use std::sync::RwLockReadGuard;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::watch;
-
 use crate::Channel;
+use crate::watched::Watched;
 
 /// Where callers and a [`Keeper`](super::keeper::Keeper) meet.
 #[derive(Default)]
 pub(super) struct Line {
-    state: watch::Sender<State>,
+    state: Watched<State>,
     /// Whether it has failed or is on probation, which spares balancing a lock for each endpoint.
     troubled: AtomicBool,
 }
 
 impl Line {
-    pub(super) fn state(&self) -> watch::Ref<'_, State> {
-        self.state.borrow()
+    pub(super) fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.state.get()
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut State)) {
-        self.state.send_modify(|state| {
+        self.state.update(|state| {
             change(state);
             let troubled = state.failure.is_some() || state.on_probation;
             self.troubled.store(troubled, Relaxed);
@@ -29,14 +29,14 @@ impl Line {
     }
 
     pub(super) async fn until(&self, condition: impl FnMut(&State) -> bool) {
-        _ = self.state.subscribe().wait_for(condition).await;
+        self.state.until(condition).await;
     }
 
     /// Asks for a connection if there is none and, unless `insist`, the line has not failed.
     /// If so, returns what [`State::attempts`] will be once that has been tried.
     pub(super) fn want(&self, insist: bool) -> Option<u64> {
         let mut awaited = None;
-        self.state.send_if_modified(|state| {
+        self.state.update_if(|state| {
             let needed = state.channel.is_none() && (insist || state.failure.is_none());
             awaited = needed.then_some(state.attempts + 1);
             needed && !std::mem::replace(&mut state.wanted, true)

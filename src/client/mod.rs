@@ -269,9 +269,8 @@ impl<P: Protocol> Shared<P> {
     /// Waits until there is an endpoint, if discovery may bring one.
     async fn endpoints_by(&self, deadline: Instant) {
         if self.discovers {
-            let mut members = self.cluster.members.subscribe();
-            let found = members.wait_for(|list| !list.is_empty() || self.cluster.is_closed());
-            let found = async { _ = found.await };
+            let members = &self.cluster.members;
+            let found = members.until(|list| !list.is_empty() || self.cluster.is_closed());
             self.host().runtime.within(deadline, found).await;
         }
     }

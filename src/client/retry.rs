@@ -184,7 +184,7 @@ impl<'a, P: Protocol> Journey<'a, P> {
     /// Looks at the endpoint list, unless the call is bound to one address.
     fn members<T>(&self, look: impl FnOnce(&Members) -> T) -> Option<T> {
         let members = &self.client.shared.cluster.members;
-        (self.client.only.is_none()).then(|| look(&members.borrow()))
+        (self.client.only.is_none()).then(|| look(&members.get()))
     }
 }
 

@@ -1,18 +1,23 @@
 //! Settings from files: our own TOML, or RocketMQ's `broker.conf` and `tls.properties`.
 //!
-//! ```no_run
+//! ```
 //! use ringwire::config::Config;
 //! use ringwire::rocketmq::Router;
 //! use ringwire::{Runtime, Server};
 //!
-//! # fn main() -> Result<(), ringwire::Error> {
-//! let config = Config::load("conf/broker.conf")?;
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let directory = tempfile::tempdir()?;
+//! let path = directory.path().join("broker.conf");
+//! std::fs::write(&path, "bindAddress=127.0.0.1\nlistenPort=0\nserverSelectorThreads=1")?;
+//!
+//! let config = Config::load(path)?;
 //! let server = Server::builder()
 //!     .runtime(&Runtime::new(config.runtime)?)
 //!     .configure(|settings| *settings = config.server)
 //!     .router(Router::new().protocol(config.rocketmq))
 //!     .bind(config.listen.as_deref().unwrap_or("0.0.0.0:10911"))?
 //!     .start()?;
+//! assert_eq!(server.runtime().cores(), 1);
 //! # Ok(()) }
 //! ```
 

@@ -1,20 +1,21 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::service::AnyService;
 use super::session::Session;
-use super::{CallSettings, Channel, Dispatch, Event};
+use super::{CallSettings, Channel, Dispatch, Event, Stage};
 use crate::connection::{ConnectionSettings, Load, Opening};
 use crate::log::limited;
 use crate::runtime::net::Established;
 use crate::runtime::{Adoption, Message};
 use crate::units::{after, nanos};
+use crate::watched::Watched;
 use crate::{CloseReason, Error, Pool, Runtime, lock};
 
 /// The owner of a set of connections: all that a server and a client have in common.
@@ -27,12 +28,12 @@ pub(crate) struct Host {
     pub(super) services: Vec<Arc<dyn AnyService>>,
     pub(super) on_event: Option<Listener<Event>>,
     on_sent: Option<Listener<usize>>,
-    dials: bool,
+    pub(super) dials: bool,
 
-    stage: watch::Sender<Stage>,
-    channels: Mutex<HashMap<u64, Channel>>,
+    stage: Watched<Stage>,
+    channels: Mutex<BTreeMap<u64, Channel>>,
     /// Connections from their accept or connect until their last event has been delivered.
-    stays: watch::Sender<usize>,
+    stays: Watched<usize>,
     timeout_ns: AtomicU64,
 
     memory_budget: usize,
@@ -62,9 +63,9 @@ impl Host {
             on_event: parts.on_event,
             on_sent: parts.on_sent,
             dials: settings.dials,
-            stage: watch::Sender::new(Stage::Serving),
+            stage: Watched::new(Stage::Serving),
             channels: Mutex::default(),
-            stays: watch::Sender::new(0),
+            stays: Watched::new(0),
             timeout_ns: AtomicU64::new(0),
             memory_budget: settings.memory_budget,
             memory: AtomicUsize::new(0),
@@ -116,10 +117,10 @@ impl Host {
     }
 
     pub(crate) fn connections(&self) -> usize {
-        *self.stays.borrow()
+        *self.stays.get()
     }
 
-    /// Those in their handshake or closing too.
+    /// Oldest first, those in their handshake or closing too.
     pub(crate) fn all_channels(&self) -> Vec<Channel> {
         lock(&self.channels).values().cloned().collect()
     }
@@ -127,22 +128,21 @@ impl Host {
     pub(crate) fn connected_channels(&self) -> Vec<Channel> {
         let mut channels = self.all_channels();
         channels.retain(Channel::is_connected);
-        channels.sort_by_key(Channel::id);
         channels
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        *self.stage.borrow()
+        *self.stage.get()
     }
 
     pub(crate) async fn reached(&self, stage: Stage) {
-        _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
+        self.stage.until(|now| *now >= stage).await;
     }
 
     /// Moves on to `stage`, with every connection. Stages never go back.
     pub(crate) fn advance(&self, stage: Stage) {
         if self.stage() < stage {
-            self.stage.send_modify(|now| *now = stage.max(*now));
+            self.stage.update(|now| *now = stage.max(*now));
             let channels = self.all_channels();
             channels.iter().for_each(|channel| stage.impose(channel));
         }
@@ -150,8 +150,7 @@ impl Host {
 
     /// Waits until no connection is left, and returns false if the deadline came first.
     pub(crate) async fn emptied(&self, deadline: Instant) -> bool {
-        let mut stays = self.stays.subscribe();
-        let emptied = async { _ = stays.wait_for(|stays| *stays == 0).await };
+        let emptied = self.stays.until(|stays| *stays == 0);
         self.runtime.within(deadline, emptied).await.is_some()
     }
 
@@ -276,55 +275,24 @@ pub(crate) struct HostSettings<'a> {
 
 type Listener<T> = Box<dyn Fn(&Channel, T) + Send + Sync>;
 
-/// How far a server is in stopping.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Stage {
-    /// It accepts connections.
-    Serving,
-    /// The port is closed, peers are being sent elsewhere, and accepted requests are finishing.
-    /// This is the time to answer parked requests.
-    Draining,
-    /// The remaining connections are being closed.
-    Closing,
-    /// Every connection is gone.
-    Stopped,
-}
-
-impl Stage {
-    fn impose(self, channel: &Channel) {
-        let reason = match channel.host().dials {
-            true => CloseReason::Local,
-            false => CloseReason::Stopped,
-        };
-        match self {
-            Self::Serving => {}
-            Self::Draining => channel.with_connection(|c| c.wind_down(reason, QUIET)),
-            Self::Closing | Self::Stopped => channel.with_connection(|c| c.abort(reason)),
-        }
-    }
-}
-
 /// A connection's place under the connection cap.
 pub(super) struct Stay(Arc<Host>);
 
 impl Stay {
     fn new(host: &Arc<Host>) -> Self {
-        host.stays.send_modify(|stays| *stays += 1);
+        host.stays.update(|stays| *stays += 1);
         Self(host.clone())
     }
 }
 
 impl Drop for Stay {
     fn drop(&mut self) {
-        self.0.stays.send_modify(|stays| *stays -= 1);
+        self.0.stays.update(|stays| *stays -= 1);
     }
 }
 
 /// Memory is charged in these steps, so that small traffic never touches the shared total.
 const GRANULE: usize = 4096;
 const DISCHARGED: usize = usize::MAX;
-/// How long a draining connection must be silent before no request can still be in transit.
-const QUIET: Duration = Duration::from_secs(1);
 /// How long a stop waits for a slow listener or disk.
 const STOP_WITHIN: Duration = Duration::from_secs(5);

@@ -13,16 +13,21 @@ use crate::{Balance, Call, CallError, ClientBuilder, Start};
 ///
 /// Each call is a [`Call`], to be awaited, waited for, or given a callback.
 ///
-/// ```no_run
+/// ```
 /// use ringwire::dubbo::{Consumer, Invocation};
 ///
-/// # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
-/// let greeter = Consumer::new("dubbo://a:20880,b:20880/com.example.Greeter?greet.timeout=500")?;
-/// let greeting: String = greeter.call("greet(String)", ("Bo",)).await?;
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = ringwire::dubbo::Service::new("com.example.Greeter")
+/// #     .method("greet", async |name: String| Ok(format!("Hello, {name}")))
+/// #     .method("add", async |a: i32, b: i32| Ok(a + b));
+/// # let server = ringwire::Server::builder().router(service).bind("127.0.0.1:0")?.start()?;
+/// # let hosts = server.advertised_addr();
+/// let greeter = Consumer::new(&format!("dubbo://{hosts}/com.example.Greeter?timeout=30000"))?;
+/// let greeting: String = greeter.call("greet(String)", ("Bo",)).wait()?;
+/// assert_eq!(greeting, "Hello, Bo");
 ///
 /// let traced = Invocation::new("add(int, int)", (1, 2)).with_attachment("trace", "4bf92f");
-/// let reply = greeter.invoke(traced).await?;
-/// println!("{} from {:?}", reply.decode::<i32>()?, reply.attachments().get("served-by"));
+/// assert_eq!(greeter.invoke(traced).wait()?.decode::<i32>()?, 3);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

@@ -16,16 +16,19 @@ use crate::{Backoff, Balance, Call, CallError, ClientBuilder, ClientSettings};
 /// Connections are kept for each address, and get a [heart event](Heart) every 10 s. One that
 /// misses three in a row, with nothing else heard from it, is replaced.
 ///
-/// ```no_run
+/// ```
 /// use ringwire::otter::{Client, Heart};
 ///
-/// # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
-/// let client: Client = Client::new("manager-a:1099;manager-b:1099")?;
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let router = ringwire::otter::Handlers::new().router::<ringwire::dubbo::Dubbo>();
+/// # let server = ringwire::Server::builder().router(router).bind("127.0.0.1:0")?.start()?;
+/// # let [managers, node_1, node_2] = [server.advertised_addr(); 3];
+/// let client: Client = Client::new(managers)?;
 /// let heart = Heart::default();
-/// client.call(&heart).await?;
-/// client.at("node-1:2088").call(&heart).then(|outcome| println!("{outcome:?}"))?;
-/// for outcome in client.call_all(["node-1:2088", "node-2:2088"], &heart).await {
-///     outcome?;
+/// client.call(&heart).wait()?;
+/// client.at(node_1).call(&heart).then(|outcome| println!("{outcome:?}"))?;
+/// for outcome in client.call_all([node_1, node_2], &heart).wait() {
+///     assert_eq!(outcome?, heart);
 /// }
 /// # Ok(()) }
 /// ```
@@ -42,8 +45,8 @@ impl<C: Carrier> Client<C> {
         Self::with_client(Self::client_builder(), target)
     }
 
-    /// A client builder with Otter's defaults, to prepare for [`Self::with_client`]: three attempts of
-    /// 50 s, one and then two seconds apart.
+    /// A client builder with Otter's defaults, to prepare for [`Self::with_client`]: three
+    /// attempts of 50 s, one and then two seconds apart.
     pub fn client_builder() -> ClientBuilder<C> {
         let client = crate::Client::builder().protocol(C::for_events());
         client.configure(|settings| {

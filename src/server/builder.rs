@@ -113,3 +113,9 @@ impl Bound {
         Ok(Server::start(self.door, &self.settings))
     }
 }
+
+impl fmt::Debug for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Bound({})", self.local_addr())
+    }
+}

@@ -171,6 +171,20 @@ fn a_bad_toml_value_or_key_is_refused_with_file_key_and_reason() {
 }
 
 #[test]
+fn a_frame_limit_of_zero_keeps_a_server_or_client_from_starting() {
+    let router = ringwire::Router::new().protocol(RocketMq::new().max_frame(0));
+    let server = ringwire::Server::builder()
+        .router(router)
+        .bind("127.0.0.1:0");
+    let client = ringwire::Client::builder().protocol(ringwire::dubbo::Dubbo::new().max_frame(0));
+    assert_eq!(
+        [server.unwrap_err(), client.build().unwrap_err()].map(|error| error.to_string()),
+        ["rocketmq", "dubbo"]
+            .map(|name| format!("max_frame must be above zero, in the {name} settings")),
+    );
+}
+
+#[test]
 fn a_bad_property_is_refused_with_file_key_and_reason() {
     for (text, place, reason) in [
         ("a=b\nlistenPort=70000", "2: listenPort", "a port"),

@@ -6,7 +6,8 @@ use std::time::Duration;
 use ringwire::rocketmq::{
     AclSigner, AclUser, AclVerifier, Client, Command, Request, RocketMq, Router, code,
 };
-use ringwire::{Channel, Handled, Hook, Route, Server};
+use ringwire::testing::simulate;
+use ringwire::{CallErrorKind, Channel, Handled, Hook, Route, Server};
 
 use crate::kit::{PARK, Record, WORK, parking_router};
 use crate::support::{PATIENCE, Raw, client_of, echo, echo_router, on_each_backend, serve};
@@ -133,6 +134,36 @@ fn client_hooks_run_once_each_in_order_and_can_keep_a_request_from_leaving() {
         assert_eq!(routes.iter().map(|route| route.requests).sum::<u64>(), 1);
         client.send(echo("")).wait().unwrap();
         assert_eq!(steps.take(), ["a send", "b send"]);
+    });
+}
+
+#[test]
+fn a_clients_router_adds_its_hooks_and_yields_to_the_clients_protocol_settings() {
+    simulate(0, async |world| {
+        let ([a, b], steps) = tracers();
+        let server = world.serve(echo_router()).endpoints();
+        let tight = Router::new().hook(b).hook(a.clone());
+        let tight = tight.protocol(RocketMq::new().max_frame(10));
+        let builder = || {
+            Client::builder()
+                .runtime(world.runtime())
+                .endpoints(server.clone())
+        };
+
+        let client = builder()
+            .protocol(RocketMq::new())
+            .hook(a)
+            .router(tight.clone());
+        client.build().unwrap().call(echo("")).await.unwrap();
+        assert_eq!(steps.take()[..2], ["a send", "b send"]);
+
+        let outcome = builder()
+            .router(tight)
+            .build()
+            .unwrap()
+            .call(echo(""))
+            .await;
+        assert_eq!(outcome.unwrap_err().kind(), CallErrorKind::TooLarge);
     });
 }
 

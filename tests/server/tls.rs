@@ -266,7 +266,7 @@ fn unusable_files_and_settings_are_refused_with_the_cause_and_the_fix() {
         let server = Server::builder()
             .router(echo_router())
             .configure(|it| it.tls = tls);
-        server.bind("127.0.0.1:0").err().expect("it is refused")
+        server.bind("127.0.0.1:0").expect_err("it is refused")
     };
     for (cert, key, parts) in [
         ("rsa-v1.pem", "rsa-pkcs8.key", ["rsa-v1.pem", "X.509 v3"]),

@@ -1,11 +1,13 @@
 //! What each call asked for, how often it ran and how it ended.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use bytes::Bytes;
 use ringwire::CallError;
 use ringwire::rocketmq::{Command, code};
+use tokio::time::Instant;
 
 use crate::support::pattern;
 
@@ -13,15 +15,38 @@ use crate::support::pattern;
 pub type Tally = BTreeMap<String, u64>;
 
 /// Only records while the run lasts, since the engine would contain a handler's or callback's panic.
-#[derive(Clone, Default)]
-pub struct Ledger(Arc<Mutex<Vec<Entry>>>);
+#[derive(Clone)]
+pub struct Ledger {
+    entries: Arc<Mutex<Vec<Entry>>>,
+    history: Arc<Mutex<Vec<String>>>,
+    start: Instant,
+}
 
 impl Ledger {
+    pub fn new() -> Self {
+        Self {
+            entries: Arc::default(),
+            history: Arc::default(),
+            start: Instant::now(),
+        }
+    }
+
+    /// Adds a line to the history, with the virtual time.
+    pub fn note(&self, what: impl Display) {
+        let line = format!("{:?} {what}", self.start.elapsed());
+        self.history.lock().unwrap().push(line);
+    }
+
+    pub fn history(&self) -> Vec<String> {
+        self.history.lock().unwrap().clone()
+    }
+
     /// A request whose body no other in the run has.
     pub fn open(&self, code: i32, size: usize) -> (usize, Command) {
         static NOISE: LazyLock<Bytes> = LazyLock::new(|| pattern(0, 1 << 20));
-        let mut entries = self.0.lock().unwrap();
+        let mut entries = self.entries.lock().unwrap();
         let number = entries.len();
+        self.note(format_args!("{number} asks {code} with {size} bytes"));
         let body = NOISE.slice(number..number + size.max(8));
         entries.push(Entry {
             body: body.clone(),
@@ -37,7 +62,8 @@ impl Ledger {
     /// Notes that a handler has the request, and returns its echo.
     pub fn run(&self, request: &Command) -> Command {
         let number: usize = request.ext("n").unwrap().parse().unwrap();
-        let entry = &mut self.0.lock().unwrap()[number];
+        self.note(format_args!("{number} runs"));
+        let entry = &mut self.entries.lock().unwrap()[number];
         entry.runs.push(request.body() == entry.body);
         Command::new(code::SUCCESS)
             .with_remark(number)
@@ -45,13 +71,17 @@ impl Ledger {
     }
 
     pub fn close(&self, number: usize, outcome: Outcome) {
-        self.0.lock().unwrap()[number].outcomes.push(outcome);
+        match &outcome {
+            Outcome::Reply(reply) => self.note(format_args!("{number} gets {}", reply.code())),
+            other => self.note(format_args!("{number} ends as {other:?}")),
+        }
+        self.entries.lock().unwrap()[number].outcomes.push(outcome);
     }
 
     /// Checks every call, and lets go of the replies.
     pub fn audit(&self) -> Tally {
         let mut tally = Tally::new();
-        for (number, entry) in self.0.lock().unwrap().drain(..).enumerate() {
+        for (number, entry) in self.entries.lock().unwrap().drain(..).enumerate() {
             *tally.entry(entry.audit(number)).or_default() += 1;
         }
         tally

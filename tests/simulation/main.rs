@@ -1,8 +1,7 @@
 //! Real servers and clients on a simulated network, through faults that a seed decides.
 //!
 //! A failure prints its seed. `SEEDS=41..42 cargo test --test simulation` runs it again, and a wider
-//! range searches further. Tokio wakes some waiters in an order that the seed does not decide, so a
-//! failure may take several tries to return.
+//! range searches further.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -21,14 +20,14 @@ use crate::ledger::Tally;
 
 #[test]
 fn every_seed_keeps_the_invariants() {
-    let chosen = std::env::var("SEEDS").ok().map(|text| range(&text));
+    let chosen = chosen_seeds();
     let seeds = Mutex::new(chosen.clone().unwrap_or(0..2000));
     let tally = Mutex::new(Tally::new());
     let search = || {
         while let Some(seed) = { seeds.lock().unwrap().next() } {
             let run = catch_unwind(|| simulate(seed, scenario::run));
-            let outcomes = run.unwrap_or_else(|_| panic!("failed: SEEDS={seed}..{}", seed + 1));
-            for (outcome, count) in outcomes {
+            let report = run.unwrap_or_else(|_| panic!("failed: SEEDS={seed}..{}", seed + 1));
+            for (outcome, count) in report.tally {
                 *tally.lock().unwrap().entry(outcome).or_default() += count;
             }
         }
@@ -56,6 +55,19 @@ fn every_seed_keeps_the_invariants() {
     for outcome in expected.into_iter().filter(|_| chosen.is_none()) {
         assert!(tally.contains_key(outcome), "no call ended as {outcome}");
     }
+}
+
+#[test]
+fn a_seed_gives_the_same_history_twice() {
+    let history = |seed| simulate(seed, scenario::run).history;
+    for seed in chosen_seeds().unwrap_or(0..300) {
+        assert_eq!(history(seed), history(seed), "SEEDS={seed}..{}", seed + 1);
+    }
+    assert_ne!(history(0), history(1));
+}
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    std::env::var("SEEDS").ok().map(|text| range(&text))
 }
 
 fn range(text: &str) -> Range<u64> {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use ringwire::rocketmq::{Client, Command, Header, Request, Responder, RocketMq, Router};
 use ringwire::testing::{Faults, World};
 use ringwire::{Call, CallError, CallSettings, ConnectionSettings, Dispatch, Metrics};
-use ringwire::{Pool, PoolSettings, Route, Server};
+use ringwire::{Channel, Event, Pool, PoolSettings, Route, Server};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::ledger::{Ledger, Outcome, Tally};
@@ -19,8 +19,14 @@ const CROWDED: i32 = 3;
 
 const MAX_CALLS: usize = 4;
 
-pub async fn run(world: World) -> Tally {
-    let ledger = Ledger::default();
+pub struct Report {
+    pub tally: Tally,
+    /// What happened to calls and connections, in order, each with its time.
+    pub history: Vec<String>,
+}
+
+pub async fn run(world: World) -> Report {
+    let ledger = Ledger::new();
     let (server, clients) = build(&world, &ledger);
 
     world.set_faults(faults());
@@ -51,7 +57,8 @@ pub async fn run(world: World) -> Tally {
         core.idle_buffer_bytes,
     ];
     assert_eq!((core.connections, buffers), (0, [0; 3]));
-    tally
+    let history = ledger.history();
+    Report { tally, history }
 }
 
 fn build(world: &World, ledger: &Ledger) -> (Server, Vec<Client>) {
@@ -63,6 +70,7 @@ fn build(world: &World, ledger: &Ledger) -> (Server, Vec<Client>) {
 
     let server = Server::builder()
         .router(router(ledger))
+        .on_event(listener(ledger))
         .configure(|settings| {
             (settings.connection, settings.calls) = (connection.clone(), calls.clone());
             // A callback on a worker thread would race with the core, and the seed would not replay.
@@ -72,6 +80,7 @@ fn build(world: &World, ledger: &Ledger) -> (Server, Vec<Client>) {
     let client = |_| {
         let client = Client::builder()
             .runtime(world.runtime())
+            .on_event(listener(ledger))
             .router(router(ledger));
         let client = client.protocol(RocketMq::new().header(pick([Header::Json, Header::Binary])));
         let client = client
@@ -84,6 +93,14 @@ fn build(world: &World, ledger: &Ledger) -> (Server, Vec<Client>) {
     };
     let clients = (0..pick([1, 2])).map(client).collect();
     (server, clients)
+}
+
+fn listener(ledger: &Ledger) -> impl Fn(&Channel, Event) + use<> {
+    let ledger = ledger.clone();
+    move |channel, event| {
+        let (local, peer) = (channel.local_addr(), channel.peer_addr());
+        ledger.note(format_args!("{local} to {peer}: {event:?}"));
+    }
 }
 
 fn router(ledger: &Ledger) -> Router {

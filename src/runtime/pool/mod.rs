@@ -2,6 +2,8 @@
 
 mod queue;
 mod settings;
+#[cfg(feature = "testing")]
+pub(crate) mod simulation;
 mod workers;
 
 use std::any::Any;
@@ -106,7 +108,7 @@ impl Pool {
 
     fn enqueue(&self, job: Job, order: Option<u64>, may_expire: bool) {
         #[cfg(feature = "testing")]
-        let job = crate::testing::hold_clock(job);
+        let job = simulation::hold_clock(job);
         let workers = self.workers();
         let deferred = BATCH.with_borrow_mut(|batch| {
             batch.open.then(|| {
