@@ -22,7 +22,7 @@ pub(crate) enum Received {
     Bytes(Buffer),
     /// Bytes from a standing receive that goes on.
     More(Buffer),
-    /// A standing receive has ended, on request or for want of buffers.
+    /// A standing receive has ended with nothing more.
     Stopped,
     End,
     Failed(io::Error),

@@ -25,7 +25,7 @@ pub(super) struct BufferRing {
     /// How many to keep on offer.
     wanted: usize,
     largest_burst: usize,
-    /// Refills since `largest_burst` was last forgotten.
+    /// Refills after a burst since `largest_burst` was last forgotten.
     rounds: u32,
 }
 
@@ -79,7 +79,7 @@ impl BufferRing {
         self.largest_burst = self.largest_burst.max(burst);
         let enough = FEWEST.max(2 * self.largest_burst);
         self.wanted = self.wanted.max(enough);
-        self.rounds += 1;
+        self.rounds += u32::from(burst > 0);
         if self.rounds == ROUNDS_REMEMBERED {
             (self.wanted, self.largest_burst, self.rounds) = (enough, 0, 0);
         }

@@ -147,12 +147,12 @@ impl Uring {
             }
             (Ok(_), _) => Received::End,
             (Err(error), _) if !is_interruption(&error) => Received::Failed(error),
-            (Err(_), _) if operation(entry) == STANDING => Received::Stopped,
             // A burst took every buffer on offer. The data is waiting, so fetch it directly.
             (Err(error), _) if error.raw_os_error() == Some(libc::ENOBUFS) => {
                 self.receive(key, Some(self.buffers.take(SMALL_RECEIVE_SIZE)));
                 return None;
             }
+            (Err(_), _) if operation(entry) == STANDING => Received::Stopped,
             (Err(_), buffer) => {
                 self.receive(key, buffer.filter(|_| picked.is_none()));
                 return None;
@@ -164,7 +164,7 @@ impl Uring {
     /// Whether an operation started now would have the next system call to itself.
     fn is_idle(&mut self) -> bool {
         let served = self.reaped.is_empty() && self.ring.completion().is_empty();
-        served && self.sent.is_none() && !self.must_enter()
+        served && !self.must_enter()
     }
 }
 
@@ -190,11 +190,7 @@ impl Driver for Uring {
                 let len = room.len().min(i32::MAX as usize) as u32;
                 opcode::Recv::new(fd, room.as_mut_ptr().cast(), len).build()
             }
-            None => opcode::Recv::new(fd, ptr::null_mut(), 0)
-                .buf_group(BufferRing::GROUP)
-                .ioprio(POLL_FIRST)
-                .build()
-                .flags(squeue::Flags::BUFFER_SELECT),
+            None => receive_into_offered(fd, 0),
         };
         // SAFETY: the slot keeps the socket and the buffer until `finish_receive`.
         unsafe { self.push(entry, key, RECEIVE) };
@@ -202,7 +198,7 @@ impl Driver for Uring {
 
     fn keep_receiving(&mut self, key: usize) {
         let fd = Fd(self.lent.sockets[key].socket.as_raw_fd());
-        let entry = opcode::RecvMulti::new(fd, BufferRing::GROUP).build();
+        let entry = receive_into_offered(fd, MULTISHOT);
         // SAFETY: the slot keeps the socket until the last completion, and the buffers are on offer.
         unsafe { self.push(entry, key, STANDING) };
     }
@@ -214,8 +210,10 @@ impl Driver for Uring {
     }
 
     fn send(&mut self, key: usize, output: Box<Output>) {
-        // With nothing to batch it with, a plain send is the cheaper system call.
-        if self.is_idle()
+        // With nothing to batch it with, a plain send is the cheaper system call. A large one gains
+        // more from leaving while its bytes are in the cache than it could from a batch.
+        if self.sent.is_none()
+            && (output.len() >= SEND_AT_ONCE || self.is_idle())
             && let Ok(len) = send_now(&self.lent.sockets[key].socket, &output)
         {
             self.sent = Some(Completion::sent(key, output, Ok(len)));
@@ -308,6 +306,14 @@ impl Drop for Uring {
     }
 }
 
+fn receive_into_offered(fd: Fd, flags: u16) -> squeue::Entry {
+    opcode::Recv::new(fd, ptr::null_mut(), 0)
+        .buf_group(BufferRing::GROUP)
+        .ioprio(POLL_FIRST | flags)
+        .build()
+        .flags(squeue::Flags::BUFFER_SELECT)
+}
+
 fn user_data(key: usize, operation: u64) -> u64 {
     (key as u64) << OPERATION_BITS | operation
 }
@@ -379,6 +385,7 @@ impl Message {
 
 /// Enough entries to pay for a system call, and few enough that early replies do not wait long.
 const SUBMIT_AT: usize = 32;
+const SEND_AT_ONCE: usize = 32 << 10;
 const OPERATION_BITS: u32 = 2;
 const RECEIVE: u64 = 0;
 const STANDING: u64 = 1;
@@ -386,3 +393,5 @@ const SEND: u64 = 2;
 const CANCEL: u64 = 3;
 /// `IORING_RECVSEND_POLL_FIRST`: between frames a socket is usually empty, so skip the first try.
 const POLL_FIRST: u16 = 1;
+/// `IORING_RECV_MULTISHOT`.
+const MULTISHOT: u16 = 2;
