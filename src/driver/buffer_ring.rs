@@ -6,7 +6,7 @@ use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-use super::RECEIVE_SIZE;
+use super::{RECEIVE_SIZE, prefetch};
 use crate::buffer::{Buffer, Buffers};
 
 /// Buffers on offer to the kernel, which picks one when a socket has data. An idle socket
@@ -71,6 +71,13 @@ impl BufferRing {
         let picked = self.offered[usize::from(id)].take()?;
         self.unused_ids.push(id);
         Some(picked)
+    }
+
+    /// Readies the first bytes of a buffer that a completion has named.
+    pub(super) fn prefetch(&mut self, id: u16) {
+        if let Some(buffer) = &mut self.offered[usize::from(id)] {
+            prefetch(&buffer.spare_capacity_mut()[..128]);
+        }
     }
 
     /// Replaces the buffers that were taken. By now most are back in the pool, and still warm.

@@ -5,6 +5,7 @@
 mod alarm;
 mod backend;
 mod buffer_ring;
+mod cache;
 pub(crate) mod file;
 #[cfg_attr(not(feature = "testing"), allow(dead_code))]
 pub(crate) mod memory;
@@ -21,6 +22,7 @@ use std::task::Context;
 pub(crate) use self::alarm::Alarm;
 pub use self::backend::Backend;
 pub(crate) use self::backend::{RingSize, Work};
+pub(crate) use self::cache::prefetch;
 pub(crate) use self::readiness::Readiness;
 use crate::buffer::Buffer;
 use crate::connection::Received;
@@ -59,6 +61,11 @@ pub(crate) trait Driver {
     /// The next completion. After `None`, everything asked for so far is under way and the task is
     /// woken when there is more.
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion>;
+
+    /// The sockets of the next two completions, as far as they are known. Only a hint.
+    fn upcoming(&self) -> [Option<usize>; 2] {
+        [None; 2]
+    }
 
     /// Gets everything asked for so far under way.
     fn submit(&mut self) {}

@@ -111,7 +111,10 @@ impl Uring {
     fn next_reaped(&mut self) -> Option<Completion> {
         loop {
             let entry = self.reaped.pop_front()?;
-            let key = (entry.user_data() >> OPERATION_BITS) as usize;
+            let key = key(&entry);
+            if let Some(id) = self.reaped.get(1).and_then(picked) {
+                self.lent.offered.prefetch(id);
+            }
             let completion = match operation(&entry) {
                 SEND => self.finish_send(key, &entry),
                 CANCEL => continue,
@@ -130,7 +133,7 @@ impl Uring {
     }
 
     fn finish_receive(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
-        let picked = cqueue::buffer_select(entry.flags());
+        let picked = picked(entry);
         let buffer = match picked {
             Some(id) => self.lent.offered.take(id),
             None => self.lent.sockets[key].receiving.take(),
@@ -276,6 +279,10 @@ impl Driver for Uring {
         None
     }
 
+    fn upcoming(&self) -> [Option<usize>; 2] {
+        [0, 1].map(|index| self.reaped.get(index).map(key))
+    }
+
     fn submit(&mut self) {
         while self.must_enter() {
             self.lent.offered.refill(self.burst);
@@ -316,6 +323,14 @@ fn receive_into_offered(fd: Fd, flags: u16) -> squeue::Entry {
 
 fn user_data(key: usize, operation: u64) -> u64 {
     (key as u64) << OPERATION_BITS | operation
+}
+
+fn key(entry: &cqueue::Entry) -> usize {
+    (entry.user_data() >> OPERATION_BITS) as usize
+}
+
+fn picked(entry: &cqueue::Entry) -> Option<u16> {
+    cqueue::buffer_select(entry.flags())
 }
 
 fn operation(entry: &cqueue::Entry) -> u64 {

@@ -15,7 +15,7 @@ use super::core::{Adoption, Core, Link, Message, Seat, Session, set_on_core};
 use super::pool;
 use crate::buffer::Buffers;
 use crate::connection::{Connection, Receive, Transmit};
-use crate::driver::{Alarm, Completion, Driver, file, has_undelivered};
+use crate::driver::{Alarm, Completion, Driver, file, has_undelivered, prefetch};
 use crate::log::limited;
 use crate::units::now;
 use crate::{CallError, CloseReason};
@@ -109,6 +109,7 @@ impl<D: Driver> Engine<D> {
             let Some(completion) = self.next_completion(cx) else {
                 return true;
             };
+            self.look_ahead();
             self.complete(completion);
             if self.now >= slice_end {
                 break;
@@ -187,6 +188,13 @@ impl<D: Driver> Engine<D> {
             return Some(completion);
         }
         self.driver.poll(cx)
+    }
+
+    /// Fetches a connection two completions ahead, and the session that it points to one ahead.
+    fn look_ahead(&self) {
+        let [next, later] = self.driver.upcoming().map(|key| self.residents.get(key?));
+        next.inspect(|resident| prefetch(&*resident.session));
+        later.inspect(|resident| prefetch::<Resident>(resident));
     }
 
     fn complete(&mut self, completion: Completion) {

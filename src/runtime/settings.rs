@@ -25,8 +25,8 @@ pub struct RuntimeSettings {
     pub busy_poll: Duration,
     /// The size of each ring's submission queue, halved while locked memory is short. 512 by default.
     pub ring_entries: u32,
-    /// The most receive buffers, of 32 KiB, that each ring offers the kernel. It offers fewer under a
-    /// light load. 256 by default.
+    /// The most receive buffers, of 32 KiB, that each ring offers the kernel, rounded down to a power
+    /// of two. It offers fewer under a light load. 256 by default.
     pub ring_buffers: u16,
     /// The most unused buffer memory that a core keeps. It shrinks within seconds when not needed.
     /// 32 MiB by default; zero turns pooling off.
