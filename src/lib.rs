@@ -99,6 +99,32 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The manual's Rust blocks, as doc tests.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+
+    #[doc = include_str!("../docs/servers.md")]
+    struct Servers;
+
+    #[cfg(feature = "zookeeper")]
+    #[doc = include_str!("../docs/clients.md")]
+    struct Clients;
+
+    #[doc = include_str!("../docs/dubbo.md")]
+    struct Dubbo;
+
+    #[doc = include_str!("../docs/java-values.md")]
+    struct JavaValues;
+
+    #[doc = include_str!("../docs/otter.md")]
+    struct Otter;
+
+    #[cfg(feature = "config")]
+    #[doc = include_str!("../docs/configuration.md")]
+    struct Configuration;
+}
