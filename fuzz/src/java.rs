@@ -1,0 +1,118 @@
+//! Hessian and Java's object stream. An input is a body of any number of values.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::Bytes;
+use ringwire::java::{self, Error, ErrorKind, Format, Limits, Reader, Value, Writer};
+use serde::Deserialize;
+
+use crate::memory::in_proportion;
+
+/// What can be read can be printed, converted, and written so that it reads back the same.
+pub fn check(format: Format, body: &[u8]) {
+    let (values, error) = in_proportion(body, BYTES_PER_BYTE, || read(format, body.to_vec()));
+    error.inspect(check_error);
+    for value in values.iter().take(4) {
+        convert(value);
+    }
+    for target in [Format::Hessian2, Format::ObjectStream] {
+        // A first trip may change a value into the nearest that the writer has. A second may not.
+        let Some(once) = rewritten(target, &values) else {
+            continue;
+        };
+        if (format, target) == (Format::Hessian2, Format::Hessian2) {
+            assert_eq!(once, values, "Hessian changed its own values");
+        } else if let Some(twice) = rewritten(target, &once) {
+            assert_eq!(twice, once, "a second trip through {target:?} differs");
+        }
+    }
+}
+
+/// Does with a value what a handler or a log might.
+pub(crate) fn convert(value: &Value) {
+    _ = format!("{value:?}");
+    _ = serde_json::to_writer(io::sink(), value);
+    let errors = [
+        java::from_value_with_limits::<Item>(value, limits()).err(),
+        java::from_value_with_limits::<Vec<Option<Item>>>(value, limits()).err(),
+        java::from_value_with_limits::<BTreeMap<String, i64>>(value, limits()).err(),
+        java::from_value_with_limits::<(bool, f32, char, u8)>(value, limits()).err(),
+        java::from_value_with_limits::<serde_json::Value>(value, limits()).err(),
+    ];
+    errors.iter().flatten().for_each(check_error);
+}
+
+/// Keeps an input that is all references quick.
+pub(crate) fn limits() -> Limits {
+    Limits::default().max_expanded_bytes(256 << 10)
+}
+
+fn read(format: Format, body: Vec<u8>) -> (Vec<Value>, Option<Error>) {
+    let (mut reader, mut values) = (Reader::new(format, body.into()), Vec::new());
+    while !reader.is_empty() {
+        match reader.read_value() {
+            Ok(value) => values.push(value),
+            Err(error) => return (values, Some(error)),
+        }
+    }
+    (values, None)
+}
+
+fn rewritten(format: Format, values: &[Value]) -> Option<Vec<Value>> {
+    let mut body = Vec::new();
+    let mut writer = Writer::with_limits(format, &mut body, limits());
+    let written = values
+        .iter()
+        .try_for_each(|value| writer.write_value(value));
+    drop(writer);
+    if let Err(error) = written {
+        check_error(&error);
+        // Hessian lets an `int[]` hold anything, which an object stream cannot.
+        let expected = match error.kind() {
+            ErrorKind::Mismatch => format == Format::ObjectStream,
+            kind => matches!(kind, ErrorKind::Limit | ErrorKind::Unwritable),
+        };
+        assert!(expected, "writing {format:?} failed: {error}");
+        return None;
+    }
+    let (again, error) = read(format, body);
+    if let Some(error) = error.filter(|_| !values.is_empty()) {
+        panic!("our own {format:?} is unreadable: {error}");
+    }
+    assert_eq!(again.len(), values.len());
+    Some(again)
+}
+
+fn check_error(error: &Error) {
+    let text = error.to_string();
+    let fit_for_a_log = text.len() < 16 << 10 && !text.contains(char::is_control);
+    assert!(fit_for_a_log, "{text:?}");
+}
+
+/// Has the field names of the recorded objects, and a field of each kind.
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "only the conversion matters")]
+struct Item {
+    id: Option<i64>,
+    name: Option<String>,
+    score: Option<f64>,
+    colour: Option<Colour>,
+    born: Option<java::Date>,
+    balance: Option<java::BigDecimal>,
+    photo: Option<Bytes>,
+    marks: Option<java::Array<i32>>,
+    item: Option<Value>,
+    next: Option<Box<Item>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Colour {
+    Red,
+    Green,
+    Blue,
+}
+
+/// Counts what is freed again too, so it is above the 223 that the manual gives for what is kept.
+pub(crate) const BYTES_PER_BYTE: usize = 512;
