@@ -10,7 +10,8 @@ use crate::protocol::BadFrame;
 
 /// What a handler fails with. The caller gets its text in the protocol's failure reply.
 ///
-/// `?` and `into` make one from any error and from text. It dereferences to that error.
+/// `?` and `into` make one from any error and from text. It dereferences to that error. It is not
+/// itself a [`std::error::Error`]; where one is needed, take it with [`into_inner`](Self::into_inner).
 // One word, so that a handler's result travels in registers.
 pub struct HandlerError(Box<AnyError>);
 

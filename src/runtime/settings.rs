@@ -23,7 +23,8 @@ pub struct RuntimeSettings {
     /// has no effect on `tokio-uring`, which submits by going to sleep. Zero by default.
     #[serde(with = "humantime_serde")]
     pub busy_poll: Duration,
-    /// The size of each ring's submission queue, halved while locked memory is short. 512 by default.
+    /// The size of each ring's submission queue, halved while locked memory is short. 512 by default,
+    /// and at most 64 on `tokio-uring`.
     pub ring_entries: u32,
     /// The most receive buffers, of 32 KiB, that each ring offers the kernel, rounded down to a power
     /// of two. It offers fewer under a light load. 256 by default.

@@ -1,4 +1,5 @@
-//! Dubbo's ZooKeeper registry, at the level of interfaces. Needs the `zookeeper` feature.
+//! Dubbo's ZooKeeper registry, at the level of interfaces. Needs the `zookeeper` feature, and
+//! ZooKeeper 3.5 or later.
 //!
 //! ```no_run
 //! use ringwire::Server;
