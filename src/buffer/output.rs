@@ -33,16 +33,11 @@ impl Output {
     }
 
     /// Appends a body, copying only pieces so small that a copy is the cheaper way.
-    #[inline]
+    #[inline(always)]
     pub fn put_body(&mut self, body: &Body) {
-        if let Some(bytes) = body.as_bytes() {
-            return self.put_bytes(bytes);
-        }
-        for part in body.parts() {
-            match part {
-                Part::Memory(bytes) => self.put_bytes(bytes),
-                other => self.splice(other.clone()),
-            }
+        match body.as_bytes() {
+            Some(bytes) => self.put_bytes(bytes, 0),
+            None => self.put_parts(body),
         }
     }
 
@@ -190,12 +185,21 @@ impl Output {
         (self.sent, self.spliced_len) = (0, 0);
     }
 
-    #[inline]
-    fn put_bytes(&mut self, bytes: &Bytes) {
-        if bytes.len() < SPLICE_FROM {
-            self.packed.extend_from_slice(bytes);
-        } else {
-            self.splice(Part::Memory(bytes.clone()));
+    /// Appends `bytes` from `start` on.
+    #[inline(always)]
+    pub(crate) fn put_bytes(&mut self, bytes: &Bytes, start: usize) {
+        match &bytes[start..] {
+            small if small.len() < SPLICE_FROM => self.packed.extend_from_slice(small),
+            _ => self.splice(Part::Memory(bytes.slice(start..))),
+        }
+    }
+
+    fn put_parts(&mut self, body: &Body) {
+        for part in body.parts() {
+            match part {
+                Part::Memory(bytes) => self.put_bytes(bytes, 0),
+                other => self.splice(other.clone()),
+            }
         }
     }
 

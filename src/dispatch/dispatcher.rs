@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
+use super::arrival::{Arrivals, Lender};
 use super::handler::{self, Defer, Handler, guarded};
 use super::metrics::Tally;
-use super::request::Arrivals;
 use super::responder::Owed;
 use super::service::{Answer, Desk};
 use super::{Handled, Host, Request, Responder, Route, Service};
@@ -69,8 +69,8 @@ impl<P: Protocol> Dispatcher for Local<P> {
             draining: connection.is_draining(),
             exhausted: self.host.is_exhausted(),
             arrived: connection.now(),
+            arrivals: arrivals.begin(connection.now()),
             connection,
-            arrivals,
             protocol,
             run: None,
             roundabout: 0,
@@ -136,7 +136,7 @@ type Staff<P> = (Arc<Route<P>>, Rc<dyn Handler<P>>);
 /// The requests that one read brought.
 struct Batch<'a, P: Protocol> {
     connection: &'a mut Connection,
-    arrivals: &'a mut Arrivals,
+    arrivals: Lender<'a>,
     protocol: &'a P,
     arrived: Instant,
     draining: bool,
@@ -153,7 +153,7 @@ impl<'a, P: Protocol> Batch<'a, P> {
         let ticket = (!incoming.oneway).then_some(incoming.ticket);
         let request = Request {
             message: incoming.request,
-            arrival: self.arrivals.next(self.arrived, incoming.oneway),
+            arrival: self.arrivals.next(incoming.oneway),
         };
         let handler = match self.admit(station, &request, ticket) {
             Ok(handler) => handler,
@@ -231,7 +231,7 @@ impl<'a, P: Protocol> Batch<'a, P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(
         &mut self,
         desk: &'a Desk<P>,

@@ -1,5 +1,6 @@
 //! What servers and clients share: routers, requests, responders, channels, calls, hooks and events.
 
+mod arrival;
 mod call;
 mod channel;
 mod dispatcher;

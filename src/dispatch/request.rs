@@ -1,8 +1,8 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::time::Instant;
 
+use super::arrival::Share;
 use super::{Channel, Extensions};
 use crate::Protocol;
 use crate::units::after;
@@ -10,7 +10,7 @@ use crate::units::after;
 /// A request from a peer: the protocol's message, which it dereferences to, and where it came from.
 pub struct Request<P: Protocol> {
     pub(super) message: P::Request,
-    pub(super) arrival: Arc<Arrival>,
+    pub(super) arrival: Share,
 }
 
 impl<P: Protocol> Request<P> {
@@ -41,7 +41,7 @@ impl<P: Protocol> Request<P> {
 
     /// For a hook to attach something.
     pub fn extensions_mut(&mut self) -> &mut Extensions {
-        &mut Arc::make_mut(&mut self.arrival).extensions
+        self.arrival.extensions_mut()
     }
 
     /// Copies the message out of its receive buffer, so that keeping it for long pins no more memory
@@ -79,42 +79,5 @@ impl<P: Protocol<Request: fmt::Debug>> fmt::Debug for Request<P> {
             .field("message", &self.message)
             .field("channel", self.channel())
             .finish_non_exhaustive()
-    }
-}
-
-/// What the requests of one read have in common. Sharing it keeps a request at two words, which
-/// move in registers.
-#[derive(Clone)]
-pub(super) struct Arrival {
-    channel: Channel,
-    at: Instant,
-    oneway: bool,
-    extensions: Extensions,
-}
-
-/// A connection's latest [`Arrival`], reused unless a request still holds it.
-pub(crate) struct Arrivals(Arc<Arrival>);
-
-impl Arrivals {
-    pub(super) fn new(channel: Channel, at: Instant) -> Self {
-        Self(Arc::new(Arrival {
-            channel,
-            at,
-            oneway: false,
-            extensions: Extensions::default(),
-        }))
-    }
-
-    pub(super) fn channel(&self) -> &Channel {
-        &self.0.channel
-    }
-
-    #[inline]
-    pub(super) fn next(&mut self, at: Instant, oneway: bool) -> Arc<Arrival> {
-        if (self.0.at, self.0.oneway) != (at, oneway) {
-            let arrival = Arc::make_mut(&mut self.0);
-            (arrival.at, arrival.oneway) = (at, oneway);
-        }
-        self.0.clone()
     }
 }

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::arrival::Arrivals;
 use super::channel::State;
 use super::dispatcher::Dispatcher;
 use super::host::Stay;
-use super::request::Arrivals;
 use super::service::AnyService;
 use super::{Channel, Event, Host, event};
 use crate::CloseReason;

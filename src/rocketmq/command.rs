@@ -123,7 +123,7 @@ impl Command {
             Content::Frame {
                 mut frame, body_at, ..
             } => {
-                frame.advance(body_at.get());
+                frame.advance(body_at.get().min(frame.len()));
                 frame.into()
             }
             Content::Body(body) => body,
@@ -225,11 +225,11 @@ impl Command {
             .then(|| View::new(self.0.content.head(), &self.extra().fields))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put_body(&self, output: &mut Output) {
         match &self.0.content {
             Content::Empty => {}
-            Content::Frame { .. } => output.put_body(&self.body_bytes().into()),
+            Content::Frame { frame, body_at } => output.put_bytes(frame, body_at.get()),
             Content::Body(body) => output.put_body(body),
         }
     }

@@ -90,7 +90,7 @@ impl DerefMut for Boxed {
 }
 
 impl Drop for Boxed {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(mut state) = self.0.take() {
             state.content = Content::Empty;
