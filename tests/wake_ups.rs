@@ -160,7 +160,7 @@ impl Pool {
             self.sleepers.sleep(Duration::MAX, has_work);
         }
         if !self.queue.is_empty() {
-            self.sleepers.wake_one();
+            self.sleepers.pass_on();
         }
         true
     }

@@ -254,7 +254,8 @@ impl<'a, P: Protocol> Batch<'a, P> {
         if let Some((desk, tally)) = self.run.take() {
             let now = units::now();
             self.connection.set_time(now);
-            desk.record(tally, now.saturating_duration_since(self.arrived));
+            desk.meter
+                .record(tally, now.saturating_duration_since(self.arrived));
         }
     }
 }

@@ -1,7 +1,8 @@
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
@@ -171,6 +172,29 @@ impl Meter {
         samples.total = samples.total.saturating_add(spent);
     }
 
+    /// Records a deferred reply together with its like: those of one read that come back in one turn.
+    /// [`Self::flush`] must follow before the replies are sent.
+    pub(super) fn record_soon(self: &Arc<Self>, tally: Tally, latency: Duration) {
+        HELD.with_borrow_mut(|held| match held {
+            Some((meter, total, same)) if Arc::ptr_eq(meter, self) && *same == latency => {
+                *total += tally;
+            }
+            _ => Self::record_held(held.replace((self.clone(), tally, latency))),
+        });
+    }
+
+    #[inline]
+    pub(super) fn flush() {
+        Self::record_held(HELD.take());
+    }
+
+    #[inline]
+    fn record_held(held: Option<Held>) {
+        if let Some((meter, tally, latency)) = held {
+            meter.record(tally, latency);
+        }
+    }
+
     pub(super) fn snapshot(
         &self,
         protocol: &'static str,
@@ -190,6 +214,12 @@ impl Meter {
             latency: latency.unwrap_or_default(),
         }
     }
+}
+
+type Held = (Arc<Meter>, Tally, Duration);
+
+thread_local! {
+    static HELD: RefCell<Option<Held>> = const { RefCell::new(None) };
 }
 
 #[derive(Clone, Copy, Default)]

@@ -160,7 +160,7 @@ impl<P: Protocol> Owed<P> {
         self.desk
             .write(connection, self.ticket, self.size, &answer, &mut tally);
         let latency = connection.now().saturating_duration_since(self.arrived);
-        self.desk.record(tally, latency);
+        self.desk.meter.record_soon(tally, latency);
         let as_given = tally.bytes_sent > 0 && tally.failed == 0;
         if let Some(written) = written.filter(|_| as_given) {
             connection.confirm(written);

@@ -99,7 +99,7 @@ pub(super) struct Desk<P: Protocol> {
     label: String,
     router: Router<P>,
     host: Arc<Host>,
-    meter: Arc<Meter>,
+    pub(super) meter: Arc<Meter>,
 }
 
 impl<P: Protocol> Desk<P> {
@@ -157,10 +157,6 @@ impl<P: Protocol> Desk<P> {
         }
     }
 
-    pub(super) fn record(&self, tally: Tally, latency: Duration) {
-        self.meter.record(tally, latency);
-    }
-
     /// Accounts for an answer whose connection is gone.
     pub(super) fn settle_orphan(
         &self,
@@ -173,7 +169,7 @@ impl<P: Protocol> Desk<P> {
         let latency = crate::units::now().saturating_duration_since(at);
         let mut tally = Tally::default();
         tally.count(size, 0, answer.refusal);
-        self.record(tally, latency);
+        self.meter.record(tally, latency);
     }
 
     #[cold]

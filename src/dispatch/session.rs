@@ -7,6 +7,7 @@ use super::arrival::Arrivals;
 use super::channel::State;
 use super::dispatcher::Dispatcher;
 use super::host::Stay;
+use super::metrics::Meter;
 use super::service::AnyService;
 use super::{Channel, Event, Host, event};
 use crate::CloseReason;
@@ -104,6 +105,7 @@ impl Session {
 
 impl crate::runtime::Session for Session {
     fn serve(&mut self, connection: &mut Connection) {
+        Meter::flush();
         if !connection.is_open() {
             return;
         }

@@ -40,7 +40,7 @@ impl Bell {
 /// Idle workers, woken one at a time.
 ///
 /// While a wake-up is under way further ones are dropped, so a worker that takes a job and leaves
-/// others behind must call [`Self::wake_one`] itself. The lock is taken only to sleep or to wake.
+/// others behind must call [`Self::pass_on`]. The lock is taken only to sleep or to wake.
 #[derive(Default)]
 pub(super) struct Sleepers {
     idle: AtomicUsize,
@@ -52,6 +52,12 @@ pub(super) struct Sleepers {
 impl Sleepers {
     pub(super) fn wake_one(&self) {
         fence(SeqCst);
+        self.pass_on();
+    }
+
+    /// Wakes a worker for jobs whose own wake-up was dropped. The caller has published nothing, and
+    /// the fence that ended its sleep is the only one needed.
+    pub(super) fn pass_on(&self) {
         if self.is_wakeable() {
             let guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
             if self.is_wakeable() {

@@ -25,15 +25,15 @@ pub(super) struct Workers {
     sleepers: Sleepers,
     /// Jobs queued or running.
     load: AtomicUsize,
+    /// Threads that are taking job after job.
     active: AtomicUsize,
     threads: AtomicUsize,
     closed: AtomicBool,
     handles: Mutex<Vec<JoinHandle<()>>>,
     reaper: Reaper,
-    started: AtomicU64,
+    logs: Mutex<Vec<Arc<Log>>>,
     rejected: AtomicU64,
     expired: AtomicU64,
-    waited_ns: AtomicU64,
 }
 
 impl Workers {
@@ -136,16 +136,18 @@ impl Workers {
     }
 
     pub(super) fn metrics(&self) -> PoolMetrics {
-        let active = self.active.load(Relaxed);
+        let (active, logs) = (self.active.load(Relaxed), lock(&self.logs));
+        let started = logs.iter().map(|log| log.started.load(Relaxed));
+        let waited = logs.iter().map(|log| log.waited_ns.load(Relaxed));
         PoolMetrics {
             name: self.name.clone(),
             threads: self.threads.load(Relaxed),
             active,
             queued: self.load.load(Relaxed).saturating_sub(active),
-            started: self.started.load(Relaxed),
+            started: started.sum(),
             rejected: self.rejected.load(Relaxed),
             expired: self.expired.load(Relaxed),
-            waited: Duration::from_nanos(self.waited_ns.load(Relaxed)),
+            waited: waited.map(Duration::from_nanos).sum(),
         }
     }
 
@@ -171,10 +173,14 @@ impl Workers {
     }
 
     fn work(self: &Arc<Self>) {
+        let log = self.take_log();
         let surplus = || self.threads.load(SeqCst) > self.limits.threads();
         let has_work = || !self.queue.is_empty() || self.closed.load(Relaxed) || surplus();
         while !self.leave_if_above(self.limits.threads()) {
-            if self.queue.take(|entry| self.run(entry)) {
+            if !self.queue.is_empty() {
+                self.active.fetch_add(1, Relaxed);
+                while !surplus() && self.queue.take(|entry| self.run(entry, &log)) {}
+                self.active.fetch_sub(1, Relaxed);
                 continue;
             }
             let stay = if self.closed.load(SeqCst) {
@@ -200,20 +206,27 @@ impl Workers {
         self.threads.fetch_update(SeqCst, SeqCst, one_fewer).is_ok()
     }
 
-    fn run(&self, entry: Entry) {
+    /// A log that no other thread writes to.
+    fn take_log(&self) -> Arc<Log> {
+        let mut logs = lock(&self.logs);
+        let free = logs.iter_mut().position(|log| Arc::get_mut(log).is_some());
+        match free {
+            Some(index) => logs[index].clone(),
+            None => logs.push_mut(Arc::default()).clone(),
+        }
+    }
+
+    fn run(&self, entry: Entry, log: &Log) {
         if !self.queue.is_empty() {
-            self.sleepers.wake_one();
+            self.sleepers.pass_on();
         }
         let waited = entry.queued_at.elapsed();
         let contested = matches!(entry.job, Claim::Contested(_));
         if contested && self.limits.max_wait().is_some_and(|max| waited >= max) {
             return self.finish(entry, Err(self.expiry(waited)));
         }
-        self.started.fetch_add(1, Relaxed);
-        self.waited_ns.fetch_add(nanos(waited), Relaxed);
-        self.active.fetch_add(1, Relaxed);
+        log.note(waited);
         self.finish(entry, Ok(()));
-        self.active.fetch_sub(1, Relaxed);
     }
 
     fn finish(&self, entry: Entry, verdict: Result<(), PoolError>) {
@@ -270,6 +283,21 @@ pub(crate) struct Place<'a>(&'a AtomicUsize);
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A worker's totals, which a later worker carries on. With one writer they need no locked additions.
+#[derive(Default)]
+struct Log {
+    started: AtomicU64,
+    waited_ns: AtomicU64,
+}
+
+impl Log {
+    fn note(&self, waited: Duration) {
+        for (total, more) in [(&self.started, 1), (&self.waited_ns, nanos(waited))] {
+            total.store(total.load(Relaxed).wrapping_add(more), Relaxed);
+        }
     }
 }
 
