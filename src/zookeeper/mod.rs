@@ -1,6 +1,8 @@
 //! Dubbo's ZooKeeper registry, at the level of interfaces. Needs the `zookeeper` feature, and
 //! ZooKeeper 3.5 or later.
 //!
+//! Registering needs ZooKeeper 3.5 or later.
+//!
 //! ```no_run
 //! use ringwire::Server;
 //! use ringwire::dubbo::{Consumer, Service};
@@ -86,6 +88,8 @@ impl Registry {
     /// the server serves. A drain takes it off the list first.
     ///
     /// `parameters`, such as `application`, `weight` or a zone, are added to its URL.
+    ///
+    /// This needs ZooKeeper 3.5 or later. An older one never lists the service, and the log says so.
     pub fn register(
         &self,
         server: &Server,

@@ -1,3 +1,4 @@
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -5,11 +6,12 @@ use tokio::time::timeout;
 use zookeeper_client::{self as zk, Acls, CreateMode};
 
 use super::session::{Sessions, make_directory};
-use crate::{Server, Stage};
+use crate::{Server, Stage, lock};
 
 /// A service's entry in a [`Registry`](super::Registry), which is made again whenever it is lost.
 ///
-/// The entry lives as long as its server serves, whether or not this handle is kept.
+/// The entry lives as long as its server serves, whether or not this handle is kept. If another
+/// process registers the same URL, the entry becomes that one's, and stays when this one leaves.
 #[derive(Clone, Debug)]
 pub struct Registration(watch::Sender<Progress>);
 
@@ -38,6 +40,7 @@ impl Registration {
             path: format!("{directory}/{name}"),
             directory,
             sessions,
+            authors: Mutex::default(),
             registration: registration.clone(),
         };
         let stopping = server.reached(Stage::Draining);
@@ -68,6 +71,8 @@ struct Entry {
     sessions: Sessions,
     directory: String,
     path: String,
+    /// Our sessions that may own the node. One that we have given up can live on in ZooKeeper.
+    authors: Mutex<Vec<i64>>,
     registration: Registration,
 }
 
@@ -89,7 +94,7 @@ impl Entry {
     /// Keeps the node in being until the session fails.
     async fn keep(&self, session: zk::Client) -> Result<(), zk::Error> {
         let options = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
-        let mut is_first_look = true;
+        let (id, mut is_first_look) = (session.session_id().0, true);
         loop {
             let (found, watcher) = session.check_and_watch_stat(&self.path).await?;
             let mut change = session.new_multi_writer();
@@ -97,10 +102,11 @@ impl Entry {
                 None => make_directory(&session, &self.directory).await?,
                 // An earlier session's or process's node would vanish when that times out. It is
                 // taken over in one step, and only once, so that twins do not fight over it.
-                Some(stat) if is_first_look && stat.ephemeral_owner != session.session_id().0 => {
+                Some(stat) if is_first_look && stat.ephemeral_owner != id => {
                     change.add_delete(&self.path, None)?;
                 }
-                Some(_) => {
+                Some(stat) => {
+                    lock(&self.authors).retain(|author| *author == stat.ephemeral_owner);
                     is_first_look = false;
                     self.registration.advance(Progress::Listed);
                     watcher.changed().await;
@@ -108,13 +114,28 @@ impl Entry {
                 }
             }
             change.add_create(&self.path, &[], &options)?;
+            self.note_author(id);
             change.commit().await?;
             is_first_look = false;
         }
     }
 
+    fn note_author(&self, id: i64) {
+        let mut authors = lock(&self.authors);
+        if !authors.contains(&id) {
+            authors.push(id);
+        }
+    }
+
+    /// Spares a node that a successor at the same address has taken over.
     async fn remove(&self, session: zk::Client) -> Result<(), zk::Error> {
-        match session.delete(&self.path, None).await {
+        self.note_author(session.session_id().0);
+        let found = session.check_stat(&self.path).await?;
+        let Some(ours) = found.filter(|stat| lock(&self.authors).contains(&stat.ephemeral_owner))
+        else {
+            return Ok(());
+        };
+        match session.delete(&self.path, Some(ours.version)).await {
             Err(zk::Error::NoNode) => Ok(()),
             outcome => outcome,
         }

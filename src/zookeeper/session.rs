@@ -57,11 +57,15 @@ impl Sessions {
         loop {
             match work(self.current().await).await {
                 Ok(done) => return done,
-                Err(zk::Error::ConnectionLoss | zk::Error::SessionExpired) => {}
+                Err(error) if is_lost_connection(&error) => {}
                 Err(error) => {
+                    let fix = match error {
+                        zk::Error::Unimplemented => "; ZooKeeper 3.5 or later is needed",
+                        _ => "",
+                    };
                     // The name of a provider's node may hold its token.
                     let (path, error) = (Escaped(path), Escaped(error));
-                    limited!(warn, %path, "ZooKeeper refused; trying again: {error}");
+                    limited!(warn, %path, "ZooKeeper refused; trying again: {error}{fix}");
                 }
             }
             sleep(PAUSE).await;
@@ -73,6 +77,15 @@ impl Sessions {
 pub(super) async fn make_directory(session: &zk::Client, path: &str) -> Result<(), zk::Error> {
     let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
     session.mkdir(path, &options).await
+}
+
+/// Whether no answer came. A reset, or a server that falls silent, arrives as `Custom`.
+fn is_lost_connection(error: &zk::Error) -> bool {
+    use zk::Error::{ClientClosed, ConnectionLoss, Custom, SessionExpired, SessionMoved};
+    matches!(
+        error,
+        ConnectionLoss | Custom(_) | SessionExpired | SessionMoved | ClientClosed
+    )
 }
 
 async fn renew(ensemble: &str, lifetime: Duration, current: &watch::Sender<Option<zk::Client>>) {

@@ -101,6 +101,23 @@ fn each_side_follows_the_providers_of_the_other() {
     java.does("unexport 20883");
     eventually("none is left", || ours.client().endpoints().is_empty());
 
+    println!("one that leaves spares the entry that its successor has taken over");
+    let (server, predecessor) = provider(&registry, 30885);
+    let old = owner(30885).unwrap();
+    let successor = register(&Registry::new(ZOOKEEPER).unwrap(), &server, 30885);
+    // The successor would make a deleted entry again, so it is told by when it was made.
+    let made = || {
+        let (name, _) = node(30885)?;
+        let stat = inspect(async |zk| zk.check_stat(&format!("{DIRECTORY}/{name}")).await);
+        stat.map(|stat| stat.czxid)
+    };
+    let taken_over = made().unwrap();
+    assert_ne!(owner(30885), Some(old));
+    block_on(predecessor.leave());
+    assert_eq!(made(), Some(taken_over));
+    block_on(successor.leave());
+    assert_eq!(made(), None);
+
     println!("a server that stops leaves too");
     block_on(third.stop());
     eventually("it is gone", || owner(30883).is_none());
@@ -111,18 +128,26 @@ fn key(version: &'static str) -> ServiceKey {
     key.with_version(version)
 }
 
-fn provider(registry: &Registry, port: u16) -> (Server, Registration) {
+fn who(port: u16) -> Service {
     let who = Service::new(key("1")).token("open sesame");
-    let who = who.method("who", async move || Ok(format!("rust-{port}")));
-    let server = Server::builder().router(who.clone()).configure(|s| {
+    who.method("who", async move || Ok(format!("rust-{port}")))
+}
+
+fn provider(registry: &Registry, port: u16) -> (Server, Registration) {
+    let server = Server::builder().router(who(port)).configure(|s| {
         (s.advertise, s.grace) = (Some(format!("peer.test:{port}")), PATIENCE);
     });
     let server = server.bind(("127.0.0.1", port)).unwrap().start().unwrap();
-    let registration = registry.register(&server, &who, &[("application", "rust")]);
+    let registration = register(registry, &server, port);
+    (server, registration)
+}
+
+fn register(registry: &Registry, server: &Server, port: u16) -> Registration {
+    let registration = registry.register(server, &who(port), &[("application", "rust")]);
     let registration = registration.unwrap();
     block_on(registration.listed());
     assert!(owner(port).is_some());
-    (server, registration)
+    registration
 }
 
 fn consumer(registry: &Registry) -> Consumer {
