@@ -68,6 +68,8 @@ pub(crate) struct Connection {
     calls: Calls,
     /// Set once the connection is to close when its work is done.
     winding_down: Option<CloseReason>,
+    /// Whether it stays only to write TLS's `close_notify`.
+    stopping: bool,
     shutdown: Option<Shutdown>,
 }
 
@@ -109,6 +111,7 @@ impl Connection {
             outbox: Outbox::new(buffers.clone()),
             calls: Calls::default(),
             winding_down: None,
+            stopping: false,
             shutdown: None,
         }
     }
@@ -164,6 +167,8 @@ impl Connection {
         let transmit = self.outbox.poll_transmit(self.tls.as_deref_mut());
         if transmit.is_some() {
             self.timing.note_transmit();
+        } else if self.stopping {
+            self.abort(CloseReason::Stopped);
         } else if flushing {
             self.phase = Phase::Lingering;
             self.shutdown = Some(Shutdown::Write);
@@ -192,6 +197,17 @@ impl Connection {
             self.end(Phase::Closed, reason, self.outbox.released());
             self.outbox.discard();
             self.shutdown = Some(Shutdown::Both);
+        }
+    }
+
+    /// Like [`Self::abort`], but if that would cut nothing off, TLS gets a moment to say goodbye.
+    pub(crate) fn stop(&mut self, reason: CloseReason) {
+        self.stopping = self.tls.is_some()
+            && matches!(self.phase, Phase::Open | Phase::Flushing)
+            && self.outbox.released() == self.outbox.end();
+        match self.stopping {
+            true => self.close(reason),
+            false => self.abort(reason),
         }
     }
 

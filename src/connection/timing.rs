@@ -90,6 +90,7 @@ impl Connection {
         let limit = match self.phase {
             Phase::Closed => return None,
             Phase::Lingering => LINGER,
+            Phase::Flushing if self.stopping => LINGER,
             _ if self.outbox.is_transmitting() => self.settings.stall_timeout,
             _ => return None,
         };

@@ -73,20 +73,34 @@ impl Tls {
 
 /// Puts the fix beside the causes that operators meet.
 fn explain(error: rustls::Error) -> CloseReason {
+    use rustls::AlertDescription::{CertificateRequired, ProtocolVersion};
     use rustls::CertificateError::{
         BadEncoding, NotValidForName, NotValidForNameContext, Other, UnknownIssuer,
     };
-    use rustls::Error::{InvalidCertificate, InvalidMessage, NoCertificatesPresented};
+    use rustls::Error::{
+        AlertReceived, InvalidCertificate, InvalidMessage, NoCertificatesPresented,
+        PeerIncompatible,
+    };
 
     let fix = match &error {
         InvalidCertificate(UnknownIssuer) => "; add its issuer to the trusted CA file",
         InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
             "; the name must be among the certificate's subject alternative names, not only its CN"
         }
+        // rustls passes this one on in a type that it does not export.
+        InvalidCertificate(Other(cause)) if cause.to_string() == "UnsupportedCertVersion" => {
+            "; the peer's certificate is X.509 v1, so issue it again as v3, with a subjectAltName"
+        }
         InvalidCertificate(Other(_) | BadEncoding) => {
             "; the peer needs an X.509 v3 certificate that is not itself a CA"
         }
         NoCertificatesPresented => "; this server requires a client certificate",
+        AlertReceived(CertificateRequired) => {
+            "; the server requires a client certificate, so set this client's cert and key"
+        }
+        PeerIncompatible(_) | AlertReceived(ProtocolVersion) => {
+            "; the peer needs TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20"
+        }
         InvalidMessage(_) => "; the peer may not be speaking TLS",
         _ => "",
     };

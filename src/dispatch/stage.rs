@@ -27,7 +27,8 @@ impl Stage {
         match self {
             Self::Serving => {}
             Self::Draining => channel.with_connection(|c| c.wind_down(reason, QUIET)),
-            Self::Closing | Self::Stopped => channel.with_connection(|c| c.abort(reason)),
+            Self::Closing => channel.with_connection(|c| c.stop(reason)),
+            Self::Stopped => channel.with_connection(|c| c.abort(reason)),
         }
     }
 }

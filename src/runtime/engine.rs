@@ -139,7 +139,7 @@ impl<D: Driver> Engine<D> {
                 self.stop_by.get_or_insert(self.now + STOP_WITHIN);
                 let keys: Vec<usize> = self.residents.iter().map(|(key, _)| key).collect();
                 for key in keys {
-                    self.touch(key).abort(CloseReason::Stopped);
+                    self.touch(key).stop(CloseReason::Stopped);
                 }
             }
         }

@@ -21,3 +21,6 @@ mod pools;
 mod process;
 mod proxy;
 mod tls;
+mod tls_client;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ringwire::tls::{ClientTls, Pem, ServerTls};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls_pki_types::pem::PemObject;
+use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::support::Raw;
 
@@ -59,14 +62,21 @@ impl Authority {
     }
 
     pub fn session(&self) -> ClientConnection {
+        self.session_as(None)
+    }
+
+    pub fn session_as(&self, identity: Option<&Identity>) -> ClientConnection {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let config = ClientConfig::builder_with_provider(provider)
+        let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots)
             .with_no_client_auth();
+        if let Some(identity) = identity {
+            config.client_auth_cert_resolver = identity.unchecked();
+        }
         ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap()
     }
 
@@ -76,6 +86,25 @@ impl Authority {
 }
 
 impl Identity {
+    /// As older OpenSSL commands make them.
+    pub fn x509_v1() -> Self {
+        let cert = include_str!("../fixtures/tls/rsa-v1.pem");
+        Self {
+            cert: cert.into(),
+            key: include_str!("../fixtures/tls/rsa-pkcs8.key").into(),
+            der: CertificateDer::from_pem_slice(cert.as_bytes())
+                .unwrap()
+                .to_vec(),
+        }
+    }
+
+    /// For a peer that presents it without looking at it.
+    pub fn unchecked(&self) -> Arc<SingleCertAndKey> {
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap();
+        let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).unwrap();
+        Arc::new(CertifiedKey::new(vec![self.der.clone().into()], key).into())
+    }
+
     pub fn server_tls(&self) -> ServerTls {
         let mut tls = ServerTls::default();
         tls.cert = Some(Pem::Text(self.cert.clone()));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringwire::rocketmq::Command;
 use ringwire::tls::{ClientAuth, ClientTls, Pem, ServerTls, TlsMode};
-use ringwire::{CallError, CloseReason, Runtime, Server, testing};
+use ringwire::{CallError, CloseReason, Runtime, Server, block_on, testing};
 
 use crate::kit::{
     PARK, assert_contains, client_with, closed_count, closes_of, in_own_process, parking_router,
@@ -92,6 +92,34 @@ fn a_client_refuses_a_server_that_it_cannot_verify_and_says_what_to_do() {
         let mut named = ca.client_tls(None);
         named.server_name = Some("broker.test".into());
         call(&server, Some(named)).unwrap();
+    });
+}
+
+#[test]
+fn a_server_says_what_to_do_about_an_x509_v1_client_and_one_that_speaks_tls_1_0() {
+    let ca = Authority::new("ca");
+    let mut hello_1_0 = vec![0x16, 3, 1, 0, 45, 1, 0, 0, 41, 3, 1];
+    hello_1_0.extend([7; 32]);
+    hello_1_0.extend([0, 0, 2, 0, 0x2f, 1, 0]);
+    in_own_process(|log| {
+        on_each_backend(|runtime| {
+            let mut tls = ca.server_tls();
+            tls.client_ca = Some(ca.pem());
+            let server = serve(runtime, tls);
+
+            let mut peer = Raw::connect(server.local_addr());
+            let mut session = ca.session_as(Some(&Identity::x509_v1()));
+            _ = session.complete_io(&mut peer.0);
+            let address = peer.0.local_addr().unwrap().to_string();
+            assert_contains(
+                &log.take_at(1)[0],
+                &[&address, "is X.509 v1", "again as v3"],
+            );
+
+            let mut peer = Raw::connect(server.local_addr());
+            peer.0.write_all(&hello_1_0).unwrap();
+            assert_contains(&log.take_at(1)[0], &["needs TLS 1.3, or TLS 1.2"]);
+        });
     });
 }
 
@@ -231,6 +259,39 @@ fn closing_writes_pending_replies_and_close_notify_without_waiting_for_an_answer
 }
 
 #[test]
+fn stopping_a_server_or_its_runtime_writes_close_notify() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let stops: [fn(&Server); 2] = [|it| block_on(it.stop()), |it| it.runtime().shutdown()];
+        for stop in stops {
+            let server = serve(runtime, ca.server_tls());
+            let mut peer = ca.connect(server.local_addr());
+            peer.call(&echo(""));
+            stop(&server);
+            assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+            assert_eq!(peer.0.sock.read(&mut [0]).unwrap(), 0);
+        }
+    });
+}
+
+#[test]
+fn a_stop_waits_for_no_answer_and_at_most_a_second_for_room_to_write_close_notify() {
+    let ca = Authority::new("ca");
+    testing::simulate(1, async |world| {
+        for (reachable, seconds) in [(true, 0), (false, 1)] {
+            let server = serve(world.runtime(), ca.server_tls());
+            let client = client_with(&server, |it| it.tls = Some(ca.client_tls(None)));
+            client.call(echo("")).await.unwrap();
+            world.set_reachable(server.local_addr(), reachable);
+            let since = tokio::time::Instant::now();
+            server.stop().await;
+            assert_eq!(since.elapsed().as_secs(), seconds);
+            assert_eq!(closed_count(&server, "stopped"), 1);
+        }
+    });
+}
+
+#[test]
 fn a_peers_close_notify_is_answered_and_frees_the_connection() {
     let ca = Authority::new("ca");
     on_each_backend(|runtime| {
@@ -315,19 +376,19 @@ fn pem_as_windows_saves_it_loads() {
     });
 }
 
-fn serve(runtime: &Runtime, tls: ServerTls) -> Server {
+pub fn serve(runtime: &Runtime, tls: ServerTls) -> Server {
     let server = Server::builder().router(echo_router());
     start(runtime, server.configure(|settings| settings.tls = tls))
 }
 
-fn call(server: &Server, tls: Option<ClientTls>) -> Result<Command, CallError> {
+pub fn call(server: &Server, tls: Option<ClientTls>) -> Result<Command, CallError> {
     let outcome = client_with(server, |it| it.tls = tls)
         .call(echo("hi"))
         .wait();
     outcome.inspect_err(|error| assert_ne!(error.kind(), ringwire::CallErrorKind::TimedOut))
 }
 
-fn handled(server: &Server) -> u64 {
+pub fn handled(server: &Server) -> u64 {
     server.metrics().routes.iter().map(|it| it.requests).sum()
 }
 
