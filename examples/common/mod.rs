@@ -30,6 +30,7 @@ pub async fn told_to_stop() -> io::Result<()> {
 }
 
 /// The time as RocketMQ counts it.
+#[expect(clippy::disallowed_methods, reason = "a message carries its date")]
 pub fn now_millis() -> u64 {
     let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
     since_epoch.unwrap_or_default().as_millis() as u64

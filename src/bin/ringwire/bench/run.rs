@@ -69,6 +69,7 @@ impl Runner {
         let gauges: Vec<Arc<Gauges>> = runtimes.iter().map(|_| Arc::default()).collect();
 
         let origin = Instant::now() + HEAD_START;
+        #[expect(clippy::disallowed_methods, reason = "a report gives its date")]
         let started = SystemTime::now() + HEAD_START + load.warmup;
         let start = origin + load.warmup;
         let window = Window {

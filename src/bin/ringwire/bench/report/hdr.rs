@@ -11,6 +11,7 @@ use super::Report;
 /// tagged by workload number, server and rate.
 pub fn render(report: &Report) -> anyhow::Result<Vec<u8>> {
     let started = report.runs().map(|run| run.started).min();
+    #[expect(clippy::disallowed_methods, reason = "a log gives its date")]
     let started = started.unwrap_or_else(SystemTime::now);
     let (mut log, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
     let mut writer = IntervalLogWriterBuilder::new()
