@@ -4,10 +4,11 @@
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use ringwire::rocketmq::{Command, Router};
+use ringwire::rocketmq::{Command, Request, Router};
+use ringwire::{Route, Runtime, RuntimeSettings, Server, block_on};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -121,6 +122,52 @@ fn many_connections_share_one_even_schedule() {
         *calls.entry(connection).or_insert(0) += 1;
     }
     assert_eq!(Vec::from_iter(calls.into_values()), [2; 300]);
+}
+
+/// The TLS handshakes wait until the server starts. A clock that ran meanwhile would owe a burst.
+#[test]
+fn the_clock_starts_once_every_connection_is_made() {
+    const CONNECTIONS: u64 = 100;
+    let folder = tempfile::tempdir().unwrap();
+    let (cert, key) = identity(&folder, "server");
+    let (server, arrivals) = (
+        Arc::new(OnceLock::<Server>::new()),
+        Arc::new(Mutex::new(Vec::new())),
+    );
+    let (running, log) = (server.clone(), arrivals.clone());
+    let route = Route::blocking(move |request: Request| {
+        let connections = running.wait().metrics().connections_opened;
+        log.lock().unwrap().push((request.arrived(), connections));
+        Ok(Command::new(0))
+    });
+    let mut settings = RuntimeSettings::default();
+    settings.cores = 1;
+    let bound = Server::builder()
+        .runtime(&Runtime::new(settings).unwrap())
+        .router(Router::new().with(9000, route))
+        .configure(|s| (s.tls.cert, s.tls.key) = (Some(cert.into()), Some(key.into())))
+        .bind("127.0.0.1:0")
+        .unwrap();
+    let bench = Running::start(&mut ringwire(&format!(
+        "bench rocketmq://{} --tls-insecure -c {CONNECTIONS} --rate 20 --duration 500ms \
+         --warmup 0s --timeout 30s --json",
+        bound.local_addr()
+    )));
+    std::thread::sleep(Duration::from_millis(500));
+    let started = Instant::now();
+    let server = server.get_or_init(|| bound.start().unwrap());
+
+    assert_eq!(bench.wait().json()["ok"], 10);
+    block_on(server.stop());
+    let mut arrivals = arrivals.lock().unwrap();
+    arrivals.sort();
+    for (call, &(arrived, connections)) in (0..).zip(arrivals.iter()) {
+        assert_eq!(connections, CONNECTIONS);
+        assert!(
+            arrived - started >= Duration::from_millis(50) * call,
+            "call {call} is early"
+        );
+    }
 }
 
 #[test]

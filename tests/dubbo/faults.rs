@@ -176,6 +176,20 @@ fn bytes_that_are_no_frame_close_the_connection() {
 }
 
 #[test]
+fn a_consumer_that_dials_an_http_port_is_told_so() {
+    let (consumer, mut web) = Peer::behind_a_consumer("retries=0");
+    let error = std::thread::scope(|scope| {
+        let call = scope.spawn(|| call_error(greet(&consumer)));
+        web.frame();
+        web.send(b"HTTP/1.1 400 Bad Request\r\n\r\n");
+        call.join().unwrap()
+    });
+    assert_eq!(error.kind(), CallErrorKind::ConnectionClosed);
+    assert!(error.to_string().contains("speak HTTP"), "{error}");
+    assert_eq!(web.0.read(&mut [0]).unwrap(), 0);
+}
+
+#[test]
 fn a_full_pool_answers_each_excess_request_at_once_and_heartbeats_too() {
     let mut settings = PoolSettings::fixed(1);
     settings.queue = 4;

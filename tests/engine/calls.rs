@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::Instant;
 
 use bytes::Bytes;
 use ringwire::protocol::Protocol;
@@ -37,15 +38,21 @@ fn a_call_on_a_closed_channel_is_not_sent() {
     });
 }
 
+/// A busy machine can make any one try late, so one of ten must be on time. None may be early.
 #[test]
-fn an_unanswered_call_times_out_on_the_real_clock() {
+fn an_unanswered_call_times_out_on_the_real_clock_within_50_ms_of_its_time() {
     on_each_backend(|runtime| {
         let (router, _parked) = router();
         let server = serve(runtime, router);
         let client = client_with(&server, |_| {});
         client.call(echo("")).wait().unwrap();
-        let error = client.call(park()).timeout(millis(20)).wait().unwrap_err();
-        assert_eq!(error.kind(), CallErrorKind::TimedOut);
+        let mut lateness = (0..10).map(|_| {
+            let start = Instant::now();
+            let error = client.call(park()).timeout(millis(100)).wait().unwrap_err();
+            assert_eq!(error.kind(), CallErrorKind::TimedOut);
+            start.elapsed().checked_sub(millis(100)).expect("not early")
+        });
+        assert!(lateness.any(|late| late < millis(50)));
     });
 }
 

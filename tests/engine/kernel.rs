@@ -73,6 +73,22 @@ fn rings_shrink_until_they_fit_in_locked_memory() {
 }
 
 #[test]
+fn where_no_ring_fits_in_locked_memory_the_message_gives_the_limit() {
+    alone(|| {
+        let log = Log::capture();
+        limit_locked_memory(64 << 10);
+        refuse(libc::SYS_io_uring_setup, None, libc::ENOMEM);
+        let limit = "RLIMIT_MEMLOCK is 64 KiB";
+
+        assert_serves_on(Backend::Epoll, runtime(Backend::Auto, 2));
+        assert_mentions(log.take().concat(), &["using epoll", limit]);
+        for forced in [Backend::Uring, Backend::TokioUring] {
+            assert_mentions(runtime(forced, 2).unwrap_err(), &[forced.name(), limit]);
+        }
+    });
+}
+
+#[test]
 fn sixteen_cores_in_64_kib_of_locked_memory_all_start_or_name_the_limit() {
     alone(|| {
         if !works(Backend::TokioUring) {
@@ -130,6 +146,36 @@ fn cores_follow_the_affinity_mask_and_are_pinned_only_on_request() {
         on_each_backend_with(
             |settings| (settings.cores, settings.pin) = (0, true),
             |runtime| assert_eq!(placements(runtime), [BTreeSet::from([last])]),
+        );
+    });
+}
+
+/// The quota is in made-up files of both cgroup versions, which only this process sees.
+#[test]
+fn cores_follow_a_cpu_quota_and_are_not_pinned_under_it() {
+    const UNSHARE: &str = "unshare --map-root-user --mount --cgroup";
+    const QUOTA_OF_ONE_CPU: &str = r#"
+        mount -t tmpfs none /sys/fs/cgroup
+        cd /sys/fs/cgroup
+        echo cpu >cgroup.controllers
+        echo 100000 100000 >cpu.max
+        mkdir cpu
+        echo 100000 | tee cpu/cpu.cfs_quota_us >cpu/cpu.cfs_period_us
+        exec "$@"
+    "#;
+    let cpus = allowed_cpus();
+    if !can_run(&format!("[ {} -gt 1 ] && {UNSHARE} true", cpus.len())) {
+        return;
+    }
+    let script = format!(r#"exec {UNSHARE} sh -ec '{QUOTA_OF_ONE_CPU}' sh "$@""#);
+    alone_under(&script, |_| {
+        on_each_backend_with(
+            |settings| settings.cores = RuntimeSettings::default().cores,
+            |runtime| {
+                assert_eq!(runtime.cores(), 1);
+                let placement = block_on(runtime.spawn(0, async || allowed_cpus()));
+                assert_eq!(placement.unwrap(), cpus);
+            },
         );
     });
 }
@@ -207,6 +253,34 @@ fn urgent_bytes_start_no_kernel_thread() {
             }
             assert!(threads() <= before);
         });
+    });
+}
+
+/// glibc's first look-up reads the file in `RESOLV_HOST_CONF`. Here that is a pipe, which holds it.
+#[cfg(target_env = "gnu")]
+#[test]
+fn a_system_resolver_that_hangs_holds_up_no_core() {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    let script = r#"mkfifo "$SCRATCH/pipe"; RESOLV_HOST_CONF="$SCRATCH/pipe" exec "$@""#;
+    alone_under(script, |scratch| {
+        let server = serve(&runtime(Backend::Auto, 1).unwrap(), echo_router());
+        let client = client_with(&server, |_| {});
+        let name = format!("localhost:{}", server.local_addr().port());
+        let by_name = launch(client.at(&name).call(echo("by name")));
+
+        let (mut options, mut pipe) = (std::fs::File::options(), None);
+        options.write(true).custom_flags(libc::O_NONBLOCK);
+        eventually("the resolver reads the pipe", || {
+            pipe = options.open(scratch.join("pipe")).ok();
+            pipe.is_some()
+        });
+        let mut other = Raw::connect(server.local_addr());
+        assert_eq!(other.call(&echo("meanwhile")).body(), b"meanwhile");
+        assert_eq!(server.metrics().connections_opened, 1);
+
+        drop(pipe);
+        assert_eq!(by_name().unwrap().body(), b"by name");
     });
 }
 

@@ -1,9 +1,9 @@
 //! Peers that send more than they read, or promise more than they send.
 
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -49,6 +49,56 @@ fn a_peer_that_does_not_read_is_not_served_until_it_does() {
             assert_eq!((answered, reply.body_len()), (id, REPLY));
         }
         eventually("nothing is held", || server.metrics().memory == 0);
+    });
+}
+
+#[test]
+fn serving_stops_above_the_high_watermark_and_resumes_only_at_the_low_one() {
+    const HIGH: usize = MIB;
+    const LOW: usize = 256 << 10;
+    const REPLY: usize = 16 << 10;
+    const REQUESTS: u64 = 300;
+    on_each_backend_with(one_core, |runtime| {
+        // The total written after each write, and how many writes came before each request.
+        let history = Arc::new(Mutex::new((Vec::new(), Vec::new())));
+        let (for_requests, for_writes) = (history.clone(), history.clone());
+        let router = echo_router().route(1, async move |_| {
+            let (totals, requests) = &mut *for_requests.lock().unwrap();
+            requests.push(totals.len());
+            Ok(Command::new(0).with_body(vec![7; REPLY]))
+        });
+        let server = Server::builder().router(router).configure(|s| {
+            (s.connection.high_watermark, s.connection.low_watermark) = (HIGH, LOW);
+            s.connection.send_buffer = 32 << 10;
+        });
+        let server = server.on_sent(move |_, len| {
+            let totals: &mut Vec<usize> = &mut for_writes.lock().unwrap().0;
+            totals.push(totals.last().unwrap_or(&0) + len);
+        });
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        socket2::SockRef::from(&peer.0)
+            .set_recv_buffer_size(64 << 10)
+            .unwrap();
+        // With one id, all replies are equally long.
+        let requests = request_frame(0, &Command::new(1)).repeat(REQUESTS as usize);
+        peer.0.write_all(&requests).unwrap();
+        let mut prefix = [0; 4];
+        while peer.0.peek(&mut prefix).unwrap() < 4 {}
+        let frame = 4 + u32::from_be_bytes(prefix) as usize;
+        (0..REQUESTS).for_each(|_| assert_eq!(peer.reply().1.body_len(), REPLY));
+        with_cores_held(runtime, || {});
+
+        // A write is reported after the requests that it lets through.
+        let (totals, requests) = &*history.lock().unwrap();
+        let unsent = requests.iter().enumerate();
+        let unsent =
+            unsent.map(|(served, &writes)| (served * frame).saturating_sub(totals[writes]));
+        let unsent: Vec<usize> = unsent.collect();
+        let pauses = unsent.windows(2).filter(|pair| pair[0] + frame > HIGH);
+        let resumed_at: Vec<usize> = pauses.map(|pair| pair[1]).collect();
+        assert!(!resumed_at.is_empty(), "{unsent:?}");
+        assert!(resumed_at.iter().all(|at| *at <= LOW), "{resumed_at:?}");
     });
 }
 

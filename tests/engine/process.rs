@@ -1,6 +1,7 @@
 //! For tests that change or count something that belongs to the whole process.
 
 use std::io::{self, Read, Write};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::{env, fs, thread};
@@ -16,11 +17,42 @@ pub fn alone(test: impl FnOnce()) {
 
 /// Like [`alone`], while this process does something to the other.
 pub fn alone_while(meddle: impl FnOnce(&mut Child), test: impl FnOnce()) {
-    const ALONE: &str = "RINGWIRE_TEST_ALONE";
+    run_alone(Command::new(env::current_exe().unwrap()), meddle, test);
+}
+
+/// Like [`alone`], started by a shell script that has the test's command in `"$@"`. The script finds
+/// a folder of its own in `$SCRATCH`, and the test is given the same.
+pub fn alone_under(script: &str, test: impl FnOnce(&Path)) {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-ec", script, "sh"])
+        .arg(env::current_exe().unwrap());
+    shell.env("SCRATCH", scratch.path());
+    run_alone(
+        shell,
+        |_| {},
+        || test(env::var_os("SCRATCH").unwrap().as_ref()),
+    );
+}
+
+/// Whether a shell command works here. If not, says that the test is skipped, also in CI.
+pub fn can_run(command: &str) -> bool {
+    let trial = || Command::new("sh").args(["-c", command]).output().unwrap();
+    let works = env::var_os(ALONE).is_some() || trial().status.success();
+    if !works {
+        _ = writeln!(io::stderr(), "skipped: `{command}` fails here");
+    }
+    works
+}
+
+const ALONE: &str = "RINGWIRE_TEST_ALONE";
+
+fn run_alone(mut command: Command, meddle: impl FnOnce(&mut Child), test: impl FnOnce()) {
     if env::var_os(ALONE).is_some() {
         return test();
     }
-    let mut child = Command::new(env::current_exe().unwrap())
+    let mut child = command
         .args(["--exact", thread::current().name().unwrap()])
         .env(ALONE, "1")
         .stdout(Stdio::piped())

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Poll;
-use std::{future, thread};
+use std::{fs, future, thread};
 
 use futures_util::future::join_all;
 use ringwire::rocketmq::{Command, Router};
-use ringwire::{Runtime, Server, block_on};
+use ringwire::{Backend, Runtime, Server, block_on};
 
 use crate::fixtures::*;
 use crate::process::*;
@@ -32,6 +32,31 @@ fn an_eight_entry_ring_answers_three_thousand_connections_at_once() {
                 |runtime| assert_bursts_are_answered(runtime, 3000, 16),
             );
         }
+    });
+}
+
+/// Kernels before 5.19 say EBUSY while completions overflow. strace says it to every other submission.
+#[test]
+fn submissions_that_are_refused_as_busy_are_made_again() {
+    const STRACE: &str = "strace -f --seccomp-bpf -e trace=io_uring_enter \
+        -e inject=io_uring_enter:error=EBUSY:when=2+2";
+    if !can_run(&format!("{STRACE} true")) {
+        return;
+    }
+    let script = format!(r#"exec {STRACE} -o "$SCRATCH/trace" "$@""#);
+    alone_under(&script, |scratch| {
+        let refusals = || {
+            let trace = fs::read_to_string(scratch.join("trace")).unwrap();
+            trace.matches("(INJECTED)").count()
+        };
+        on_each_backend_with(
+            |settings| (settings.cores, settings.ring_entries) = (1, 8),
+            |runtime| {
+                let before = refusals();
+                assert_bursts_are_answered(runtime, 100, 16);
+                assert!(runtime.backend() == Backend::Epoll || refusals() >= before + 10);
+            },
+        );
     });
 }
 
