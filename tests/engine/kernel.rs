@@ -129,6 +129,30 @@ fn registered_buffers_leave_locked_memory_for_the_later_rings() {
     });
 }
 
+/// Before Linux 6.4 the page size is in /proc/self/auxv, which such a process may not read.
+#[test]
+fn a_process_that_has_dropped_its_privileges_gives_memory_back_and_serves_on() {
+    const PR_GET_AUXV: u64 = 0x4155_5856;
+    alone(|| {
+        let option = (0, SeccompCmpOp::Eq, PR_GET_AUXV);
+        refuse(libc::SYS_prctl, Some(option), libc::EINVAL);
+        refuse(libc::SYS_openat, None, libc::EACCES);
+        #[cfg(target_arch = "x86_64")]
+        refuse(libc::SYS_open, None, libc::EACCES);
+        on_each_backend_with(one_core, |runtime| {
+            let server = serve(runtime, echo_router());
+            let mut peer = Raw::connect(server.local_addr());
+            let idle = || server.metrics().cores[0].idle_buffer_bytes;
+            eventually("buffers are pooled", || {
+                peer.call(&echo(pattern(1, 100_000)));
+                idle() > 0
+            });
+            eventually("they are given back", || idle() == 0);
+            assert_eq!(peer.call(&echo("after")).body(), b"after");
+        });
+    });
+}
+
 #[test]
 fn cores_follow_the_affinity_mask_and_are_pinned_only_on_request() {
     alone(|| {
