@@ -23,7 +23,9 @@ isolated() {
 }
 
 # Builds a test binary and prints its path, so that it can run where cargo has no network.
+# Further arguments go to cargo, in place of --all-features.
 test_binary() {
-    cargo test --all-features --test "$1" --no-run 2>&1 | tee >(cat >&2) |
+    (($# > 1)) || set -- "$1" --all-features
+    cargo test --no-run --test "$@" 2>&1 | tee >(cat >&2) |
         sed -n 's/.*Executable .*(\(.*\))$/\1/p'
 }
