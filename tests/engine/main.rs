@@ -6,6 +6,7 @@ mod support;
 mod fixtures;
 mod process;
 
+mod auto;
 mod calls;
 mod deadlines;
 mod frames;
