@@ -12,6 +12,7 @@ pub(crate) struct Intake {
     /// The length and size of the partial frame's buffer while the driver has it.
     lent: (usize, usize),
     last_read: usize,
+    last_frame: usize,
     copy_out: bool,
 }
 
@@ -22,6 +23,7 @@ impl Intake {
             buffer: None,
             lent: (0, 0),
             last_read: 0,
+            last_frame: 0,
             copy_out: false,
         }
     }
@@ -74,6 +76,7 @@ impl Intake {
         let Some(buffer) = &mut self.buffer else {
             return Bytes::new();
         };
+        self.last_frame = len;
         if !self.copy_out {
             return buffer.split_to(len).freeze();
         }
@@ -103,16 +106,21 @@ impl Intake {
 
     /// The held bytes in a buffer with room for at least `more`.
     ///
-    /// Its size follows the bytes that have arrived, never just the length a peer announced. It
-    /// reaches past the frame's end, because a receive that stops there yields one frame, and so one
-    /// send, at a time.
+    /// Its size follows the bytes that have arrived, in this frame or the one before, never just the
+    /// length a peer announced. It reaches past the frame's end, because a receive that stops there
+    /// yields one frame, and so one send, at a time.
     fn make_room(&mut self, frame_len: usize, more: usize) -> Buffer {
         let held = self.bytes().len();
-        let earned = GROWTH * held.max(self.last_read);
+        let earned = GROWTH * held.max(self.last_read).max(self.last_frame / 4);
         let size = earned
             .min(frame_len.max(held).saturating_add(READ_AHEAD))
             .max(held + more);
-        let enough = frame_len.saturating_sub(held).min(held).max(more);
+        // A frame that has to move does so as soon as it can, while there is little to copy.
+        let missing = frame_len.saturating_sub(held);
+        let enough = match size >= frame_len {
+            true => missing.max(more),
+            false => missing.min(held).max(more),
+        };
         let most = Buffers::size_for(size);
         let fits = |buffer: &mut Buffer| buffer.room() >= enough && buffer.size() <= most;
         self.buffer.take_if(fits).unwrap_or_else(|| {
@@ -149,5 +157,21 @@ mod tests {
             buffer = intake.lend(8 << 20).unwrap();
         }
         assert!(buffer.iter().all(|byte| *byte == 7));
+    }
+
+    #[test]
+    fn a_large_frame_earns_room_for_the_next_one_only() {
+        const LARGE: usize = 1 << 20;
+        let buffers = Buffers::new(0, 0);
+        let mut intake = Intake::new(buffers.clone());
+        let mut room_after = |len| {
+            intake.extend(&vec![7; len], len);
+            intake.split(len);
+            intake.tidy();
+            intake.extend(&[7; 100], LARGE);
+            intake.take().unwrap().room()
+        };
+        assert!(room_after(LARGE) > LARGE);
+        assert!(room_after(100) < 4096);
     }
 }
