@@ -102,6 +102,8 @@ impl Uring {
         for entry in self.ring.completion() {
             match operation(&entry) {
                 SEND => self.reaped.push_front(entry),
+                // Kept, these would pass for work, and `poll` would sleep without having submitted.
+                CANCEL => {}
                 _ => self.reaped.push_back(entry),
             }
         }
@@ -117,7 +119,6 @@ impl Uring {
             }
             let completion = match operation(&entry) {
                 SEND => self.finish_send(key, &entry),
-                CANCEL => continue,
                 _ => self.finish_receive(key, &entry),
             };
             self.outstanding -= usize::from(!cqueue::more(entry.flags()));
