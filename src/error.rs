@@ -72,7 +72,7 @@ pub enum Error {
     },
     /// A client that had to connect at its start could not.
     #[error(transparent)]
-    Connect(#[from] CallError),
+    Connect(CallError),
 }
 
 impl Error {

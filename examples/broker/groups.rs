@@ -78,7 +78,7 @@ fn notify(members: &HashMap<u64, Member>, changed: &BTreeSet<String>) {
         for group in member.groups.intersection(changed) {
             let notice = Command::new(code::GROUP_CHANGED).with_ext("consumerGroup", group);
             // A client too far behind to take it still rebalances by itself, every 20 seconds.
-            _ = member.channel.send(notice).detach();
+            _ = member.channel.send(notice).forget();
         }
     }
 }

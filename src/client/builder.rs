@@ -154,7 +154,7 @@ impl<P: Protocol> ClientBuilder<P> {
             chores: Mutex::new(chores),
         });
         if check {
-            block_on(client.connect())?;
+            block_on(client.connect()).map_err(Error::Connect)?;
         }
         Ok(client)
     }

@@ -14,7 +14,7 @@ pub struct ConnectionSettings {
     pub no_delay: bool,
     /// The idle time before TCP keep-alive probes start. Zero, the default, sends none.
     #[serde(with = "humantime_serde")]
-    pub keep_alive: Duration,
+    pub tcp_keep_alive: Duration,
     /// `SO_SNDBUF`. Zero, the default, leaves it to the kernel's autotuning.
     #[serde(with = "size")]
     pub send_buffer: usize,
@@ -80,7 +80,7 @@ impl Default for ConnectionSettings {
     fn default() -> Self {
         Self {
             no_delay: true,
-            keep_alive: Duration::ZERO,
+            tcp_keep_alive: Duration::ZERO,
             send_buffer: 0,
             receive_buffer: 0,
             high_watermark: 1 << 20,

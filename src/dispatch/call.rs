@@ -14,9 +14,9 @@ use crate::{CallError, CallErrorKind, Pool, Protocol, block_on};
 /// A request that is ready to go, and yields a `T`.
 ///
 /// Send it by awaiting it on any executor, with [`wait`](Self::wait) on a plain thread, with a
-/// callback through [`then`](Self::then), or with [`detach`](Self::detach). It has exactly one
+/// callback through [`then`](Self::then), or with [`forget`](Self::forget). It has exactly one
 /// outcome, within one deadline. Dropping its future withdraws it if it has not left yet.
-#[must_use = "a call does nothing until it is awaited, or sent with wait, then or detach"]
+#[must_use = "a call does nothing until it is awaited, or sent with wait, then or forget"]
 pub struct Call<P: Protocol, T = Result<<P as Protocol>::Reply, CallError>> {
     target: Arc<dyn Target<P>>,
     request: Arc<P::Request>,
@@ -101,7 +101,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     }
 
     /// Sends the request if there is room right now, and never waits. A later failure is logged.
-    pub fn detach(self) -> Result<(), CallError> {
+    pub fn forget(self) -> Result<(), CallError> {
         let permit = self
             .target
             .gate()
@@ -110,7 +110,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         let (target, order, _) = self.into_order();
         target.host().runtime.clone().detach(async move {
             if let (Err(error), _) = run(target, order, Some(permit)).await {
-                limited!(info, "a detached call failed: {error}");
+                limited!(info, "a call that nobody awaits failed: {error}");
             }
         });
         Ok(())

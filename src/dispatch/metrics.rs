@@ -31,7 +31,7 @@ pub struct Metrics {
     pub unmatched_replies: u64,
     /// Bytes that count against the memory budget: partial frames, unanswered requests and unsent
     /// output.
-    pub memory: usize,
+    pub memory_bytes: usize,
 }
 
 /// One core's part of [`Metrics`]. Buffers are the core's own, whoever uses them.
@@ -153,7 +153,7 @@ impl Host {
             connections_opened: self.opened.load(Relaxed),
             connections_closed: lock(&self.closed).clone(),
             unmatched_replies: self.unmatched_replies.load(Relaxed),
-            memory: self.memory_held(),
+            memory_bytes: self.memory_held(),
         }
     }
 }

@@ -41,7 +41,7 @@ impl Page {
         self.add(&[], &[
             (Counter, "connections_opened", "Connections accepted or made", all.connections_opened as f64),
             (Counter, "unmatched_replies", "Replies that matched no call", all.unmatched_replies as f64),
-            (Gauge, "memory_bytes", "Bytes that count against the memory budget", all.memory as f64),
+            (Gauge, "memory_bytes", "Bytes that count against the memory budget", all.memory_bytes as f64),
         ]);
         for (reason, &count) in &all.connections_closed {
             self.add(&[("reason", reason)], &[

@@ -136,7 +136,7 @@ impl Provider {
 
     /// A provider that exports into `router`, which brings the protocol's settings, hooks and any
     /// fallback.
-    pub fn with_router(router: Router) -> Self {
+    pub fn from_router(router: Router) -> Self {
         let services = Arc::default();
         Self { router, services }
     }

@@ -119,8 +119,8 @@ fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket
     // Otherwise a peer's urgent bytes wake a ring's receive with nothing to read, and after enough of
     // that the kernel gives the receive a thread of its own.
     socket.set_out_of_band_inline(true)?;
-    if !settings.keep_alive.is_zero() {
-        let time = settings.keep_alive.max(Duration::from_secs(1));
+    if !settings.tcp_keep_alive.is_zero() {
+        let time = settings.tcp_keep_alive.max(Duration::from_secs(1));
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(time))?;
     }
     if settings.send_buffer > 0 {

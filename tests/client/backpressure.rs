@@ -17,8 +17,8 @@ async fn frozen(sim: &Sim, change: impl FnOnce(&mut ClientSettings)) -> (Node, C
 async fn room_for(client: &Client, oneway: bool, request: Command) -> usize {
     for taken in 0..100_000 {
         let sent = match oneway {
-            true => client.send(request.clone()).detach(),
-            false => client.call(request.clone()).detach(),
+            true => client.send(request.clone()).forget(),
+            false => client.call(request.clone()).forget(),
         };
         if let Err(error) = sent {
             assert_eq!(error.kind(), CallErrorKind::TooManyRequests);

@@ -45,7 +45,7 @@ fn a_server_that_accepts_and_never_answers_gets_one_call_at_a_time_until_it_does
         let steady_load = async |seconds: u64| {
             let before = a.seen.len();
             for _ in 0..seconds * 10 {
-                client.call(ask()).detach().unwrap();
+                client.call(ask()).forget().unwrap();
                 sleep(ms(100)).await;
             }
             a.seen.len() - before

@@ -17,7 +17,7 @@ use crate::tap::{self, Java, Tap};
 fn a_java_consumer_cannot_tell_our_provider_from_its_own() {
     let ledger = Arc::<Ledger>::default();
     let staff = shop::service("staff", &ledger).group("staff");
-    let provider = Provider::with_router(Router::new().protocol(Dubbo::new().max_frame(1 << 20)))
+    let provider = Provider::from_router(Router::new().protocol(Dubbo::new().max_frame(1 << 20)))
         .with(shop::service("main", &ledger))
         .with(staff.version("2.1").token("sesame"));
     let main = start(Server::builder().router(provider));

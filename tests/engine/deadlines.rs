@@ -23,13 +23,13 @@ fn one_deadline_covers_each_stage_and_the_error_tells_which() {
         assert_mentions(error, &["no reply", "may have run"]);
 
         world.set_reachable(server.local_addr(), false);
-        client.call(echo(vec![0; 2 * MIB])).detach().unwrap();
+        client.call(echo(vec![0; 2 * MIB])).forget().unwrap();
         sleep(millis(1)).await;
         let error = expire(&server, client.call(echo(""))).await;
         assert_eq!(fate(&error), (TimedOut, false));
         assert_mentions(error, &["unsent", "was not sent"]);
 
-        client.call(park()).detach().unwrap();
+        client.call(park()).forget().unwrap();
         let error = expire(&server, client.call(echo(""))).await;
         assert_eq!(fate(&error), (TooManyRequests, false));
 
@@ -43,7 +43,7 @@ fn one_deadline_covers_each_stage_and_the_error_tells_which() {
 fn time_spent_on_one_stage_is_gone_for_the_next() {
     simulate(1, async |world| {
         let (server, client, _parked) = pair(&world, |settings| settings.calls.max_calls = 1).await;
-        client.call(delay(60)).detach().unwrap();
+        client.call(delay(60)).forget().unwrap();
         assert_eq!(
             fate(&expire(&server, client.call(delay(60))).await),
             (TimedOut, true)
@@ -65,7 +65,7 @@ fn a_short_deadline_fires_on_time_among_long_ones() {
     simulate(1, async |world| {
         let (server, client, _parked) = pair(&world, |_| {}).await;
         for _ in 0..100 {
-            client.call(park()).detach().unwrap();
+            client.call(park()).forget().unwrap();
         }
         for _ in 0..2 {
             sleep(millis(333)).await;
@@ -143,7 +143,7 @@ fn ten_thousand_mixed_failures_leave_every_permit_and_no_entry() {
 /// How many such calls are admitted at once.
 async fn room(client: &Client, request: impl Fn() -> Command) -> usize {
     let admitted = (0..100)
-        .take_while(|_| client.call(request()).detach().is_ok())
+        .take_while(|_| client.call(request()).forget().is_ok())
         .count();
     sleep(PATIENCE).await;
     admitted
@@ -156,8 +156,8 @@ fn one_way_and_two_way_calls_have_limits_of_their_own() {
             (settings.calls.max_calls, settings.calls.max_oneway) = (2, 3);
         };
         let (_server, client, _parked) = pair(&world, limits).await;
-        let two_way = [(); 4].map(|()| client.call(park()).detach().is_ok());
-        let one_way = [(); 4].map(|()| client.send(echo("")).detach().is_ok());
+        let two_way = [(); 4].map(|()| client.call(park()).forget().is_ok());
+        let one_way = [(); 4].map(|()| client.send(echo("")).forget().is_ok());
         assert_eq!(two_way, [true, true, false, false]);
         assert_eq!(one_way, [true, true, true, false]);
         client.send(echo("")).await.unwrap();
@@ -222,7 +222,7 @@ fn a_request_that_has_not_left_is_withdrawn_by_a_drop_a_timeout_or_a_close() {
         let channel = client.channels().remove(0);
         for close in [false, true] {
             world.set_reachable(server.local_addr(), false);
-            channel.call(echo(vec![0; 2 * MIB])).detach().unwrap();
+            channel.call(echo(vec![0; 2 * MIB])).forget().unwrap();
             sleep(millis(1)).await;
             assert!(channel.call(park()).into_future().now_or_never().is_none());
             let ending = async {

@@ -237,7 +237,7 @@ fn no_bytes_cause_a_panic() {
             assert!(orderly, "{reason}");
         });
         block_on(server.stop());
-        assert_eq!(server.metrics().memory, 0);
+        assert_eq!(server.metrics().memory_bytes, 0);
     });
 }
 

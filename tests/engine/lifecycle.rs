@@ -51,7 +51,7 @@ fn eight_connections_land_on_four_cores_two_each() {
 #[test]
 fn socket_options_reach_both_ends() {
     let tune = |settings: &mut ConnectionSettings| {
-        (settings.no_delay, settings.keep_alive) = (false, Duration::from_secs(77));
+        (settings.no_delay, settings.tcp_keep_alive) = (false, Duration::from_secs(77));
         (settings.send_buffer, settings.receive_buffer) = (20_000, 30_000);
     };
     alone(|| {

@@ -35,20 +35,20 @@ fn a_peer_that_does_not_read_is_not_served_until_it_does() {
         let mut greedy = Raw::connect(server.local_addr());
         let requests = (0..64).flat_map(|id| request_frame(id, &Command::new(1)));
         greedy.0.write_all(&requests.collect::<Vec<u8>>()).unwrap();
-        eventually("it is paused", || server.metrics().memory >= MIB / 2);
+        eventually("it is paused", || server.metrics().memory_bytes >= MIB / 2);
 
         let mut other = Raw::connect(server.local_addr());
         for _ in 0..20 {
             assert_eq!(other.call(&echo("unaffected")).body(), b"unaffected");
         }
         assert!(served.load(Relaxed) * REPLY <= 4 * MIB, "{served:?}");
-        assert!(server.metrics().memory <= 2 * MIB);
+        assert!(server.metrics().memory_bytes <= 2 * MIB);
 
         for id in 0..64 {
             let (answered, reply) = greedy.reply();
             assert_eq!((answered, reply.body_len()), (id, REPLY));
         }
-        eventually("nothing is held", || server.metrics().memory == 0);
+        eventually("nothing is held", || server.metrics().memory_bytes == 0);
     });
 }
 
@@ -138,10 +138,10 @@ fn a_frozen_server_makes_senders_wait_or_fail_instead_of_queueing() {
 
         let request = echo(vec![0; SIZE]);
         let sends = (0..1000)
-            .filter(|_| client.send(request.clone()).detach().is_ok())
+            .filter(|_| client.send(request.clone()).forget().is_ok())
             .count();
         let calls = (0..1000)
-            .filter(|_| client.call(request.clone()).detach().is_ok())
+            .filter(|_| client.call(request.clone()).forget().is_ok())
             .count();
         for admitted in [sends, calls] {
             assert!(
@@ -152,7 +152,7 @@ fn a_frozen_server_makes_senders_wait_or_fail_instead_of_queueing() {
         let error = client.call(request).timeout(millis(10)).wait().unwrap_err();
         assert_eq!(fate(&error), (CallErrorKind::TooManyRequests, false));
         eventually("it pushes back", || !client.channels()[0].is_writable());
-        assert!(client.metrics().memory <= 2 * MIB);
+        assert!(client.metrics().memory_bytes <= 2 * MIB);
     });
 }
 
@@ -191,7 +191,9 @@ fn a_thousand_announced_frames_cost_only_the_bytes_that_came() {
             for peer in &mut peers {
                 peer.0.write_all(&start).unwrap();
             }
-            eventually("all have begun", || server.metrics().memory >= 1000 * 4096);
+            eventually("all have begun", || {
+                server.metrics().memory_bytes >= 1000 * 4096
+            });
             let cores = server.metrics().cores;
             let offered: usize = cores.iter().map(|core| core.receiving_buffer_bytes).sum();
             assert!(offered < 32 * MIB, "{offered}");

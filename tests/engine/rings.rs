@@ -155,7 +155,7 @@ fn payloads_stay_whole_under_timeouts_and_closes_in_mid_send() {
         assert_eq!(corrupt.load(Relaxed), 0);
         eventually("all is released", || {
             let metrics = server.metrics();
-            connections(&metrics) == 0 && metrics.memory == 0
+            connections(&metrics) == 0 && metrics.memory_bytes == 0
         });
     });
 }

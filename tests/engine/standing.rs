@@ -58,7 +58,7 @@ fn a_flood_that_is_not_read_stops_being_received() {
         let frame = request_frame(0, &echo(pattern(0, 1000)));
         let mut frames = std::iter::repeat_n(frame, 200_000);
         assert!(frames.any(|frame| peer.0.write_all(&frame).is_err()));
-        assert!(server.metrics().memory < 16 * MIB);
+        assert!(server.metrics().memory_bytes < 16 * MIB);
         calm_peer(&server);
     });
 }

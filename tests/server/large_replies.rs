@@ -41,7 +41,9 @@ fn replies_that_pass_the_inbox_stop_reading_too() {
             let requests = request_frame(0, &Command::new(1)).repeat(200);
             peer.0.write_all(&requests).unwrap();
 
-            eventually("replies pile up", || server.metrics().memory > 8 << 20);
+            eventually("replies pile up", || {
+                server.metrics().memory_bytes > 8 << 20
+            });
             assert!(handled.load(SeqCst) < 100, "{handled:?}");
             assert!((0..200).all(|_| peer.reply().1.body_len() == 1 << 20));
         }
@@ -83,7 +85,7 @@ fn a_half_sent_reply_counts_in_full() {
             .unwrap();
         peer.request(0, &Command::new(1));
         peer.0.read_exact(&mut vec![0; 8 << 20]).unwrap();
-        assert!(server.metrics().memory >= 15 << 20);
+        assert!(server.metrics().memory_bytes >= 15 << 20);
     });
 }
 

@@ -183,7 +183,7 @@ fn at_the_memory_budget_the_largest_holder_is_closed() {
         for (mut peer, _held) in small {
             assert_eq!(peer.call(&echo("")).code(), 0);
         }
-        eventually("nothing is charged", || server.metrics().memory == 0);
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
     });
 }
 
@@ -201,7 +201,7 @@ fn unfinished_frames_of_many_connections_stay_within_the_budget() {
         eventually("all but four are closed", || {
             closed_count(&server, "over_budget") >= 16
         });
-        eventually("the rest fit", || server.metrics().memory <= 2 << 20);
+        eventually("the rest fit", || server.metrics().memory_bytes <= 2 << 20);
         assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
         drop(peers);
     });

@@ -36,7 +36,7 @@ fn an_x509_v1_server_is_reached_only_without_verification() {
     on_each_backend(|runtime| {
         for version in [&TLS12, &TLS13] {
             let (client, listener) = dialing(runtime, |it| it.tls = Some(careless.clone()));
-            client.send(echo("hi")).detach().unwrap();
+            client.send(echo("hi")).forget().unwrap();
             secure(listener.accept().unwrap().0, &old, version)
                 .frame()
                 .unwrap();

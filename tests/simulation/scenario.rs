@@ -198,7 +198,7 @@ async fn make_call(ledger: &Ledger, server: &Server, client: &Client) {
 
 /// As many calls as the limit allows are admitted at once, and all of them succeed.
 async fn assert_all_permits_work(ledger: &Ledger, client: &Client) {
-    let admit = |_: &usize| client.call(ledger.open(ECHO, 100).1).detach().is_ok();
+    let admit = |_: &usize| client.call(ledger.open(ECHO, 100).1).forget().is_ok();
     assert_eq!((0..=MAX_CALLS).take_while(admit).count(), MAX_CALLS);
     let calls = (0..MAX_CALLS).map(|_| client.call(ledger.open(ECHO, 100).1).into_future());
     for outcome in join_all(calls).await {
@@ -209,7 +209,11 @@ async fn assert_all_permits_work(ledger: &Ledger, client: &Client) {
 #[track_caller]
 fn assert_settled(metrics: &Metrics) {
     let core = &metrics.cores[0];
-    let held = [core.pending_calls, core.unanswered_requests, metrics.memory];
+    let held = [
+        core.pending_calls,
+        core.unanswered_requests,
+        metrics.memory_bytes,
+    ];
     assert_eq!(held, [0; 3], "pending calls, unanswered requests and bytes");
 }
 

@@ -82,7 +82,7 @@ impl Sample {
         let mut sample = Self {
             connections: 0,
             unanswered: 0,
-            held: metrics.memory,
+            held: metrics.memory_bytes,
             resident: field("VmRSS:")? << 10,
             heap: heap.bytes_allocated.saturating_sub(heap.bytes_deallocated),
             descriptors: fs::read_dir("/proc/self/fd")?.count(),

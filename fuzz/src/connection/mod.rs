@@ -65,7 +65,7 @@ fn assert_released(metrics: &Metrics) {
         ("connections", core.connections),
         ("pending calls", core.pending_calls),
         ("unanswered requests", core.unanswered_requests),
-        ("budgeted bytes", metrics.memory),
+        ("budgeted bytes", metrics.memory_bytes),
         ("receiving bytes", core.receiving_buffer_bytes),
         ("pinned bytes", core.pinned_buffer_bytes),
     ];

@@ -36,7 +36,7 @@ impl Manner {
                 Ok(value)
             }),
         };
-        Provider::with_router(dubbo::Router::new().protocol(protocol))
+        Provider::from_router(dubbo::Router::new().protocol(protocol))
             .with(Service::new("ringwire.Echo").with("echo", echo))
     }
 
