@@ -3,7 +3,7 @@
 use ringwire::dubbo::Dubbo;
 use ringwire::protocol::Protocol;
 use ringwire::rocketmq::RocketMq;
-use ringwire::testing::{World, simulate};
+use ringwire::testing::{Faults, World, simulate};
 use ringwire::{Server, Stage};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -60,6 +60,8 @@ async fn play(world: &World, setup: Setup, steps: Vec<Step>) {
     peer.transcripts().for_each(|it| judge(setup, &it));
 
     if server.stage() == Stage::Serving {
+        // The buffer for a frame that arrives in pieces can exceed the tight budget by itself.
+        world.set_faults(Faults::default());
         match setup.has(Setup::DUBBO) {
             true => visit::<Dubbo>(world).await,
             false => visit::<RocketMq>(world).await,
