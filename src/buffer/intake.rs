@@ -11,6 +11,8 @@ pub(crate) struct Intake {
     buffer: Option<Buffer>,
     /// The length and size of the partial frame's buffer while the driver has it.
     lent: (usize, usize),
+    /// The length of the frame that has begun, or zero while that is unknown.
+    frame_len: usize,
     last_read: usize,
     last_frame: usize,
     copy_out: bool,
@@ -22,6 +24,7 @@ impl Intake {
             buffers,
             buffer: None,
             lent: (0, 0),
+            frame_len: 0,
             last_read: 0,
             last_frame: 0,
             copy_out: false,
@@ -38,19 +41,24 @@ impl Intake {
         self.buffer.as_ref().map_or(self.lent.1, Buffer::size)
     }
 
-    /// The buffer for the next receive, if a frame of `frame_len` bytes has begun.
-    pub(crate) fn lend(&mut self, frame_len: usize) -> Option<Buffer> {
+    /// Notes the length of the frame that has begun.
+    pub(crate) fn expect(&mut self, frame_len: usize) {
+        self.frame_len = frame_len;
+    }
+
+    /// The buffer for the next receive, if a frame has begun.
+    pub(crate) fn lend(&mut self) -> Option<Buffer> {
         self.buffer.as_ref()?;
-        let buffer = self.make_room(frame_len, 1);
+        let buffer = self.make_room(1);
         self.lent = (buffer.len(), buffer.size());
         Some(buffer)
     }
 
     /// Takes a buffer that was received into: the one on loan, or one of the driver's choice.
     /// What a standing receive brings while bytes are held is copied behind them.
-    pub(crate) fn fill(&mut self, buffer: Buffer, frame_len: usize) {
+    pub(crate) fn fill(&mut self, buffer: Buffer) {
         if !self.bytes().is_empty() {
-            return self.extend(&buffer, frame_len);
+            return self.extend(&buffer);
         }
         self.last_read = buffer.len() - self.lent.0;
         self.lent = (0, 0);
@@ -59,11 +67,11 @@ impl Intake {
     }
 
     /// Appends bytes that were not received in place.
-    pub(crate) fn extend(&mut self, bytes: &[u8], frame_len: usize) {
+    pub(crate) fn extend(&mut self, bytes: &[u8]) {
         self.last_read = bytes.len();
         let mut buffer = match self.buffer.take_if(|buffer| buffer.room() >= bytes.len()) {
             Some(buffer) => buffer,
-            None => self.make_room(frame_len, bytes.len()),
+            None => self.make_room(bytes.len()),
         };
         buffer.extend_from_slice(bytes);
         self.copy_out = self.buffers.is_overpinned();
@@ -76,7 +84,7 @@ impl Intake {
         let Some(buffer) = &mut self.buffer else {
             return Bytes::new();
         };
-        self.last_frame = len;
+        (self.last_frame, self.frame_len) = (len, 0);
         if !self.copy_out {
             return buffer.split_to(len).freeze();
         }
@@ -109,9 +117,10 @@ impl Intake {
     /// Its size follows the bytes that have arrived, in this frame or the one before, never just the
     /// length a peer announced. It reaches past the frame's end, because a receive that stops there
     /// yields one frame, and so one send, at a time.
-    fn make_room(&mut self, frame_len: usize, more: usize) -> Buffer {
-        let held = self.bytes().len();
-        let earned = GROWTH * held.max(self.last_read).max(self.last_frame / 4);
+    fn make_room(&mut self, more: usize) -> Buffer {
+        let (held, frame_len) = (self.bytes().len(), self.frame_len);
+        let credit = self.last_frame.min(frame_len) / 4;
+        let earned = GROWTH * held.max(self.last_read).max(credit);
         let size = earned
             .min(frame_len.max(held).saturating_add(READ_AHEAD))
             .max(held + more);
@@ -145,33 +154,40 @@ mod tests {
         let mut intake = Intake::new(buffers.clone());
         let mut buffer = buffers.take(32 << 10);
         buffer.extend_from_slice(&[7; 1000]);
-        intake.fill(buffer, 8 << 20);
+        intake.fill(buffer);
+        intake.expect(8 << 20);
 
-        let mut buffer = intake.lend(8 << 20).unwrap();
+        let mut buffer = intake.lend().unwrap();
         assert_eq!(intake.size(), 8192);
         while buffer.len() < 8 << 20 {
             assert!(buffer.size() <= 4096.max(2 * GROWTH * buffer.len()));
             let (len, room) = (buffer.len(), buffer.room());
             buffer.resize(len + room.min(50_000), 7);
-            intake.fill(buffer, 8 << 20);
-            buffer = intake.lend(8 << 20).unwrap();
+            intake.fill(buffer);
+            buffer = intake.lend().unwrap();
         }
         assert!(buffer.iter().all(|byte| *byte == 7));
     }
 
     #[test]
-    fn a_large_frame_earns_room_for_the_next_one_only() {
+    fn a_large_frame_earns_room_for_a_large_successor_only() {
         const LARGE: usize = 1 << 20;
         let buffers = Buffers::new(0, 0);
         let mut intake = Intake::new(buffers.clone());
-        let mut room_after = |len| {
-            intake.extend(&vec![7; len], len);
+        let mut room_after = |len, next_len| {
+            intake.expect(len);
+            intake.extend(&vec![7; len]);
             intake.split(len);
             intake.tidy();
-            intake.extend(&[7; 100], LARGE);
-            intake.take().unwrap().room()
+            intake.extend(&[7; 100]);
+            assert_eq!(intake.size(), 4096);
+            intake.expect(next_len);
+            let room = intake.lend().unwrap().room();
+            intake.take();
+            room
         };
-        assert!(room_after(LARGE) > LARGE);
-        assert!(room_after(100) < 4096);
+        assert!(room_after(LARGE, LARGE) > LARGE);
+        assert!(room_after(LARGE, 200) < 4096);
+        assert!(room_after(100, LARGE) < 4096);
     }
 }

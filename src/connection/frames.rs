@@ -160,7 +160,7 @@ impl Connection {
     }
 
     fn await_frame<T>(&mut self, len: usize) -> Option<T> {
-        self.frame_len = len;
+        self.intake.expect(len);
         None
     }
 

@@ -49,8 +49,6 @@ pub(crate) struct Connection {
     origin: Option<SocketAddr>,
 
     intake: Intake,
-    /// The length of the frame that has begun, as far as it is known.
-    frame_len: usize,
     /// What is left of a frame that is being discarded.
     skipping: usize,
     receiving: Receiving,
@@ -98,7 +96,6 @@ impl Connection {
             tls,
             origin: None,
             intake: Intake::new(buffers.clone()),
-            frame_len: 0,
             skipping: 0,
             receiving: Receiving::default(),
             heard: false,

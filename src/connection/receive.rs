@@ -79,7 +79,7 @@ impl Connection {
         Some(match self.tls {
             _ if calm => Receive::Standing,
             Some(_) => Receive::Once(None),
-            None => Receive::Once(self.intake.lend(self.frame_len)),
+            None => Receive::Once(self.intake.lend()),
         })
     }
 
@@ -95,7 +95,7 @@ impl Connection {
         let opened = match self.tls {
             Some(_) => self.decrypt(&buffer),
             None => {
-                self.intake.fill(buffer, self.frame_len);
+                self.intake.fill(buffer);
                 self.read_preamble()
             }
         };
@@ -126,9 +126,7 @@ impl Connection {
         if let Some(tls) = &mut self.tls
             && !self.peer_finished
         {
-            self.peer_finished = tls.open(records, |plaintext| {
-                self.intake.extend(plaintext, self.frame_len);
-            })?;
+            self.peer_finished = tls.open(records, |plaintext| self.intake.extend(plaintext))?;
             if !tls.is_handshaking() {
                 self.phase = Phase::Open;
             }
