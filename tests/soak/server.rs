@@ -42,7 +42,10 @@ impl ServerProcess {
     pub fn sample(&mut self) -> Result<Sample> {
         let link = &mut self.child.link;
         let sample = link.send(Order::Sample).and_then(|()| link.receive());
-        sample.context("the server failed")
+        Ok(Sample {
+            peers_resident: status("VmRSS:")? << 10,
+            ..sample.context("the server failed")?
+        })
     }
 
     pub fn stop(mut self) -> Result<()> {
@@ -62,42 +65,50 @@ pub struct Sample {
     pub unanswered: usize,
     /// Bytes that count against the memory budget, or that views keep alive.
     pub held: usize,
+    /// Bytes that are offered to the kernel, or hold a partial frame.
+    pub receiving: usize,
     pub resident: usize,
     /// Bytes allocated and not yet freed, less the buffers that the cores account for.
     pub heap: usize,
     pub descriptors: usize,
     pub threads: usize,
     pub cpu: Duration,
+    /// Of the process that holds the library's clients.
+    pub peers_resident: usize,
 }
 
 impl Sample {
     fn of(server: &Server) -> Result<Self> {
-        let status = fs::read_to_string("/proc/self/status")?;
-        let field = |name: &str| -> Result<usize> {
-            let mut words = status.split_whitespace().skip_while(|word| *word != name);
-            Ok(words.nth(1).context(name.to_owned())?.parse()?)
-        };
         let heap = ALLOCATOR.stats();
         let metrics = server.metrics();
         let mut sample = Self {
             connections: 0,
             unanswered: 0,
             held: metrics.memory_bytes,
-            resident: field("VmRSS:")? << 10,
+            receiving: 0,
+            resident: status("VmRSS:")? << 10,
             heap: heap.bytes_allocated.saturating_sub(heap.bytes_deallocated),
             descriptors: fs::read_dir("/proc/self/fd")?.count(),
-            threads: field("Threads:")?,
+            threads: status("Threads:")?,
             cpu: cpu_time(),
+            peers_resident: 0,
         };
         for core in metrics.cores {
             sample.connections += core.connections;
             sample.unanswered += core.unanswered_requests;
             sample.held += core.pinned_buffer_bytes;
+            sample.receiving += core.receiving_buffer_bytes;
             let buffers = core.idle_buffer_bytes + core.receiving_buffer_bytes;
             sample.heap = sample.heap.saturating_sub(buffers);
         }
         Ok(sample)
     }
+}
+
+fn status(name: &str) -> Result<usize> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let mut words = status.split_whitespace().skip_while(|word| *word != name);
+    Ok(words.nth(1).context(name.to_owned())?.parse()?)
 }
 
 pub fn cpu_time() -> Duration {

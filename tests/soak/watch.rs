@@ -50,7 +50,11 @@ pub fn until_settled(
     loop {
         let now = server.sample()?;
         let held = [now.connections, now.unanswered, now.held];
-        if held == [0; 3] && now.descriptors <= baseline.descriptors {
+        let rings = match backend {
+            Backend::Uring => FULL_RINGS,
+            _ => baseline.receiving,
+        };
+        if held == [0; 3] && now.descriptors <= baseline.descriptors && now.receiving <= rings {
             println!("{backend}: at the start  {}", figures(baseline));
             println!("{backend}: at the end    {}", figures(&now));
             return Ok(());
@@ -108,11 +112,15 @@ type Gauge = fn(&Sample) -> usize;
 
 /// How far each figure may rise: by a percentage, and by a fixed amount on top. Resident memory
 /// moves with the allocator's fragmentation, so the heap is the finer test for a leak.
-const ALLOWANCES: [(&str, Gauge, usize, usize); 4] = [
+#[rustfmt::skip]
+const ALLOWANCES: [(&str, Gauge, usize, usize); 5] = [
     ("resident KiB", |sample| sample.resident >> 10, 15, 8 << 10),
     ("heap KiB", |sample| sample.heap >> 10, 5, 2 << 10),
+    ("the peers' resident KiB", |sample| sample.peers_resident >> 10, 15, 8 << 10),
     ("descriptors", |sample| sample.descriptors, 1, 0),
     ("threads", |sample| sample.threads, 0, 1),
 ];
 
+/// What two rings may go on offering the kernel once they have seen a burst.
+const FULL_RINGS: usize = 16 * MIB;
 const SAMPLES: u32 = 400;
