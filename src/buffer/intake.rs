@@ -136,6 +136,10 @@ impl Intake {
             let mut larger = self.buffers.take(size);
             larger.extend_from_slice(self.bytes());
             self.buffer = None;
+            // If a second such frame cannot fit, what arrived of it would only have to be copied.
+            if frame_len <= size && (size..2 * frame_len).contains(&larger.size()) {
+                drop(larger.split_off(size));
+            }
             larger
         })
     }
@@ -167,6 +171,17 @@ mod tests {
             buffer = intake.lend().unwrap();
         }
         assert!(buffer.iter().all(|byte| *byte == 7));
+    }
+
+    #[test]
+    fn a_buffer_that_cannot_hold_two_frames_ends_soon_after_the_first_and_returns_whole() {
+        const FRAME: usize = (1 << 20) + 30;
+        let buffers = Buffers::new(4 << 20, 0);
+        let mut intake = Intake::new(buffers.clone());
+        intake.extend(&vec![7; FRAME / 4]);
+        intake.expect(FRAME);
+        assert_eq!(intake.lend().unwrap().capacity(), FRAME + READ_AHEAD);
+        assert_eq!(buffers.take(2 << 20).room(), 2 << 20);
     }
 
     #[test]
