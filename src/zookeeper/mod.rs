@@ -1,8 +1,6 @@
 //! Dubbo's ZooKeeper registry, at the level of interfaces. Needs the `zookeeper` feature, and
 //! ZooKeeper 3.5 or later.
 //!
-//! Registering needs ZooKeeper 3.5 or later.
-//!
 //! ```no_run
 //! use ringwire::Server;
 //! use ringwire::dubbo::{Consumer, Service};

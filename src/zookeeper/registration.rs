@@ -102,7 +102,7 @@ impl Entry {
                 None => make_directory(&session, &self.directory).await?,
                 // An earlier session's or process's node would vanish when that times out. It is
                 // taken over in one step, and only once, so that twins do not fight over it.
-                Some(stat) if is_first_look && stat.ephemeral_owner != id => {
+                Some(stat) if is_first_look && self.may_replace(stat.ephemeral_owner, id) => {
                     change.add_delete(&self.path, None)?;
                 }
                 Some(stat) => {
@@ -120,6 +120,12 @@ impl Entry {
         }
     }
 
+    /// Once we have been listed, another process's node is a successor's.
+    fn may_replace(&self, owner: i64, session: i64) -> bool {
+        let is_joining = *self.registration.0.borrow() == Progress::Joining;
+        owner != session && (is_joining || lock(&self.authors).contains(&owner))
+    }
+
     fn note_author(&self, id: i64) {
         let mut authors = lock(&self.authors);
         if !authors.contains(&id) {
@@ -127,15 +133,15 @@ impl Entry {
         }
     }
 
-    /// Spares a node that a successor at the same address has taken over.
+    /// Spares a node that a successor at the same address has taken over. ZooKeeper cannot delete by
+    /// owner, so one that is taken over between these two steps goes, and the successor makes it again.
     async fn remove(&self, session: zk::Client) -> Result<(), zk::Error> {
         self.note_author(session.session_id().0);
         let found = session.check_stat(&self.path).await?;
-        let Some(ours) = found.filter(|stat| lock(&self.authors).contains(&stat.ephemeral_owner))
-        else {
+        if !found.is_some_and(|stat| lock(&self.authors).contains(&stat.ephemeral_owner)) {
             return Ok(());
-        };
-        match session.delete(&self.path, Some(ours.version)).await {
+        }
+        match session.delete(&self.path, None).await {
             Err(zk::Error::NoNode) => Ok(()),
             outcome => outcome,
         }

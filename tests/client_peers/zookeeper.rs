@@ -113,6 +113,8 @@ fn each_side_follows_the_providers_of_the_other() {
     };
     let taken_over = made().unwrap();
     assert_ne!(owner(30885), Some(old));
+    java.answer("expire");
+    await_new_session(old, &[30883, 30884]);
     block_on(predecessor.leave());
     assert_eq!(made(), Some(taken_over));
     block_on(successor.leave());
