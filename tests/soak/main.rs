@@ -78,10 +78,10 @@ fn soak(backend: Backend) -> Result<()> {
         load.take_part(|| watch::during(backend, load, &mut server, &mut samples));
     });
     load.verdict()?;
-    runtime.shutdown();
 
     println!("{backend}: {}", load.summary());
-    watch::until_settled(backend, &mut server, &baseline)?;
+    watch::until_settled(backend, &mut server, &baseline, full)?;
+    runtime.shutdown();
     if full {
         watch::judge(backend, &plan, &samples)?;
     }

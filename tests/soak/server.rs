@@ -43,7 +43,7 @@ impl ServerProcess {
         let link = &mut self.child.link;
         let sample = link.send(Order::Sample).and_then(|()| link.receive());
         Ok(Sample {
-            peers_resident: status("VmRSS:")? << 10,
+            peers_heap: heap(),
             ..sample.context("the server failed")?
         })
     }
@@ -73,13 +73,12 @@ pub struct Sample {
     pub descriptors: usize,
     pub threads: usize,
     pub cpu: Duration,
-    /// Of the process that holds the library's clients.
-    pub peers_resident: usize,
+    /// Bytes allocated and not yet freed in the process that holds the library's clients.
+    pub peers_heap: usize,
 }
 
 impl Sample {
     fn of(server: &Server) -> Result<Self> {
-        let heap = ALLOCATOR.stats();
         let metrics = server.metrics();
         let mut sample = Self {
             connections: 0,
@@ -87,11 +86,11 @@ impl Sample {
             held: metrics.memory_bytes,
             receiving: 0,
             resident: status("VmRSS:")? << 10,
-            heap: heap.bytes_allocated.saturating_sub(heap.bytes_deallocated),
+            heap: heap(),
             descriptors: fs::read_dir("/proc/self/fd")?.count(),
             threads: status("Threads:")?,
             cpu: cpu_time(),
-            peers_resident: 0,
+            peers_heap: 0,
         };
         for core in metrics.cores {
             sample.connections += core.connections;
@@ -103,6 +102,13 @@ impl Sample {
         }
         Ok(sample)
     }
+}
+
+fn heap() -> usize {
+    let stats = ALLOCATOR.stats();
+    stats
+        .bytes_allocated
+        .saturating_sub(stats.bytes_deallocated)
 }
 
 fn status(name: &str) -> Result<usize> {

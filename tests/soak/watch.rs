@@ -40,21 +40,28 @@ pub fn during(
     Ok(())
 }
 
-/// With its peers gone, the server must give back all that it held for them.
+/// With its peers gone, the server must give back all that it held for them, and so must the
+/// runtime of the clients. That shows only if this run has the process to itself.
 pub fn until_settled(
     backend: Backend,
     server: &mut ServerProcess,
     baseline: &Sample,
+    is_alone: bool,
 ) -> Result<()> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         let now = server.sample()?;
         let held = [now.connections, now.unanswered, now.held];
-        let rings = match backend {
-            Backend::Uring => FULL_RINGS,
-            _ => baseline.receiving,
+        let ring = match backend {
+            Backend::Uring => FULL_RING,
+            _ => 0,
         };
-        if held == [0; 3] && now.descriptors <= baseline.descriptors && now.receiving <= rings {
+        if held == [0; 3]
+            && now.descriptors <= baseline.descriptors
+            && now.receiving <= baseline.receiving + 2 * ring
+            && now.heap <= baseline.heap + TABLES
+            && (!is_alone || now.peers_heap <= baseline.peers_heap + TABLES + ring)
+        {
             println!("{backend}: at the start  {}", figures(baseline));
             println!("{backend}: at the end    {}", figures(&now));
             return Ok(());
@@ -99,12 +106,14 @@ pub fn judge(backend: Backend, plan: &Plan, samples: &[Sample]) -> Result<()> {
 
 fn figures(sample: &Sample) -> String {
     format!(
-        "{:4} connections  {:5.1} MiB resident  {:5.1} MiB heap  {:4} descriptors  {:2} threads",
+        "{:4} connections  {:5.1} MiB resident  {:5.1} MiB heap  {:4} descriptors  {:2} threads  \
+         {:5.1} MiB peers' heap",
         sample.connections,
         sample.resident as f64 / MIB as f64,
         sample.heap as f64 / MIB as f64,
         sample.descriptors,
         sample.threads,
+        sample.peers_heap as f64 / MIB as f64,
     )
 }
 
@@ -112,15 +121,15 @@ type Gauge = fn(&Sample) -> usize;
 
 /// How far each figure may rise: by a percentage, and by a fixed amount on top. Resident memory
 /// moves with the allocator's fragmentation, so the heap is the finer test for a leak.
-#[rustfmt::skip]
-const ALLOWANCES: [(&str, Gauge, usize, usize); 5] = [
+const ALLOWANCES: [(&str, Gauge, usize, usize); 4] = [
     ("resident KiB", |sample| sample.resident >> 10, 15, 8 << 10),
     ("heap KiB", |sample| sample.heap >> 10, 5, 2 << 10),
-    ("the peers' resident KiB", |sample| sample.peers_resident >> 10, 15, 8 << 10),
     ("descriptors", |sample| sample.descriptors, 1, 0),
     ("threads", |sample| sample.threads, 0, 1),
 ];
 
-/// What two rings may go on offering the kernel once they have seen a burst.
-const FULL_RINGS: usize = 16 * MIB;
+/// What a ring may go on offering the kernel once it has seen a burst.
+const FULL_RING: usize = 8 * MIB;
+/// For tables that keep the size they had with all connections open.
+const TABLES: usize = 3 * MIB;
 const SAMPLES: u32 = 400;
