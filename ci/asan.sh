@@ -1,11 +1,20 @@
 #!/usr/bin/env bash
 # Runs the buffers' unit tests and the transport tests, on every back end, under AddressSanitizer
-# and LeakSanitizer. Arguments go to the test binaries. What the kernel itself writes is not seen.
+# and LeakSanitizer. Arguments filter the tests. What the kernel itself writes is not seen.
 source "$(dirname "$0")/lib.sh"
 
 # Sanitizers are an unstable feature, but the stable toolchain ships their runtimes.
 export RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address
 export CI=true CARGO_INCREMENTAL=0
-# Naming the target keeps build scripts and macros uninstrumented.
-cargo test --target "$(rustc --print host-tuple)" --target-dir target/asan --no-default-features \
-    --no-fail-fast --lib --test engine -- "$@"
+
+run() {
+    # Naming the target keeps build scripts and macros uninstrumented.
+    cargo test --target "$(rustc --print host-tuple)" --target-dir target/asan --no-default-features \
+        --no-fail-fast --lib --test engine -- "$@"
+}
+
+# tokio-uring leaks a tokio runtime when its ring is refused, and LeakSanitizer cannot run under strace.
+unchecked_for_leaks=(rings_shrink_until submissions_that_are_refused)
+# This one measures resident memory, which the sanitizer holds on to.
+run --skip=memory_returns_after "${unchecked_for_leaks[@]/#/--skip=}" "$@"
+ASAN_OPTIONS=detect_leaks=0 run "${unchecked_for_leaks[@]}"
