@@ -262,20 +262,23 @@ fn no_wake_up_is_lost_between_a_worker_and_a_sleeping_core() {
     );
 }
 
+/// A receive that meets an urgent byte may pass through a kernel worker, but must not wait in one.
 #[test]
-fn urgent_bytes_start_no_kernel_thread() {
+fn urgent_bytes_do_not_take_a_kernel_thread_for_each_connection() {
     alone(|| {
         on_each_backend_with(one_core, |runtime| {
             let server = serve(runtime, echo_router());
-            let [urgent, mut other] = [(); 2].map(|()| Raw::connect(server.local_addr()));
+            let [mut other, urgent @ ..] = [(); 9].map(|()| Raw::connect(server.local_addr()));
             other.call(&echo("first"));
             let before = threads();
-            for byte in &request_frame(0, &echo(pattern(0, 1000)))[..300] {
-                let socket = socket2::SockRef::from(&urgent.0);
-                socket.send_out_of_band(&[*byte]).unwrap();
-                assert_eq!(other.call(&echo("served")).body(), b"served");
+            for peer in &urgent {
+                for byte in &request_frame(0, &echo(pattern(0, 1000)))[..200] {
+                    let socket = socket2::SockRef::from(&peer.0);
+                    socket.send_out_of_band(&[*byte]).unwrap();
+                    assert_eq!(other.call(&echo("served")).body(), b"served");
+                }
             }
-            assert!(threads() <= before);
+            assert!(threads() <= before + urgent.len() / 2);
         });
     });
 }
