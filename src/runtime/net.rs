@@ -116,8 +116,8 @@ fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket
     let domain = Domain::for_address(address);
     let socket = socket2::Socket::new(domain, Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(settings.no_delay)?;
-    // Otherwise a peer's urgent bytes wake a ring's receive with nothing to read, and after enough of
-    // that the kernel gives the receive a thread of its own.
+    // Otherwise a peer's urgent bytes drop out of the stream, and wake a ring's receive with nothing to
+    // read. After enough of that the kernel can give the receive a thread of its own.
     socket.set_out_of_band_inline(true)?;
     if !settings.tcp_keep_alive.is_zero() {
         let time = settings.tcp_keep_alive.max(Duration::from_secs(1));

@@ -262,21 +262,27 @@ fn no_wake_up_is_lost_between_a_worker_and_a_sleeping_core() {
     );
 }
 
-/// A receive that meets an urgent byte may pass through a kernel worker, but must not wait in one.
+/// A receive that meets an urgent byte may pass through a kernel worker, but must not stay in one.
 #[test]
-fn urgent_bytes_do_not_take_a_kernel_thread_for_each_connection() {
+fn urgent_bytes_are_part_of_the_stream_and_keep_no_kernel_thread() {
     alone(|| {
         on_each_backend_with(one_core, |runtime| {
             let server = serve(runtime, echo_router());
-            let [mut other, urgent @ ..] = [(); 9].map(|()| Raw::connect(server.local_addr()));
+            let [mut other, mut urgent @ ..] = [(); 9].map(|()| Raw::connect(server.local_addr()));
             other.call(&echo("first"));
             let before = threads();
-            for peer in &urgent {
-                for byte in &request_frame(0, &echo(pattern(0, 1000)))[..200] {
+            for peer in &mut urgent {
+                for byte in &request_frame(0, &echo(pattern(0, 200)))[..] {
                     let socket = socket2::SockRef::from(&peer.0);
                     socket.send_out_of_band(&[*byte]).unwrap();
                     assert_eq!(other.call(&echo("served")).body(), b"served");
                 }
+                // tokio takes a read that stops at an urgent byte for the end of what has arrived.
+                eventually("it is answered", || {
+                    peer.request(1, &echo("more"));
+                    rustix::io::ioctl_fionread(&peer.0).unwrap() > 0
+                });
+                assert_eq!(peer.reply().1.body(), pattern(0, 200));
             }
             assert!(threads() <= before + urgent.len() / 2);
         });
