@@ -277,6 +277,7 @@ proptest! {
         let written: Value = serde_json::from_slice(&request_frame(Header::Json, &command)[8..])?;
         prop_assert_eq!(written, serde_json::json!({
             "code": code, "extFields": { key: value }, "flag": 0, "language": "RUST",
+            "serializeTypeCurrentRPC": "JSON",
             "opaque": 1, "remark": remark, "version": 479,
         }));
     }

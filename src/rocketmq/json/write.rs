@@ -20,6 +20,8 @@ pub(in crate::rocketmq) fn write(
         out.extend_from_slice(br#","remark":"#);
         string(remark.as_bytes(), out);
     }
+    // Java ignores this key, but the rocketmq-transport crate closes the connection without it.
+    out.extend_from_slice(br#","serializeTypeCurrentRPC":"JSON""#);
     int(br#","version":"#, numbers.version, out);
     out.push(b'}');
     Ok(())
