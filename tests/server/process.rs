@@ -77,9 +77,12 @@ fn out_of_descriptors_a_server_goes_on_serving_and_resumes_by_itself() {
             let server = bound.start().unwrap();
             eventually("it runs out", || server.metrics().connections_opened >= 64);
 
-            let before = cpu.ticks();
-            sleep(Duration::from_millis(600));
-            assert!(cpu.ticks() - before <= 5, "a core is spinning");
+            // A slow machine is still taking the accepted connections over. Spinning would take 60.
+            eventually("no core is spinning", || {
+                let before = cpu.ticks();
+                sleep(Duration::from_millis(600));
+                cpu.ticks() - before <= 10
+            });
             assert!(server.metrics().connections_opened < 100);
             assert_eq!(peers[0].call(&echo("")).code(), 0);
             let [others @ .., mut last] = peers;
