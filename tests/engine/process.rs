@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::support::skip;
+use crate::support::{skip, status};
 
 /// Runs `test` in a process of its own: this binary again, with only the calling test selected.
 pub fn alone(test: impl FnOnce()) {
@@ -120,10 +120,4 @@ pub fn threads() -> usize {
 
 pub fn resident_bytes() -> usize {
     status("VmRSS:") << 10
-}
-
-fn status(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let mut words = status.split_whitespace().skip_while(|word| *word != field);
-    words.nth(1).unwrap().parse().unwrap()
 }

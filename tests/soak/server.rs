@@ -17,7 +17,7 @@ use crate::child::{Child, Link, test_name};
 use crate::job::{DEFERRED, INLINE, POOLED, answer};
 use crate::load::{runtime, up_to};
 use crate::pki::Authority;
-use crate::support::{PATIENCE, start};
+use crate::support::{PATIENCE, start, status};
 
 pub const ROLE: &str = "server";
 
@@ -85,10 +85,10 @@ impl Sample {
             unanswered: 0,
             held: metrics.memory_bytes,
             receiving: 0,
-            resident: status("VmRSS:")? << 10,
+            resident: status("VmRSS:") << 10,
             heap: heap(),
             descriptors: fs::read_dir("/proc/self/fd")?.count(),
-            threads: status("Threads:")?,
+            threads: status("Threads:"),
             cpu: cpu_time(),
             peers_heap: 0,
         };
@@ -109,12 +109,6 @@ fn heap() -> usize {
     stats
         .bytes_allocated
         .saturating_sub(stats.bytes_deallocated)
-}
-
-fn status(name: &str) -> Result<usize> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let mut words = status.split_whitespace().skip_while(|word| *word != name);
-    Ok(words.nth(1).context(name.to_owned())?.parse()?)
 }
 
 pub fn cpu_time() -> Duration {

@@ -83,6 +83,13 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// A number from this process's `/proc/self/status`.
+pub fn status(field: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let mut words = status.split_whitespace().skip_while(|word| *word != field);
+    words.nth(1).unwrap().parse().unwrap()
+}
+
 /// Bytes that differ by position and seed, so that misplaced ones show.
 pub fn pattern(seed: u64, len: usize) -> Bytes {
     let mut bytes = vec![0; len];
