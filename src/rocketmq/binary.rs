@@ -95,10 +95,15 @@ pub(super) fn holds(numbers: Numbers, text: Option<View<'_>>) -> bool {
 
 /// Appends a header that this format [`holds`].
 #[inline(always)]
-pub(super) fn write(numbers: Numbers, text: Option<View<'_>>, out: &mut Vec<u8>) {
+pub(super) fn write(
+    numbers: Numbers,
+    language: Language,
+    text: Option<View<'_>>,
+    out: &mut Vec<u8>,
+) {
     let mut fixed = [0; FIXED];
     fixed[..2].copy_from_slice(&(numbers.code as i16).to_be_bytes());
-    fixed[2] = Language::Rust as u8;
+    fixed[2] = language as u8;
     fixed[3..5].copy_from_slice(&(numbers.version as i16).to_be_bytes());
     fixed[5..9].copy_from_slice(&numbers.opaque.to_be_bytes());
     fixed[9..].copy_from_slice(&numbers.flag.to_be_bytes());

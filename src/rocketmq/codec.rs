@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::header::{Header, Numbers, PREFIX};
+use super::header::{Header, Language, Numbers, PREFIX};
 use super::{Command, binary, code, json};
 use crate::protocol::{
     BadFrame, Declined, Extent, Frame, Output, Protocol, Refusal, check_max_frame,
@@ -47,7 +47,7 @@ impl RocketMq {
         self
     }
 
-    /// The RocketMQ release to announce in every frame. The default is 479, which is 5.3.3.
+    /// The RocketMQ release to announce in replies and in our own requests. The default is 479, which is 5.3.3.
     ///
     /// Peers turn features on by it: a server sends [`code::GO_AWAY`] only to callers above 475.
     #[must_use]
@@ -79,9 +79,13 @@ impl RocketMq {
         command: &Command,
         output: &mut Output,
     ) -> Result<(), BadFrame> {
+        // A server decides by these what the caller understands, GO_AWAY for one. So a gateway
+        // must not put its own in their place.
+        let sender = command.sender().filter(|_| flag != REPLY);
+        let (language, version) = sender.unwrap_or((Language::Rust, self.version));
         let numbers = Numbers {
             code: command.code(),
-            version: self.version,
+            version,
             opaque,
             flag,
         };
@@ -89,10 +93,10 @@ impl RocketMq {
         let start = out.len();
         out.extend_from_slice(&[0; PREFIX]);
         let header = if header == Header::Binary && binary::holds(numbers, text) {
-            binary::write(numbers, text, out);
+            binary::write(numbers, language, text, out);
             Header::Binary
         } else {
-            json::write(numbers, text, out)?;
+            json::write(numbers, language, text, out)?;
             Header::Json
         };
 

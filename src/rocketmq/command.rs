@@ -37,7 +37,7 @@ impl Command {
     /// A command with nothing but a code: what a request asks for, or how a reply turned out.
     #[inline]
     pub fn new(code: i32) -> Self {
-        Self(Boxed::new(code, 0, Language::Rust, Header::Json))
+        Self(Boxed::new(code, None, Language::Rust, Header::Json))
     }
 
     /// The request or reply code.
@@ -48,13 +48,15 @@ impl Command {
 
     /// The RocketMQ release that the sender announced, such as 409 for 4.9.8 or 479 for 5.3.3.
     ///
-    /// Zero for a command made here. What goes out is always [our own](super::RocketMq::version).
+    /// Zero for a command made here, which goes out with [our own](super::RocketMq::version), as
+    /// every reply does. A received command that is passed on as a request keeps its sender's.
     #[inline]
     pub fn version(&self) -> i32 {
-        self.0.version
+        self.0.version.unwrap_or(0)
     }
 
-    /// The language that the sender announced. What goes out is always [`Language::Rust`].
+    /// The language that the sender announced, or [`Language::Rust`] for a command made here. It is
+    /// passed on as the [`version`](Self::version) is.
     #[inline]
     pub fn language(&self) -> Language {
         self.0.language
@@ -207,7 +209,7 @@ impl Command {
         parsed: Parsed,
     ) -> Self {
         let (code, version) = (parsed.numbers.code, parsed.numbers.version);
-        let mut state = Boxed::new(code, version, parsed.language, header);
+        let mut state = Boxed::new(code, Some(version), parsed.language, header);
         state.content = Content::Frame { frame, body_at };
         state.layout = parsed.layout;
         Self(state)
@@ -216,6 +218,12 @@ impl Command {
     #[inline]
     pub(super) fn route(&self) -> &i32 {
         &self.0.code
+    }
+
+    /// The language and version of the peer that it came from, if it was received.
+    #[inline]
+    pub(super) fn sender(&self) -> Option<(Language, i32)> {
+        Some((self.0.language, self.0.version?))
     }
 
     /// The remark and the ext fields, unless it is plain that there are none.

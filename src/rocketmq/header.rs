@@ -51,6 +51,11 @@ pub enum Language {
 
 impl Language {
     #[inline]
+    pub(super) fn name(self) -> &'static str {
+        LANGUAGES[self as usize].1
+    }
+
+    #[inline]
     pub(super) fn from_number(number: usize) -> Self {
         LANGUAGES.get(number).map_or(Self::Other, |entry| entry.0)
     }

@@ -22,7 +22,8 @@ pub(super) struct State {
     /// Where the text is in `content`, if that is a frame.
     pub(super) layout: Layout,
     pub(super) code: i32,
-    pub(super) version: i32,
+    /// `None` for a command made here. A peer's zero is a version like any other.
+    pub(super) version: Option<i32>,
     pub(super) language: Language,
     pub(super) header: Header,
 }
@@ -63,7 +64,7 @@ pub(super) struct Boxed(Option<Box<State>>);
 impl Boxed {
     /// A state with no content and no text.
     #[inline]
-    pub(super) fn new(code: i32, version: i32, language: Language, header: Header) -> Self {
+    pub(super) fn new(code: i32, version: Option<i32>, language: Language, header: Header) -> Self {
         let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
         let mut state = spare.ok().flatten().unwrap_or_else(allocate);
         state.layout = Layout::EMPTY;
@@ -112,7 +113,7 @@ fn allocate() -> Box<State> {
         extra: OnceLock::new(),
         layout: Layout::EMPTY,
         code: 0,
-        version: 0,
+        version: None,
         language: Language::Rust,
         header: Header::Json,
     })

@@ -1,6 +1,7 @@
 //! Reading and editing commands.
 
 use ringwire::Body;
+use ringwire::rocketmq::Language;
 
 use super::*;
 
@@ -134,4 +135,38 @@ fn weight_is_close_to_the_size_on_the_wire() {
 #[test]
 fn a_command_stays_small_enough_to_move_cheaply() {
     assert_eq!(size_of::<Command>(), size_of::<usize>());
+}
+
+#[test]
+fn a_request_that_is_passed_on_keeps_its_callers_language_and_version() {
+    let callers = [
+        (
+            r#"{"code":1,"language":"GO","version":401}"#,
+            Language::Go,
+            401,
+        ),
+        (r#"{"code":1,"language":"RUST"}"#, Language::Rust, 0),
+    ];
+    for (header, language, version) in callers {
+        let (ticket, _, received) = request(frame(Header::Json, header.as_bytes(), b"body"));
+        let edited = received.with_ext("via", "gateway").with_body("other");
+        for format in FORMATS {
+            let (upstream, _, passed_on) = request(request_frame(format, &edited));
+            assert_eq!(
+                (passed_on.language(), passed_on.version()),
+                (language, version)
+            );
+            assert!(RocketMq::new().going_away(upstream).is_none());
+        }
+
+        let mut output = Output::new();
+        RocketMq::new()
+            .encode_reply(ticket, &edited, &mut output)
+            .unwrap();
+        let (_, as_reply) = reply(output.into_bytes().unwrap());
+        assert_eq!(
+            (as_reply.language(), as_reply.version()),
+            (Language::Rust, 479)
+        );
+    }
 }

@@ -34,11 +34,9 @@ fn binary_requests_match_known_bytes() {
             (Language::Java, 479)
         );
 
-        let mut ours = unhex(hex).to_vec();
-        ours[10] = 12; // The language.
         let codec = RocketMq::new().header(Header::Binary);
         let id = ticket.id();
-        assert_eq!(encode(&codec, id, oneway, &command).unwrap(), ours);
+        assert_eq!(encode(&codec, id, oneway, &command).unwrap(), unhex(hex));
     }
 }
 

@@ -3,10 +3,11 @@
 use super::scan::next_special;
 use crate::protocol::BadFrame;
 use crate::rocketmq::fields::View;
-use crate::rocketmq::header::Numbers;
+use crate::rocketmq::header::{Language, Numbers};
 
 pub(in crate::rocketmq) fn write(
     numbers: Numbers,
+    language: Language,
     text: Option<View<'_>>,
     out: &mut Vec<u8>,
 ) -> Result<(), BadFrame> {
@@ -15,7 +16,9 @@ pub(in crate::rocketmq) fn write(
         ext_fields(text, out)?;
     }
     int(br#","flag":"#, numbers.flag, out);
-    int(br#","language":"RUST","opaque":"#, numbers.opaque, out);
+    out.extend_from_slice(br#","language":""#);
+    out.extend_from_slice(language.name().as_bytes());
+    int(br#"","opaque":"#, numbers.opaque, out);
     if let Some(remark) = text.and_then(View::remark) {
         out.extend_from_slice(br#","remark":"#);
         string(remark.as_bytes(), out);
