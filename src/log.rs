@@ -1,10 +1,10 @@
 //! Logging that a peer can neither flood nor forge.
 
 use std::fmt::{self, Display, Write};
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
-
-use crate::lock;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 /// Logs like `tracing`'s macro of that name, but a few times a second at most for each call site.
 macro_rules! limited {
@@ -18,31 +18,31 @@ macro_rules! limited {
 }
 pub(crate) use limited;
 
-pub(crate) struct Limit(Mutex<Option<Window>>);
+/// Takes no lock, because every core passes here for each request that it refuses.
+pub(crate) struct Limit {
+    /// When the window ends, in milliseconds from the first line of the process.
+    end: AtomicU64,
+    lines: AtomicU64,
+}
 
 impl Limit {
     pub(crate) const fn new() -> Self {
-        Self(Mutex::new(None))
+        Self {
+            end: AtomicU64::new(0),
+            lines: AtomicU64::new(0),
+        }
     }
 
     /// How many lines were suppressed before this one, or `None` if this one is too.
     pub(crate) fn admit(&self) -> Option<u64> {
-        let now = Instant::now();
-        let mut window = lock(&self.0);
-        let expired = window.take_if(|window| now >= window.end);
-        let window = window.get_or_insert(Window {
-            end: now + WINDOW,
-            lines: 0,
-        });
-        window.lines += 1;
-        let suppressed = expired.map_or(0, |old| old.lines.saturating_sub(LINES_PER_WINDOW));
-        (window.lines <= LINES_PER_WINDOW).then_some(suppressed)
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let now = START.elapsed().as_millis() as u64;
+        let reopen = |end| (now >= end).then_some(now + WINDOW_MILLIS);
+        match self.end.fetch_update(Relaxed, Relaxed, reopen) {
+            Ok(_) => Some(self.lines.swap(1, Relaxed).saturating_sub(LINES_PER_WINDOW)),
+            Err(_) => (self.lines.fetch_add(1, Relaxed) < LINES_PER_WINDOW).then_some(0),
+        }
     }
-}
-
-struct Window {
-    end: Instant,
-    lines: u64,
 }
 
 /// Displays text with the characters that steer terminals and split log lines escaped.
@@ -57,7 +57,7 @@ impl<T: Display> Display for Escaped<T> {
     }
 }
 
-const WINDOW: Duration = Duration::from_secs(5);
+const WINDOW_MILLIS: u64 = 5000;
 const LINES_PER_WINDOW: u64 = 10;
 
 #[cfg(test)]
@@ -76,7 +76,7 @@ mod tests {
     fn a_flood_is_cut_off_and_counted() {
         let limit = Limit::new();
         assert_eq!((0..100).filter_map(|_| limit.admit()).count(), 10);
-        lock(&limit.0).as_mut().unwrap().end = Instant::now();
+        limit.end.store(0, Relaxed);
         assert_eq!(limit.admit(), Some(90));
     }
 }
