@@ -34,6 +34,12 @@ mod units;
 
 mod log;
 
+mod panic;
+
+mod context;
+
+mod waiters;
+mod wake;
 mod watched;
 
 mod buffer;
@@ -45,6 +51,8 @@ mod error;
 mod connection;
 
 mod driver;
+
+mod workers;
 
 mod runtime;
 
@@ -74,7 +82,7 @@ pub mod zookeeper;
 #[cfg(feature = "config")]
 pub mod config;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{self, Mutex, MutexGuard, PoisonError};
 
 use protocol::Protocol;
 
@@ -89,10 +97,9 @@ pub use dispatch::{
 };
 pub use driver::Backend;
 pub use error::{CallError, CallErrorKind, CloseReason, Error, HandlerError};
-pub use runtime::{
-    Pool, PoolError, PoolMetrics, PoolSettings, Runtime, RuntimeSettings, Task, block_on,
-};
+pub use runtime::{Runtime, RuntimeSettings, Task, block_on};
 pub use server::{Bound, Server, ServerBuilder, ServerSettings};
+pub use workers::{Pool, PoolError, PoolMetrics, PoolSettings};
 
 /// No lock in this crate guards an invariant that a panic could leave half-kept.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

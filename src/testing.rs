@@ -28,9 +28,9 @@ use std::sync::{Arc, Mutex};
 
 use tokio::task::LocalSet;
 
+use crate::context::{self, Thread};
 pub use crate::driver::memory::Faults;
 use crate::driver::memory::Network;
-use crate::runtime::pool::simulation::Simulating;
 use crate::{Client, Protocol, Router, Runtime, Server, lock};
 
 /// Runs `test` in a simulated world. The seed decides the faults, jitter and balancing choices, and
@@ -45,8 +45,7 @@ pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {
         .build()
         .expect("a runtime without I/O needs nothing that can fail");
     fastrand::seed(seed);
-    let _simulating = Simulating::begin();
-    LocalSet::new().block_on(&executor, async {
+    let run = async {
         let network = Network::new(seed);
         let runtime = Runtime::in_memory(network.clone()).expect("the default settings are valid");
         let world = World {
@@ -55,6 +54,11 @@ pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {
             servers: Arc::default(),
         };
         test(world.clone()).await
+    };
+    // The tasks that are left end with the `LocalSet`, and what they drop may look for the executor.
+    let _executor = executor.enter();
+    context::run_as(Thread::Simulation, || {
+        LocalSet::new().block_on(&executor, run)
     })
 }
 

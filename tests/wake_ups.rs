@@ -18,7 +18,7 @@ mod sync {
     pub use loom::sync::{Condvar, Mutex, atomic};
 }
 
-#[path = "../src/runtime/wake.rs"]
+#[path = "../src/wake.rs"]
 mod wake;
 
 #[test]

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::panic;
+
 /// The payload of a message: bytes, several parts, or ranges of files.
 ///
 /// A body that came from a peer is always one piece of memory, a view of the receive buffer.
@@ -51,9 +53,9 @@ impl Body {
     /// Keeps `guard` until the kernel has taken all parts pushed so far, or they are discarded.
     ///
     /// A store learns from the guard's `Drop` that a segment may be deleted. That `Drop` may run on
-    /// a core, so it must be quick.
+    /// a core, so it must be quick. If it panics, that is logged and the body is sent all the same.
     pub fn push_guard(&mut self, guard: impl Send + Sync + 'static) {
-        self.push_part(Part::Guard(Arc::new(guard)));
+        self.push_part(Part::Guard(Arc::new(Guard(Some(guard)))));
     }
 
     /// The length in bytes.
@@ -156,6 +158,16 @@ impl Part {
             Self::File(range) => range.len,
             Self::Guard(_) => 0,
         }
+    }
+}
+
+/// Contains a guard's panic where it starts. A second one in the same body would otherwise meet the
+/// first one's unwinding, which aborts the process.
+struct Guard<T>(Option<T>);
+
+impl<T> Drop for Guard<T> {
+    fn drop(&mut self) {
+        panic::discard(self.0.take());
     }
 }
 

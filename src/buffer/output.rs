@@ -5,6 +5,7 @@ use std::iter;
 use bytes::{Buf, Bytes};
 
 use super::body::{Body, FileRange, Part};
+use crate::panic;
 
 /// Encoded frames on their way out: what a [`Protocol`](crate::Protocol) writes into.
 ///
@@ -174,14 +175,15 @@ impl Output {
             if self.sent < *at || part.len() > 0 {
                 return;
             }
-            self.spliced.pop_front();
+            // This runs inside a driver, and the owner behind a `Bytes` can be anybody's.
+            panic::discard(self.spliced.pop_front());
         }
         self.sent += count;
     }
 
     pub(crate) fn clear(&mut self) {
         self.packed.clear();
-        self.spliced.clear();
+        self.spliced.drain(..).for_each(panic::discard);
         (self.sent, self.spliced_len) = (0, 0);
     }
 
@@ -209,6 +211,12 @@ impl Output {
         }
         self.spliced_len += part.len();
         self.spliced.push_back((self.packed.len(), part));
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.clear();
     }
 }
 

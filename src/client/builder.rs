@@ -8,8 +8,8 @@ use super::budget::Budget;
 use super::cluster::Cluster;
 use super::dial::{Dialer, Resolver};
 use super::{Client, ClientSettings, Discovery, Endpoint, Shared, Start};
+use crate::context::on_core;
 use crate::dispatch::{Gate, Host, HostParts, HostSettings, Service};
-use crate::runtime::on_core;
 use crate::tls::Connector;
 use crate::{Channel, Error, Event, Hook, Pool, Protocol, Router, Runtime, block_on};
 

@@ -6,8 +6,8 @@ use futures_util::future::BoxFuture;
 
 use super::gate::Permit;
 use super::{Gate, Host};
+use crate::context::on_core;
 use crate::log::limited;
-use crate::runtime::on_core;
 use crate::units::{after, now};
 use crate::{CallError, CallErrorKind, Pool, Protocol, block_on};
 

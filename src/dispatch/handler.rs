@@ -1,18 +1,15 @@
 //! How each kind of handler is started on a core.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use futures_util::FutureExt;
 use tokio::task::spawn_local;
 
 use super::router::{Blocking, Kind};
 use super::{Request, Responder, Route};
-use crate::runtime::pool::panic_text;
 use crate::{HandlerError, Pool, Protocol};
 
 pub(super) type Outcome<P> = Result<<P as Protocol>::Reply, HandlerError>;
@@ -76,7 +73,7 @@ pub(super) fn run_eagerly(future: impl Future<Output = ()> + 'static) {
 /// Turns a panic into a handler's error.
 #[inline]
 pub(super) fn guarded<T>(run: impl FnOnce() -> T) -> Result<T, HandlerError> {
-    catch_unwind(AssertUnwindSafe(run)).map_err(panicked)
+    crate::panic::catch(run).map_err(panicked)
 }
 
 struct InPlace<F, Fut> {
@@ -101,7 +98,7 @@ where
                 let responder = defer();
                 spawn_local(async move {
                     if let Some(future) = slot.as_mut().as_pin_mut() {
-                        let outcome = AssertUnwindSafe(future).catch_unwind().await;
+                        let outcome = crate::panic::catch_async(future).await;
                         responder.conclude(outcome.unwrap_or_else(|panic| Err(panicked(panic))));
                     }
                 });
@@ -161,6 +158,6 @@ pub(super) fn poll_once<F: Future>(future: Pin<&mut F>) -> Result<Poll<F::Output
 }
 
 #[cold]
-fn panicked(panic: Box<dyn std::any::Any + Send>) -> HandlerError {
-    format!("the handler panicked: {}", panic_text(&*panic)).into()
+fn panicked(panic: String) -> HandlerError {
+    format!("the handler panicked: {}", panic).into()
 }

@@ -72,7 +72,7 @@ impl<P: Protocol> Responder<P> {
         order: Option<u64>,
         handler: impl FnOnce() -> Outcome<P> + Send + 'static,
     ) {
-        pool.submit(order, move |admitted| {
+        _ = pool.submit(order, false, move |admitted| {
             let admitted = admitted.map_err(HandlerError::from);
             self.conclude(admitted.and_then(|_place| guarded(handler).flatten()));
         });

@@ -53,7 +53,9 @@ impl Backend {
             .max_blocking_threads(BLOCKING_THREADS);
         match self {
             Self::Uring => {
-                let executor = builder.on_thread_unpark(uring::on_unpark).build()?;
+                let executor = builder
+                    .on_thread_unpark(crate::context::wake_sleeper)
+                    .build()?;
                 LocalSet::new().block_on(&executor, async {
                     let driver = size.shrinking(|size| uring::Uring::new(size, buffers))?;
                     prove_and_run(driver, work).await

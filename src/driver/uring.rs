@@ -4,7 +4,6 @@
 //! tokio's timers and sockets. That rules out `DEFER_TASKRUN`, under which such a wake-up comes
 //! some 15 ms late.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem::{self, ManuallyDrop};
 use std::net::Shutdown;
@@ -24,6 +23,7 @@ use super::{
 };
 use crate::buffer::{Buffer, Buffers};
 use crate::connection::Received;
+use crate::context;
 use crate::log::limited;
 use crate::protocol::Output;
 
@@ -273,7 +273,9 @@ impl Driver for Uring {
         while let Poll::Ready(Ok(mut ready)) = self.watch.poll_read_ready(cx) {
             ready.clear_ready();
         }
-        SLEEPER.with_borrow_mut(|sleeper| sleeper.clone_from(cx.waker()));
+        // A completion first interrupts `epoll_wait`, and shows on the descriptor only in the next
+        // one. So this task is woken whenever the thread has slept, which saves that system call.
+        context::set_sleeper(cx.waker());
         if self.must_enter() {
             cx.waker().wake_by_ref();
         }
@@ -306,7 +308,7 @@ impl Driver for Uring {
 
 impl Drop for Uring {
     fn drop(&mut self) {
-        SLEEPER.set(Waker::noop().clone());
+        context::set_sleeper(Waker::noop());
         if self.outstanding == 0 {
             // SAFETY: dropped once, here, and the kernel holds none of it.
             unsafe { ManuallyDrop::drop(&mut self.lent) };
@@ -345,18 +347,6 @@ fn result(entry: &cqueue::Entry) -> io::Result<usize> {
 /// Whether a receive ended for a reason that says nothing about its socket.
 fn is_interruption(error: &io::Error) -> bool {
     is_transient(error) || matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::ECANCELED))
-}
-
-/// Wakes the ring's task whenever the thread has slept.
-///
-/// A completion first interrupts `epoll_wait`, and shows on the descriptor only in the next one.
-/// Looking straight away saves that system call.
-pub(super) fn on_unpark() {
-    SLEEPER.with_borrow(Waker::wake_by_ref);
-}
-
-thread_local! {
-    static SLEEPER: RefCell<Waker> = RefCell::new(Waker::noop().clone());
 }
 
 struct Lent {

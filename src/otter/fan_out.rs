@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::join_all;
 
 use super::{Carrier, Error};
-use crate::runtime::on_core;
+use crate::context::on_core;
 use crate::{Call, block_on, lock};
 
 /// One event that is ready to go to several addresses.

@@ -1,6 +1,5 @@
 use std::collections::HashMap;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 
 use futures_util::FutureExt;
@@ -10,8 +9,7 @@ use super::{Carrier, Event, Heart, error, event};
 use crate::dubbo::Exception;
 use crate::java::{self, Value};
 use crate::log::{Escaped, limited};
-use crate::runtime::pool::panic_text;
-use crate::{HandlerError, PoolError, Request, Router, lock};
+use crate::{HandlerError, PoolError, Request, Router, lock, panic};
 
 /// Handlers by event name: what Otter calls an endpoint. The [heart event](Heart) needs none, and
 /// never reaches one.
@@ -111,13 +109,12 @@ impl Handlers {
         let Some(handler) = lock(&self.0).find(&name) else {
             return Ok(Err(error::no_handler(&name)));
         };
-        let running = AssertUnwindSafe(handler(name.clone(), event)).catch_unwind();
-        let cause = match running.await {
+        let cause = match panic::catch_async(handler(name.clone(), event)).await {
             Ok(Ok(reply)) => return Ok(Ok(reply)),
             Ok(Err(Fault::Mismatch(why))) => return Ok(Err(error::mismatch(&name, why))),
             Ok(Err(Fault::Busy(error))) => return Err(error),
             Ok(Err(Fault::Failed(error))) => cause_of(error),
-            Err(panic) => Exception::runtime(format!("it panicked: {}", panic_text(&*panic))),
+            Err(panic) => Exception::runtime(format!("it panicked: {panic}")),
         };
         limited!(warn, "the handler of {} failed: {cause}", Escaped(&name));
         Ok(Err(error::failed(&name, &cause)))

@@ -1,4 +1,3 @@
-use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -6,10 +5,10 @@ use std::task::Waker;
 
 use crossbeam_queue::SegQueue;
 
-use super::wake::Bell;
 use crate::buffer::BufferUse;
 use crate::connection::{Call, Connection, ConnectionSettings, Opening};
 use crate::driver::Socket;
+use crate::wake::Bell;
 
 /// A core as other threads see it.
 ///
@@ -161,17 +160,4 @@ impl Drop for Seat {
     fn drop(&mut self) {
         self.0.connections.fetch_sub(1, Relaxed);
     }
-}
-
-/// Whether this thread runs a core, which must never block.
-pub(crate) fn on_core() -> bool {
-    ON_CORE.get()
-}
-
-pub(super) fn set_on_core(on_core: bool) {
-    ON_CORE.set(on_core);
-}
-
-thread_local! {
-    static ON_CORE: Cell<bool> = const { Cell::new(false) };
 }

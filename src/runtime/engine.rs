@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use tokio::task::JoinSet;
 
-use super::core::{Adoption, Core, Link, Message, Seat, Session, set_on_core};
-use super::pool;
+use super::core::{Adoption, Core, Link, Message, Seat, Session};
 use crate::buffer::Buffers;
 use crate::connection::{Connection, Receive, Transmit};
+use crate::context;
 use crate::driver::{Alarm, Completion, Driver, file, has_undelivered, prefetch};
 use crate::log::limited;
 use crate::units::now;
@@ -59,7 +59,6 @@ impl<D: Driver> Engine<D> {
 
     /// Serves until told to stop. Between time slices other tasks and tokio's reactor get a turn.
     pub(super) async fn run(mut self, busy_poll: Duration) {
-        set_on_core(true);
         while tokio::task::unconstrained(poll_fn(|cx| self.poll_slice(cx, busy_poll))).await
             == Slice::Spent
         {
@@ -72,7 +71,7 @@ impl<D: Driver> Engine<D> {
         let slice_end = self.now + SLICE;
         for _ in 0..TURNS_PER_SLICE {
             self.core.wake_up();
-            let drained = pool::batch_wake_ups(|| self.turn(cx, slice_end));
+            let drained = context::turn(|| self.turn(cx, slice_end));
             let stopped = |by| self.residents.is_empty() || by <= self.now;
             if self.stop_by.is_some_and(stopped) {
                 return Poll::Ready(Slice::Stopped);
@@ -311,7 +310,6 @@ impl<D: Driver> Engine<D> {
 impl<D> Drop for Engine<D> {
     fn drop(&mut self) {
         self.core.close();
-        set_on_core(false);
     }
 }
 

@@ -1,28 +1,26 @@
-//! Cores, their inboxes and timers, and worker pools.
+//! Cores, their inboxes and timers.
 
 mod core;
 mod engine;
 pub(crate) mod net;
-pub(crate) mod pool;
 mod settings;
 mod task;
 mod threads;
-mod wake;
 
-use std::sync::{self, Arc, Mutex};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 use std::{fmt, mem};
 
 use tokio::sync::oneshot;
 
-pub(crate) use self::core::{Adoption, Core, Link, Message, Seat, Session, on_core};
-pub use self::pool::{Pool, PoolError, PoolMetrics, PoolSettings};
+pub(crate) use self::core::{Adoption, Core, Link, Message, Seat, Session};
 pub use self::settings::RuntimeSettings;
 pub(crate) use self::task::Owned;
 pub use self::task::{Task, block_on};
+use crate::context::on_core;
 use crate::driver::memory::Network;
-use crate::{Backend, Error, lock};
+use crate::{Backend, Error, Pool, PoolSettings, lock};
 
 /// A set of cores, shared by any number of servers and clients.
 ///

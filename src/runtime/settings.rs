@@ -2,9 +2,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::PoolSettings;
 use crate::units::size;
-use crate::{Backend, Error};
+use crate::{Backend, Error, PoolSettings};
 
 /// How a [`Runtime`](super::Runtime) is built.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::thread::{self, Thread};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::core::on_core;
+use crate::context::on_core;
 
 /// The result of a future running on a core: `None` if it panicked or the runtime shut down.
 ///

@@ -10,6 +10,7 @@ use super::RuntimeSettings;
 use super::core::{Core, Message};
 use super::engine::Engine;
 use crate::buffer::Buffers;
+use crate::context::{self, Thread};
 use crate::driver::{self, Alarm, Driver, RingSize, Work};
 use crate::{Backend, Error};
 
@@ -87,7 +88,7 @@ fn run(index: usize, backend: Backend, settings: &RuntimeSettings, ready: Ready)
         },
         ready: ready.clone(),
     };
-    if let Err(error) = backend.run(size, &buffers, work) {
+    if let Err(error) = context::run_as(Thread::Core, || backend.run(size, &buffers, work)) {
         _ = ready.send(Err(error));
     }
 }

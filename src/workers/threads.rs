@@ -1,9 +1,9 @@
 //! A pool's threads: when they start, what they do and when they end.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Once};
+use std::task::Wake;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, mem};
@@ -12,16 +12,20 @@ use crossbeam_queue::SegQueue;
 
 use super::queue::{Claim, Contested, Entry, Queue};
 use super::{Job, PoolError, PoolMetrics, PoolSettings};
-use crate::lock;
 use crate::log::limited;
-use crate::runtime::wake::Sleepers;
 use crate::units::nanos;
+use crate::waiters::Waiters;
+use crate::wake::Sleepers;
+use crate::{lock, panic};
 
 #[derive(Default)]
 pub(super) struct Workers {
     name: String,
+    pub(super) simulated: bool,
     limits: Limits,
     queue: Queue,
+    /// Jobs of one-way requests that found the pool full. They wait in their owners' memory.
+    pub(super) waiters: Waiters,
     sleepers: Sleepers,
     /// Jobs queued or running.
     load: AtomicUsize,
@@ -37,9 +41,10 @@ pub(super) struct Workers {
 }
 
 impl Workers {
-    pub(super) fn new(name: &str, settings: &PoolSettings) -> Arc<Self> {
+    pub(super) fn new(name: &str, settings: &PoolSettings, simulated: bool) -> Arc<Self> {
         let workers = Arc::new(Self {
             name: name.into(),
+            simulated,
             ..Self::default()
         });
         workers.configure(settings);
@@ -48,22 +53,31 @@ impl Workers {
 
     pub(super) fn configure(self: &Arc<Self>, settings: &PoolSettings) {
         self.limits.store(settings);
-        self.wake();
+        self.wake_one();
+        self.waiters.notify();
     }
 
     pub(super) fn admit(&self) -> Result<(), PoolError> {
-        let (threads, queue) = (self.limits.threads(), self.limits.queue.load(Relaxed));
-        let room = |load| (load < threads.saturating_add(queue)).then_some(load + 1);
-        if self.closed.load(Relaxed) {
-            return Err(PoolError::Stopped);
+        self.try_admit(false).unwrap_or_else(|| {
+            self.rejected.fetch_add(1, Relaxed);
+            let (name, state) = (&self.name, self.state());
+            Err(PoolError::Full(format!("pool {name} is full: {state}")))
+        })
+    }
+
+    /// Takes a place, or returns `None` if the pool is full.
+    pub(super) fn try_admit(&self, can_wait: bool) -> Option<Result<(), PoolError>> {
+        if self.closed.load(SeqCst) {
+            return Some(Err(PoolError::Stopped));
         }
-        self.load
-            .fetch_update(SeqCst, SeqCst, room)
-            .map(drop)
-            .map_err(|_| {
-                self.rejected.fetch_add(1, Relaxed);
-                PoolError::Full(format!("pool {} is full: {}", self.name, self.state()))
-            })
+        let capacity = self.limits.capacity(can_wait);
+        let room = |load| (load < capacity).then_some(load + 1);
+        self.load.fetch_update(SeqCst, SeqCst, room).ok()?;
+        Some(Ok(()))
+    }
+
+    pub(super) fn max_wait(&self) -> Option<Duration> {
+        self.limits.max_wait()
     }
 
     pub(super) fn admit_anyway(&self) -> bool {
@@ -72,7 +86,7 @@ impl Workers {
         open
     }
 
-    /// Queues a job that has been admitted. [`Self::wake`] must follow.
+    /// Queues a job that has been admitted. [`Self::wake_one`] must follow.
     pub(super) fn enqueue(
         self: &Arc<Self>,
         job: Job,
@@ -95,12 +109,14 @@ impl Workers {
     }
 
     /// Wakes a worker, and starts as many as the load calls for.
-    pub(super) fn wake(self: &Arc<Self>) {
+    pub(super) fn wake_one(self: &Arc<Self>) {
         self.sleepers.wake_one();
         let wanted = self.limits.threads_for(self.load.load(SeqCst));
         let one_more = |threads| (threads < wanted).then_some(threads + 1);
         while self.threads.fetch_update(SeqCst, SeqCst, one_more).is_ok() {
-            if self.spawn("worker", Self::work).is_err() {
+            if self.simulated {
+                tokio::spawn(self.clone().simulate_work());
+            } else if self.spawn("worker", Self::work).is_err() {
                 if self.threads.fetch_sub(1, SeqCst) == 1 {
                     while self
                         .queue
@@ -117,6 +133,7 @@ impl Workers {
         self.closed.store(true, SeqCst);
         self.sleepers.wake_one();
         self.reaper.sleepers.wake_one();
+        self.waiters.notify();
     }
 
     pub(super) fn join(&self) {
@@ -197,8 +214,18 @@ impl Workers {
         // A job or a wake-up may have counted on this thread.
         match self.queue.is_empty() {
             true => self.sleepers.wake_one(),
-            false => self.wake(),
+            false => self.wake_one(),
         }
+    }
+
+    /// A worker of a simulation, which starts each job after a moment that the seed decides.
+    async fn simulate_work(self: Arc<Self>) {
+        let log = self.take_log();
+        while !self.queue.is_empty() {
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..3))).await;
+            self.queue.take(|entry| self.run(entry, &log));
+        }
+        self.threads.fetch_sub(1, SeqCst);
     }
 
     fn leave_if_above(&self, stay: usize) -> bool {
@@ -223,20 +250,29 @@ impl Workers {
         let waited = entry.queued_at.elapsed();
         let contested = matches!(entry.job, Claim::Contested(_));
         if contested && self.limits.max_wait().is_some_and(|max| waited >= max) {
-            return self.finish(entry, Err(self.expiry(waited)));
+            drop(Place(self));
+            return self.refuse_as_late(entry.job, waited);
         }
         log.note(waited);
         self.finish(entry, Ok(()));
     }
 
     fn finish(&self, entry: Entry, verdict: Result<(), PoolError>) {
-        let place = Place(&self.load);
+        let place = Place(self);
         if let Some(job) = entry.job.take() {
-            self.deliver(job, verdict.map(|()| place));
+            panic::contain("a job", || job(verdict.map(|()| place)));
         }
     }
 
-    fn expiry(&self, waited: Duration) -> PoolError {
+    fn refuse_as_late(&self, job: Claim, waited: Duration) {
+        if let Some(job) = job.take() {
+            panic::contain("a job", || job(Err(self.expire(waited))));
+        }
+    }
+
+    /// Counts a job that has waited too long, and returns its error.
+    pub(super) fn expire(&self, waited: Duration) -> PoolError {
+        self.expired.fetch_add(1, Relaxed);
         let (name, waited, state) = (&self.name, waited.as_millis(), self.state());
         PoolError::Expired(format!("waited {waited} ms for pool {name}: {state}"))
     }
@@ -259,18 +295,17 @@ impl Workers {
                 let waited = queued_at.elapsed();
                 if waited < max_wait {
                     thread::sleep(REAPER_TICK.min(max_wait - waited));
-                } else if let Some(job) = Claim::Contested(job.clone()).take() {
-                    self.deliver(job, Err(self.expiry(waited)));
+                } else {
+                    self.refuse_as_late(Claim::Contested(job.clone()), waited);
                 }
             }
         }
     }
+}
 
-    fn deliver(&self, job: Job, verdict: Result<Place<'_>, PoolError>) {
-        if matches!(verdict, Err(PoolError::Expired(_))) {
-            self.expired.fetch_add(1, Relaxed);
-        }
-        _ = catch_unwind(AssertUnwindSafe(|| job(verdict)));
+impl Wake for Workers {
+    fn wake(self: Arc<Self>) {
+        self.wake_one();
     }
 }
 
@@ -278,11 +313,12 @@ impl Workers {
 ///
 /// A job drops it before it announces its result. Otherwise a caller that answers the result with
 /// its next request could find the pool full of a job that has ended.
-pub(crate) struct Place<'a>(&'a AtomicUsize);
+pub(crate) struct Place<'a>(&'a Workers);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
+        self.0.load.fetch_sub(1, SeqCst);
+        self.0.waiters.notify();
     }
 }
 
@@ -326,6 +362,20 @@ impl Limits {
 
     fn threads(&self) -> usize {
         self.threads.load(Relaxed)
+    }
+
+    /// Jobs that can wait leave an eighth of the queue to those that would be refused, so that one
+    /// peer's one-way flood does not make everybody's calls busy. A pool that grows only when its
+    /// queue is full must be allowed to fill.
+    fn capacity(&self, can_wait: bool) -> usize {
+        let (threads, queue) = (self.threads(), self.queue.load(Relaxed));
+        let grows_late = || self.core_threads.load(Relaxed) < threads && !self.eager.load(Relaxed);
+        let reserved = if can_wait && !grows_late() {
+            queue / 8
+        } else {
+            0
+        };
+        threads.saturating_add(queue - reserved)
     }
 
     fn threads_for(&self, load: usize) -> usize {

@@ -7,7 +7,7 @@ use crate::Error;
 /// The size and growth of a [`Pool`](super::Pool). Dubbo's four kinds are the four constructors.
 ///
 /// Threads start when there is work for them. A pool holds at most `threads + queue` jobs, and
-/// refuses further ones at once.
+/// refuses further ones at once. One-way requests are not refused: they wait, and slow their sender.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

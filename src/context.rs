@@ -1,0 +1,151 @@
+//! What a core's thread keeps for the code that runs on it. This is the engine's one thread-local.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+use std::task::Waker;
+use std::time::Instant;
+
+/// What a thread is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Thread {
+    Other,
+    Core,
+    /// All the cores of a simulation, and its test.
+    #[cfg_attr(not(feature = "testing"), expect(dead_code))]
+    Simulation,
+}
+
+/// The kinds of users' code for which the engine behaves differently.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Code {
+    Other,
+    /// The handler or a hook of a one-way request. Nobody can be told if it fails, so it waits for a
+    /// full pool.
+    Oneway,
+    /// A hook that holds up the connection's output. Its own calls cannot wait their turn.
+    OutputHook,
+}
+
+/// Marks this thread for the duration of `run`.
+pub(crate) fn run_as<T>(thread: Thread, run: impl FnOnce() -> T) -> T {
+    CONTEXT.with(|context| with_value(&context.thread, thread, run))
+}
+
+pub(crate) fn thread() -> Thread {
+    let thread = CONTEXT.try_with(|context| context.thread.get());
+    thread.unwrap_or(Thread::Other)
+}
+
+/// Whether this thread runs a core, which must never block.
+pub(crate) fn on_core() -> bool {
+    thread() != Thread::Other
+}
+
+/// Marks the code that this thread runs, until the result is dropped.
+#[inline]
+pub(crate) fn mark(code: Code) -> impl Sized {
+    struct Unmark(Code);
+
+    impl Drop for Unmark {
+        fn drop(&mut self) {
+            CONTEXT.with(|context| context.code.set(self.0));
+        }
+    }
+
+    (code != Code::Other).then(|| Unmark(CONTEXT.with(|context| context.code.replace(code))))
+}
+
+pub(crate) fn code() -> Code {
+    let code = CONTEXT.try_with(|context| context.code.get());
+    code.unwrap_or(Code::Other)
+}
+
+/// Runs one turn of a core's loop, and then the wake-ups that were put off until its end.
+#[inline]
+pub(crate) fn turn<T>(turn: impl FnOnce() -> T) -> T {
+    CONTEXT.with(|context| {
+        let output = with_value(&context.turn, Some(None), turn);
+        while let Some(waker) = { context.after_turn.borrow_mut().pop() } {
+            waker.wake();
+        }
+        output
+    })
+}
+
+/// Within a turn, has `waker` woken once at its end. Returns the time, which is read once a turn.
+pub(crate) fn wake_after_turn(waker: &Waker) -> Option<Instant> {
+    let put_off = |context: &Context| {
+        let time = context.turn.get()?.unwrap_or_else(Instant::now);
+        context.turn.set(Some(Some(time)));
+        let mut wakers = context.after_turn.borrow_mut();
+        if !wakers.iter().any(|known| known.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
+        Some(time)
+    };
+    CONTEXT.try_with(put_off).ok()?
+}
+
+/// Sets the task that [`wake_sleeper`] wakes.
+pub(crate) fn set_sleeper(waker: &Waker) {
+    CONTEXT.with(|context| context.sleeper.borrow_mut().clone_from(waker));
+}
+
+pub(crate) fn wake_sleeper() {
+    CONTEXT.with(|context| context.sleeper.borrow().wake_by_ref());
+}
+
+/// This thread's value under `key`, which lives for as long as anything holds it.
+pub(crate) fn shared<T: Any>(key: [usize; 2], make: impl FnOnce() -> T) -> Rc<T> {
+    CONTEXT.with(|context| {
+        let values = &context.shared;
+        values.borrow_mut().retain(|(_, it)| it.strong_count() > 0);
+        let known = (values.borrow().iter())
+            .filter(|(other, _)| *other == key)
+            .find_map(|(_, value)| value.upgrade()?.downcast().ok());
+        known.unwrap_or_else(|| {
+            let value = Rc::new(make());
+            values.borrow_mut().push((key, Rc::downgrade(&value) as _));
+            value
+        })
+    })
+}
+
+struct Context {
+    thread: Cell<Thread>,
+    code: Cell<Code>,
+    /// Set during a turn, to the time once somebody has asked for it.
+    turn: Cell<Option<Option<Instant>>>,
+    after_turn: RefCell<Vec<Waker>>,
+    sleeper: RefCell<Waker>,
+    shared: RefCell<Vec<Shared>>,
+}
+
+type Shared = ([usize; 2], Weak<dyn Any>);
+
+thread_local! {
+    static CONTEXT: Context = Context {
+        thread: Cell::new(Thread::Other),
+        code: Cell::new(Code::Other),
+        turn: Cell::new(None),
+        after_turn: RefCell::default(),
+        sleeper: RefCell::new(Waker::noop().clone()),
+        shared: RefCell::default(),
+    };
+}
+
+/// Puts the old value back afterwards, also if `run` panics.
+#[inline]
+fn with_value<V: Copy, T>(cell: &Cell<V>, value: V, run: impl FnOnce() -> T) -> T {
+    struct Restore<'a, V: Copy>(&'a Cell<V>, V);
+
+    impl<V: Copy> Drop for Restore<'_, V> {
+        fn drop(&mut self) {
+            self.0.set(self.1);
+        }
+    }
+
+    let _restore = Restore(cell, cell.replace(value));
+    run()
+}

@@ -1,0 +1,48 @@
+//! Keeping a panic in users' code from spreading.
+
+use std::any::Any;
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+
+use crate::log::{Escaped, limited};
+
+/// Runs `code`, and returns the message of its panic if there is one.
+#[inline]
+pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(message)
+}
+
+/// The same for a future.
+pub(crate) async fn catch_async<F: Future>(future: F) -> Result<F::Output, String> {
+    let mut future = pin!(future);
+    std::future::poll_fn(|cx| match catch(|| future.as_mut().poll(cx)) {
+        Ok(progress) => progress.map(Ok),
+        Err(message) => Err(message).into(),
+    })
+    .await
+}
+
+/// Runs code whose failure nobody else can be told of.
+#[inline]
+pub(crate) fn contain(what: &str, code: impl FnOnce()) {
+    if let Err(message) = catch(code) {
+        limited!(error, "{what} panicked: {}", Escaped(message));
+    }
+}
+
+/// Drops a value whose `Drop` may be a user's.
+#[inline]
+pub(crate) fn discard<T>(value: T) {
+    contain("a value's Drop", || drop(value));
+}
+
+#[cold]
+fn message(payload: Box<dyn Any + Send>) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied());
+    let text = text.unwrap_or("no message").to_owned();
+    // The payload is the user's value too.
+    _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(mem::forget);
+    text
+}

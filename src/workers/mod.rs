@@ -1,0 +1,248 @@
+//! Worker pools behind a bounded lock-free queue.
+
+mod queue;
+mod settings;
+mod threads;
+
+use std::fmt;
+use std::sync::{Arc, mpsc};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::sync::oneshot;
+
+pub use self::settings::PoolSettings;
+use self::threads::{Place, Workers};
+use crate::context::{self, Code, Thread};
+use crate::{Error, panic};
+
+/// Threads for blocking handlers and other work that must stay off the cores.
+///
+/// A handle is cheap to clone. The threads end when the last one is gone and the queue is empty.
+///
+/// ```
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let pool = ringwire::Pool::new("store", ringwire::PoolSettings::fixed(2))?;
+/// assert_eq!(ringwire::block_on(pool.run(|| 6 * 7))?, 42);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Pool(Arc<Owner>);
+
+impl Pool {
+    /// A pool whose name appears in its threads' names, in busy replies and in metrics.
+    pub fn new(name: &str, settings: PoolSettings) -> Result<Self, Error> {
+        Self::with_threads(name, &settings, true)
+    }
+
+    /// Changes the settings while the pool runs. Surplus threads end after their current job.
+    pub fn resize(&self, settings: PoolSettings) -> Result<(), Error> {
+        settings.check()?;
+        self.workers().configure(&settings);
+        Ok(())
+    }
+
+    /// Queues `work` now and yields its result.
+    ///
+    /// A full pool refuses at once. A handler that passes that error on with `?` has failed, since it
+    /// may have done something already; if it has not, it can return [`Busy`](crate::Busy) instead.
+    /// The handler of a one-way request has no caller to tell, so there the future waits for room.
+    pub fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, PoolError>> + use<T, F> {
+        let (done, result) = oneshot::channel();
+        let waiting = self.submit(None, context::code() == Code::Oneway, |admitted| {
+            let run = |_place| panic::catch(work).map_err(PoolError::Panicked);
+            _ = done.send(admitted.and_then(run));
+        });
+        async {
+            if let Some(waiting) = waiting {
+                waiting.await;
+            }
+            result.await.unwrap_or(Err(PoolError::Stopped))
+        }
+    }
+
+    /// The pool's state now.
+    pub fn metrics(&self) -> PoolMetrics {
+        self.workers().metrics()
+    }
+
+    /// Refuses new jobs, runs those it has, and joins its threads.
+    pub fn shutdown(&self) {
+        self.workers().close();
+        self.workers().join();
+    }
+
+    /// Without `real` threads, its workers are tasks on a simulation's virtual clock.
+    pub(crate) fn with_threads(
+        name: &str,
+        settings: &PoolSettings,
+        real: bool,
+    ) -> Result<Self, Error> {
+        settings.check()?;
+        Error::unless(!name.contains('\0'), "a pool's name must not contain NUL")?;
+        let workers = Workers::new(name, settings, !real);
+        let waker = workers.clone().into();
+        Ok(Self(Arc::new(Owner { workers, waker })))
+    }
+
+    /// Calls `job` exactly once: on a worker with `Ok`, or on any thread with the refusal. Jobs with
+    /// the same `order` run one at a time, first come first served.
+    ///
+    /// With `wait`, a full pool does not refuse. It returns a future that queues the job when there
+    /// is room, and that takes its timer from the calling core.
+    #[must_use]
+    pub(crate) fn submit(
+        &self,
+        order: Option<u64>,
+        wait: bool,
+        job: impl FnOnce(Result<Place<'_>, PoolError>) + Send + 'static,
+    ) -> Option<BoxFuture<'static, ()>> {
+        let workers = self.workers();
+        let verdict = match wait {
+            true => (workers.waiters.is_empty().then(|| workers.try_admit(true))).flatten(),
+            false => Some(workers.admit()),
+        };
+        if let Some(verdict) = verdict {
+            self.conclude_admission(verdict, order, job);
+            return None;
+        }
+        let pool = self.clone();
+        let timer = |max| tokio::time::sleep(max).map(move |()| max);
+        let expiry = OptionFuture::from(workers.max_wait().map(timer));
+        Some(Box::pin(async move {
+            let workers = pool.workers();
+            let verdict = tokio::select! {
+                biased;
+                verdict = workers.waiters.wait(|| workers.try_admit(true)) => verdict,
+                Some(waited) = expiry => Err(workers.expire(waited)),
+            };
+            pool.conclude_admission(verdict, order, job);
+        }))
+    }
+
+    /// Runs a job that must not be refused, and whose number the caller bounds. A pool that has
+    /// stopped leaves it to the calling thread.
+    pub(crate) fn insist(&self, job: impl FnOnce() + Send + 'static) {
+        match self.workers().admit_anyway() {
+            true => self.enqueue(Box::new(|_place| job()), None, false),
+            false => panic::contain("a job", job),
+        }
+    }
+
+    /// Whether the calling thread is one of this pool's.
+    pub(crate) fn is_current(&self) -> bool {
+        self.workers().is_current()
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    fn conclude_admission(
+        &self,
+        verdict: Result<(), PoolError>,
+        order: Option<u64>,
+        job: impl FnOnce(Result<Place<'_>, PoolError>) + Send + 'static,
+    ) {
+        match verdict {
+            Ok(()) => self.enqueue(Box::new(job), order, true),
+            Err(refusal) => job(Err(refusal)),
+        }
+    }
+
+    fn enqueue(&self, mut job: Job, order: Option<u64>, may_expire: bool) {
+        let workers = self.workers();
+        if cfg!(feature = "testing")
+            && !workers.simulated
+            && context::thread() == Thread::Simulation
+        {
+            job = hold_clock(job);
+        }
+        // A core wakes one worker at the end of its turn, and that one wakes the next if jobs remain.
+        let turn = context::wake_after_turn(&self.0.waker);
+        workers.enqueue(job, order, turn.unwrap_or_else(Instant::now), may_expire);
+        if turn.is_none() {
+            workers.wake_one();
+        }
+    }
+
+    fn workers(&self) -> &Arc<Workers> {
+        &self.0.workers
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.metrics().fmt(f)
+    }
+}
+
+/// Why a pool has no result for a job.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PoolError {
+    /// The pool was full, in the state described. The job did not run.
+    #[error("{0}")]
+    Full(String),
+    /// The job waited longer than `max_wait`, as described, and did not run.
+    #[error("{0}")]
+    Expired(String),
+    /// The pool has been shut down, or cannot start a thread. The job did not run.
+    #[error("the pool has no threads left")]
+    Stopped,
+    /// The job panicked with this message.
+    #[error("a job panicked: {0}")]
+    Panicked(String),
+}
+
+/// A pool's state, and its totals since it was made.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PoolMetrics {
+    /// The pool's name.
+    pub name: String,
+    /// Threads alive.
+    pub threads: usize,
+    /// Jobs running.
+    pub active: usize,
+    /// Jobs waiting.
+    pub queued: usize,
+    /// Jobs that a thread has taken from the queue.
+    pub started: u64,
+    /// Jobs refused because the pool was full.
+    pub rejected: u64,
+    /// Jobs refused because they waited too long.
+    pub expired: u64,
+    /// The time that the started jobs spent in the queue, together.
+    pub waited: Duration,
+}
+
+type Job = Box<dyn FnOnce(Result<Place<'_>, PoolError>) + Send>;
+
+/// Keeps a simulation's clock still until a real thread has run the job, as tokio does for a
+/// blocking task.
+fn hold_clock(job: Job) -> Job {
+    let (running, ended) = mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || ended.recv());
+    Box::new(move |admitted| {
+        let _running = running;
+        job(admitted);
+    })
+}
+
+/// What the handles share, so that the threads can tell when the last one is gone.
+struct Owner {
+    workers: Arc<Workers>,
+    waker: Waker,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.workers.close();
+    }
+}
