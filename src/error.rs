@@ -51,6 +51,29 @@ impl fmt::Debug for HandlerError {
     }
 }
 
+/// The error by which a handler says that it has done nothing, and that the caller should try
+/// elsewhere or later. The caller gets the protocol's busy reply, and may send the request again.
+///
+/// ```
+/// use ringwire::rocketmq::{Command, Router};
+/// use ringwire::{Busy, Pool, PoolError};
+///
+/// fn router(disk: Pool) -> Router {
+///     Router::new().route(1, async move |_| match disk.run(|| std::fs::read("a")).await {
+///         Err(PoolError::Full(_)) => Err(Busy.into()),
+///         read => Ok(Command::new(0).with_body(read??)),
+///     })
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("the handler is busy")]
+pub struct Busy;
+
+/// Like [`Busy`], where a pool's refusal is the reason.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct NotRun(pub(crate) crate::PoolError);
+
 /// Why a runtime, server or client cannot start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -126,6 +149,12 @@ impl CallError {
             stale: true,
             ..Self::new(CallErrorKind::NotSent, detail)
         }
+    }
+
+    /// An error for a call that was dropped without an outcome, so that nothing is known of it.
+    pub(crate) fn lost() -> Self {
+        let detail = "its core has stopped, or code on it panicked";
+        Self::new(CallErrorKind::ConnectionClosed, detail).sent(true)
     }
 
     pub(crate) fn is_stale(&self) -> bool {
@@ -242,6 +271,14 @@ impl CloseReason {
             self,
             Self::Peer | Self::Local | Self::Stopped | Self::GoingAway | Self::Idle(_)
         )
+    }
+
+    pub(crate) fn panicked(message: &str) -> Self {
+        io::Error::other(format!(
+            "code that served it panicked: {}",
+            Escaped(message)
+        ))
+        .into()
     }
 
     /// A fixed name for metrics.

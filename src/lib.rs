@@ -48,17 +48,19 @@ pub mod protocol;
 
 mod error;
 
-mod connection;
-
 mod driver;
+
+pub mod tls;
+
+mod transport;
 
 mod workers;
 
 mod runtime;
 
-pub mod tls;
+mod metrics;
 
-mod dispatch;
+mod rpc;
 
 mod client;
 mod server;
@@ -82,6 +84,7 @@ pub mod zookeeper;
 #[cfg(feature = "config")]
 pub mod config;
 
+use std::collections::VecDeque;
 use std::sync::{self, Mutex, MutexGuard, PoisonError};
 
 use protocol::Protocol;
@@ -90,20 +93,28 @@ pub use buffer::Body;
 pub use client::{
     Backoff, Balance, Client, ClientBuilder, ClientSettings, Discovery, Endpoint, Start,
 };
-pub use connection::ConnectionSettings;
-pub use dispatch::{
-    Call, CallSettings, Channel, CoreMetrics, Dispatch, Event, Extensions, Handled, Hook, Latency,
-    Metrics, Request, Responder, Route, RouteMetrics, Router, Stage,
-};
 pub use driver::Backend;
-pub use error::{CallError, CallErrorKind, CloseReason, Error, HandlerError};
+pub use error::{Busy, CallError, CallErrorKind, CloseReason, Error, HandlerError};
+pub use metrics::{CoreMetrics, Latency, Metrics, RouteMetrics};
+pub use rpc::{
+    Call, CallSettings, Channel, CutOff, Dispatch, Event, Extensions, Handled, Hook, Request,
+    Responder, Route, Router, Stage,
+};
 pub use runtime::{Runtime, RuntimeSettings, Task, block_on};
 pub use server::{Bound, Server, ServerBuilder, ServerSettings};
+pub use transport::ConnectionSettings;
 pub use workers::{Pool, PoolError, PoolMetrics, PoolSettings};
 
 /// No lock in this crate guards an invariant that a panic could leave half-kept.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Frees what a burst has left of a queue that is empty again, so that idle connections stay small.
+fn shrink<T>(queue: &mut VecDeque<T>) {
+    if queue.is_empty() && queue.capacity() > 16 {
+        *queue = VecDeque::new();
+    }
 }
 
 /// The manual's Rust blocks, as doc tests.

@@ -31,7 +31,7 @@ use tokio::task::LocalSet;
 use crate::context::{self, Thread};
 pub use crate::driver::memory::Faults;
 use crate::driver::memory::Network;
-use crate::{Client, Protocol, Router, Runtime, Server, lock};
+use crate::{Client, Error, Pool, PoolSettings, Protocol, Router, Runtime, Server, lock};
 
 /// Runs `test` in a simulated world. The seed decides the faults, jitter and balancing choices, and
 /// a run with the same seed repeats exactly unless the test brings chance of its own: jobs on worker
@@ -47,7 +47,7 @@ pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {
     fastrand::seed(seed);
     let run = async {
         let network = Network::new(seed);
-        let runtime = Runtime::in_memory(network.clone()).expect("the default settings are valid");
+        let runtime = Runtime::in_memory(network.clone(), 1, true);
         let world = World {
             runtime,
             network,
@@ -74,6 +74,25 @@ impl World {
     /// The runtime to build servers and clients on. Any address can be bound, and none is real.
     pub fn runtime(&self) -> &Runtime {
         &self.runtime
+    }
+
+    /// Another runtime on the same network, with this many cores. Its workers and its event listeners
+    /// are simulated as those of a [`pool`](Self::pool) are.
+    ///
+    /// # Panics
+    ///
+    /// If `cores` is zero.
+    #[track_caller]
+    pub fn new_runtime(&self, cores: usize) -> Runtime {
+        assert!(cores > 0, "a runtime needs a core");
+        Runtime::in_memory(self.network.clone(), cores, false)
+    }
+
+    /// A pool without threads, with which a run repeats exactly. Each job starts up to 2 ms after a
+    /// worker is free for it, and runs on the calling thread, so it must not block. `max_wait` still
+    /// goes by the real clock.
+    pub fn pool(&self, name: &str, settings: PoolSettings) -> Result<Pool, Error> {
+        Pool::with_threads(name, &settings, false)
     }
 
     /// Serves `router` until the simulation ends, and returns a client of it. Both have the default

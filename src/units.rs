@@ -19,6 +19,15 @@ pub(crate) fn limit_after(start: Instant, limit: Duration) -> Option<Instant> {
     (!limit.is_zero()).then(|| after(start, limit))
 }
 
+/// The sooner of two deadlines, where `None` is never.
+#[inline]
+pub(crate) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
+}
+
 /// Whole nanoseconds, for keeping a duration in an atomic or a histogram. It saturates at 584 years.
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {

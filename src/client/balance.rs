@@ -1,7 +1,7 @@
+use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicUsize};
 
+use slab::Slab;
 use smallvec::SmallVec;
 
 use super::peer::Peer;
@@ -12,17 +12,21 @@ use super::{Balance, Endpoint};
 pub(super) struct Members {
     list: Vec<Member>,
     /// The index of the member that calls last moved to.
-    sticky: AtomicUsize,
+    sticky: Cell<usize>,
 }
 
 impl Members {
-    pub(super) fn new(list: Vec<Member>, before: &Self) -> Self {
-        let favourite = before.list.get(before.sticky.load(Relaxed));
-        let is_favourite = |member: &Member| {
-            favourite.is_some_and(|favourite| favourite.peer.address == member.peer.address)
-        };
-        let sticky = list.iter().position(is_favourite).unwrap_or(0).into();
-        Self { list, sticky }
+    /// Each endpoint comes with the key of its peer.
+    pub(super) fn replace(&mut self, list: Vec<(usize, Endpoint)>) {
+        let favourite = self.list.get(self.sticky.take());
+        let favourite = favourite.map(|member| member.endpoint.address.clone());
+        let members = list.into_iter().map(|(key, endpoint)| Member {
+            endpoint,
+            key,
+            credit: Cell::new(0),
+        });
+        self.list = members.collect();
+        favourite.inspect(|address| self.stick_to(address));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -30,81 +34,73 @@ impl Members {
     }
 
     pub(super) fn endpoints(&self) -> Vec<Endpoint> {
-        self.list
-            .iter()
-            .map(|member| member.endpoint.clone())
-            .collect()
+        self.list.iter().map(|it| it.endpoint.clone()).collect()
     }
 
-    pub(super) fn peers(&self) -> impl Iterator<Item = &Arc<Peer>> {
-        self.list.iter().map(|member| &member.peer)
-    }
-
-    /// The peers that a call has not been to.
-    pub(super) fn untried(&self, tried: &[Arc<Peer>]) -> impl Iterator<Item = &Peer> {
+    /// The keys of the peers that a call has not been to.
+    pub(super) fn untried(&self, tried: &[Arc<str>]) -> impl Iterator<Item = usize> {
         let untried = self.list.iter().filter(|member| member.visits(tried) == 0);
-        untried.map(|member| &*member.peer)
+        untried.map(|member| member.key)
     }
 
     /// Chooses among the best members: those that the call has been to least, then those that are
     /// not failing, then those with a weight.
-    pub(super) fn choose(&self, balance: Balance, tried: &[Arc<Peer>]) -> Option<Arc<Peer>> {
+    pub(super) fn choose<C>(
+        &self,
+        balance: Balance,
+        peers: &Slab<Peer<C>>,
+        tried: &[Arc<str>],
+    ) -> Option<usize> {
         if let [only] = &self.list[..] {
-            return Some(only.peer.clone());
+            return Some(only.key);
         }
         let rank = |member: &Member| {
             let unweighted = member.endpoint.weight() == 0;
-            (member.visits(tried), member.peer.is_set_aside(), unweighted)
+            (
+                member.visits(tried),
+                peers[member.key].is_set_aside(),
+                unweighted,
+            )
         };
-        let (before, after) = self.list.split_at(self.sticky.load(Relaxed));
+        let (before, after) = self.list.split_at(self.sticky.get());
         let favourite = after.first()?;
         if balance == Balance::Sticky && rank(favourite) == (0, false, false) {
-            return Some(favourite.peer.clone());
+            return Some(favourite.key);
         }
         let mut best = least(after.iter().chain(before), rank);
         if balance == Balance::LeastActive {
-            best = least(best, |member| member.peer.active.load(Relaxed));
+            best = least(best, |member| peers[member.key].calls_in_flight());
         }
         let chosen = match balance {
             Balance::Sticky => best.first().copied(),
             Balance::Random | Balance::LeastActive => at_random(&best),
             Balance::RoundRobin => in_turn(&best),
-        };
-        let peer = &chosen?.peer;
+        }?;
         if balance == Balance::Sticky && tried.is_empty() {
-            self.stick_to(peer);
+            self.stick_to(&chosen.endpoint.address);
         }
-        Some(peer.clone())
+        Some(chosen.key)
     }
 
-    pub(super) fn stick_to(&self, peer: &Arc<Peer>) {
-        if let Some(index) = self.peers().position(|other| Arc::ptr_eq(other, peer)) {
-            self.sticky.store(index, Relaxed);
+    pub(super) fn stick_to(&self, address: &str) {
+        let mut addresses = self.list.iter().map(|member| member.endpoint.address());
+        if let Some(index) = addresses.position(|other| other == address) {
+            self.sticky.set(index);
         }
     }
 }
 
-pub(super) struct Member {
+struct Member {
     endpoint: Endpoint,
-    peer: Arc<Peer>,
+    key: usize,
     /// How far it is owed a turn.
-    credit: AtomicI64,
+    credit: Cell<i64>,
 }
 
 impl Member {
-    pub(super) fn new(endpoint: Endpoint, peer: Arc<Peer>) -> Self {
-        Self {
-            endpoint,
-            peer,
-            credit: AtomicI64::new(0),
-        }
-    }
-
-    fn visits(&self, tried: &[Arc<Peer>]) -> usize {
-        tried
-            .iter()
-            .filter(|peer| Arc::ptr_eq(peer, &self.peer))
-            .count()
+    fn visits(&self, tried: &[Arc<str>]) -> usize {
+        let here = tried.iter().filter(|it| **it == self.endpoint.address);
+        here.count()
     }
 
     fn weight(&self) -> i64 {
@@ -145,9 +141,10 @@ fn at_random<'a>(members: &[&'a Member]) -> Option<&'a Member> {
 /// Smooth weighted round robin: all earn their weight, and the richest pays for the round.
 fn in_turn<'a>(members: &[&'a Member]) -> Option<&'a Member> {
     let total: i64 = members.iter().map(|member| member.weight()).sum();
-    let earn =
-        |member: &&Member| member.credit.fetch_add(member.weight(), Relaxed) + member.weight();
-    let richest = members.iter().copied().max_by_key(earn)?;
-    richest.credit.fetch_sub(total, Relaxed);
+    for member in members {
+        member.credit.update(|credit| credit + member.weight());
+    }
+    let richest = members.iter().copied().max_by_key(|it| it.credit.get())?;
+    richest.credit.update(|credit| credit - total);
     Some(richest)
 }

@@ -4,24 +4,23 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 
-use super::budget::Budget;
 use super::cluster::Cluster;
 use super::dial::{Dialer, Resolver};
 use super::{Client, ClientSettings, Discovery, Endpoint, Shared, Start};
 use crate::context::on_core;
-use crate::dispatch::{Gate, Host, HostParts, HostSettings, Service};
+use crate::rpc::{Connections, Limits, OwnerSettings, Parts, Service};
 use crate::tls::Connector;
 use crate::{Channel, Error, Event, Hook, Pool, Protocol, Router, Runtime, block_on};
 
 /// Collects what a [`Client`] is made of.
 #[must_use]
 pub struct ClientBuilder<P: Protocol> {
-    parts: HostParts,
+    parts: Parts,
     settings: ClientSettings,
     router: Router<P>,
     protocol: Option<P>,
     endpoints: Result<Vec<Endpoint>, Error>,
-    discovery: Option<Watch>,
+    discovery: Option<Watch<P>>,
     resolver: Option<Resolver>,
 }
 
@@ -43,7 +42,7 @@ impl<P: Protocol> ClientBuilder<P> {
     /// Follows a source of endpoints. While it lists none, calls wait within their deadlines.
     pub fn discovery(mut self, discovery: impl Discovery) -> Self {
         self.discovery = Some(Box::new(|cluster| {
-            Box::pin(discovery.watch(move |endpoints| cluster.set_endpoints(endpoints)))
+            Box::pin(discovery.watch(move |list| cluster.change(|table| table.set_endpoints(list))))
         }));
         self
     }
@@ -98,13 +97,13 @@ impl<P: Protocol> ClientBuilder<P> {
 
     /// Sets the listener for connection events.
     pub fn on_event(mut self, listener: impl Fn(&Channel, Event) + Send + Sync + 'static) -> Self {
-        self.parts.on_event = Some(Box::new(listener));
+        self.parts.listeners.on_event = Some(Box::new(listener));
         self
     }
 
     /// Sets a listener that hears, on the core, how many bytes each write has sent.
     pub fn on_sent(mut self, listener: impl Fn(&Channel, usize) + Send + Sync + 'static) -> Self {
-        self.parts.on_sent = Some(Box::new(listener));
+        self.parts.listeners.on_sent = Some(Box::new(listener));
         self
     }
 
@@ -121,37 +120,32 @@ impl<P: Protocol> ClientBuilder<P> {
             Some(protocol) => self.router.protocol(protocol),
             None => self.router,
         });
-        self.parts.services.push(service.clone());
-        let host_settings = HostSettings {
+        self.parts.services.push(service);
+        let common = OwnerSettings {
             connection: &settings.connection,
             calls: &settings.calls,
             dispatch: settings.dispatch,
             memory_budget: usize::MAX,
             dials: true,
         };
-        let host = Host::new(self.parts, host_settings)?;
-        let cluster = Cluster::new(Dialer {
-            host: host.clone(),
+        let connections = Connections::new(self.parts, common)?;
+        let (runtime, limits) = (connections.runtime().clone(), Limits::new(&settings.calls));
+        let dialer = Dialer {
+            connections,
             connect_timeout: Mutex::new(settings.connect_timeout),
             tls: settings.tls.as_ref().map(Connector::new).transpose()?,
             resolver: self.resolver,
-            settings,
-        });
-        cluster.set_endpoints(endpoints);
+            settings: Arc::new(settings),
+        };
+        let cluster = Cluster::new(dialer, self.discovery.is_some());
+        cluster.with(|table| table.set_endpoints(endpoints));
 
-        let discovers = self.discovery.is_some();
-        let mut chores = vec![host.runtime.own(cluster.clone().evict_idle())];
-        chores.extend(
-            self.discovery
-                .map(|watch| host.runtime.own(watch(cluster.clone()))),
-        );
+        let mut tasks = vec![runtime.own(cluster.clone().keep_time())];
+        tasks.extend((self.discovery).map(|watch| runtime.own(watch(cluster.clone()))));
         let client = Client::of(Shared {
-            service,
-            gate: Gate::new(&host.calls),
-            budget: Budget::new(cluster.dialer.settings.retry_budget),
             cluster,
-            discovers,
-            chores: Mutex::new(chores),
+            limits,
+            tasks: Mutex::new(tasks),
         });
         if check {
             block_on(client.connect()).map_err(Error::Connect)?;
@@ -168,7 +162,7 @@ impl<P: Protocol> ClientBuilder<P> {
 impl<P: Protocol> Default for ClientBuilder<P> {
     fn default() -> Self {
         Self {
-            parts: HostParts::default(),
+            parts: Parts::default(),
             settings: ClientSettings::default(),
             router: Router::new(),
             protocol: None,
@@ -179,4 +173,4 @@ impl<P: Protocol> Default for ClientBuilder<P> {
     }
 }
 
-type Watch = Box<dyn FnOnce(Arc<Cluster>) -> BoxFuture<'static, ()> + Send>;
+type Watch<P> = Box<dyn FnOnce(Arc<Cluster<P>>) -> BoxFuture<'static, ()> + Send>;

@@ -1,151 +1,165 @@
-//! A client's addresses: the endpoint list, and the table of all that it is connected to.
+//! The lock around a client's table, and the task that keeps its time.
 
-use std::collections::{BTreeMap, HashSet};
 use std::mem;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
-use super::balance::{Member, Members};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout_at};
+
+use super::Endpoint;
 use super::dial::Dialer;
-use super::peer::Peer;
-use super::{Endpoint, Start};
-use crate::watched::Watched;
-use crate::{Stage, lock};
+use super::peer::Slot;
+use super::reconnect::{Reconnector, Wanted};
+use super::table::Table;
+use crate::rpc::Message;
+use crate::units::{after, now};
+use crate::{CallError, Protocol, lock};
 
-pub(super) struct Cluster {
+pub(super) struct Cluster<P: Protocol> {
     pub(super) dialer: Arc<Dialer>,
-    pub(super) members: Watched<Members>,
-    /// `None` once the client is closed.
-    table: Mutex<Option<Table>>,
+    table: Mutex<Table<P>>,
+    /// Rung when anything but a call has changed the table.
+    changed: Notify,
+    /// Rung when the next scan has moved closer.
+    scan_sooner: Notify,
+    has_abandoned: AtomicBool,
 }
 
-#[derive(Default)]
-struct Table {
-    peers: BTreeMap<Arc<str>, Arc<Peer>>,
-    /// Whether the whole client was told to disconnect, which holds for new addresses too.
-    disconnected: bool,
-}
-
-impl Cluster {
-    pub(super) fn new(dialer: Dialer) -> Arc<Self> {
-        Arc::new(Self {
-            dialer: Arc::new(dialer),
-            members: Watched::default(),
-            table: Mutex::new(Some(Table::default())),
+impl<P: Protocol> Cluster<P> {
+    pub(super) fn new(dialer: Dialer, discovers: bool) -> Arc<Self> {
+        let dialer = Arc::new(dialer);
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let (this, settings) = (this.clone(), dialer.settings.clone());
+            let slots = dialer.clone();
+            let new_slot = move |to: &Endpoint, reports| Self::new_slot(&this, &slots, to, reports);
+            Self {
+                dialer,
+                table: Mutex::new(Table::new(settings, discovers, Box::new(new_slot))),
+                changed: Notify::new(),
+                scan_sooner: Notify::new(),
+                has_abandoned: AtomicBool::new(false),
+            }
         })
     }
 
-    pub(super) fn endpoints(&self) -> Vec<Endpoint> {
-        self.members.get().endpoints()
-    }
-
-    /// Addresses that stay keep their connections. Those that leave get no new calls.
-    pub(super) fn set_endpoints(&self, mut endpoints: Vec<Endpoint>) {
-        let settings = &self.dialer.settings;
-        let mut listed = HashSet::new();
-        endpoints.retain(|endpoint| {
-            let mut filter = settings.filter.iter();
-            filter.all(|(key, value)| endpoint.metadata(key) == Some(value))
-                && listed.insert(endpoint.address.clone())
-        });
-        let Some(table) = &mut *lock(&self.table) else {
-            return;
-        };
-        let connect = settings.start != Start::Lazy && !table.disconnected;
-        let before = self.enlist(table, endpoints, connect);
-        for left in before.peers().filter(|old| !listed.contains(&old.address)) {
-            table.peers.remove(&left.address);
-            left.retire();
+    /// Acts on the table. The calls that this ends are completed afterwards, since their callbacks and
+    /// their last hold on the client both lead back here.
+    #[inline]
+    pub(super) fn with<T>(&self, act: impl FnOnce(&mut Table<P>) -> T) -> T {
+        let mut table = lock(&self.table);
+        let scan = table.next_scan;
+        let result = act(&mut table);
+        let (ended, moved) = (mem::take(&mut table.ended), table.next_scan != scan);
+        drop(table);
+        if moved {
+            self.scan_sooner.notify_one();
         }
-    }
-
-    /// The peer at an address, whether or not that is on the list.
-    pub(super) fn peer(&self, endpoint: &Endpoint) -> Option<Arc<Peer>> {
-        let peer = self.peer_in(lock(&self.table).as_mut()?, endpoint, false);
-        peer.idle_sweeps.store(0, Relaxed);
-        Some(peer)
-    }
-
-    /// Undoes a disconnect: has every known address connect, and returns the listed ones.
-    pub(super) fn connect(&self) -> Vec<Arc<Peer>> {
-        if let Some(table) = &mut *lock(&self.table) {
-            table.disconnected = false;
-            table.peers.values().for_each(|peer| peer.wake());
+        for (call, outcome) in ended {
+            call.call.complete(outcome, false);
         }
-        self.members.get().peers().cloned().collect()
+        result
     }
 
-    /// Puts fresh peers in the place of one or all. With `hold`, they wait to be told to connect.
-    pub(super) fn renew(&self, only: Option<&Endpoint>, hold: bool) {
-        let Some(table) = &mut *lock(&self.table) else {
-            return;
-        };
-        let chosen = |address: &Arc<str>| only.is_none_or(|only| only.address == *address);
-        let old = table.peers.extract_if(.., |address, _| chosen(address));
-        let old: Vec<_> = old.map(|(_, peer)| peer).collect();
-        match only {
-            Some(only) if hold => self.hold(&self.peer_in(table, only, false)),
-            Some(_) => {}
-            None => table.disconnected = hold,
-        }
-        self.enlist(table, self.endpoints(), false);
-        // Last, so that the calls which this turns away find the new peers.
-        old.iter().for_each(|peer| peer.retire());
+    /// The same, for a change that [`Self::until`] may be waiting for.
+    pub(super) fn change(&self, act: impl FnOnce(&mut Table<P>)) {
+        self.with(act);
+        self.changed.notify_waiters();
     }
 
-    pub(super) fn close(&self) {
-        let table = lock(&self.table).take().unwrap_or_default();
-        self.members.update(mem::take);
-        table.peers.values().for_each(|peer| peer.retire());
-    }
-
-    pub(super) fn is_closed(&self) -> bool {
-        self.dialer.host.stage() > Stage::Serving
-    }
-
-    /// Forgets addresses outside the list once they have gone unused.
-    pub(super) async fn evict_idle(self: Arc<Self>) {
+    pub(super) async fn until<T>(&self, check: impl Fn(&Table<P>) -> Option<T>) -> T {
         loop {
-            tokio::time::sleep(self.dialer.settings.evict_after / SWEEPS).await;
-            if let Some(table) = &mut *lock(&self.table) {
-                // The list and each call in flight hold a reference.
-                table.peers.retain(|_, peer| {
-                    Arc::strong_count(peer) > 1 || peer.idle_sweeps.fetch_add(1, Relaxed) < SWEEPS
-                });
+            let changed = self.changed.notified();
+            match self.with(|table| check(table)) {
+                Some(found) => return found,
+                None => changed.await,
             }
         }
     }
 
-    /// Replaces the list, and returns the old one.
-    fn enlist(&self, table: &mut Table, endpoints: Vec<Endpoint>, connect: bool) -> Members {
-        let members = endpoints.into_iter().map(|endpoint| {
-            let peer = self.peer_in(table, &endpoint, connect);
-            Member::new(endpoint, peer)
+    /// Connects to one endpoint or to all, and returns when one has accepted or all have failed.
+    pub(super) async fn connect(&self, only: Option<&Endpoint>) -> Result<(), CallError> {
+        let (endpoints, since) = self.with(|table| {
+            table.connect(only);
+            let endpoints = only.map_or_else(|| table.members.endpoints(), |it| vec![it.clone()]);
+            (endpoints, table.next_number())
         });
-        let members = Members::new(members.collect(), &self.members.get());
-        self.members.update(|old| mem::replace(old, members))
+        let outcome = |table: &Table<P>| {
+            let (mut connecting, mut failure) = (false, None);
+            for peer in endpoints.iter().filter_map(|it| table.peer(it.address())) {
+                if peer.slots.iter().any(|slot| slot.usable().is_some()) {
+                    return Some(Ok(()));
+                }
+                let why = peer.slots.iter().find_map(|slot| slot.failure.as_deref());
+                let is_wanted = peer.slots.iter().any(Slot::is_wanted);
+                connecting |= is_wanted && (peer.last_attempt < since || why.is_none());
+                failure = Some(peer.unreachable(why.unwrap_or("the connection ended at once")));
+            }
+            (!connecting).then(|| Err(failure.unwrap_or_else(|| table.no_endpoint())))
+        };
+        // Each attempt has its own timeout, and a runtime that shuts down closes the table.
+        self.until(outcome).await
     }
 
-    fn peer_in(&self, table: &mut Table, endpoint: &Endpoint, connect: bool) -> Arc<Peer> {
-        if let Some(peer) = table.peers.get(&endpoint.address) {
-            return peer.clone();
+    /// Has the calls whose callers have left be ended soon, wherever they are.
+    pub(super) fn forget_abandoned(&self) {
+        if !self.has_abandoned.swap(true, Relaxed) {
+            self.scan_sooner.notify_one();
         }
-        let peer = Peer::new(&self.dialer, endpoint);
-        if connect {
-            peer.wake();
-        } else if table.disconnected {
-            self.hold(&peer);
-        }
-        table.peers.insert(peer.address.clone(), peer.clone());
-        peer
     }
 
-    /// Where calls may connect, a peer that has not been asked to is as good as disconnected.
-    fn hold(&self, peer: &Peer) {
-        if !self.dialer.settings.reconnect_on_call {
-            peer.hold("the client was told to disconnect");
+    /// Ends the waits of calls on time, and forgets unused addresses. The table closes when this future
+    /// is dropped, also by a runtime that shuts down, because nothing would end a wait afterwards.
+    pub(super) fn keep_time(self: Arc<Self>) -> impl Future<Output = ()> {
+        struct Closes<P: Protocol>(Arc<Cluster<P>>);
+
+        impl<P: Protocol> Drop for Closes<P> {
+            fn drop(&mut self) {
+                (self.0).change(|table| table.close("the runtime has shut down"));
+            }
         }
+
+        let closes = Closes(self);
+        async move {
+            let this = &{ closes };
+            let (this, period) = (&this.0, this.0.dialer.settings.evict_after / SWEEPS);
+            let mut next_sweep = after(now(), period);
+            loop {
+                let next_scan = this.with(|table| table.next_scan);
+                let next = next_scan.map_or(next_sweep, |at| at.min(next_sweep));
+                _ = timeout_at(next.into(), this.scan_sooner.notified()).await;
+                if now() >= next_sweep {
+                    this.with(|table| table.sweep(SWEEPS));
+                    next_sweep = after(now(), period);
+                }
+                let abandoned = this.has_abandoned.swap(false, Relaxed);
+                if abandoned {
+                    let channels = this.dialer.connections.set.all();
+                    channels.iter().for_each(|it| it.post(Message::Abandoned));
+                }
+                if abandoned || now() >= next {
+                    this.change(|table| table.next_scan = table.expire_waits(now()));
+                    sleep(SCAN_GAP).await;
+                }
+            }
+        }
+    }
+
+    fn new_slot(this: &Weak<Self>, dialer: &Arc<Dialer>, to: &Endpoint, reports: bool) -> Slot {
+        let wanted = Arc::<Wanted>::default();
+        let (this, address, identity) = (this.clone(), to.address.clone(), wanted.clone());
+        let report = move |change| {
+            if let Some(this) = this.upgrade() {
+                this.change(|table| table.apply(&address, &identity, change));
+            }
+        };
+        let reconnector = Reconnector::new(dialer, to, wanted.clone(), Box::new(report), reports);
+        Slot::new(wanted, dialer.connections.runtime().own(reconnector.run()))
     }
 }
 
 const SWEEPS: u32 = 4;
+/// The least time between scans, which bounds their cost when many calls expire in a row.
+const SCAN_GAP: Duration = Duration::from_millis(5);

@@ -5,24 +5,25 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 
 use super::{ClientSettings, Endpoint};
-use crate::connection::Opening;
-use crate::dispatch::Host;
 use crate::log::limited;
+use crate::rpc::{Connections, Message};
 use crate::runtime::net::{self, Established};
 use crate::tls::Connector;
+use crate::transport::Opening;
 use crate::units::{after, now};
-use crate::{Channel, CloseReason, lock};
+use crate::{Channel, lock, panic};
 
 pub(super) type Resolver =
     Box<dyn Fn(String) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 
 /// Makes a client's connections. Runs on a core.
 pub(super) struct Dialer {
-    pub(super) host: Arc<Host>,
-    pub(super) settings: ClientSettings,
+    pub(super) connections: Connections,
+    pub(super) settings: Arc<ClientSettings>,
     pub(super) connect_timeout: Mutex<Duration>,
     pub(super) tls: Option<Arc<Connector>>,
     pub(super) resolver: Option<Resolver>,
@@ -62,13 +63,11 @@ impl Dialer {
                     io::ErrorKind::TimedOut => format!("no answer within {limit:?}"),
                     _ => error.to_string(),
                 })?;
-        // On a task of its own, so that the connection is closed even if nobody waits for it.
-        let adopted = self.host.adopt(established, Opening::Dialed(tls));
-        let adopted = tokio::spawn(async { adopted.await.ok().map(Dialed) }).await;
-        let channel = adopted
-            .ok()
-            .flatten()
-            .ok_or("no core took the connection")?;
+        // It is wrapped on its core, so that it is closed even if nobody waits for it any more.
+        let (adopted, channel) = oneshot::channel();
+        let adopted = |channel: &Channel| _ = adopted.send(Dialed(channel.clone()));
+        (self.connections).adopt(established, Opening::Dialed(tls), adopted);
+        let channel = channel.await.map_err(|_| "no core took the connection")?;
         match timeout_at(deadline.into(), channel.opened()).await {
             Ok(Ok(())) => Ok(channel),
             Ok(Err(_)) if self.tls.is_none() => Ok(channel),
@@ -82,7 +81,9 @@ impl Dialer {
         let found = timeout_at(by.into(), async {
             match (address.parse(), &self.resolver) {
                 (Ok(literal), _) => Ok(vec![literal]),
-                (_, Some(resolver)) => resolver(address.into()).await,
+                (_, Some(resolver)) => panic::catch_async(async { resolver(address.into()).await })
+                    .await
+                    .map_err(|panic| io::Error::other(format!("the resolver panicked: {panic}")))?,
                 (_, None) => tokio::net::lookup_host(address)
                     .await
                     .map(Iterator::collect),
@@ -101,7 +102,11 @@ impl Dialer {
     ) -> io::Result<Established> {
         let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
         for (tried, address) in addresses.iter().enumerate() {
-            let attempt = net::connect(&self.host.runtime, *address, &self.host.connection);
+            let attempt = net::connect(
+                self.connections.runtime(),
+                *address,
+                &self.settings.connection,
+            );
             let by = share_of(deadline, addresses.len() - tried);
             outcome = timeout_at(by.into(), attempt)
                 .await
@@ -127,7 +132,7 @@ impl Deref for Dialed {
 
 impl Drop for Dialed {
     fn drop(&mut self) {
-        self.with_connection(|connection| connection.wind_down(CloseReason::Local, Duration::ZERO));
+        self.post(Message::Retire);
     }
 }
 

@@ -6,26 +6,28 @@ mod builder;
 mod cluster;
 mod dial;
 mod endpoint;
-mod keeper;
-mod line;
 mod outage;
 mod peer;
+mod reconnect;
 mod retry;
+mod routing;
 mod settings;
+mod table;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all, select_ok};
+use futures_util::future::join_all;
 
-use self::budget::Budget;
 pub use self::builder::ClientBuilder;
 use self::cluster::Cluster;
 pub use self::endpoint::{Discovery, Endpoint};
-use self::retry::Journey;
+use self::retry::Tries;
+use self::routing::Routing;
 pub use self::settings::{Backoff, Balance, ClientSettings, Start};
-use crate::dispatch::{Delivery, Gate, Host, Order, Service, Target};
+use self::table::Table;
+use crate::rpc::{Attempt, Connections, Limits, Outgoing, Owner, STOP_WITHIN, Target};
 use crate::runtime::Owned;
 use crate::units::{after, now};
 use crate::{
@@ -106,19 +108,19 @@ impl<P: Protocol> Client<P> {
 
     /// The endpoints that passed the filter.
     pub fn endpoints(&self) -> Vec<Endpoint> {
-        self.cluster().endpoints()
+        self.cluster().with(|table| table.members.endpoints())
     }
 
     /// Replaces the endpoints. One that leaves gets no new calls, and finishes those it has.
     pub fn set_endpoints(&self, endpoints: impl IntoIterator<Item: Into<Endpoint>>) {
-        self.cluster()
-            .set_endpoints(endpoints.into_iter().map(Into::into).collect());
+        let endpoints = endpoints.into_iter().map(Into::into).collect();
+        (self.cluster()).change(|table| table.set_endpoints(endpoints));
     }
 
     /// Changes the timeout of calls that name none. Zero changes nothing.
     pub fn set_timeout(&self, timeout: Duration) {
         if !timeout.is_zero() {
-            self.0.shared.host().set_timeout(timeout);
+            self.0.owner().set_timeout(timeout);
         }
     }
 
@@ -131,36 +133,21 @@ impl<P: Protocol> Client<P> {
 
     /// Connects to every endpoint, and returns when one has accepted or all have failed.
     pub async fn connect(&self) -> Result<(), CallError> {
-        let (shared, cluster) = (&self.0.shared, self.cluster());
-        let timeout = *lock(&cluster.dialer.connect_timeout);
-        let peers = match self.0.only()? {
-            Some(only) => Vec::from_iter(cluster.peer(only).inspect(|peer| peer.wake())),
-            None => {
-                shared.endpoints_by(after(now(), timeout)).await;
-                cluster.connect()
-            }
+        let (cluster, only) = (self.cluster(), self.0.only()?);
+        let has_list = |table: &Table<P>| {
+            let may_come = table.discovers && table.refusal.is_none();
+            (only.is_some() || !table.members.is_empty() || !may_come).then_some(())
         };
-        let first = peers.first().ok_or_else(|| shared.no_endpoint())?;
-        // An attempt has its own timeout. This one only outlasts a runtime that has shut down.
-        let pause = cluster.dialer.settings.reconnect_min;
-        let latest = after(now(), timeout.saturating_add(pause).saturating_mul(2));
-        let attempts = select_ok(peers.iter().map(|peer| {
-            Box::pin(async {
-                match peer.connect(true).await {
-                    Err(error) if error.is_stale() => peer.connect(true).await,
-                    outcome => outcome,
-                }
-            })
-        }));
-        match shared.host().runtime.within(latest, attempts).await {
-            Some(connected) => connected.map(drop),
-            None => Err(first.unreachable("the runtime has shut down")),
-        }
+        let deadline = after(now(), *lock(&cluster.dialer.connect_timeout));
+        (self.runtime().within(deadline, cluster.until(has_list))).await;
+        cluster.connect(only).await
     }
 
     /// Replaces every connection. Calls in flight finish on the old ones.
     pub async fn reconnect(&self) -> Result<(), CallError> {
-        self.cluster().renew(self.0.only()?, false);
+        let only = self.0.only()?;
+        // Nobody is told until `connect` has asked for the new ones.
+        self.cluster().with(|table| table.renew(only, false));
         self.connect().await
     }
 
@@ -168,29 +155,39 @@ impl<P: Protocol> Client<P> {
     /// [`connect`](Self::connect) undoes it, and so does a call under `reconnect_on_call`.
     pub fn disconnect(&self) {
         if let Ok(only) = self.0.only() {
-            self.cluster().renew(only, true);
+            self.cluster().change(|table| table.renew(only, true));
         }
     }
 
-    /// Closes the client for good. When this returns, every connection is gone; calls fail.
+    /// Closes the client for good. When this returns, every connection is gone.
+    ///
+    /// Requests that were made before are sent first. They get 5 s for a connection and 5 s to be
+    /// written. Calls that await their replies fail.
     pub async fn close(&self) {
+        let cluster = self.cluster();
+        cluster.change(|table| table.refuse_calls(CLOSED));
+        let placed = cluster.until(|table| {
+            let mut peers = table.peers.iter();
+            peers.all(|(_, peer)| peer.waiting.is_empty()).then_some(())
+        });
+        (self.runtime().within(after(now(), STOP_WITHIN), placed)).await;
         self.0.shared.close();
-        self.0.shared.host().stop().await;
+        self.0.shared.connections().set.stop().await;
     }
 
     /// Its connections, oldest first.
     pub fn channels(&self) -> Vec<Channel> {
-        self.0.shared.host().connected_channels()
+        self.0.shared.connections().set.connected()
     }
 
     /// What it has done so far, and holds now.
     pub fn metrics(&self) -> Metrics {
-        self.0.shared.host().metrics()
+        self.0.shared.connections().metrics()
     }
 
     /// The runtime that it runs on.
     pub fn runtime(&self) -> &Runtime {
-        &self.0.shared.host().runtime
+        self.0.shared.connections().runtime()
     }
 
     fn of(shared: Shared<P>) -> Self {
@@ -198,7 +195,7 @@ impl<P: Protocol> Client<P> {
         Self(Arc::new(Handle { shared, only: None }))
     }
 
-    fn cluster(&self) -> &Cluster {
+    fn cluster(&self) -> &Cluster<P> {
         &self.0.shared.cluster
     }
 }
@@ -229,63 +226,51 @@ impl<P: Protocol> Handle<P> {
 }
 
 impl<P: Protocol> Target<P> for Handle<P> {
-    fn host(&self) -> &Host {
-        self.shared.host()
+    fn owner(&self) -> &Arc<Owner> {
+        self.shared.connections().owner()
     }
 
-    fn gate(&self) -> &Arc<Gate> {
-        &self.shared.gate
+    fn limits(&self) -> &Arc<Limits> {
+        &self.shared.limits
     }
 
     fn describe(&self) -> String {
         let endpoints = match &self.only {
             Some(only) => only.iter().cloned().collect(),
-            None => self.shared.cluster.endpoints(),
+            None => self.shared.cluster.with(|table| table.members.endpoints()),
         };
         let addresses: Vec<&str> = endpoints.iter().map(Endpoint::address).collect();
         addresses.join(",")
     }
 
-    fn deliver(self: Arc<Self>, order: Order<P>) -> BoxFuture<'static, Delivery<P>> {
-        Box::pin(async move { Journey::new(&self, &order).run().await })
+    fn start(self: Arc<Self>, call: Outgoing<P>) {
+        let (client, tries) = (self.clone(), Tries::new(call.deadline));
+        let call = Attempt::new(call, Routing { client, tries });
+        self.shared.cluster.with(|table| table.start(call));
+    }
+
+    fn forget_abandoned(&self) {
+        self.shared.cluster.forget_abandoned();
     }
 }
 
 struct Shared<P: Protocol> {
-    service: Arc<Service<P>>,
-    cluster: Arc<Cluster>,
-    gate: Arc<Gate>,
-    budget: Budget,
-    discovers: bool,
-    /// Background tasks, which end with the client.
-    chores: Mutex<Vec<Owned<()>>>,
+    cluster: Arc<Cluster<P>>,
+    limits: Arc<Limits>,
+    /// Its timers and its discovery, which end with the client.
+    tasks: Mutex<Vec<Owned<()>>>,
 }
 
 impl<P: Protocol> Shared<P> {
-    fn host(&self) -> &Host {
-        &self.cluster.dialer.host
-    }
-
-    /// Waits until there is an endpoint, if discovery may bring one.
-    async fn endpoints_by(&self, deadline: Instant) {
-        if self.discovers {
-            let members = &self.cluster.members;
-            let found = members.until(|list| !list.is_empty() || self.cluster.is_closed());
-            self.host().runtime.within(deadline, found).await;
-        }
-    }
-
-    fn no_endpoint(&self) -> CallError {
-        match self.cluster.is_closed() {
-            true => CallError::new(CallErrorKind::NotSent, "the client is closed"),
-            false => CallError::new(CallErrorKind::CannotConnect, "the client has no endpoint"),
-        }
+    fn connections(&self) -> &Connections {
+        &self.cluster.dialer.connections
     }
 
     fn close(&self) {
-        lock(&self.chores).clear();
-        self.host().advance(Stage::Closing);
-        self.cluster.close();
+        // The table first, so that the calls which the connections then fail are not tried again.
+        self.cluster.change(|table| table.close(CLOSED));
+        self.connections().set.advance(Stage::Closing);
+        lock(&self.tasks).clear();
     }
 }
 
@@ -294,3 +279,5 @@ impl<P: Protocol> Drop for Shared<P> {
         self.close();
     }
 }
+
+const CLOSED: &str = "the client is closed";

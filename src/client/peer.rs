@@ -1,108 +1,138 @@
+//! A client's connections to one address, and the calls that wait for them.
+
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use super::Endpoint;
-use super::dial::Dialer;
-use super::keeper::Keeper;
-use super::line::{Line, State};
-use crate::{CallError, CallErrorKind, Channel, CloseReason};
+use super::reconnect::{Change, Wanted};
+use crate::runtime::Owned;
+use crate::{CallError, CallErrorKind, Channel};
 
-/// A client's connections to one address.
-pub(super) struct Peer {
+/// `C` is a call.
+pub(super) struct Peer<C> {
+    /// Each call in flight holds a reference, which is how they are counted.
     pub(super) address: Arc<str>,
-    lines: Vec<Arc<Line>>,
-    turn: AtomicUsize,
-    /// Calls in flight.
-    pub(super) active: AtomicUsize,
+    pub(super) slots: Vec<Slot>,
+    turn: usize,
+    /// Calls that found no connection, in order. It is empty while there is one, so no call overtakes.
+    pub(super) waiting: VecDeque<C>,
+    /// The number of the last attempt to connect that has ended, among all of the client's.
+    pub(super) last_attempt: u64,
     /// Sweeps of the table since the last call.
-    pub(super) idle_sweeps: AtomicU32,
+    pub(super) idle_sweeps: u32,
 }
 
-impl Peer {
-    /// It connects when first asked to.
-    pub(super) fn new(dialer: &Arc<Dialer>, endpoint: &Endpoint) -> Arc<Self> {
-        let lines = 0..dialer.settings.connections;
-        let lines = lines.map(|index| Keeper::spawn(dialer, endpoint, index == 0));
-        Arc::new(Self {
-            address: endpoint.address.clone(),
-            lines: lines.collect(),
-            turn: AtomicUsize::new(0),
-            active: AtomicUsize::new(0),
-            idle_sweeps: AtomicU32::new(0),
-        })
-    }
-
-    /// Whether all of its lines have failed and none has recovered.
-    pub(super) fn is_set_aside(&self) -> bool {
-        let has_calls = || self.active.load(Relaxed) > 0;
-        self.lines.iter().all(|line| line.is_set_aside(has_calls))
-    }
-
-    /// The next usable connection in turn, without waiting. Lines that have not been needed yet are
-    /// asked to connect on the way.
-    pub(super) fn channel(&self) -> Option<Channel> {
-        let first = match self.lines.len() {
-            1 => 0,
-            len => self.turn.fetch_add(1, Relaxed) % len,
-        };
-        let (before, after) = self.lines.split_at(first);
-        after.iter().chain(before).find_map(|line| {
-            let channel = line.state().usable().cloned();
-            if channel.is_none() {
-                line.want(false);
-            }
-            channel
-        })
-    }
-
-    /// Has every line connect, failed or not.
-    pub(super) fn wake(&self) {
-        self.lines.iter().for_each(|line| _ = line.want(true));
-    }
-
-    /// Waits for the outcome of the next attempt to connect, which all callers share. Unless
-    /// `insist`, an address that is set aside fails at once.
-    ///
-    /// A [stale](CallError::is_stale) error means that things have changed, and asks for a new choice.
-    pub(super) async fn connect(&self, insist: bool) -> Result<Channel, CallError> {
-        let mut lines = self.lines.iter();
-        let healthy = lines.find(|line| line.state().failure.is_none());
-        let line = healthy.unwrap_or(&self.lines[0]);
-        let awaited = line.want(insist);
-        let tried = |state: &State| awaited.is_none_or(|awaited| state.attempts >= awaited);
-        line.until(|state| state.gone || (tried(state) && !state.is_stale()))
-            .await;
-        let state = line.state();
-        match (state.usable(), &state.failure) {
-            (Some(channel), _) => Ok(channel.clone()),
-            _ if state.gone => Err(CallError::stale(Some(&CloseReason::Local)).at(&self.address)),
-            (None, Some(failure)) if awaited.is_some() || !insist => Err(self.unreachable(failure)),
-            _ => Err(CallError::stale(None).at(&self.address)),
+impl<C> Peer<C> {
+    pub(super) fn new(address: &str, slots: Vec<Slot>) -> Self {
+        Self {
+            address: address.into(),
+            slots,
+            turn: 0,
+            waiting: VecDeque::new(),
+            last_attempt: 0,
+            idle_sweeps: 0,
         }
+    }
+
+    pub(super) fn calls_in_flight(&self) -> usize {
+        Arc::strong_count(&self.address) - 1
+    }
+
+    /// Whether calls should go elsewhere if they can. A slot on probation takes one at a time.
+    pub(super) fn is_set_aside(&self) -> bool {
+        self.slots.iter().all(|slot| {
+            let is_proven = || slot.channel.as_ref().is_some_and(Channel::has_heard);
+            slot.failure.is_some()
+                || (slot.on_probation && !is_proven() && self.calls_in_flight() > 0)
+        })
+    }
+
+    /// The next usable connection in turn. Slots that have not been needed yet connect on the way.
+    pub(super) fn channel(&mut self) -> Option<&Channel> {
+        self.turn = if self.turn + 1 < self.slots.len() {
+            self.turn + 1
+        } else {
+            0
+        };
+        let (before, after) = self.slots.split_at(self.turn);
+        after.iter().chain(before).find_map(|slot| {
+            if slot.channel.is_none() && slot.failure.is_none() {
+                slot.want();
+            }
+            slot.usable()
+        })
+    }
+
+    /// Has every slot connect, failed or not.
+    pub(super) fn connect(&self) {
+        let unusable = self.slots.iter().filter(|slot| slot.usable().is_none());
+        unusable.for_each(Slot::want);
+    }
+
+    /// The error of a call that will find no connection here, because every slot has failed.
+    pub(super) fn failure(&self) -> Option<CallError> {
+        let all_failed = self.slots.iter().all(|slot| slot.failure.is_some());
+        (self.slots[0].failure.as_ref().filter(|_| all_failed)).map(|why| self.unreachable(why))
     }
 
     pub(super) fn unreachable(&self, why: &str) -> CallError {
         CallError::new(CallErrorKind::CannotConnect, why).at(&self.address)
     }
-
-    /// Sets it aside without connecting.
-    pub(super) fn hold(&self, why: &str) {
-        for line in &self.lines {
-            line.update(|state| state.failure = Some(why.into()));
-        }
-    }
-
-    /// Stops connecting. Its connections close once their calls have ended.
-    pub(super) fn retire(&self) {
-        for line in &self.lines {
-            line.update(|state| (state.gone, state.channel) = (true, None));
-        }
-    }
 }
 
-impl Drop for Peer {
-    fn drop(&mut self) {
-        self.retire();
+/// One connection to one address, which a [`Reconnector`](super::reconnect::Reconnector) fills.
+pub(super) struct Slot {
+    channel: Option<Channel>,
+    /// Why it is set aside, until it has a connection again.
+    pub(super) failure: Option<String>,
+    /// Whether the last connection was made and then proved useless, so that making another says
+    /// nothing until the peer speaks on it.
+    on_probation: bool,
+    /// Changed only under the table's lock.
+    pub(super) wanted: Arc<Wanted>,
+    /// Dropping it stops the attempts, and closes the connection once its calls have ended.
+    _reconnector: Owned<()>,
+}
+
+impl Slot {
+    pub(super) fn new(wanted: Arc<Wanted>, reconnector: Owned<()>) -> Self {
+        Self {
+            channel: None,
+            failure: None,
+            on_probation: false,
+            wanted,
+            _reconnector: reconnector,
+        }
+    }
+
+    pub(super) fn usable(&self) -> Option<&Channel> {
+        (self.channel.as_ref()).filter(|channel| channel.takes_calls())
+    }
+
+    /// Asks for an attempt to connect. All who ask before it ends share it.
+    pub(super) fn want(&self) {
+        (self.wanted).update_if(|wanted| !std::mem::replace(wanted, true));
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        *self.wanted.get()
+    }
+
+    pub(super) fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Dialed(outcome) => {
+                self.channel = outcome.as_ref().ok().cloned();
+                self.failure = outcome.as_ref().err().cloned();
+                self.wanted.update(|wanted| *wanted = false);
+            }
+            Change::Ended {
+                failure, doubted, ..
+            } => {
+                (self.channel, self.on_probation) = (None, *doubted);
+                self.failure.clone_from(failure);
+            }
+            Change::Trusted => self.on_probation = false,
+            Change::Reconnect => self.want(),
+            Change::AwaitCall => self.failure = None,
+        }
     }
 }

@@ -8,10 +8,9 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::task::LocalSet;
 
-use super::{Alarm, Completion, Driver, Readiness, Socket, tokio_uring, uring};
+use super::{Alarm, Completion, Driver, Readiness, Received, Socket, tokio_uring, uring};
 use crate::Error;
 use crate::buffer::Buffers;
-use crate::connection::Received;
 
 /// How a runtime talks to the kernel. All back ends behave the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

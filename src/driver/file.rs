@@ -11,8 +11,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::thread::spawn_blocking;
 use super::{Completion, is_transient, send_now};
-use crate::buffer::FileRange;
-use crate::protocol::Output;
+use crate::buffer::{FileRange, Output};
 
 /// Sends some of `output` on a duplicate of the socket, files by `sendfile`.
 pub(crate) async fn send(key: usize, socket: OwnedFd, output: Box<Output>) -> Completion {

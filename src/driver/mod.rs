@@ -24,9 +24,7 @@ pub use self::backend::Backend;
 pub(crate) use self::backend::{RingSize, Work};
 pub(crate) use self::cache::prefetch;
 pub(crate) use self::readiness::Readiness;
-use crate::buffer::Buffer;
-use crate::connection::Received;
-use crate::protocol::Output;
+use crate::buffer::{Buffer, Output};
 
 /// A completion-based view of a core's sockets.
 ///
@@ -75,6 +73,17 @@ pub(crate) enum Completion {
     Received(usize, Received),
     /// The output has been advanced by what was sent.
     Sent(usize, Box<Output>, io::Result<()>),
+}
+
+/// What a receive has brought. Anything but [`Self::More`] ends it.
+pub(crate) enum Received {
+    Bytes(Buffer),
+    /// Bytes from a standing receive that goes on.
+    More(Buffer),
+    /// A standing receive has ended with nothing more.
+    Stopped,
+    End,
+    Failed(io::Error),
 }
 
 impl Completion {

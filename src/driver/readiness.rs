@@ -13,10 +13,8 @@ use futures_util::task::AtomicWaker;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
-use super::{Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Socket, Table};
-use crate::buffer::{Buffer, Buffers};
-use crate::connection::Received;
-use crate::protocol::Output;
+use super::{Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Received, Socket, Table};
+use crate::buffer::{Buffer, Buffers, Output};
 
 pub(crate) struct Readiness {
     buffers: Buffers,

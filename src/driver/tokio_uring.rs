@@ -23,8 +23,7 @@ use super::{
     Alarm, Completion, Driver, MAX_SLICES, RECEIVE_SIZE, RingSize, SMALL_RECEIVE_SIZE, Socket,
     Table, is_transient, send_now,
 };
-use crate::buffer::{Buffer, Buffers};
-use crate::protocol::Output;
+use crate::buffer::{Buffer, Buffers, Output};
 
 pub(super) fn executor(mut size: RingSize) -> io::Result<(tokio_uring::Runtime, RingSize)> {
     // Without fast poll, every waiting receive would occupy a kernel thread.

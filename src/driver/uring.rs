@@ -18,14 +18,12 @@ use tokio::io::unix::AsyncFd;
 
 use super::buffer_ring::BufferRing;
 use super::{
-    Completion, Driver, MAX_SLICES, RingSize, SMALL_RECEIVE_SIZE, Socket, Table, is_transient,
-    send_now,
+    Completion, Driver, MAX_SLICES, Received, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
+    is_transient, send_now,
 };
-use crate::buffer::{Buffer, Buffers};
-use crate::connection::Received;
+use crate::buffer::{Buffer, Buffers, Output};
 use crate::context;
 use crate::log::limited;
-use crate::protocol::Output;
 
 pub(super) struct Uring {
     watch: AsyncFd<RawFd>,
@@ -187,6 +185,8 @@ impl Driver for Uring {
     fn receive(&mut self, key: usize, into: Option<Buffer>) {
         let slot = &mut self.lent.sockets[key];
         let fd = Fd(slot.socket.as_raw_fd());
+        // Replacing a buffer that the kernel has would free it under the kernel's feet.
+        debug_assert!(slot.receiving.is_none(), "one receive at a time");
         slot.receiving = into;
         let entry = match &mut slot.receiving {
             Some(buffer) => {
@@ -225,6 +225,7 @@ impl Driver for Uring {
         }
         let slot = &mut self.lent.sockets[key];
         let fd = Fd(slot.socket.as_raw_fd());
+        debug_assert!(slot.sending.is_none(), "one send at a time");
         let output = slot.sending.insert(output);
         let entry = match output.as_slice() {
             Some(slice) => {

@@ -7,9 +7,10 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Carrier, Event, Heart, error, event};
 use crate::dubbo::Exception;
+use crate::error::NotRun;
 use crate::java::{self, Value};
 use crate::log::{Escaped, limited};
-use crate::{HandlerError, PoolError, Request, Router, lock, panic};
+use crate::{Busy, HandlerError, PoolError, Request, Router, lock, panic};
 
 /// Handlers by event name: what Otter calls an endpoint. The [heart event](Heart) needs none, and
 /// never reaches one.
@@ -19,7 +20,7 @@ use crate::{HandlerError, PoolError, Request, Router, lock, panic};
 ///
 /// A handler runs on its connection's core. Work that blocks goes through
 /// [`Pool::run`](crate::Pool::run), whose refusal, passed on with `?`, answers busy if the event is
-/// [idempotent](Event::IDEMPOTENT). Any other error, or a panic, is the cause of the caller's
+/// [idempotent](Event::IDEMPOTENT), as [`Busy`] does for any event. Any other error, or a panic, is the cause of the caller's
 /// [`Failed`](super::ErrorKind::Failed); return an [`Exception`] to choose its Java class.
 #[derive(Clone, Default)]
 pub struct Handlers(Arc<Mutex<Registry>>);
@@ -98,7 +99,7 @@ impl Handlers {
         router.route(C::event_route(), serve)
     }
 
-    /// The outer error is a pool's refusal, which the engine turns into a busy reply.
+    /// The outer error is one that the engine turns into a busy reply.
     async fn accept(&self, event: Value) -> Result<Result<Value, Exception>, HandlerError> {
         let Some(name) = event::name_of(&event) else {
             return Ok(Err(error::mismatch("", "this is no event with a type")));
@@ -112,7 +113,9 @@ impl Handlers {
         let cause = match panic::catch_async(handler(name.clone(), event)).await {
             Ok(Ok(reply)) => return Ok(Ok(reply)),
             Ok(Err(Fault::Mismatch(why))) => return Ok(Err(error::mismatch(&name, why))),
-            Ok(Err(Fault::Busy(error))) => return Err(error),
+            Ok(Err(Fault::Failed(error))) if error.is::<Busy>() || error.is::<NotRun>() => {
+                return Err(error);
+            }
             Ok(Err(Fault::Failed(error))) => cause_of(error),
             Err(panic) => Exception::runtime(format!("it panicked: {panic}")),
         };
@@ -144,20 +147,16 @@ type Running = LocalBoxFuture<'static, Result<Value, Fault>>;
 
 enum Fault {
     Mismatch(java::Error),
-    Busy(HandlerError),
     Failed(HandlerError),
 }
 
 impl Fault {
     /// A caller that hears busy sends again, though the handler may have done part of its work.
     fn of<E: Event>(error: HandlerError) -> Self {
-        match error.downcast_ref() {
-            Some(PoolError::Full(_) | PoolError::Expired(_) | PoolError::Stopped)
-                if E::IDEMPOTENT =>
-            {
-                Self::Busy(error)
-            }
-            _ => Self::Failed(error),
+        match error.downcast_ref::<PoolError>() {
+            None | Some(PoolError::Panicked(_)) => Self::Failed(error),
+            Some(refusal) if E::IDEMPOTENT => Self::Failed(NotRun(refusal.clone()).into()),
+            Some(_) => Self::Failed(error),
         }
     }
 }

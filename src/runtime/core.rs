@@ -1,28 +1,81 @@
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
-use std::task::Waker;
+use std::task::{Context, Wake, Waker};
+use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
+use tokio::sync::Notify;
 
-use crate::buffer::BufferUse;
-use crate::connection::{Call, Connection, ConnectionSettings, Opening};
+use crate::buffer::{BufferUse, Buffers};
 use crate::driver::Socket;
+use crate::transport::Transport;
 use crate::wake::Bell;
+use crate::{CloseReason, panic};
 
 /// A core as other threads see it.
-///
-/// The inbox has no bound of its own, since every message stands for something that does: a permit,
-/// an unanswered request or a connection.
-pub(crate) struct Core {
-    pub(crate) index: usize,
-    pub(crate) tokio: tokio::runtime::Handle,
+pub(super) struct Core {
+    pub(super) index: usize,
+    pub(super) tokio: tokio::runtime::Handle,
     inbox: SegQueue<Message>,
     bell: Bell,
     waker: OnceLock<Waker>,
-    stopped: AtomicBool,
-    connections: AtomicUsize,
+    /// Whether its loop has ended, on request or by a panic.
+    ended: AtomicBool,
+    pub(super) stop_requested: Notify,
+    /// Each of its sockets holds a reference, from the moment the core is chosen for it.
+    pub(super) sockets: Arc<()>,
+    /// The same for the tasks of `Runtime::spawn`.
+    pub(super) tasks: Arc<()>,
     buffer_use: [AtomicUsize; 3],
+}
+
+/// All that a core can be told. The inbox needs no bound of its own: a connection has one `Wake` in it
+/// at most, and connections and tasks have theirs.
+pub(super) enum Message {
+    /// Take over a socket. The last value counts it as this core's.
+    Adopt(Socket, Open, Arc<()>),
+    /// Give the connection under this key a turn. If the key has a new owner, that does no harm.
+    Wake(usize),
+    /// Start a user's task. Its future need not be `Send`, so it is made on the core.
+    Spawn(Box<dyn FnOnce() + Send>),
+    Stop,
+}
+
+/// Makes a connection on its core, from the core's index, a waker that gives the connection a turn,
+/// the core's buffers and the time.
+pub(crate) type Open =
+    Box<dyn FnOnce(usize, Waker, &Buffers, Instant) -> Box<dyn Connection> + Send>;
+
+/// What a core runs for a socket: a transport, and whatever gives its bytes their meaning.
+///
+/// A turn is [`serve`](Self::serve), the I/O that the transport asks for, and [`observe`](Self::observe).
+pub(crate) trait Connection {
+    fn transport(&mut self) -> &mut Transport;
+
+    /// Acts on whatever has happened.
+    fn serve(&mut self, cx: &mut Context<'_>);
+
+    /// Tells the outside what has changed.
+    fn observe(&mut self) -> Next;
+
+    /// Its deadline may have come. A turn follows, as it does for the next two.
+    fn handle_timeout(&mut self);
+
+    /// The runtime is stopping.
+    fn stop(&mut self);
+
+    fn abort(&mut self, reason: CloseReason);
+
+    /// Starts loading what its turn will need beside its own memory.
+    fn prefetch(&self);
+}
+
+pub(crate) enum Next {
+    /// Until something happens, or this deadline.
+    Wait(Option<Instant>),
+    /// Its transport is finished, and so is its work.
+    Finish,
 }
 
 impl Core {
@@ -34,37 +87,36 @@ impl Core {
             inbox: SegQueue::new(),
             bell: Bell::default(),
             waker: OnceLock::new(),
-            stopped: AtomicBool::new(false),
-            connections: AtomicUsize::new(0),
+            ended: AtomicBool::new(false),
+            stop_requested: Notify::new(),
+            sockets: Arc::default(),
+            tasks: Arc::default(),
             buffer_use: Default::default(),
         })
     }
 
-    /// Hands over a message. A core that has stopped drops it.
-    pub(crate) fn post(&self, message: Message) {
+    /// Hands over a message. A core whose loop has ended drops it.
+    pub(super) fn post(&self, message: Message) {
         self.inbox.push(message);
         if self.bell.ring() {
             self.waker.get().inspect(|waker| waker.wake_by_ref());
         }
-        if self.stopped.load(Relaxed) {
+        // The bell's fence pairs with the one in `end`, so one of the two sees this message.
+        if self.has_ended() {
             self.empty_inbox();
         }
     }
 
-    /// Runs `visit` on the core, with the connection if it still exists.
-    pub(crate) fn visit(
-        &self,
-        link: Link,
-        visit: impl FnOnce(Option<&mut Connection>) + Send + 'static,
-    ) {
-        self.post(Message::Visit(link, Box::new(visit)));
+    pub(super) fn stop(&self) {
+        self.post(Message::Stop);
+        self.stop_requested.notify_one();
     }
 
-    pub(crate) fn connections(&self) -> usize {
-        self.connections.load(Relaxed)
+    pub(super) fn has_ended(&self) -> bool {
+        self.ended.load(Relaxed)
     }
 
-    pub(crate) fn buffer_use(&self) -> BufferUse {
+    pub(super) fn buffer_use(&self) -> BufferUse {
         let [receiving, pinned, idle] = self.buffer_use.each_ref().map(|n| n.load(Relaxed));
         BufferUse {
             receiving,
@@ -95,69 +147,49 @@ impl Core {
         self.inbox.is_empty()
     }
 
-    pub(super) fn close(&self) {
-        self.stopped.store(true, Relaxed);
+    pub(super) fn end(&self) {
+        self.ended.store(true, Relaxed);
         self.bell.arm();
         self.empty_inbox();
     }
 
     fn empty_inbox(&self) {
-        while self.inbox.pop().is_some() {}
+        std::iter::from_fn(|| self.inbox.pop()).for_each(panic::discard);
     }
 }
 
-pub(crate) enum Message {
-    Adopt(Box<Adoption>),
-    Call(Link, Call),
-    Visit(Link, Visit),
-    /// Runs on the core's thread, where it can spawn local tasks.
-    Run(Box<dyn FnOnce() + Send>),
-    Stop,
+/// Gives a connection a turn, from any thread.
+pub(super) struct ConnectionWaker {
+    core: Arc<Core>,
+    key: usize,
+    in_inbox: AtomicBool,
 }
 
-type Visit = Box<dyn FnOnce(Option<&mut Connection>) + Send>;
-
-/// Names a connection on its core. The key is reused; the id never is.
-#[derive(Clone, Copy)]
-pub(crate) struct Link {
-    pub(super) key: usize,
-    pub(crate) id: u64,
-}
-
-/// An established socket on its way to a core. Dropping it closes the socket.
-pub(crate) struct Adoption {
-    pub(crate) socket: Socket,
-    pub(crate) opening: Opening,
-    pub(crate) settings: Arc<ConnectionSettings>,
-    pub(crate) seat: Seat,
-    pub(crate) session: Box<dyn FnOnce(Link) -> Box<dyn Session> + Send>,
-}
-
-/// What gives a connection's frames their meaning.
-pub(crate) trait Session {
-    /// Handles the requests that have arrived.
-    fn serve(&mut self, connection: &mut Connection);
-
-    /// Tells the outside what has changed. The last call finds the connection finished.
-    fn observe(&mut self, connection: &mut Connection);
-}
-
-/// A connection's share of a core's load, from the moment the core is chosen.
-pub(crate) struct Seat(Arc<Core>);
-
-impl Seat {
-    pub(super) fn take(core: &Arc<Core>) -> Self {
-        core.connections.fetch_add(1, Relaxed);
-        Self(core.clone())
+impl ConnectionWaker {
+    pub(super) fn new(core: Arc<Core>, key: usize) -> Arc<Self> {
+        let in_inbox = AtomicBool::new(false);
+        Arc::new(Self {
+            core,
+            key,
+            in_inbox,
+        })
     }
 
-    pub(crate) fn core(&self) -> &Arc<Core> {
-        &self.0
+    /// Must come before the turn. Both sides swap, so that the turn sees all that was done by a thread
+    /// which found the flag set.
+    pub(super) fn rearm(&self) {
+        self.in_inbox.swap(false, AcqRel);
     }
 }
 
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.connections.fetch_sub(1, Relaxed);
+impl Wake for ConnectionWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.in_inbox.swap(true, AcqRel) {
+            self.core.post(Message::Wake(self.key));
+        }
     }
 }

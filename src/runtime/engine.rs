@@ -2,29 +2,31 @@
 
 use std::collections::BTreeSet;
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::mem;
+use std::net::Shutdown;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
 use tokio::task::JoinSet;
 
-use super::core::{Adoption, Core, Link, Message, Seat, Session};
+use super::core::{Connection, ConnectionWaker, Core, Message, Next, Open};
+use super::net;
 use crate::buffer::Buffers;
-use crate::connection::{Connection, Receive, Transmit};
-use crate::context;
-use crate::driver::{Alarm, Completion, Driver, file, has_undelivered, prefetch};
+use crate::driver::{Alarm, Completion, Driver, Received, Socket, file, has_undelivered, prefetch};
 use crate::log::limited;
+use crate::transport::{Receive, Transmit};
 use crate::units::now;
-use crate::{CallError, CloseReason};
+use crate::{CloseReason, context, panic};
 
-pub(super) struct Engine<D> {
+pub(super) struct Engine<D: Driver> {
     core: Arc<Core>,
     driver: D,
     buffers: Buffers,
-    residents: Slab<Box<Resident>>,
+    slots: Slab<Slot>,
+    /// How many of them have sockets.
+    sockets: usize,
     /// Connections that messages or timers have touched in this turn.
     touched: Vec<usize>,
     /// Transmits that involve files.
@@ -44,7 +46,8 @@ impl<D: Driver> Engine<D> {
             core,
             driver,
             buffers,
-            residents: Slab::new(),
+            slots: Slab::new(),
+            sockets: 0,
             touched: Vec::new(),
             files: JoinSet::new(),
             timers: BTreeSet::new(),
@@ -72,7 +75,7 @@ impl<D: Driver> Engine<D> {
         for _ in 0..TURNS_PER_SLICE {
             self.core.wake_up();
             let drained = context::turn(|| self.turn(cx, slice_end));
-            let stopped = |by| self.residents.is_empty() || by <= self.now;
+            let stopped = |by| self.sockets == 0 || by <= self.now;
             if self.stop_by.is_some_and(stopped) {
                 return Poll::Ready(Slice::Stopped);
             }
@@ -120,148 +123,169 @@ impl<D: Driver> Engine<D> {
 
     fn handle_message(&mut self, message: Message) {
         match message {
-            Message::Adopt(adoption) => self.adopt(*adoption),
-            Message::Call(link, call) => match self.find(link) {
-                Some(connection) => connection.call(call),
-                None => call.request.finish(Err(CallError::stale(None))),
-            },
-            Message::Visit(link, visit) => {
-                let connection = self.find(link);
-                if catch_unwind(AssertUnwindSafe(|| visit(connection))).is_err()
-                    && let Some(connection) = self.find(link)
-                {
-                    connection.abort(protocol_panicked());
+            Message::Adopt(socket, open, share) => self.adopt(socket, open, share),
+            Message::Wake(key) => {
+                if let Some(slot) = self.slots.get(key) {
+                    slot.wake.rearm();
+                    self.touch(key);
                 }
             }
-            Message::Run(run) => run(),
+            Message::Spawn(spawn) => spawn(),
             Message::Stop => {
                 self.stop_by.get_or_insert(self.now + STOP_WITHIN);
-                let keys: Vec<usize> = self.residents.iter().map(|(key, _)| key).collect();
+                let keys: Vec<usize> = self.slots.iter().map(|(key, _)| key).collect();
                 for key in keys {
-                    self.touch(key).stop(CloseReason::Stopped);
+                    self.touch(key).guard(|connection, _| connection.stop());
                 }
             }
         }
     }
 
-    fn adopt(&mut self, adoption: Adoption) {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let key = self.residents.vacant_key();
+    fn adopt(&mut self, socket: Socket, open: Open, share: Arc<()>) {
+        let key = self.slots.vacant_key();
         if self.stop_by.is_some() {
             return;
         }
-        if let Err(error) = self.driver.attach(key, adoption.socket) {
+        if let Err(error) = self.driver.attach(key, socket) {
             return limited!(warn, %error, "cannot take over a connection");
         }
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let (settings, opening) = (adoption.settings, adoption.opening);
-        self.residents.insert(Box::new(Resident {
-            id,
-            _seat: adoption.seat,
-            connection: Connection::new(settings, opening, &self.buffers, self.now),
-            session: (adoption.session)(Link { key, id }),
+        let wake = ConnectionWaker::new(self.core.clone(), key);
+        let waker = Waker::from(wake.clone());
+        self.sockets += 1;
+        self.slots.insert(Slot {
+            connection: open(self.core.index, waker.clone(), &self.buffers, self.now),
+            waker,
+            wake,
+            socket: Some(share),
             timer: None,
             touched: false,
-        }));
+            receiving: false,
+            sending: false,
+            panics: 0,
+        });
         self.touch(key);
     }
 
-    fn find(&mut self, link: Link) -> Option<&mut Connection> {
-        (self.residents.get(link.key)?.id == link.id).then(|| self.touch(link.key))
-    }
-
-    /// The connection, which will be pumped later in this turn.
-    fn touch(&mut self, key: usize) -> &mut Connection {
-        let resident = &mut self.residents[key];
-        if !std::mem::replace(&mut resident.touched, true) {
+    /// The connection, which will have its turn later in this one of the core.
+    fn touch(&mut self, key: usize) -> &mut Slot {
+        let slot = &mut self.slots[key];
+        if !mem::replace(&mut slot.touched, true) {
             self.touched.push(key);
         }
-        resident.connection.set_time(self.now);
-        &mut resident.connection
+        slot.connection.transport().set_time(self.now);
+        slot
     }
 
     fn next_completion(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
         if !self.files.is_empty()
-            && let Poll::Ready(Some(Ok(completion))) = self.files.poll_join_next(cx)
+            && let Poll::Ready(Some(done)) = self.files.poll_join_next(cx)
         {
-            return Some(completion);
+            return Some(done.expect("a file job returns its own panic as an error"));
         }
         self.driver.poll(cx)
     }
 
-    /// Fetches a connection two completions ahead, and the session that it points to one ahead.
+    /// Fetches a connection two completions ahead, and what that points to one ahead.
     fn look_ahead(&self) {
-        let [next, later] = self.driver.upcoming().map(|key| self.residents.get(key?));
-        next.inspect(|resident| prefetch(&*resident.session));
-        later.inspect(|resident| prefetch::<Resident>(resident));
+        let [next, later] = self.driver.upcoming().map(|key| self.slots.get(key?));
+        next.inspect(|slot| slot.connection.prefetch());
+        later.inspect(|slot| prefetch(&*slot.connection));
     }
 
     fn complete(&mut self, completion: Completion) {
         let (Completion::Received(key, _) | Completion::Sent(key, ..)) = completion;
-        let connection = &mut self.residents[key].connection;
-        connection.set_time(self.now);
-        match completion {
-            Completion::Received(_, received) => connection.handle_received(received),
-            Completion::Sent(_, output, result) => connection.handle_sent(output, result),
+        let (slot, now) = (&mut self.slots[key], self.now);
+        match &completion {
+            Completion::Received(_, Received::More(_)) => debug_assert!(slot.receiving),
+            Completion::Received(..) => toggle(&mut slot.receiving, false),
+            Completion::Sent(..) => toggle(&mut slot.sending, false),
         }
+        slot.guard(|connection, _| {
+            let transport = connection.transport();
+            transport.set_time(now);
+            match completion {
+                Completion::Received(_, received) => transport.handle_received(received),
+                Completion::Sent(_, output, result) => transport.handle_sent(output, result),
+            }
+        });
         self.pump(key);
     }
 
-    /// Serves what a connection has received, and starts whatever it wants next.
+    /// A connection's turn: it serves what has come, and the driver starts whatever it wants next.
     fn pump(&mut self, key: usize) {
-        let resident = &mut *self.residents[key];
-        let connection = &mut resident.connection;
-        resident.touched = false;
-
-        let transmit = catch_unwind(AssertUnwindSafe(|| {
-            resident.session.serve(connection);
-            connection.poll_transmit()
-        }));
-        self.now = self.now.max(connection.now());
-        self.last_work = self.now;
-        match transmit {
-            Ok(Some(Transmit::Send(output))) if output.has_files() => {
-                let duplicate = self
-                    .driver
-                    .descriptor(key)
-                    .map(|fd| fd.try_clone_to_owned());
-                match duplicate {
-                    Some(Ok(socket)) => _ = self.files.spawn_local(file::send(key, socket, output)),
-                    _ if output.leading_file().is_none() => self.driver.send(key, output),
-                    _ => _ = self.files.spawn_local(file::load(key, output)),
-                }
-            }
-            Ok(Some(Transmit::Send(output))) => self.driver.send(key, output),
-            Ok(Some(Transmit::Load(output))) => _ = self.files.spawn_local(file::load(key, output)),
-            Ok(None) => {}
-            Err(_) => connection.abort(protocol_panicked()),
+        let slot = &mut self.slots[key];
+        slot.touched = false;
+        let is_broken = slot.panics >= MAX_PANICS;
+        if !is_broken {
+            slot.guard(|connection, waker| connection.serve(&mut Context::from_waker(waker)));
         }
-        match connection.poll_receive() {
-            Some(Receive::Once(into)) => self.driver.receive(key, into),
-            Some(Receive::Standing) => self.driver.keep_receiving(key),
+        let transport = slot.connection.transport();
+        self.now = self.now.max(transport.now());
+        self.last_work = self.now;
+
+        if let Some(transmit) = transport.poll_transmit() {
+            toggle(&mut slot.sending, true);
+            Self::transmit(&mut self.driver, &mut self.files, key, transmit);
+        }
+        match transport.poll_receive() {
+            Some(Receive::Once(into)) => {
+                toggle(&mut slot.receiving, true);
+                self.driver.receive(key, into);
+            }
+            Some(Receive::Standing) => {
+                toggle(&mut slot.receiving, true);
+                self.driver.keep_receiving(key);
+            }
             Some(Receive::Stop) => self.driver.stop_receiving(key),
             None => {}
         }
-        if let Some(how) = connection.poll_shutdown() {
+        if let Some(how) = transport.poll_shutdown() {
             self.driver.shutdown(key, how);
         }
-        resident.session.observe(connection);
-
-        if connection.is_finished() {
-            resident
-                .timer
-                .inspect(|at| _ = self.timers.remove(&(*at, key)));
+        // The connection may stay for its handlers, and keeps its key meanwhile.
+        if transport.is_finished() && slot.socket.take().is_some() {
+            debug_assert!(
+                !slot.receiving && !slot.sending,
+                "the kernel still has an operation"
+            );
             self.driver.detach(key);
-            self.residents.remove(key);
-        } else if let Some(deadline) = connection.deadline()
-            && resident.timer.is_none_or(|at| deadline < at)
-        {
-            // A deadline that moves away leaves its timer alone, to fire early and be set again.
-            if let Some(later) = resident.timer.replace(deadline) {
-                self.timers.remove(&(later, key));
-            }
-            self.timers.insert((deadline, key));
+            self.sockets -= 1;
         }
+
+        match slot.connection.observe() {
+            Next::Wait(_) if is_broken && slot.socket.is_none() => self.remove(key),
+            // A deadline that moves away leaves its timer alone, to fire early and be set again.
+            Next::Wait(Some(deadline)) if slot.timer.is_none_or(|at| deadline < at) => {
+                if let Some(later) = slot.timer.replace(deadline) {
+                    self.timers.remove(&(later, key));
+                }
+                self.timers.insert((deadline, key));
+            }
+            Next::Wait(_) => {}
+            Next::Finish => self.remove(key),
+        }
+    }
+
+    #[inline]
+    fn transmit(driver: &mut D, files: &mut JoinSet<Completion>, key: usize, transmit: Transmit) {
+        match transmit {
+            Transmit::Send(output) if output.has_files() => {
+                match driver.descriptor(key).map(|fd| fd.try_clone_to_owned()) {
+                    Some(Ok(socket)) => _ = files.spawn_local(file::send(key, socket, output)),
+                    _ if output.leading_file().is_none() => driver.send(key, output),
+                    _ => _ = files.spawn_local(file::load(key, output)),
+                }
+            }
+            Transmit::Send(output) => driver.send(key, output),
+            Transmit::Load(output) => _ = files.spawn_local(file::load(key, output)),
+        }
+    }
+
+    fn remove(&mut self, key: usize) {
+        let slot = self.slots.remove(key);
+        debug_assert!(slot.socket.is_none() && !slot.touched);
+        slot.timer.inspect(|at| _ = self.timers.remove(&(*at, key)));
+        panic::discard(slot);
     }
 
     fn fire_timers(&mut self) {
@@ -269,11 +293,20 @@ impl<D: Driver> Engine<D> {
             && at <= self.now
         {
             self.timers.pop_first();
-            self.residents[key].timer = None;
-            self.touch(key);
-            let connection = &mut self.residents[key].connection;
-            connection.linger_while(|| self.driver.descriptor(key).is_some_and(has_undelivered));
-            connection.handle_timeout();
+            self.touch(key).timer = None;
+            let slot = &mut self.slots[key];
+            let socket = slot
+                .socket
+                .as_ref()
+                .and_then(|_| self.driver.descriptor(key));
+            slot.guard(|connection, _| {
+                (connection.transport()).handle_timeout(|| socket.is_some_and(has_undelivered));
+                connection.handle_timeout();
+            });
+            if let Some((time, socket)) = slot.connection.transport().poll_keep_alive().zip(socket)
+            {
+                _ = net::keep_alive(&(&socket).into(), time);
+            }
         }
         if self.next_trim.take_if(|at| *at <= self.now).is_some() {
             self.buffers.trim();
@@ -307,24 +340,54 @@ impl<D: Driver> Engine<D> {
     }
 }
 
-impl<D> Drop for Engine<D> {
+impl<D: Driver> Drop for Engine<D> {
     fn drop(&mut self) {
-        self.core.close();
+        self.core.end();
+        for (key, slot) in mem::take(&mut self.slots) {
+            // A ring that still has operations leaks its sockets, so peers would never be told.
+            if slot.socket.is_some() {
+                panic::contain("a driver", || self.driver.shutdown(key, Shutdown::Both));
+            }
+            panic::discard(slot);
+        }
     }
 }
 
-fn protocol_panicked() -> CloseReason {
-    std::io::Error::other("its protocol panicked").into()
-}
-
 /// A connection that lives on this core.
-struct Resident {
-    id: u64,
-    _seat: Seat,
-    connection: Connection,
-    session: Box<dyn Session>,
+struct Slot {
+    connection: Box<dyn Connection>,
+    waker: Waker,
+    wake: Arc<ConnectionWaker>,
+    /// Counts the socket as this core's, until it is closed.
+    socket: Option<Arc<()>>,
     timer: Option<Instant>,
     touched: bool,
+    /// What the driver has been given, to check its rule of one receive and one send at a time.
+    receiving: bool,
+    sending: bool,
+    panics: u16,
+}
+
+impl Slot {
+    /// Codecs, and the `Drop` of anything in a message, are users' code. A panic there costs this
+    /// connection, whose session then goes on to account for its requests and calls.
+    #[inline]
+    fn guard(&mut self, work: impl FnOnce(&mut dyn Connection, &Waker)) {
+        if let Err(message) = panic::catch(|| work(&mut *self.connection, &self.waker)) {
+            self.panics = self.panics.saturating_add(1);
+            self.connection.abort(CloseReason::panicked(&message));
+            self.waker.wake_by_ref();
+        }
+    }
+}
+
+#[inline]
+fn toggle(outstanding: &mut bool, to: bool) {
+    debug_assert_ne!(
+        *outstanding, to,
+        "a socket has one receive and one send at a time"
+    );
+    *outstanding = to;
 }
 
 #[derive(PartialEq)]
@@ -338,6 +401,8 @@ const SLICE: Duration = Duration::from_millis(1);
 const TURNS_PER_SLICE: usize = 16;
 const MESSAGES_PER_TURN: usize = 1024;
 const COMPLETIONS_PER_TURN: usize = 128;
+/// Ends a connection whose every turn panics, without waiting for its work.
+const MAX_PANICS: u16 = 1000;
 const TRIM_PERIOD: Duration = Duration::from_secs(1);
 /// How long a stopping core waits for the kernel, or a disk, to give its buffers back.
 const STOP_WITHIN: Duration = Duration::from_secs(5);

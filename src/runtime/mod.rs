@@ -7,19 +7,26 @@ mod settings;
 mod task;
 mod threads;
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 use std::{fmt, mem};
 
+use tokio::runtime::{EnterGuard, Handle};
 use tokio::sync::oneshot;
 
-pub(crate) use self::core::{Adoption, Core, Link, Message, Seat, Session};
+pub(crate) use self::core::{Connection, Next};
+use self::core::{Core, Message, Open};
 pub use self::settings::RuntimeSettings;
 pub(crate) use self::task::Owned;
 pub use self::task::{Task, block_on};
+use crate::buffer::BufferUse;
 use crate::context::on_core;
+use crate::driver::Socket;
 use crate::driver::memory::Network;
+use crate::log::limited;
 use crate::{Backend, Error, Pool, PoolSettings, lock};
 
 /// A set of cores, shared by any number of servers and clients.
@@ -44,8 +51,8 @@ impl Runtime {
     /// Starts the cores: all of them, or none.
     pub fn new(settings: RuntimeSettings) -> Result<Self, Error> {
         settings.check()?;
-        let workers = Pool::new("public", settings.workers.clone())?;
-        Self::assemble(threads::start(&settings)?, workers, None)
+        let pools = pools(&settings, true)?;
+        Ok(Self::assemble(threads::start(&settings)?, pools, None))
     }
 
     /// The back end in use, which is never [`Backend::Auto`].
@@ -64,14 +71,30 @@ impl Runtime {
     }
 
     /// Runs a future on a core, counted modulo their number. It may use tokio, and need not be `Send`.
+    ///
+    /// A core takes 262,144 such futures at a time. A further one does not run: that is logged as an
+    /// error, and its task yields `None`.
     pub fn spawn<T: Send + 'static>(
         &self,
         core: usize,
         future: impl AsyncFnOnce() -> T + Send + 'static,
     ) -> Task<T> {
-        let (done, task) = oneshot::channel();
-        self.0.cores[core % self.cores()].post(Message::Run(Box::new(|| {
-            tokio::task::spawn_local(async { _ = done.send(future().await) });
+        let (core, (done, task)) = (&self.0.cores[core % self.cores()], oneshot::channel());
+        let counted = core.tasks.clone();
+        if Arc::strong_count(&counted) - 1 > MAX_TASKS {
+            limited!(
+                error,
+                core = core.index,
+                "refused a task: {MAX_TASKS} are running"
+            );
+            return Task(task);
+        }
+        core.post(Message::Spawn(Box::new(|| {
+            tokio::task::spawn_local(async {
+                let output = future().await;
+                drop(counted);
+                _ = done.send(output);
+            });
         })));
         Task(task)
     }
@@ -103,23 +126,28 @@ impl Runtime {
         }
     }
 
-    /// One core on the current `LocalSet`, with pipes for sockets.
-    #[cfg(feature = "testing")]
-    pub(crate) fn in_memory(network: Network) -> Result<Self, Error> {
+    /// Cores on the current `LocalSet`, with pipes for sockets. Its pools have `real` threads or not.
+    #[cfg(any(test, feature = "testing"))]
+    pub(crate) fn in_memory(network: Network, cores: usize, real: bool) -> Self {
+        use crate::driver::{Alarm, Readiness};
+
         let settings = RuntimeSettings::default();
-        let core = Core::new(0);
-        let buffers = crate::buffer::Buffers::new(settings.buffer_pool, settings.pinned_buffers);
-        let driver = crate::driver::Readiness::new(&buffers);
-        let alarm = crate::driver::Alarm::Virtual(Box::pin(tokio::time::sleep(Default::default())));
-        let engine = engine::Engine::new(core.clone(), driver, alarm, buffers);
-        tokio::task::spawn_local(engine.run(settings.busy_poll));
+        let start = |index| {
+            let core = Core::new(index);
+            let buffers =
+                crate::buffer::Buffers::new(settings.buffer_pool, settings.pinned_buffers);
+            let alarm = Alarm::Virtual(Box::pin(tokio::time::sleep(Default::default())));
+            let (driver, spin) = (Readiness::new(&buffers), settings.busy_poll);
+            tokio::task::spawn_local(threads::serve(core.clone(), driver, alarm, buffers, spin));
+            core
+        };
         let started = threads::Started {
             backend: Backend::Epoll,
-            cores: vec![core],
+            cores: (0..cores).map(start).collect(),
             threads: Vec::new(),
         };
-        let workers = Pool::new("public", settings.workers)?;
-        Self::assemble(started, workers, Some(network))
+        let pools = pools(&settings, real).expect("the default settings are valid");
+        Self::assemble(started, pools, Some(network))
     }
 
     /// The one thread that delivers connection events in order.
@@ -127,19 +155,22 @@ impl Runtime {
         &self.0.events
     }
 
-    pub(crate) fn all_cores(&self) -> &[Arc<Core>] {
-        &self.0.cores
+    /// By core.
+    pub(crate) fn buffer_use(&self) -> impl Iterator<Item = BufferUse> {
+        self.0.cores.iter().map(|core| core.buffer_use())
     }
 
-    pub(crate) fn first_core(&self) -> &Arc<Core> {
-        &self.0.cores[0]
+    /// Gives a socket to the living core that has the fewest. With none, it is closed.
+    pub(crate) fn adopt(&self, socket: Socket, open: Open) {
+        let living = self.0.cores.iter().filter(|core| !core.has_ended());
+        if let Some(core) = living.min_by_key(|core| Arc::strong_count(&core.sockets)) {
+            core.post(Message::Adopt(socket, open, core.sockets.clone()));
+        }
     }
 
-    /// A place on the core with the fewest connections.
-    pub(crate) fn seat(&self) -> Seat {
-        let cores = self.0.cores.iter();
-        let least = cores.min_by_key(|core| core.connections());
-        Seat::take(least.unwrap_or(self.first_core()))
+    /// Lends the calling thread a core's timers.
+    pub(crate) fn enter(&self) -> EnterGuard<'_> {
+        self.next_core().enter()
     }
 
     /// Runs a background task, which ends when the result is dropped.
@@ -147,48 +178,54 @@ impl Runtime {
         &self,
         future: impl Future<Output = T> + Send + 'static,
     ) -> Owned<T> {
-        Owned(self.first_core().tokio.spawn(future))
+        Owned(self.next_core().spawn(future))
     }
 
     /// Runs a background task to its end.
     pub(crate) fn detach(&self, future: impl Future<Output = ()> + Send + 'static) {
-        self.first_core().tokio.spawn(future);
+        self.next_core().spawn(future);
     }
 
-    /// Waits on a core's timer, so that the caller's executor needs none. A runtime that has shut
-    /// down ends the wait at once.
-    pub(crate) async fn sleep_until(&self, deadline: Instant) {
-        self.own(async move { tokio::time::sleep_until(deadline.into()).await })
-            .await;
-    }
-
-    /// The output of `future`, unless the deadline comes first. Sets no timer if it is ready at once.
+    /// The output of `future`, unless the deadline comes first or the runtime has shut down. The timer
+    /// is a core's, so that the caller's executor needs none.
     pub(crate) async fn within<F: Future>(
         &self,
         deadline: Instant,
         future: F,
     ) -> Option<F::Output> {
+        let sleep = async move { tokio::time::sleep_until(deadline.into()).await };
         tokio::select! {
             biased;
             output = future => Some(output),
-            () = self.sleep_until(deadline) => None,
+            _ = async { self.own(sleep).await } => None,
         }
     }
 
-    fn assemble(
-        started: threads::Started,
-        workers: Pool,
-        network: Option<Network>,
-    ) -> Result<Self, Error> {
-        Ok(Self(Arc::new(Shared {
+    /// The cores take background work in turn.
+    fn next_core(&self) -> &Handle {
+        &self.0.cores[self.0.turn.fetch_add(1, Relaxed) % self.cores()].tokio
+    }
+
+    fn assemble(started: threads::Started, pools: [Pool; 2], network: Option<Network>) -> Self {
+        let [workers, events] = pools;
+        Self(Arc::new(Shared {
             backend: started.backend,
             cores: started.cores,
+            turn: AtomicUsize::new(0),
             threads: Mutex::new(started.threads),
             workers,
-            events: Pool::new("events", PoolSettings::fixed(1))?,
+            events,
             network,
-        })))
+        }))
     }
+}
+
+/// The public pool, and the one for events.
+fn pools(settings: &RuntimeSettings, real: bool) -> Result<[Pool; 2], Error> {
+    Ok([
+        Pool::with_threads("public", &settings.workers, real)?,
+        Pool::with_threads("events", &PoolSettings::fixed(1), real)?,
+    ])
 }
 
 impl fmt::Debug for Runtime {
@@ -200,6 +237,7 @@ impl fmt::Debug for Runtime {
 struct Shared {
     backend: Backend,
     cores: Vec<Arc<Core>>,
+    turn: AtomicUsize,
     threads: Mutex<Vec<JoinHandle<()>>>,
     workers: Pool,
     events: Pool,
@@ -208,7 +246,7 @@ struct Shared {
 
 impl Shared {
     fn stop(&self) {
-        self.cores.iter().for_each(|core| core.post(Message::Stop));
+        self.cores.iter().for_each(|core| core.stop());
     }
 }
 
@@ -217,3 +255,5 @@ impl Drop for Shared {
         self.stop();
     }
 }
+
+const MAX_TASKS: usize = 1 << 18;

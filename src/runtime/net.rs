@@ -4,11 +4,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use socket2::{Domain, TcpKeepalive, Type};
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::Runtime;
-use crate::connection::ConnectionSettings;
+use crate::ConnectionSettings;
 use crate::driver::Socket;
 use crate::driver::memory::Arrivals;
 
@@ -23,6 +23,8 @@ pub(crate) struct Established {
 /// fails instead of taking half the traffic, and no ring ever holds the port.
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
+    /// The core whose reactor watches it, and so the one to accept on.
+    pub(crate) core: tokio::runtime::Handle,
     source: Source,
 }
 
@@ -33,10 +35,15 @@ impl Listener {
         backlog: u32,
         settings: &ConnectionSettings,
     ) -> io::Result<Self> {
+        let core = runtime.next_core().clone();
         if let Some(network) = &runtime.0.network {
             let (address, arrivals) = network.listen(address)?;
             let source = Source::Memory(arrivals);
-            return Ok(Self { address, source });
+            return Ok(Self {
+                address,
+                core,
+                source,
+            });
         }
         // Accepted sockets inherit the options.
         let socket = open(address, settings)?;
@@ -49,10 +56,11 @@ impl Listener {
             std::thread::sleep(BIND_RETRY);
         }
         socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
-        let _context = runtime.first_core().tokio.enter();
+        let _context = core.enter();
         let listener = TcpListener::from_std(socket.into())?;
         Ok(Self {
             address: listener.local_addr()?,
+            core: core.clone(),
             source: Source::Kernel(listener),
         })
     }
@@ -120,8 +128,7 @@ fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket
     // read. After enough of that the kernel can give the receive a thread of its own.
     socket.set_out_of_band_inline(true)?;
     if !settings.tcp_keep_alive.is_zero() {
-        let time = settings.tcp_keep_alive.max(Duration::from_secs(1));
-        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(time))?;
+        keep_alive(&(&socket).into(), settings.tcp_keep_alive)?;
     }
     if settings.send_buffer > 0 {
         socket.set_send_buffer_size(settings.send_buffer)?;
@@ -130,6 +137,12 @@ fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket
         socket.set_recv_buffer_size(settings.receive_buffer)?;
     }
     Ok(socket)
+}
+
+/// Has the kernel probe the peer after this much silence. Linux takes from a second to nine hours.
+pub(super) fn keep_alive(socket: &SockRef<'_>, time: Duration) -> io::Result<()> {
+    let time = time.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(time))
 }
 
 /// A process that was just killed may hold its port for a moment longer.

@@ -8,7 +8,8 @@ use tokio::task::JoinHandle;
 
 use crate::context::on_core;
 
-/// The result of a future running on a core: `None` if it panicked or the runtime shut down.
+/// The result of a future running on a core: `None` if it panicked, was refused, or the runtime
+/// shut down.
 ///
 /// Dropping this leaves the future running.
 #[derive(Debug)]
@@ -23,7 +24,7 @@ impl<T> Future for Task<T> {
 }
 
 /// A tokio task that ends when this is dropped. Like [`Task`], it can be awaited on any executor.
-pub(crate) struct Owned<T>(pub(super) JoinHandle<T>);
+pub(crate) struct Owned<T>(pub(crate) JoinHandle<T>);
 
 impl<T> Future for Owned<T> {
     type Output = Option<T>;

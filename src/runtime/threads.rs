@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::RuntimeSettings;
-use super::core::{Core, Message};
+use super::core::Core;
 use super::engine::Engine;
 use crate::buffer::Buffers;
 use crate::context::{self, Thread};
@@ -55,7 +55,7 @@ fn start_on(backend: Backend, settings: &RuntimeSettings) -> io::Result<Started>
         Ok(())
     });
     if let Err(error) = all {
-        cores.iter().for_each(|core| core.post(Message::Stop));
+        cores.iter().for_each(|core| core.stop());
         threads.into_iter().for_each(|thread| _ = thread.join());
         return Err(error);
     }
@@ -106,8 +106,23 @@ impl Work for Serve {
     async fn run(self, driver: impl Driver + 'static, alarm: Alarm) {
         let core = Core::new(self.index);
         _ = self.ready.send(Ok(core.clone()));
-        // As a task, not the root future, it trades wake-ups with handlers without a system call.
-        let engine = Engine::new(core, driver, alarm, self.buffers);
-        _ = tokio::task::spawn_local(engine.run(self.busy_poll)).await;
+        serve(core, driver, alarm, self.buffers, self.busy_poll).await;
+    }
+}
+
+/// Runs a core until it is told to stop.
+pub(super) async fn serve(
+    core: Arc<Core>,
+    driver: impl Driver + 'static,
+    alarm: Alarm,
+    buffers: Buffers,
+    busy_poll: Duration,
+) {
+    // As a task, not the root future, it trades wake-ups with handlers without a system call.
+    let engine = Engine::new(core.clone(), driver, alarm, buffers);
+    if let Err(error) = tokio::task::spawn_local(engine.run(busy_poll)).await {
+        tracing::error!(core = core.index, %error, "a core has died and lost its connections");
+        // Its tokio runtime may be accepting and dialing for the other cores, so that stays.
+        core.stop_requested.notified().await;
     }
 }

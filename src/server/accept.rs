@@ -6,26 +6,26 @@ use futures_util::FutureExt;
 use ipnet::IpNet;
 use tokio::sync::watch;
 
-use crate::connection::{Opening, Preamble};
-use crate::dispatch::Host;
 use crate::log::limited;
+use crate::rpc::Connections;
 use crate::runtime::net::{Established, Listener};
 use crate::tls::Acceptor;
+use crate::transport::{Opening, Preamble};
 
 /// Takes connections off a listener and hands them to the cores.
-pub(super) struct Door {
+pub(super) struct AcceptLoop {
     pub(super) listener: Listener,
-    pub(super) host: Arc<Host>,
+    pub(super) connections: Connections,
     pub(super) tls: Option<Arc<Acceptor>>,
     pub(super) proxies: Vec<IpNet>,
     pub(super) max_connections: usize,
     pub(super) backlog: u32,
 }
 
-impl Door {
+impl AcceptLoop {
     /// Accepts until `open` turns false. The listener is closed before `open` is dropped.
     pub(super) async fn run(mut self, mut open: watch::Receiver<bool>) {
-        let runtime = &self.host.runtime;
+        let runtime = self.connections.runtime();
         let _reloading = self.tls.clone().map(|tls| runtime.own(tls.watch()));
         tokio::select! {
             biased;
@@ -62,8 +62,8 @@ impl Door {
 
     fn admit(&self, established: Established) {
         let (peer, limit) = (established.peer, self.max_connections);
-        if self.host.connections() >= limit {
-            self.host.count_close("cap");
+        if self.connections.set.connections() >= limit {
+            self.connections.owner().count_close("cap");
             return limited!(warn, %peer, "refused a connection: max_connections is {limit}");
         }
         let sender = peer.ip().to_canonical();
@@ -72,7 +72,8 @@ impl Door {
             tls: self.tls.as_ref().and_then(|tls| tls.config()),
             tls_required: self.tls.as_ref().is_some_and(|tls| tls.is_required()),
         };
-        self.host.adopt(established, Opening::Accepted(preamble));
+        self.connections
+            .adopt(established, Opening::Accepted(preamble), |_| {});
     }
 }
 

@@ -1,9 +1,9 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::{fmt, io};
 
-use super::accept::Door;
+use super::accept::AcceptLoop;
 use super::{Server, ServerSettings};
-use crate::dispatch::{Host, HostParts, HostSettings, Service};
+use crate::rpc::{Connections, OwnerSettings, Parts, Service};
 use crate::runtime::net::Listener;
 use crate::tls::Acceptor;
 use crate::{Channel, Error, Event, Pool, Protocol, Router, Runtime};
@@ -12,7 +12,7 @@ use crate::{Channel, Error, Event, Pool, Protocol, Router, Runtime};
 #[derive(Default)]
 #[must_use]
 pub struct ServerBuilder {
-    parts: HostParts,
+    parts: Parts,
     settings: ServerSettings,
 }
 
@@ -43,13 +43,13 @@ impl ServerBuilder {
 
     /// Sets the listener for connection events.
     pub fn on_event(mut self, listener: impl Fn(&Channel, Event) + Send + Sync + 'static) -> Self {
-        self.parts.on_event = Some(Box::new(listener));
+        self.parts.listeners.on_event = Some(Box::new(listener));
         self
     }
 
     /// Sets a listener that hears, on the core, how many bytes each write has sent.
     pub fn on_sent(mut self, listener: impl Fn(&Channel, usize) + Send + Sync + 'static) -> Self {
-        self.parts.on_sent = Some(Box::new(listener));
+        self.parts.listeners.on_sent = Some(Box::new(listener));
         self
     }
 
@@ -68,49 +68,54 @@ impl ServerBuilder {
             "a server needs a router, and only one for each protocol",
         )?;
         let (tls, proxies) = (Acceptor::new(&settings.tls)?, settings.proxies()?);
-        let host_settings = HostSettings {
+        let common = OwnerSettings {
             connection: &settings.connection,
             calls: &settings.calls,
             dispatch: settings.dispatch,
             memory_budget: settings.memory_budget,
             dials: false,
         };
-        let host = Host::new(parts, host_settings)?;
+        let connections = Connections::new(parts, common)?;
         let listener = address.to_socket_addrs().and_then(|mut found| {
             let first = found.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-            Listener::bind(&host.runtime, first, settings.backlog, &host.connection)
+            Listener::bind(
+                connections.runtime(),
+                first,
+                settings.backlog,
+                &settings.connection,
+            )
         });
-        let door = Door {
+        let accept = AcceptLoop {
             listener: listener.map_err(|cause| Error::Bind {
                 address: format!("{address:?}").replace('"', ""),
                 cause,
             })?,
-            host,
+            connections,
             tls,
             proxies,
             max_connections: settings.max_connections,
             backlog: settings.backlog,
         };
-        Ok(Bound { door, settings })
+        Ok(Bound { accept, settings })
     }
 }
 
 /// A server that has its port and is not serving yet.
 #[must_use]
 pub struct Bound {
-    door: Door,
+    accept: AcceptLoop,
     settings: ServerSettings,
 }
 
 impl Bound {
     /// The address that it listens on.
     pub fn local_addr(&self) -> SocketAddr {
-        self.door.listener.address
+        self.accept.listener.address
     }
 
     /// Starts serving.
     pub fn start(self) -> Result<Server, Error> {
-        Ok(Server::start(self.door, &self.settings))
+        Ok(Server::start(self.accept, &self.settings))
     }
 }
 

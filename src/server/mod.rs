@@ -5,21 +5,21 @@ mod builder;
 mod settings;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{fmt, mem};
 
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::{OnceCell, watch};
 
-use self::accept::Door;
+use self::accept::AcceptLoop;
 pub use self::builder::{Bound, ServerBuilder};
 pub use self::settings::ServerSettings;
 #[cfg(feature = "config")]
 pub(crate) use self::settings::is_host_and_port;
-use crate::dispatch::Host;
+use crate::rpc::Connections;
 use crate::units::{after, now};
-use crate::{Channel, Metrics, Runtime, Stage, lock};
+use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock};
 
 /// A port and its connections. For several ports, start several servers on one [`Runtime`].
 ///
@@ -61,81 +61,93 @@ impl Server {
 
     /// The runtime that it runs on.
     pub fn runtime(&self) -> &Runtime {
-        &self.0.host.runtime
+        self.0.connections.runtime()
     }
 
     /// Its connections, oldest first.
     pub fn channels(&self) -> Vec<Channel> {
-        self.0.host.connected_channels()
+        self.0.connections.set.connected()
     }
 
     /// What it has done so far, and holds now.
     pub fn metrics(&self) -> Metrics {
-        self.0.host.metrics()
+        self.0.connections.metrics()
     }
 
     /// How far it is in stopping.
     pub fn stage(&self) -> Stage {
-        self.0.host.stage()
+        self.0.connections.set.stage()
     }
 
     /// Waits until it has reached a stage. The future does not keep the server running.
     pub fn reached(&self, stage: Stage) -> impl Future<Output = ()> + Send + use<> {
-        let host = self.0.host.clone();
-        async move { host.reached(stage).await }
+        let set = self.0.connections.set.clone();
+        async move { set.reached(stage).await }
     }
 
     /// Adds a step that a drain takes first, while still serving, such as leaving a registry. All
     /// such steps together get half of the grace period.
     pub fn before_drain(&self, step: impl Future<Output = ()> + Send + 'static) {
-        lock(&self.0.farewells).push(Box::pin(step));
+        lock(&self.0.steps).push(Box::pin(step));
     }
 
-    /// Stops without losing a call.
+    /// Stops without losing a request.
     ///
-    /// The port closes, peers are told to go elsewhere, and accepted requests finish. Each connection
-    /// closes once it has nothing in flight and its peer has left or been quiet for a second. What
-    /// is left after the `grace` period is closed as by [`stop`](Self::stop).
+    /// The port closes, peers are told to go elsewhere, and accepted requests finish, also those whose
+    /// connections have closed. A connection closes once it has nothing in flight and its peer has left
+    /// or been quiet for a second. A peer that still sends after half of `grace` is sent the end of the
+    /// stream, and its one-way requests are handled until it leaves.
+    ///
+    /// What is left after `grace` is closed as by [`stop`](Self::stop). That is logged, and
+    /// [`cut_off`](Self::cut_off) then tells how much it was.
     pub async fn drain(&self) {
-        let Shared { host, grace, .. } = &*self.0;
-        let start = now();
-        let say_farewells = async || {
-            let steps = join_all(mem::take(&mut *lock(&self.0.farewells)));
-            host.runtime.within(after(start, *grace / 2), steps).await;
+        let (set, grace, start) = (&self.0.connections.set, self.0.grace, now());
+        let take_steps = async || {
+            let steps = join_all(mem::take(&mut *lock(&self.0.steps)));
+            self.runtime().within(after(start, grace / 2), steps).await;
         };
-        self.0.farewells_said.get_or_init(say_farewells).await;
+        self.0.steps_taken.get_or_init(take_steps).await;
         self.close_port().await;
-        tracing::info!(address = %self.0.address, connections = host.connections(), "draining");
-        host.advance(Stage::Draining);
-        if !host.emptied(after(start, *grace)).await {
-            let connections = host.connections();
-            tracing::warn!(
-                connections,
-                "the grace period of {grace:?} is over; closing the rest"
-            );
+        let address = self.0.address;
+        tracing::info!(%address, connections = set.connections(), "draining");
+        match set.drain(after(start, grace)).await {
+            None => tracing::info!(%address, "drained: all accepted work has ended"),
+            Some(left) => {
+                let CutOff {
+                    requests,
+                    connections,
+                } = *self.0.cut_off.get_or_init(|| left);
+                tracing::warn!(%address, requests, connections, "the grace period of {grace:?} is over; cutting off the rest");
+            }
         }
-        host.stop().await;
+        set.stop().await;
+    }
+
+    /// What was left if a [`drain`](Self::drain) has ended at `grace`. `None` if all its work ended.
+    pub fn cut_off(&self) -> Option<CutOff> {
+        self.0.cut_off.get().copied()
     }
 
     /// Stops now. When this returns the port is free, every connection is closed and every call to a
     /// client has its outcome. Running handlers are left to finish, and their replies are dropped.
     pub async fn stop(&self) {
         self.close_port().await;
-        self.0.host.stop().await;
+        self.0.connections.set.stop().await;
     }
 
-    fn start(door: Door, settings: &ServerSettings) -> Self {
-        let (host, address) = (door.host.clone(), door.listener.address);
+    fn start(accept: AcceptLoop, settings: &ServerSettings) -> Self {
+        let (connections, address) = (accept.connections.clone(), accept.listener.address);
         let (open, still_open) = watch::channel(true);
-        host.runtime.detach(door.run(still_open));
+        accept.listener.core.clone().spawn(accept.run(still_open));
         Self(Arc::new(Shared {
-            host,
+            connections,
             address,
             advertised: settings.advertise.clone().unwrap_or(address.to_string()),
             grace: settings.grace,
             open,
-            farewells: Mutex::default(),
-            farewells_said: OnceCell::new(),
+            steps: Mutex::default(),
+            steps_taken: OnceCell::new(),
+            cut_off: OnceLock::new(),
         }))
     }
 
@@ -152,19 +164,20 @@ impl fmt::Debug for Server {
 }
 
 struct Shared {
-    host: Arc<Host>,
+    connections: Connections,
     address: SocketAddr,
     advertised: String,
     grace: Duration,
     /// Whether to accept. The receiver goes when the port is free.
     open: watch::Sender<bool>,
-    farewells: Mutex<Vec<BoxFuture<'static, ()>>>,
+    steps: Mutex<Vec<BoxFuture<'static, ()>>>,
     /// What a second drain waits for, so that it does not close the port ahead of the first.
-    farewells_said: OnceCell<()>,
+    steps_taken: OnceCell<()>,
+    cut_off: OnceLock<CutOff>,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.host.advance(Stage::Stopped);
+        self.connections.set.advance(Stage::Stopped);
     }
 }

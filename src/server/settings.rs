@@ -21,8 +21,10 @@ pub struct ServerSettings {
     /// Connections beyond this many are closed at once. One counts until its close event has been
     /// delivered. 100,000 by default.
     pub max_connections: usize,
-    /// The most that all connections together may hold in partial frames, unanswered requests and
-    /// unsent output. At the limit, the one that holds most is closed. 1 GiB by default.
+    /// The most that all connections together may hold in partial frames, unsent output and the
+    /// requests that handlers have. At the limit, if requests are the larger part, calls are answered
+    /// busy and one-way requests wait. Otherwise the connection that holds most is closed. 1 GiB by
+    /// default.
     #[serde(with = "size")]
     pub memory_budget: usize,
     /// How long a drain waits before it closes what is left. 30 s by default.

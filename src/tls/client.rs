@@ -8,7 +8,6 @@ use rustls_pki_types::{CertificateDer, ServerName, UnixTime};
 use serde::{Deserialize, Serialize};
 
 use super::Pem;
-use crate::connection::Tls;
 use crate::driver::thread::spawn_blocking;
 use crate::log::limited;
 use crate::{Error, lock};
@@ -75,7 +74,10 @@ impl Connector {
     }
 
     /// A session for a new connection to `host`. Must run on a core.
-    pub(crate) async fn session(self: &Arc<Self>, host: &str) -> Result<Box<Tls>, Error> {
+    pub(crate) async fn session(
+        self: &Arc<Self>,
+        host: &str,
+    ) -> Result<Box<rustls::ClientConnection>, Error> {
         let this = self.clone();
         let loading = spawn_blocking(move || load(&this.settings, &this.system_roots));
         match tokio::time::timeout(LOAD_WITHIN, loading).await {
@@ -89,7 +91,7 @@ impl Connector {
         let name = parse_name(self.settings.server_name.as_deref().unwrap_or(host))?;
         let session = rustls::ClientConnection::new(lock(&self.config).clone(), name);
         session
-            .map(Tls::new)
+            .map(Box::new)
             .map_err(|error| Error::Config(error.to_string()))
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringwire::CallErrorKind::{
-    CannotConnect, ConnectionClosed, NotSent, TimedOut, TooLarge, TooManyRequests,
+    CannotConnect, ConnectionClosed, TimedOut, TooLarge, TooManyRequests,
 };
 use ringwire::rocketmq::{Client, Command, RocketMq};
 use ringwire::testing::simulate;
@@ -216,7 +216,7 @@ fn a_dropped_future_frees_its_permit_and_its_entry() {
 }
 
 #[test]
-fn a_request_that_has_not_left_is_withdrawn_by_a_drop_a_timeout_or_a_close() {
+fn a_request_that_has_not_left_is_withdrawn_by_a_drop_or_a_timeout_also_during_a_close() {
     simulate(1, async |world| {
         let (server, client, parked) = pair(&world, |_| {}).await;
         let channel = client.channels().remove(0);
@@ -231,10 +231,7 @@ fn a_request_that_has_not_left_is_withdrawn_by_a_drop_a_timeout_or_a_close() {
             };
             let call = channel.call(park()).timeout(millis(10)).into_future();
             let error = tokio::join!(call, ending).0.unwrap_err();
-            assert_eq!(
-                fate(&error),
-                (if close { NotSent } else { TimedOut }, false)
-            );
+            assert_eq!(fate(&error), (TimedOut, false));
 
             world.set_reachable(server.local_addr(), true);
             sleep(millis(1000)).await;

@@ -47,7 +47,7 @@ fn a_channel_knows_its_ends_keeps_attributes_and_can_be_closed() {
 }
 
 #[test]
-fn a_stuck_listener_delays_no_request_and_loses_no_event() {
+fn a_stuck_listener_stops_no_request_and_loses_no_event() {
     on_each_backend(|runtime| {
         for mode in [None, Some(Dispatch::All), Some(Dispatch::Connection)] {
             let (latch, events) = (Latch::default(), Record::new());
@@ -59,8 +59,7 @@ fn a_stuck_listener_delays_no_request_and_loses_no_event() {
                     list.push((channel.id(), name_of(&event)));
                 });
             let server = start(runtime, server.configure(|it| it.dispatch = mode));
-            for _ in 0..40 {
-                let mut peer = Raw::connect(server.local_addr());
+            for mut peer in [(); 40].map(|()| Raw::connect(server.local_addr())) {
                 assert_eq!(peer.call(&echo("")).code(), 0);
                 peer.0.write_all(&[0xff; 8]).unwrap();
                 assert!(peer.sees_close());

@@ -15,7 +15,7 @@ struct Idle;
 impl Hook<RocketMq> for Idle {}
 
 #[test]
-fn replies_that_pass_the_inbox_stop_reading_too() {
+fn replies_through_hooks_and_responders_stop_reading_too() {
     on_each_backend(|runtime| {
         for hooked in [false, true] {
             let (handled, large) = (Arc::new(AtomicUsize::new(0)), pattern(1, 1 << 20));
@@ -42,9 +42,9 @@ fn replies_that_pass_the_inbox_stop_reading_too() {
             peer.0.write_all(&requests).unwrap();
 
             eventually("replies pile up", || {
-                server.metrics().memory_bytes > 8 << 20
+                server.metrics().memory_bytes >= 1 << 20
             });
-            assert!(handled.load(SeqCst) < 100, "{handled:?}");
+            assert!(handled.load(SeqCst) < 20, "{handled:?}");
             assert!((0..200).all(|_| peer.reply().1.body_len() == 1 << 20));
         }
     });

@@ -3,10 +3,12 @@
 use std::io::Write;
 use std::time::Duration;
 
-use ringwire::rocketmq::{Command, Router, code};
-use ringwire::{CloseReason, Pool, PoolSettings, Route, Server};
+use ringwire::rocketmq::{Command, Request, Router, code};
+use ringwire::{Busy, CloseReason, Pool, PoolSettings, Route, Server};
 
-use crate::kit::{Latch, PARK, WORK, assert_contains, closed_count, closes_of, parking_router};
+use crate::kit::{
+    Latch, PARK, Record, WORK, assert_contains, closed_count, closes_of, parking_router,
+};
 use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, serve, start,
 };
@@ -102,23 +104,30 @@ fn a_saturated_pool_does_not_delay_other_routes() {
 }
 
 #[test]
-fn a_routes_own_check_and_an_awaited_full_pool_answer_busy() {
+fn busy_means_that_the_handler_never_began_or_says_so_itself() {
     on_each_backend(|runtime| {
         let (pool, latch) = (pool(1, 0, Duration::ZERO), Latch::default());
         let stuck = latch.route().on(&pool);
         let router = Router::new()
             .with(WORK, stuck.reject_if(|request| request.body() == b"no"))
-            .route(5, async move |_| Ok(pool.run(|| Command::new(0)).await?));
+            .route(5, async move |_| Ok(pool.run(|| Command::new(0)).await?))
+            .route(6, async |_| Err(Busy.into()));
         let server = serve(runtime, router);
         let mut peer = Raw::connect(server.local_addr());
         peer.request(1, &Command::new(WORK));
-        for (request, tag) in [
-            (Command::new(WORK).with_body("no"), "[REJECTREQUEST]"),
-            (Command::new(5), "[OVERLOAD]"),
+        for (request, code, text) in [
+            (
+                Command::new(WORK).with_body("no"),
+                code::SYSTEM_BUSY,
+                "[REJECTREQUEST]",
+            ),
+            (Command::new(WORK), code::SYSTEM_BUSY, "pool store is full"),
+            (Command::new(5), code::SYSTEM_ERROR, "pool store is full"),
+            (Command::new(6), code::SYSTEM_BUSY, "[OVERLOAD]"),
         ] {
             let reply = peer.call(&request);
-            assert_eq!(reply.code(), code::SYSTEM_BUSY);
-            assert_contains(reply.remark().unwrap(), &[tag]);
+            assert_eq!(reply.code(), code);
+            assert_contains(reply.remark().unwrap(), &[text]);
         }
         latch.open();
     });
@@ -164,24 +173,27 @@ fn connections_beyond_the_cap_are_closed_until_one_leaves() {
 #[test]
 fn at_the_memory_budget_the_largest_holder_is_closed() {
     on_each_backend(|runtime| {
-        let (router, parked) = parking_router();
-        let (server, closes) = closes_of(Server::builder().router(router));
+        let (server, closes) = closes_of(Server::builder().router(echo_router()));
         let server = start(runtime, server.configure(|it| it.memory_budget = 1 << 20));
-        let hold = |requests: usize| {
-            let mut peer = Raw::connect(server.local_addr());
-            let request = Command::new(PARK).with_body(pattern(1, 10_000));
-            (0..requests).for_each(|id| peer.request(id as u64, &request));
-            (peer, parked.take_at(requests))
+        let hold = |size: usize, held: usize| {
+            let (mut peer, frame) = (
+                Raw::connect(server.local_addr()),
+                request_frame(0, &echo(pattern(1, size))),
+            );
+            peer.0.write_all(&frame[..frame.len() - 1]).unwrap();
+            eventually("it is held", || server.metrics().memory_bytes >= held);
+            (peer, frame[frame.len() - 1])
         };
-        let (mut large, _held) = hold(60);
-        let small = [hold(25), hold(25)];
+        let (mut large, _) = hold(600_000, 1 << 20);
+        let small = [hold(10_000, 0), hold(10_000, 0)];
         assert!(large.sees_close());
         assert!(matches!(
             closes.take_at(1)[..],
             [CloseReason::OverBudget(500_000..)]
         ));
-        for (mut peer, _held) in small {
-            assert_eq!(peer.call(&echo("")).code(), 0);
+        for (mut peer, last) in small {
+            peer.0.write_all(&[last]).unwrap();
+            assert_eq!(peer.reply().1.body_len(), 10_000);
         }
         eventually("nothing is charged", || server.metrics().memory_bytes == 0);
     });
@@ -208,24 +220,50 @@ fn unfinished_frames_of_many_connections_stay_within_the_budget() {
 }
 
 #[test]
-fn requests_left_by_closed_connections_count_against_the_budget() {
+fn responders_left_by_closed_connections_hold_no_memory() {
     on_each_backend(|runtime| {
         let (router, parked) = parking_router();
         let server = Server::builder().router(router);
-        let server = start(runtime, server.configure(|it| it.memory_budget = 1 << 20));
+        let server = start(runtime, server.configure(|it| it.memory_budget = 8 << 20));
         let mut held = Vec::new();
+        for _ in 0..12 {
+            let mut peer = Raw::connect(server.local_addr());
+            (0..16).for_each(|id| {
+                peer.request(id, &Command::new(PARK).with_body(pattern(1, 64 << 10)))
+            });
+            held.extend(parked.take_at(16));
+        }
+        eventually("they have left", || server.channels().is_empty());
+        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+    });
+}
+
+#[test]
+fn requests_that_the_application_keeps_count_against_the_budget_until_they_are_answered() {
+    on_each_backend(|runtime| {
+        let kept = Record::new();
+        let list = kept.clone();
+        let keep = Route::deferred(async move |request: Request, responder| {
+            list.push((request.into_message(), responder));
+        });
+        let server = Server::builder().router(echo_router().with(PARK, keep));
+        let server = start(runtime, server.configure(|it| it.memory_budget = 1 << 20));
         eventually("the server is busy", || {
             let mut peer = Raw::connect(server.local_addr());
-            let request = Command::new(PARK).with_body(pattern(1, 100_000));
-            peer.request(1, &request);
-            let busy = peer.call(&echo("")).code() == code::SYSTEM_BUSY;
-            held.extend(parked.take());
-            busy
+            peer.request(1, &Command::new(PARK).with_body(pattern(1, 100_000)));
+            peer.call(&echo("")).code() == code::SYSTEM_BUSY
         });
-        assert!((10..100).contains(&held.len()), "{}", held.len());
-        drop(held);
-        let mut peer = Raw::connect(server.local_addr());
-        eventually("it recovers", || peer.call(&echo("")).code() == 0);
+        assert!((8..=12).contains(&kept.len()), "{}", kept.len());
+        assert_eq!(closed_count(&server, "over_budget"), 0);
+
+        let answer = |(message, responder): (_, ringwire::rocketmq::Responder)| {
+            responder.reply(Command::new(0));
+            message
+        };
+        let _still_kept: Vec<Command> = kept.take().into_iter().map(answer).collect();
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
     });
 }
 

@@ -167,7 +167,8 @@ async fn make_call(ledger: &Ledger, server: &Server, client: &Client) {
         |outcome: Result<Command, CallError>| outcome.map_or_else(Outcome::Error, Outcome::Reply);
     let written =
         |outcome: Result<(), CallError>| outcome.map_or_else(Outcome::Error, |()| Outcome::Written);
-    let call: Call<RocketMq, Outcome> = match (backwards, fastrand::u8(..5) == 0) {
+    let call: Call<RocketMq, Outcome> = match (backwards, code != CROWDED && fastrand::u8(..5) == 0)
+    {
         (None, false) => client.call(request).map(replied),
         (None, true) => client.send(request).map(written),
         (Some(channel), false) => channel.call(request).map(replied),

@@ -121,7 +121,14 @@ impl Serve {
             interrupts.next().await;
             text::remark("draining; interrupt again to stop at once");
             tokio::select! {
-                () = server.drain() => Ok(()),
+                () = server.drain() => {
+                    text::remark(server.cut_off().map_or("drained".into(), |left| {
+                        let requests = text::counted(left.requests, "request");
+                        let connections = text::counted(left.connections, "connection");
+                        format!("the grace period is over: cut off {requests} and {connections}")
+                    }));
+                    Ok(())
+                }
                 () = interrupts.next() => bail!("stopped before the drain had finished"),
             }
         })

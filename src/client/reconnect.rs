@@ -1,0 +1,164 @@
+//! Keeping one connection to one address alive.
+
+use std::sync::Arc;
+
+use tokio::time::{sleep, timeout};
+
+use super::dial::Dialer;
+use super::outage::OutageLog;
+use super::{Backoff, Endpoint};
+use crate::units::now;
+use crate::watched::Watched;
+use crate::{Channel, CloseReason};
+
+/// Whether a slot asks for an attempt to connect.
+pub(super) type Wanted = Watched<bool>;
+
+/// What a [`Reconnector`] tells its slot.
+pub(super) enum Change {
+    /// An attempt has ended.
+    Dialed(Result<Channel, String>),
+    /// The connection takes no more calls.
+    Ended {
+        reason: CloseReason,
+        /// Why the slot is set aside. It is not after a close for idleness.
+        failure: Option<String>,
+        doubted: bool,
+    },
+    /// A peer that was doubted has proved itself.
+    Trusted,
+    /// The pause after a failure is over, and the next attempt is made in the background.
+    Reconnect,
+    /// The same where there are no such attempts, so that the next call is the probe.
+    AwaitCall,
+}
+
+/// The task that connects a slot, watches its connection, and backs off after failures.
+pub(super) struct Reconnector {
+    dialer: Arc<Dialer>,
+    endpoint: Endpoint,
+    wanted: Arc<Wanted>,
+    report: Box<dyn Fn(Change) + Send + Sync>,
+    log: OutageLog,
+    /// Failures since the last connection that lasted.
+    failures: u32,
+    doubt: Option<Doubt>,
+}
+
+impl Reconnector {
+    pub(super) fn new(
+        dialer: &Arc<Dialer>,
+        endpoint: &Endpoint,
+        wanted: Arc<Wanted>,
+        report: Box<dyn Fn(Change) + Send + Sync>,
+        logs: bool,
+    ) -> Self {
+        Self {
+            dialer: dialer.clone(),
+            endpoint: endpoint.clone(),
+            wanted,
+            report,
+            log: OutageLog::new(logs.then_some(endpoint), dialer.settings.outage_alarm),
+            failures: 0,
+            doubt: None,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut known = Vec::new();
+        loop {
+            self.wanted.until(|wanted| *wanted).await;
+            let dialed = self.dialer.dial(&self.endpoint, &mut known).await;
+            (self.report)(Change::Dialed(
+                dialed.as_deref().cloned().map_err(String::clone),
+            ));
+            match dialed {
+                Ok(channel) => match self.attend(&channel).await {
+                    CloseReason::Idle(_) => continue,
+                    _ => drop(channel),
+                },
+                Err(failure) => {
+                    self.failures = self.failures.saturating_add(1);
+                    self.log.failed(&failure);
+                }
+            }
+            self.pause().await;
+        }
+    }
+
+    /// Waits until the connection takes no more calls, and judges the peer by how that came about.
+    async fn attend(&mut self, channel: &Channel) -> CloseReason {
+        let since = now();
+        let settings = &self.dialer.settings;
+        let (brief, trial) = (
+            settings.reconnect_min.saturating_mul(10),
+            settings.reconnect_max,
+        );
+        let reason = loop {
+            let Some(doubt) = self.doubt else {
+                self.log.recovered();
+                break channel.retired().await;
+            };
+            match timeout(trial, channel.retired()).await {
+                Ok(reason) => break reason,
+                Err(_) if doubt == Doubt::Dropped || channel.has_heard() => {
+                    self.doubt = None;
+                    (self.report)(Change::Trusted);
+                }
+                Err(_) => {}
+            }
+        };
+
+        // An accept alone proves nothing: a dying server or a balancer in front of it does that too.
+        let (heard, lasted) = (channel.has_heard(), now() - since);
+        (self.failures, self.doubt) = match reason {
+            CloseReason::Idle(_) => (0, None),
+            CloseReason::Unresponsive | CloseReason::WriteStalled(_) => {
+                (u32::MAX, Some(Doubt::Silent))
+            }
+            _ if lasted >= trial || (heard && lasted >= brief) => (0, None),
+            _ => (
+                self.failures.saturating_add(1),
+                (!heard).then_some(Doubt::Dropped),
+            ),
+        };
+        let failure = format!("the connection ended: {reason}");
+        match self.doubt {
+            Some(_) => self.log.failed(&failure),
+            None => self.log.recovered(),
+        }
+        (self.report)(Change::Ended {
+            reason: reason.clone(),
+            failure: (!matches!(reason, CloseReason::Idle(_))).then_some(failure),
+            doubted: self.doubt.is_some(),
+        });
+        reason
+    }
+
+    /// Backs off. A caller can cut that short, but not below the shortest pause.
+    async fn pause(&self) {
+        let settings = &self.dialer.settings;
+        if self.failures > 0 {
+            let full = Backoff::Exponential(settings.reconnect_min).pause(self.failures);
+            let half = full.min(settings.reconnect_max) / 2;
+            let jittered = half + half.mul_f64(fastrand::f64());
+            let shortest = jittered.min(settings.reconnect_min);
+            sleep(shortest).await;
+            _ = timeout(jittered - shortest, self.wanted.until(|wanted| *wanted)).await;
+        }
+        if settings.reconnect {
+            (self.report)(Change::Reconnect);
+        } else if settings.reconnect_on_call {
+            (self.report)(Change::AwaitCall);
+        }
+    }
+}
+
+/// How a peer that accepted the last connection failed all the same.
+#[derive(Clone, Copy, PartialEq)]
+enum Doubt {
+    /// It closed it without a word. Keeping the next one open is proof enough.
+    Dropped,
+    /// It stopped answering or reading. Only hearing from it is proof.
+    Silent,
+}

@@ -1,0 +1,268 @@
+//! A call's way through a client: choosing an address, waiting for its connection, and trying again.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::dial::share_of;
+use super::peer::Peer;
+use super::retry::{Setback, Tries};
+use super::table::Table;
+use super::{Backoff, Handle};
+use crate::rpc::{Attempt, Delivery, Retry};
+use crate::units::{after, earliest, now};
+use crate::{CallError, CallErrorKind, Protocol};
+
+pub(super) type ClientCall<P> = Box<Attempt<P, Routing<P>>>;
+
+/// The client's part of a call.
+pub(super) struct Routing<P: Protocol> {
+    /// Keeps the client open until the call has ended.
+    pub(super) client: Arc<Handle<P>>,
+    pub(super) tries: Tries<P>,
+}
+
+impl<P: Protocol> Retry<P> for Routing<P> {
+    fn conclude(mut call: ClientCall<P>, outcome: Delivery<P>) {
+        let tries = &mut call.retry.tries;
+        if Setback::of::<P>(&outcome).is_none() && tries.tried.is_empty() {
+            let outcome = tries.describe(outcome);
+            // First, so that the caller's next call is balanced without this one.
+            tries.peer = None;
+            return call.call.complete(outcome, true);
+        }
+        let cluster = call.retry.client.shared.cluster.clone();
+        cluster.with(|table| table.retry(call, outcome));
+    }
+}
+
+impl<P: Protocol> Table<P> {
+    pub(super) fn start(&mut self, mut call: ClientCall<P>) {
+        self.budget.earn();
+        call.retry.tries.number = self.next_number();
+        match self.refusal.is_some() {
+            true => self.end(call, Err(self.no_endpoint())),
+            false => self.route(call),
+        }
+    }
+
+    /// Acts on the outcome of an attempt.
+    pub(super) fn retry(&mut self, call: ClientCall<P>, outcome: Delivery<P>) {
+        if let Some(call) = self.reconsider(call, outcome) {
+            self.route(call);
+        }
+    }
+
+    /// Leaves the call on a connection, in a queue, or with its outcome.
+    pub(super) fn route(&mut self, mut call: ClientCall<P>) {
+        while let Some((failed, error)) = self.place(call)
+            && let Some(again) = self.reconsider(failed, Err(error))
+        {
+            call = again;
+        }
+    }
+
+    /// Ends the waits that are over, and returns when the next one is.
+    pub(super) fn expire_waits(&mut self, now: Instant) -> Option<Instant> {
+        let is_over =
+            |call: &ClientCall<P>| call.retry.tries.waits_until <= now || call.call.is_abandoned();
+        let mut unconnected = Vec::new();
+        for (_, peer) in &mut self.peers {
+            let (over, waiting): (_, Vec<_>) =
+                mem::take(&mut peer.waiting).into_iter().partition(is_over);
+            peer.waiting = waiting.into();
+            unconnected.extend::<Vec<_>>(over);
+        }
+        for call in unconnected {
+            let waited = now.saturating_duration_since(call.call.started).as_millis();
+            let why = format!("no connection after {waited} ms");
+            self.retry(call, Err(CallError::new(CallErrorKind::CannotConnect, why)));
+        }
+        for call in Vec::from_iter(self.unrouted.extract_if(.., |call| is_over(call))) {
+            self.end(call, Err(self.no_endpoint()));
+        }
+        for call in Vec::from_iter(self.backing_off.extract_if(.., |call| is_over(call))) {
+            self.route(call);
+        }
+        let waiting = self.peers.iter().flat_map(|(_, peer)| &peer.waiting);
+        let waiting = waiting.chain(&self.unrouted).chain(&self.backing_off);
+        waiting.map(|call| call.retry.tries.waits_until).min()
+    }
+
+    pub(super) fn end(&mut self, mut call: ClientCall<P>, outcome: Delivery<P>) {
+        let outcome = call.retry.tries.describe(outcome);
+        call.retry.tries.peer = None;
+        self.ended.push((call, outcome));
+    }
+
+    /// Returns the call if its attempt has failed already.
+    fn place(&mut self, mut call: ClientCall<P>) -> Option<(ClientCall<P>, CallError)> {
+        let key = match call.retry.client.only() {
+            Ok(Some(only)) => self.peer_at(only),
+            Ok(None) => {
+                (self.members).choose(self.settings.balance, &self.peers, &call.retry.tries.tried)
+            }
+            Err(error) => {
+                self.end(call, Err(error));
+                return None;
+            }
+        };
+        let Some(key) = key else {
+            match self.discovers && self.refusal.is_none() {
+                true => {
+                    self.wake_by(&mut call.retry.tries, call.call.deadline);
+                    self.unrouted.push(call);
+                }
+                false => self.end(call, Err(self.no_endpoint())),
+            }
+            return None;
+        };
+        let may_repeat = call.call.idempotent && call.retry.tries.retries < self.max_retries(&call);
+        let (peer, tries) = (&mut self.peers[key], &mut call.retry.tries);
+        tries.peer = Some(peer.address.clone());
+        tries.attempt_timeout = if may_repeat {
+            self.settings.attempt_timeout
+        } else {
+            Duration::ZERO
+        };
+        let mut call = send(peer, call)?;
+
+        match peer.failure() {
+            Some(_) if self.settings.reconnect_on_call => peer.slots[0].want(),
+            Some(failure) => return Some((call, failure)),
+            None => {}
+        }
+        // An address that does not answer gets only its share of the time. The attempt to connect goes
+        // on in the background.
+        let shares = match self.max_retries(&call) {
+            0 => 1,
+            _ => self.untried(&call, |_| true).min(MAX_SHARES),
+        };
+        self.wake_by(&mut call.retry.tries, share_of(call.call.deadline, shares));
+        let (waiting, number) = (&mut self.peers[key].waiting, call.retry.tries.number);
+        let place = waiting.partition_point(|other| other.retry.tries.number < number);
+        waiting.insert(place, call);
+        None
+    }
+
+    /// Returns the call if it is to be tried again now.
+    fn reconsider(
+        &mut self,
+        mut call: ClientCall<P>,
+        outcome: Delivery<P>,
+    ) -> Option<ClientCall<P>> {
+        let tries = &mut call.retry.tries;
+        tries.may_have_run |= outcome.as_ref().is_err_and(CallError::may_have_run);
+        let Some(setback) = Setback::of::<P>(&outcome) else {
+            if let (Ok(_), Some(peer), Ok(None)) = (&outcome, &tries.peer, call.retry.client.only())
+            {
+                self.members.stick_to(peer);
+            }
+            self.end(call, outcome);
+            return None;
+        };
+        let Some(pause) = self.pause_before_retry(&mut call, setback) else {
+            let busy = (call.retry.tries.busy.take()).filter(|_| setback == Setback::Unreachable);
+            self.end(call, busy.map_or(outcome, |busy| Ok(Some(*busy))));
+            return None;
+        };
+        call.rewind();
+        let tries = &mut call.retry.tries;
+        tries.peer = None;
+        if let (Setback::Busy, Ok(Some(reply))) = (setback, outcome) {
+            tries.busy = Some(Box::new(reply));
+        }
+        if !matches!(setback, Setback::Stale | Setback::Unreachable) {
+            tries.number = self.next_number();
+        }
+        if pause.is_zero() {
+            return Some(call);
+        }
+        self.wake_by(tries, after(now(), pause));
+        self.backing_off.push(call);
+        None
+    }
+
+    /// `None` if trying again is not safe, not allowed, or of no use.
+    fn pause_before_retry(
+        &mut self,
+        call: &mut ClientCall<P>,
+        setback: Setback,
+    ) -> Option<Duration> {
+        let (tries, deadline) = (&mut call.retry.tries, call.call.deadline);
+        if now() >= deadline || self.is_closed || call.call.is_abandoned() {
+            return None;
+        }
+        if setback == Setback::Stale && tries.stale_connections < MAX_STALE {
+            tries.stale_connections += 1;
+            return Some(Duration::ZERO);
+        }
+        // A copy, since a reference would count as a call in flight.
+        tries.tried.extend(tries.peer.as_deref().map(Arc::from));
+        let (backoff, max_retries) = (self.settings.backoff, self.max_retries(call));
+        let patient = backoff != Backoff::None;
+        let allowed = match setback {
+            Setback::Unreachable if self.untried(call, |_| true) > 0 => {
+                return (max_retries > 0).then_some(Duration::ZERO);
+            }
+            Setback::Unreachable => patient,
+            Setback::Stale | Setback::GoingAway | Setback::Silent { sent: false } => true,
+            Setback::Busy => patient || self.untried(call, |peer| !peer.is_set_aside()) > 0,
+            Setback::Closed | Setback::Silent { sent: true } => call.call.idempotent,
+        };
+        let tries = &mut call.retry.tries;
+        if !allowed || tries.retries >= max_retries {
+            return None;
+        }
+        tries.retries += 1;
+        if setback == Setback::GoingAway {
+            return Some(Duration::ZERO);
+        }
+        let pause = backoff.pause(tries.retries);
+        let in_flight: usize = self.peers.iter().map(|(_, it)| it.calls_in_flight()).sum();
+        let others = in_flight.saturating_sub(1);
+        (after(now(), pause) < deadline && self.budget.spend(others)).then_some(pause)
+    }
+
+    fn wake_by(&mut self, tries: &mut Tries<P>, at: Instant) {
+        tries.waits_until = at;
+        self.next_scan = earliest(self.next_scan, Some(at));
+    }
+
+    fn max_retries(&self, call: &ClientCall<P>) -> u32 {
+        call.call.retries.unwrap_or(self.settings.retries)
+    }
+
+    /// How many endpoints that are `suitable` the call could still go to for the first time.
+    fn untried(
+        &self,
+        call: &ClientCall<P>,
+        suitable: impl Fn(&Peer<ClientCall<P>>) -> bool,
+    ) -> usize {
+        let untried = self.members.untried(&call.retry.tries.tried);
+        match call.retry.client.only {
+            Some(_) => 0,
+            None => untried.filter(|key| suitable(&self.peers[*key])).count(),
+        }
+    }
+}
+
+/// Gives the call to one of the peer's connections, or returns it if none takes it.
+pub(super) fn send<P: Protocol>(
+    peer: &mut Peer<ClientCall<P>>,
+    mut call: ClientCall<P>,
+) -> Option<ClientCall<P>> {
+    // A channel whose session has ended no longer takes calls, so this ends.
+    while let Some(channel) = peer.channel() {
+        let (timeout, deadline) = (call.retry.tries.attempt_timeout, call.call.deadline);
+        let limit = (!timeout.is_zero()).then(|| after(now(), timeout));
+        call.call.terms.deadline = limit.map_or(deadline, |limit| limit.min(deadline));
+        call = call.post(channel).err()?;
+    }
+    Some(call)
+}
+
+/// A stale connection is nobody's failure, so replacing it is no retry. This only ends a loop.
+const MAX_STALE: u32 = 4;
+/// However long the list, an address gets a third of the time to connect.
+const MAX_SHARES: usize = 3;

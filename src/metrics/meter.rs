@@ -1,0 +1,102 @@
+use std::ops::AddAssign;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::{Latency, RouteMetrics};
+use crate::lock;
+use crate::protocol::Refusal;
+use crate::units::{nanos, now};
+
+/// One route's counts on one core. Only a snapshot ever contends for the lock, and for one copy.
+#[derive(Default)]
+pub(crate) struct Meter(Mutex<(Tally, Option<Latency>)>);
+
+impl Meter {
+    pub(crate) fn record(&self, tally: Tally, latency: Duration) {
+        let (total, samples) = &mut *lock(&self.0);
+        let samples = samples.get_or_insert_default();
+        *total += tally;
+        _ = samples.nanos.record_n(nanos(latency), tally.requests);
+        let spent = latency.saturating_mul(tally.requests as u32);
+        samples.total = samples.total.saturating_add(spent);
+    }
+
+    pub(crate) fn snapshot(
+        &self,
+        protocol: &'static str,
+        route: String,
+        core: usize,
+    ) -> RouteMetrics {
+        let (tally, latency) = lock(&self.0).clone();
+        RouteMetrics {
+            protocol,
+            route,
+            core,
+            requests: tally.requests,
+            failed: tally.failed,
+            refused: tally.refused,
+            bytes_received: tally.bytes_received,
+            bytes_sent: tally.bytes_sent,
+            latency: latency.unwrap_or_default(),
+        }
+    }
+}
+
+/// Records replies in a row together, if their requests came to one route in one read. They leave
+/// together too, so one look at the clock and one lock will do for all.
+#[derive(Default)]
+pub(crate) struct Recorder(Option<(Arc<Meter>, Instant, Tally)>);
+
+impl Recorder {
+    /// Where to count a reply. [`Self::flush`] must follow before it is sent.
+    #[inline]
+    pub(crate) fn tally(&mut self, meter: &Arc<Meter>, arrived: Instant) -> &mut Tally {
+        if (self.0.as_ref()).is_some_and(|run| !Arc::ptr_eq(&run.0, meter) || run.1 != arrived) {
+            self.flush();
+        }
+        let first = || (meter.clone(), arrived, Tally::default());
+        &mut self.0.get_or_insert_with(first).2
+    }
+
+    /// Returns the time, if it had to be read.
+    pub(crate) fn flush(&mut self) -> Option<Instant> {
+        let ((meter, arrived, tally), now) = (self.0.take()?, now());
+        meter.record(tally, now.saturating_duration_since(arrived));
+        Some(now)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    requests: u64,
+    failed: u64,
+    refused: u64,
+    bytes_received: u64,
+    bytes_sent: u64,
+}
+
+impl Tally {
+    /// Adds one request.
+    #[inline]
+    pub(crate) fn count(&mut self, received: usize, sent: usize, refusal: Option<Refusal>) {
+        self.requests += 1;
+        self.bytes_received += received as u64;
+        self.bytes_sent += sent as u64;
+        match refusal {
+            None => {}
+            Some(Refusal::Unsupported | Refusal::Failed | Refusal::BadReply) => self.failed += 1,
+            Some(_) => self.refused += 1,
+        }
+    }
+}
+
+impl AddAssign for Tally {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.failed += other.failed;
+        self.refused += other.refused;
+        self.bytes_received += other.bytes_received;
+        self.bytes_sent += other.bytes_sent;
+    }
+}

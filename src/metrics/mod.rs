@@ -1,0 +1,118 @@
+//! What servers and clients count, and its snapshots.
+
+mod meter;
+mod prometheus;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+pub(crate) use self::meter::{Meter, Recorder, Tally};
+use crate::PoolMetrics;
+
+/// A snapshot of a server or client. Counts are totals since it started.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// By core.
+    pub cores: Vec<CoreMetrics>,
+    /// For each route and core that has answered a request.
+    pub routes: Vec<RouteMetrics>,
+    /// The workers, and the pools that routes name.
+    pub pools: Vec<PoolMetrics>,
+    /// Connections accepted or made.
+    pub connections_opened: u64,
+    /// Connections ended, by a fixed word for the reason. `probe` is a peer that left without a
+    /// word, and `cap` one that the connection cap turned away.
+    pub connections_closed: BTreeMap<&'static str, u64>,
+    /// Replies that matched no call, usually because it had timed out.
+    pub unmatched_replies: u64,
+    /// Bytes that count against the memory budget: partial frames, unsent output, and the requests that
+    /// handlers hold, also those of connections that have closed.
+    pub memory_bytes: usize,
+}
+
+/// One core's part of [`Metrics`]. Buffers are the core's own, whoever uses them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CoreMetrics {
+    /// Open connections.
+    pub connections: usize,
+    /// Our calls that await their outcome.
+    pub pending_calls: usize,
+    /// The peers' requests that await their replies.
+    pub unanswered_requests: usize,
+    /// Bytes of buffers that are offered to the kernel or hold partial frames.
+    pub receiving_buffer_bytes: usize,
+    /// Bytes of buffers that views kept by handlers and callers keep alive.
+    pub pinned_buffer_bytes: usize,
+    /// Bytes of buffers that are ready for reuse.
+    pub idle_buffer_bytes: usize,
+}
+
+/// The answered requests of one route on one core.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RouteMetrics {
+    /// The protocol's name.
+    pub protocol: &'static str,
+    /// The route's key. Requests that match none are under `(fallback)` or `(unsupported)`, so
+    /// peers cannot add names.
+    pub route: String,
+    /// The core.
+    pub core: usize,
+    /// All requests, one-way ones included.
+    pub requests: u64,
+    /// Those with no route, a handler that failed or a reply that could not be sent.
+    pub failed: u64,
+    /// Those turned away as busy, or sent elsewhere during a drain.
+    pub refused: u64,
+    /// The bytes of the requests.
+    pub bytes_received: u64,
+    /// The bytes of the replies.
+    pub bytes_sent: u64,
+    /// From reading a request to queueing its reply. Requests that are answered at once are timed
+    /// together with the others of the same read, since their replies leave together.
+    pub latency: Latency,
+}
+
+/// An HDR histogram of durations, exact to 1%.
+#[derive(Clone, Debug)]
+pub struct Latency {
+    nanos: Histogram<u64>,
+    total: Duration,
+}
+
+impl Latency {
+    /// The duration that this fraction of the samples, such as `0.99`, does not exceed.
+    pub fn quantile(&self, fraction: f64) -> Duration {
+        Duration::from_nanos(self.nanos.value_at_quantile(fraction))
+    }
+
+    /// The number of samples.
+    pub fn count(&self) -> u64 {
+        self.nanos.len()
+    }
+
+    /// Their sum.
+    pub fn total(&self) -> Duration {
+        self.total
+    }
+
+    /// Adds the samples of another, such as the same route's on another core.
+    pub fn merge(&mut self, other: &Self) {
+        // Only a histogram that may not grow can refuse.
+        _ = self.nanos.add(&other.nanos);
+        self.total = self.total.saturating_add(other.total);
+    }
+}
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self {
+            nanos: Histogram::new(2).expect("two digits are within the allowed precision"),
+            total: Duration::ZERO,
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! The connections of one server or client: who they are, what they tell, and how they all stop.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use super::channel::Channel;
+use super::event::Event;
+use super::mailbox::Message;
+use super::owner::Owner;
+use crate::units::{after, now};
+use crate::watched::Watched;
+use crate::{lock, panic};
+
+/// How far a server is in stopping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Stage {
+    /// It accepts connections.
+    Serving,
+    /// The port is closed, peers are being sent elsewhere, and accepted requests are finishing.
+    /// This is the time to answer parked requests.
+    Draining,
+    /// The remaining connections are being closed.
+    Closing,
+    /// Every connection is gone.
+    Stopped,
+}
+
+/// What was left when a drain's grace period ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CutOff {
+    /// Requests that had been read, and were unanswered or still running.
+    pub requests: usize,
+    /// Connections that were still open. More requests may have been on their way on them.
+    pub connections: usize,
+}
+
+pub(crate) struct ChannelSet {
+    pub(crate) owner: Arc<Owner>,
+    pub(super) listeners: Listeners,
+    stage: Watched<Stage>,
+    /// When a drain ends our side of connections whose peers still send.
+    end_stream_at: OnceLock<Instant>,
+    /// Each stays until its work has ended, which can be long after its socket has.
+    channels: Watched<BTreeMap<u64, Channel>>,
+    /// Connections from their accept or connect until their socket is gone and their last event heard.
+    connections: Watched<usize>,
+}
+
+impl ChannelSet {
+    pub(super) fn new(owner: Owner, listeners: Listeners) -> Arc<Self> {
+        Arc::new(Self {
+            owner: Arc::new(owner),
+            listeners,
+            stage: Watched::new(Stage::Serving),
+            end_stream_at: OnceLock::new(),
+            channels: Watched::default(),
+            connections: Watched::new(0),
+        })
+    }
+
+    /// What counts against `max_connections`.
+    pub(crate) fn connections(&self) -> usize {
+        *self.connections.get()
+    }
+
+    /// Oldest first, also those in their handshake and those that have closed with work left.
+    pub(crate) fn all(&self) -> Vec<Channel> {
+        self.channels.get().values().cloned().collect()
+    }
+
+    pub(crate) fn connected(&self) -> Vec<Channel> {
+        let mut channels = self.all();
+        channels.retain(Channel::is_connected);
+        channels
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        *self.stage.get()
+    }
+
+    pub(crate) async fn reached(&self, stage: Stage) {
+        self.stage.until(|now| *now >= stage).await;
+    }
+
+    /// Moves on to `stage`, with every connection. Stages never go back.
+    pub(crate) fn advance(&self, stage: Stage) {
+        if self.stage() < stage {
+            self.stage.update(|now| *now = stage.max(*now));
+            self.all().iter().for_each(|it| self.tell_stage(it));
+        }
+    }
+
+    /// Waits until all accepted work has ended, or returns what is left of it at the deadline.
+    pub(crate) async fn drain(&self, deadline: Instant) -> Option<CutOff> {
+        let start = now();
+        let halfway = start + deadline.saturating_duration_since(start) / 2;
+        self.end_stream_at.get_or_init(|| halfway);
+        self.advance(Stage::Draining);
+        let ended = async {
+            // In this order, because a connection is counted before it has a channel.
+            self.connections.until(|count| *count == 0).await;
+            self.channels.until(BTreeMap::is_empty).await;
+        };
+        let ended = self.owner.runtime.within(deadline, ended).await;
+        ended.is_none().then(|| {
+            let channels = self.all();
+            CutOff {
+                requests: channels.iter().map(|it| it.gauges().unfinished).sum(),
+                connections: channels.iter().filter(|it| !it.is_closed()).count(),
+            }
+        })
+    }
+
+    /// Closes every connection, and waits until their sockets are gone and their events heard.
+    pub(crate) async fn stop(&self) {
+        self.advance(Stage::Closing);
+        let gone = self.connections.until(|count| *count == 0);
+        let deadline = after(now(), STOP_WITHIN);
+        self.owner.runtime.within(deadline, gone).await;
+        self.advance(Stage::Stopped);
+    }
+
+    /// Sets a connection's buffered bytes, and closes the largest holders if the budget demands it.
+    pub(super) fn charge_buffers(&self, channel: &Channel, bytes: usize) {
+        let update = |old| (old != OVER_BUDGET).then_some(bytes);
+        let Ok(old) = channel.0.buffered.fetch_update(Relaxed, Relaxed, update) else {
+            return;
+        };
+        let budget = &self.owner.budget;
+        budget.buffers.change(old, bytes);
+        if bytes < old || !budget.must_free_buffers() {
+            return;
+        }
+        // The write lock keeps two cores from each closing a connection for the same excess.
+        self.channels.update_if(|channels| {
+            let held = |channel: &&Channel| channel.0.buffered.load(Relaxed).wrapping_add(1);
+            while budget.must_free_buffers()
+                && let Some(largest) = channels.values().max_by_key(held)
+                && held(&largest) > 1
+            {
+                // Its bytes count as free from now, although its core has yet to close it.
+                let held = largest.0.buffered.swap(OVER_BUDGET, Relaxed);
+                budget.buffers.change(held, 0);
+                largest.post(Message::OverBudget(held));
+            }
+            false
+        });
+    }
+
+    fn tell_stage(&self, channel: &Channel) {
+        match (self.stage(), self.end_stream_at.get()) {
+            (Stage::Draining, Some(at)) => channel.post(Message::Drain(*at)),
+            (Stage::Serving | Stage::Draining, _) => {}
+            (Stage::Closing, _) => channel.post(Message::Stop),
+            (Stage::Stopped, _) => channel.post(Message::Abort),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Listeners {
+    pub(crate) on_event: Option<Listener<Event>>,
+    pub(crate) on_sent: Option<Listener<usize>>,
+}
+
+type Listener<T> = Box<dyn Fn(&Channel, T) + Send + Sync>;
+
+/// Counts a connection against `max_connections` for as long as it lives.
+pub(super) struct Counted(Arc<ChannelSet>);
+
+impl Counted {
+    pub(super) fn new(set: &Arc<ChannelSet>) -> Arc<Self> {
+        set.connections.update(|count| *count += 1);
+        Arc::new(Self(set.clone()))
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.connections.update(|count| *count -= 1);
+    }
+}
+
+/// A channel's place in its set. The session holds it until the last handler has ended, and each
+/// event until it has been heard.
+pub(super) struct Membership {
+    set: Arc<ChannelSet>,
+    channel: Channel,
+    /// Events that have not been heard, of which the first is on its way. Each keeps the connection
+    /// counted, which is what bounds the backlog of a slow listener.
+    events: Mutex<VecDeque<(Event, Arc<Counted>)>>,
+}
+
+impl Membership {
+    pub(super) fn new(set: Arc<ChannelSet>, channel: Channel) -> Arc<Self> {
+        // Listed first, so that either this or `advance` tells it of a new stage.
+        (set.channels).update(|all| all.insert(channel.id(), channel.clone()));
+        set.tell_stage(&channel);
+        Arc::new(Self {
+            set,
+            channel,
+            events: Mutex::default(),
+        })
+    }
+
+    pub(super) fn emit(self: &Arc<Self>, event: Event, counted: &Arc<Counted>) {
+        if self.set.listeners.on_event.is_none() {
+            return;
+        }
+        let mut events = lock(&self.events);
+        events.push_back((event.clone(), counted.clone()));
+        if events.len() == 1 {
+            drop(events);
+            self.deliver(event);
+        }
+    }
+
+    fn deliver(self: &Arc<Self>, event: Event) {
+        let pool = self.set.owner.event_pool(matches!(event, Event::Error(_)));
+        let this = self.clone();
+        let job = move || {
+            let connected = matches!(event, Event::Connected);
+            if let Some(listener) = &this.set.listeners.on_event {
+                panic::contain("the event listener", || listener(&this.channel, event));
+            }
+            if connected {
+                this.channel.post(Message::Heard);
+            }
+            let mut events = lock(&this.events);
+            events.pop_front();
+            let next = events.front().map(|(event, _)| event.clone());
+            drop(events);
+            if let Some(next) = next {
+                this.deliver(next);
+            }
+        };
+        match pool {
+            Some(pool) => pool.insist(job),
+            None => job(),
+        }
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.channel.drop_attributes();
+        (self.set.channels).update(|all| all.remove(&self.channel.id()));
+    }
+}
+
+/// In place of the buffered bytes of a connection that is being closed for the budget's sake.
+const OVER_BUDGET: usize = usize::MAX;
+/// How long a stop waits for a slow listener or disk.
+pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(5);

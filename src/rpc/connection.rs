@@ -1,0 +1,214 @@
+//! Where a server or client hands sockets to the cores, and what a core then runs for each.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Waker};
+use std::time::Instant;
+
+use super::channel::Channel;
+use super::channel_set::{ChannelSet, Counted, Listeners};
+use super::inbound::{AnyService, Dispatch};
+use super::owner::{Owner, OwnerSettings};
+use super::session::Session;
+use crate::buffer::Buffers;
+use crate::driver::prefetch;
+use crate::protocol::BadFrame;
+use crate::runtime::net::Established;
+use crate::runtime::{self, Next};
+use crate::transport::{Opening, Transport, diagnose};
+use crate::{CloseReason, CoreMetrics, Error, Metrics, Pool, Runtime, lock};
+
+/// What the builders of servers and clients both collect.
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub(crate) runtime: Option<Runtime>,
+    pub(crate) workers: Option<Pool>,
+    pub(crate) services: Vec<Arc<dyn AnyService>>,
+    pub(crate) listeners: Listeners,
+}
+
+/// All that a server and a client have in common: their connections, and what those serve.
+#[derive(Clone)]
+pub(crate) struct Connections {
+    pub(crate) set: Arc<ChannelSet>,
+    services: Arc<[Arc<dyn AnyService>]>,
+}
+
+impl Connections {
+    pub(crate) fn new(parts: Parts, settings: OwnerSettings<'_>) -> Result<Self, Error> {
+        settings.connection.check()?;
+        settings.calls.check()?;
+        for service in &parts.services {
+            service.check()?;
+        }
+        let owner = Owner::new(Runtime::or_default(parts.runtime)?, parts.workers, settings);
+        Ok(Self {
+            set: ChannelSet::new(owner, parts.listeners),
+            services: parts.services.into(),
+        })
+    }
+
+    pub(crate) fn owner(&self) -> &Arc<Owner> {
+        &self.set.owner
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.owner().runtime
+    }
+
+    /// Hands a socket to the least-loaded core, which calls `adopted` with its channel.
+    pub(crate) fn adopt(
+        &self,
+        established: Established,
+        opening: Opening,
+        adopted: impl FnOnce(&Channel) + Send + 'static,
+    ) {
+        self.owner().opened.fetch_add(1, Relaxed);
+        let open = self.opener([established.local, established.peer], opening);
+        let open = move |core, waker, buffers: &Buffers, now| {
+            let connection = open(core, waker, buffers, now);
+            adopted(&connection.session.channel);
+            Box::new(connection) as _
+        };
+        self.runtime().adopt(established.socket, Box::new(open));
+    }
+
+    /// Counts a connection from now, and returns what makes it once it has reached its core.
+    pub(super) fn opener(
+        &self,
+        addresses: [std::net::SocketAddr; 2],
+        opening: Opening,
+    ) -> impl FnOnce(usize, Waker, &Buffers, Instant) -> Connection + use<> {
+        let (Self { set, services }, counted) = (self.clone(), Counted::new(&self.set));
+        move |core, waker, buffers, now| {
+            let transport = Transport::new(set.owner.connection.clone(), opening, buffers, now);
+            let channel = Channel::new(set.owner.clone(), core, waker, addresses);
+            Connection {
+                session: Session::new(transport, channel, set, counted),
+                dispatcher: None,
+                services,
+            }
+        }
+    }
+
+    pub(crate) fn metrics(&self) -> Metrics {
+        let (owner, services) = (self.owner(), self.services.iter());
+        let cores = owner.runtime.buffer_use().map(|buffers| CoreMetrics {
+            receiving_buffer_bytes: buffers.receiving,
+            pinned_buffer_bytes: buffers.pinned,
+            idle_buffer_bytes: buffers.idle,
+            ..CoreMetrics::default()
+        });
+        let mut cores: Vec<CoreMetrics> = cores.collect();
+        for channel in self.set.all() {
+            let (core, gauges) = (&mut cores[channel.0.core], channel.gauges());
+            core.connections += usize::from(!channel.is_closed());
+            core.pending_calls += gauges.calls;
+            core.unanswered_requests += gauges.unanswered;
+        }
+        let mut pools = vec![owner.workers.clone()];
+        for pool in services.clone().flat_map(|service| service.pools()) {
+            if !pools.iter().any(|known| known.is_same(&pool)) {
+                pools.push(pool);
+            }
+        }
+        Metrics {
+            cores,
+            routes: services.flat_map(|it| it.route_metrics()).collect(),
+            pools: pools.iter().map(Pool::metrics).collect(),
+            connections_opened: owner.opened.load(Relaxed),
+            connections_closed: lock(&owner.closed).clone(),
+            unmatched_replies: owner.unmatched_replies.load(Relaxed),
+            memory_bytes: owner.budget.held(),
+        }
+    }
+}
+
+/// A session, and the dispatcher of its protocol.
+pub(super) struct Connection {
+    pub(super) session: Session,
+    /// `None` until the protocol is known.
+    dispatcher: Option<Box<dyn Dispatch>>,
+    services: Arc<[Arc<dyn AnyService>]>,
+}
+
+impl Connection {
+    /// The service that the connection is for, once its first bytes tell.
+    fn identify(&mut self) -> Option<Arc<dyn AnyService>> {
+        let transport = &self.session.transport;
+        if let [only] = &self.services[..] {
+            return transport.is_open().then(|| only.clone());
+        }
+        let head = Some(transport.input()).filter(|head| !head.is_empty())?;
+        let mut undecided = false;
+        for service in self.services.iter() {
+            match service.recognizes(head) {
+                Some(true) => return Some(service.clone()),
+                verdict => undecided |= verdict.is_none() && head.len() < MAX_SNIFF,
+            }
+        }
+        if !undecided {
+            let names: Vec<&str> = self.services.iter().map(|it| it.name()).collect();
+            let cause = format!("its first bytes are not {}", names.join(" or "));
+            let reason = diagnose(head, BadFrame::Malformed(cause));
+            self.session.begin_turn();
+            self.session.reject_input(reason);
+        }
+        None
+    }
+}
+
+impl runtime::Connection for Connection {
+    fn transport(&mut self) -> &mut Transport {
+        &mut self.session.transport
+    }
+
+    fn serve(&mut self, cx: &mut Context<'_>) {
+        // First, so that the listener can tell the protocol of a port that has only one.
+        if self.dispatcher.is_none() {
+            self.dispatcher = (self.identify()).map(|it| it.dispatcher(&mut self.session));
+        }
+        let session = &mut self.session;
+        session.begin_turn();
+        match &mut self.dispatcher {
+            Some(dispatcher) => dispatcher.serve(session, cx),
+            None => {
+                session.fetch_mail();
+                let reply = session.next_reply();
+                debug_assert!(reply.is_none(), "no request has been read");
+            }
+        }
+        // A transition can fail calls that held back a reply, or leave a confirmation hopeless.
+        if session.end_turn() {
+            cx.waker().wake_by_ref();
+        }
+    }
+
+    fn handle_timeout(&mut self) {
+        self.session.handle_timeout();
+    }
+
+    fn stop(&mut self) {
+        self.session.stop();
+    }
+
+    fn abort(&mut self, reason: CloseReason) {
+        self.session.abort(reason);
+    }
+
+    fn prefetch(&self) {
+        prefetch(&self.session.channel.0.mailbox);
+        self.dispatcher.as_deref().inspect(|it| prefetch(*it));
+    }
+
+    fn observe(&mut self) -> Next {
+        self.session.account();
+        match self.session.try_finish() {
+            true => Next::Finish,
+            false => Next::Wait(self.session.deadline()),
+        }
+    }
+}
+
+/// How many bytes the protocols of a port get to recognise their own.
+const MAX_SNIFF: usize = 64;

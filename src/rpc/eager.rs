@@ -1,0 +1,89 @@
+//! Users' futures are polled where they are made, and become tasks only if they have to wait.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
+
+use tokio::task::spawn_local;
+use tokio::time::timeout_at;
+
+use crate::context::{self, Code};
+use crate::panic;
+use crate::runtime::Owned;
+
+/// Polls a user's future, and turns its panic into the message.
+#[inline]
+pub(super) fn poll<F: Future + ?Sized>(
+    code: Code,
+    future: Pin<&mut F>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<F::Output, String>> {
+    let _mark = context::mark(code);
+    match panic::catch(|| future.poll(cx)) {
+        Ok(progress) => progress.map(Ok),
+        Err(message) => Poll::Ready(Err(message)),
+    }
+}
+
+/// The first poll. It needs no waker, since a future that is pending is polled again by its task.
+#[inline]
+pub(super) fn poll_once<F: Future + ?Sized>(
+    code: Code,
+    future: Pin<&mut F>,
+) -> Poll<Result<F::Output, String>> {
+    poll(code, future, &mut Context::from_waker(Waker::noop()))
+}
+
+/// A run of hooks, which began at once and whose result is collected in its turn. Those of several
+/// requests therefore wait side by side. Dropping this cancels them.
+pub(super) enum HookRun<T> {
+    /// `None` once it has been collected.
+    Done(Option<Result<T, HookError>>),
+    Waiting(Owned<Result<T, HookError>>),
+}
+
+impl<T: 'static> HookRun<T> {
+    /// A run of no hooks.
+    pub(super) fn done(value: T) -> Self {
+        Self::Done(Some(Ok(value)))
+    }
+
+    /// Must be called on a core.
+    pub(super) fn start(
+        code: Code,
+        deadline: Option<Instant>,
+        hooks: impl Future<Output = T> + 'static,
+    ) -> Self {
+        let mut hooks = Box::pin(hooks);
+        if let Poll::Ready(result) = poll_once(code, hooks.as_mut()) {
+            return Self::Done(Some(result.map_err(HookError::Panicked)));
+        }
+        Self::Waiting(Owned(spawn_local(async move {
+            let rest = poll_fn(|cx| poll(code, hooks.as_mut(), cx));
+            let result = match deadline {
+                Some(at) => (timeout_at(at.into(), rest).await).map_err(|_| HookError::TooSlow)?,
+                None => rest.await,
+            };
+            result.map_err(HookError::Panicked)
+        })))
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, HookError>> {
+        Poll::Ready(match self {
+            Self::Done(result) => result.take().expect("a result is collected once"),
+            // A task ends without a result only if its future panics as it is dropped.
+            Self::Waiting(task) => {
+                ready!(Pin::new(task).poll(cx)).unwrap_or(Err(HookError::TooSlow))
+            }
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum HookError {
+    #[error("a hook panicked: {0}")]
+    Panicked(String),
+    #[error("a hook took too long")]
+    TooSlow,
+}

@@ -1,0 +1,99 @@
+//! Which requests are refused, which wait, and when reading pauses.
+//!
+//! A call can be told that there is no room, so it is refused at once. A one-way request cannot, so it
+//! waits, and TCP slows its sender. The two kinds have limits of their own. Calls therefore never cause
+//! a pause, which matters because the unread request may be the one that releases them.
+
+use super::answer::Answer;
+use super::responder::panicked;
+use super::service::CoreRoute;
+use crate::protocol::Refusal;
+use crate::rpc::request::Request;
+use crate::rpc::session::Session;
+use crate::{Protocol, panic};
+
+/// The reply that a request gets in place of its handler's, if any.
+#[inline]
+pub(super) fn refusal<P: Protocol>(
+    session: &Session,
+    route: &CoreRoute<P>,
+    request: &Request<P>,
+    ticket: Option<P::Ticket>,
+) -> Option<Answer<P>> {
+    let info = &route.info;
+    if session.is_draining()
+        && let Some(reply) = ticket.and_then(|ticket| info.protocol.going_away(ticket))
+    {
+        let refusal = Some(Refusal::Rejected);
+        return Some(Answer { reply, refusal });
+    }
+    if route.handler.is_none() {
+        return Some(info.refuse(Refusal::Unsupported, &P::route(request).to_string()));
+    }
+    if let Some(why) = obstacle(session, ticket.is_none()) {
+        return Some(info.refuse(Refusal::Overloaded, why));
+    }
+    let check = route.reject.as_ref()?;
+    match panic::catch(|| check(request)) {
+        Ok(false) => None,
+        Ok(true) => Some(info.refuse(Refusal::Rejected, "the route takes no requests now")),
+        Err(message) => Some(info.answer(Err(panicked(message)))),
+    }
+}
+
+/// Whether a one-way request may start now.
+#[inline]
+pub(super) fn has_room_for_oneway(session: &Session) -> bool {
+    let (load, limits) = (session.load(true), session.transport.settings());
+    (load.running as usize) < limits.max_unanswered
+        && load.memory() < limits.max_unanswered_bytes
+        && session.set.owner.budget.admits_requests()
+}
+
+/// Whether requests must wait because the peer is not taking its replies. `stuck` is true if some
+/// wait behind our own unsent requests.
+///
+/// While we expect replies ourselves, the peer may be stuck on writing them, and two paused ends would
+/// wait for each other. Reading then goes on: up to `max_unanswered_bytes` requests are served, beyond
+/// it they get short busy replies, and only a peer that lets those pile up just as high is paused.
+#[inline]
+pub(super) fn is_congested(session: &Session, stuck: bool) -> bool {
+    let transport = &session.transport;
+    (transport.is_congested() || stuck)
+        && (!session.expects_replies()
+            || transport.unsent_replies() / 2 >= transport.settings().max_unanswered_bytes)
+}
+
+/// Whether to read past requests that wait, this many of this many bytes. That is done only to get at
+/// what the peer sent behind them: replies, and the heartbeats of a new connection.
+pub(super) fn may_read_ahead(session: &Session, requests: usize, bytes: usize) -> bool {
+    let limits = session.transport.settings();
+    (session.expects_replies() || session.awaits_listener())
+        && requests < limits.max_unanswered
+        && bytes < limits.max_unanswered_bytes
+}
+
+#[inline]
+fn obstacle(session: &Session, oneway: bool) -> Option<&'static str> {
+    let (load, transport) = (session.load(false), &session.transport);
+    let limits = transport.settings();
+    // One request is served however large it is.
+    let has_others = load.requests > 0 || transport.is_congested();
+    let bytes = || load.memory() + transport.unsent_replies();
+    if !session.takes_requests() {
+        Some("its connection was closed on this side")
+    } else if oneway {
+        None
+    } else if !transport.is_open() {
+        // Its caller will hear of a lost connection and may send it again, so it had better not run.
+        Some("its reply could no longer be sent")
+    } else if load.unfinished() >= limits.max_unanswered
+        || (has_others && bytes() >= limits.max_unanswered_bytes)
+    {
+        Some("too many requests on this connection are unanswered")
+    } else if !session.set.owner.budget.admits_requests() {
+        Some("unfinished requests hold the server's memory budget")
+    } else {
+        None
+    }
+}

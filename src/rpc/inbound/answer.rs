@@ -1,0 +1,88 @@
+//! From a handler's outcome to the reply that the caller gets.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::error::NotRun;
+use crate::log::{Escaped, limited};
+use crate::metrics::Meter;
+use crate::protocol::Refusal;
+use crate::rpc::hook::{Handled, Hooks};
+use crate::{Busy, HandlerError, PoolError, Protocol};
+
+pub(super) type Outcome<P> = Result<<P as Protocol>::Reply, HandlerError>;
+
+/// A reply, and whether the engine made it.
+pub(super) struct Answer<P: Protocol> {
+    pub(super) reply: P::Reply,
+    pub(super) refusal: Option<Refusal>,
+}
+
+/// What its reply must know of a request.
+pub(super) struct ReplyTo<P: Protocol> {
+    /// None for a one-way request.
+    pub(super) ticket: Option<P::Ticket>,
+    /// The length of its frame.
+    pub(super) size: usize,
+    pub(super) arrived: Instant,
+    /// Set if it has passed hooks, as its reply then must.
+    pub(super) handled: Option<Box<Handled<P>>>,
+}
+
+/// What the replies of one route on one core are made and counted with. Each core has its own, so
+/// that counting references to it keeps them off a shared cache line.
+pub(super) struct RouteInfo<P: Protocol> {
+    pub(super) label: String,
+    pub(super) protocol: Arc<P>,
+    pub(super) hooks: Hooks<P>,
+    pub(super) meter: Arc<Meter>,
+}
+
+impl<P: Protocol> RouteInfo<P> {
+    #[inline]
+    pub(super) fn answer(&self, outcome: Outcome<P>) -> Answer<P> {
+        match outcome {
+            Ok(reply) => Answer {
+                reply,
+                refusal: None,
+            },
+            Err(error) => self.fail(&*error),
+        }
+    }
+
+    #[cold]
+    pub(super) fn refuse(&self, refusal: Refusal, detail: &str) -> Answer<P> {
+        let detail = &detail[..detail.floor_char_boundary(MAX_DETAIL)];
+        let (protocol, route, why) = (P::NAME, Escaped(&self.label), Escaped(detail));
+        match refusal {
+            Refusal::Unsupported => limited!(info, protocol, "no route for {why}"),
+            Refusal::Failed | Refusal::BadReply => {
+                limited!(warn, protocol, %route, "a request failed: {why}");
+            }
+            _ => limited!(warn, protocol, %route, "a request was refused as busy: {why}"),
+        }
+        Answer {
+            reply: self.protocol.refusal(refusal, detail),
+            refusal: Some(refusal),
+        }
+    }
+
+    /// Callers send a busy request again. So a pool's error that a handler passes on is a failure:
+    /// the handler had begun.
+    #[cold]
+    fn fail(&self, error: &(dyn Error + 'static)) -> Answer<P> {
+        let refusal = match error.downcast_ref() {
+            Some(NotRun(PoolError::Expired(_))) => Refusal::Expired,
+            Some(NotRun(_)) => Refusal::Overloaded,
+            None if error.is::<Busy>() => Refusal::Overloaded,
+            None => Refusal::Failed,
+        };
+        let causes = std::iter::successors(Some(error), |error| (*error).source());
+        let texts: Vec<String> = causes.map(ToString::to_string).collect();
+        self.refuse(refusal, &texts.join(": "))
+    }
+}
+
+/// An error's text may quote the request, so only this much of it goes into replies and logs.
+const MAX_DETAIL: usize = 2048;

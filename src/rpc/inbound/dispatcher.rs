@@ -1,0 +1,386 @@
+//! The path of a request, from its frame to its handler. Nothing here is shared between cores.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+
+use super::admission;
+use super::answer::{Answer, ReplyTo};
+use super::frames::{self, Incoming};
+use super::handler::Started;
+use super::reply::{Replies, Turn};
+use super::responder::{LateReply, Responder};
+use super::service::{CoreRoute, CoreService, Service};
+use crate::metrics::Recorder;
+use crate::rpc::budget::Load;
+use crate::rpc::eager::HookRun;
+use crate::rpc::hook::Handled;
+use crate::rpc::request::{Arrival, Request};
+use crate::rpc::session::{Backlog, Session};
+use crate::units::limit_after;
+use crate::{CloseReason, Error, Pool, Protocol, RouteMetrics, panic, shrink};
+
+/// A [`Dispatcher`] with its protocol erased.
+pub(in crate::rpc) trait Dispatch {
+    /// Reads the session's messages, starts the handlers of the requests that have arrived, and writes
+    /// whatever is ready.
+    fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>);
+}
+
+/// One connection's requests, until their handlers have started. They start in order of arrival, so a
+/// request waits in `backlog` and then in `starting` if any earlier one does.
+struct Dispatcher<P: Protocol> {
+    service: Rc<CoreService<P>>,
+    arrival: Option<Arc<Arrival>>,
+    /// Decoded and not admitted, because the listener has yet to hear of the connection or a one-way
+    /// request has no room. Each with the time when it was read.
+    backlog: VecDeque<(Incoming<P>, Instant)>,
+    backlog_bytes: usize,
+    /// Admitted, and waiting for their hooks or for those of an earlier request.
+    starting: VecDeque<Starting<P>>,
+    /// The last request to start, if it is one-way and its pool is full.
+    awaits_room: Option<BoxFuture<'static, ()>>,
+    replies: Replies<P>,
+}
+
+struct Starting<P: Protocol> {
+    route: Rc<CoreRoute<P>>,
+    to: ReplyTo<P>,
+    load: Load,
+    /// The request, and a hook's refusal of it.
+    hooks: HookRun<(Request<P>, Option<P::Reply>)>,
+}
+
+impl<P: Protocol> Dispatch for Dispatcher<P> {
+    fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>) {
+        let service = self.service.clone();
+        let protocol = &*service.service.codec.protocol;
+        let recorder = Recorder::default();
+        let turn = &mut Turn {
+            session,
+            cx,
+            recorder,
+        };
+        self.replies.confirm(turn.session);
+        self.read_mail(turn);
+        self.replies.flush(turn);
+        let has_input = !turn.session.transport.input().is_empty();
+        let caught_up = !(has_input || self.has_unstarted()) || self.serve_requests(turn, protocol);
+        if has_input {
+            // Replies that have just come may have made room for calls.
+            self.replies.flush(turn);
+        }
+        frames::send_signal(turn.session, protocol);
+
+        let session = &mut *turn.session;
+        if let Some(now) = turn.recorder.flush() {
+            session.transport.set_time(now);
+        }
+        session.transport.set_paused(!caught_up);
+        // Other connections free the budget, and none of them knows to wake this one.
+        let budget = &session.set.owner.budget;
+        let awaits_budget = !self.backlog.is_empty() && !budget.admits_requests();
+        session.backlog = Backlog {
+            is_behind: !caught_up || !self.backlog.is_empty(),
+            requests: self.backlog.len(),
+            bytes: self.backlog_bytes,
+            holds_replies: self.replies.holds_any(),
+            retry_at: awaits_budget.then(|| session.transport.now() + BUDGET_CHECK),
+        };
+    }
+}
+
+impl<P: Protocol> Dispatcher<P> {
+    /// Returns whether it got to the end of the input. If not, reading must pause.
+    #[inline]
+    fn serve_requests(&mut self, turn: &mut Turn<'_, '_>, protocol: &P) -> bool {
+        let routes = self.service.routes(&turn.session.set.owner);
+        let now = turn.session.transport.now();
+        let mut last: Option<(&P::Route, &Rc<CoreRoute<P>>)> = None;
+        loop {
+            // Ahead of any pause, since other connections may be behind this one in the pool's line.
+            (self.awaits_room).take_if(|wait| wait.as_mut().poll(turn.cx).is_ready());
+            let stuck = self.replies.holds_any() && !turn.session.transport.takes_requests();
+            if admission::is_congested(turn.session, stuck) && turn.session.takes_requests() {
+                return false;
+            }
+            if self.has_unstarted() && self.start_next(turn) {
+                continue;
+            }
+            let (incoming, arrived) = match self.backlog.front() {
+                Some((first, _)) if self.may_admit(turn.session, first) => self.pop_backlog(),
+                Some(_) if !self.may_read_ahead(turn.session) => return false,
+                _ => match frames::next(turn.session, protocol) {
+                    None => return true,
+                    Some(None) => continue,
+                    Some(Some(incoming)) => {
+                        if !(self.backlog.is_empty() && self.may_admit(turn.session, &incoming)) {
+                            self.backlog_bytes += incoming.weight();
+                            self.backlog.push_back((incoming, now));
+                            continue;
+                        }
+                        (incoming, now)
+                    }
+                },
+            };
+            let key = P::route(&incoming.request);
+            if last.is_none_or(|(same, _)| same != key) {
+                last = routes.by_key.get_key_value(key);
+            }
+            let route = last.map_or(&routes.otherwise, |found| found.1);
+            self.admit(turn, route, incoming, arrived);
+        }
+    }
+
+    /// Whether the request's turn has come, to be admitted or refused.
+    #[inline]
+    fn may_admit(&self, session: &Session, incoming: &Incoming<P>) -> bool {
+        let has_room = || incoming.ticket.is_some() || admission::has_room_for_oneway(session);
+        (self.awaits_room.is_none() && !session.awaits_listener() && has_room())
+            || !session.takes_requests()
+    }
+
+    #[inline]
+    fn admit(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: &Rc<CoreRoute<P>>,
+        incoming: Incoming<P>,
+        arrived: Instant,
+    ) {
+        let (ticket, size) = (incoming.ticket, incoming.size);
+        let load = Load::admitted(ticket.is_none(), incoming.weight());
+        let request = Request {
+            message: incoming.request,
+            arrival: Arrival::next(
+                &mut self.arrival,
+                &turn.session.channel,
+                arrived,
+                load.oneway,
+            ),
+        };
+        let to = ReplyTo {
+            ticket,
+            size,
+            arrived,
+            handled: None,
+        };
+        let answer = match admission::refusal(turn.session, route, &request, ticket) {
+            None if route.info.hooks.is_empty() && self.starting.is_empty() => {
+                return self.start(turn, route, request, to, load);
+            }
+            None => return self.run_hooks(turn.session, route.clone(), request, to, load),
+            Some(refusal) => refusal,
+        };
+        self.send_apart(turn, route, to, answer);
+    }
+
+    /// Hooks begin at once, so that those of several requests wait side by side.
+    fn run_hooks(
+        &mut self,
+        session: &mut Session,
+        route: Rc<CoreRoute<P>>,
+        mut request: Request<P>,
+        to: ReplyTo<P>,
+        load: Load,
+    ) {
+        let (info, transport) = (route.info.clone(), &session.transport);
+        let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
+        let hooks = HookRun::start(request.code_of_handler(), deadline, async move {
+            for hook in info.hooks.iter() {
+                if let Err(refusal) = hook.before_handle(&mut request).await {
+                    return (request, Some(refusal));
+                }
+            }
+            (request, None)
+        });
+        session.charge(load);
+        self.starting.push_back(Starting {
+            route,
+            to,
+            load,
+            hooks,
+        });
+    }
+
+    /// Starts the first request that has been admitted, if it is ready, and returns whether it was.
+    fn start_next(&mut self, turn: &mut Turn<'_, '_>) -> bool {
+        let Some(first) = (self.starting.front_mut()).filter(|_| self.awaits_room.is_none()) else {
+            shrink(&mut self.starting);
+            return false;
+        };
+        let Poll::Ready(result) = first.hooks.poll(turn.cx) else {
+            return false;
+        };
+        let Starting {
+            route,
+            mut to,
+            load,
+            ..
+        } = self.starting.pop_front().expect("it was just seen");
+        turn.session.release(load);
+        let outcome = match result {
+            Ok((request, refusal)) => {
+                to.handled = (!route.info.hooks.is_empty()).then(|| Handled::of(&request));
+                let Some(reply) = refusal else {
+                    self.start(turn, &route, request, to, load);
+                    return true;
+                };
+                Ok(reply)
+            }
+            Err(error) => Err(error.into()),
+        };
+        self.read_mail(turn);
+        self.send_apart(turn, &route, to, route.info.answer(outcome));
+        true
+    }
+
+    /// The request's `load` is charged only if its handler does not answer at once.
+    #[inline(always)]
+    fn start(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: &CoreRoute<P>,
+        request: Request<P>,
+        to: ReplyTo<P>,
+        load: Load,
+    ) {
+        let (handler, info) = (route.handler.as_ref(), &route.info);
+        let (session, mut to) = (&mut *turn.session, Some(to));
+        let mut defer = || {
+            session.charge(load);
+            let to = to.take().expect("a handler defers at most once");
+            Responder::new(session.channel.clone(), info.clone(), to, load)
+        };
+        let started = (handler.expect("it was admitted")).start(request, &mut defer);
+        // What the handler has sent goes ahead of its reply, and a deferred one's reply must reach the
+        // watermark before the next request is read.
+        self.read_mail(turn);
+        match (started, to) {
+            (Started::Done(outcome), Some(to)) => {
+                (self.replies).send(turn, info, to, info.answer(outcome), None);
+            }
+            (Started::AwaitsRoom(wait), _) => self.awaits_room = Some(wait),
+            (started, _) => debug_assert!(matches!(started, Started::Running)),
+        }
+    }
+
+    /// [`Replies::send`], for the paths that are not worth a copy of it.
+    #[inline(never)]
+    fn send_apart(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: &CoreRoute<P>,
+        to: ReplyTo<P>,
+        answer: Answer<P>,
+    ) {
+        self.replies.send(turn, &route.info, to, answer, None);
+    }
+
+    #[inline]
+    fn read_mail(&mut self, turn: &mut Turn<'_, '_>) {
+        if turn.session.fetch_mail() {
+            self.handle_mail(turn);
+        }
+    }
+
+    /// A panic costs the connection, but not the other messages: they carry loads and calls.
+    #[inline(never)]
+    fn handle_mail(&mut self, turn: &mut Turn<'_, '_>) {
+        while let Err(message) = panic::catch(|| {
+            while let Some(late) = turn.session.next_reply() {
+                let late = late.downcast::<LateReply<P>>();
+                let late = *late.expect("a responder is of its connection's protocol");
+                let answer = late.route.answer(late.outcome);
+                (self.replies).send(turn, &late.route, late.to, answer, late.written);
+            }
+        }) {
+            turn.session.abort(CloseReason::panicked(&message));
+        }
+        self.replies.flush(turn);
+    }
+
+    #[inline]
+    fn has_unstarted(&self) -> bool {
+        !self.starting.is_empty() || self.awaits_room.is_some() || !self.backlog.is_empty()
+    }
+
+    fn may_read_ahead(&self, session: &Session) -> bool {
+        admission::may_read_ahead(session, self.backlog.len(), self.backlog_bytes)
+    }
+
+    fn pop_backlog(&mut self) -> (Incoming<P>, Instant) {
+        let first = self.backlog.pop_front().expect("it was just seen");
+        self.backlog_bytes = self.backlog_bytes.saturating_sub(first.0.weight());
+        if self.backlog.is_empty() {
+            (self.backlog, self.backlog_bytes) = (VecDeque::new(), 0);
+        }
+        first
+    }
+}
+
+/// A [`Service`] with its protocol erased.
+pub(crate) trait AnyService: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn check(&self) -> Result<(), Error>;
+
+    fn recognizes(&self, head: &[u8]) -> Option<bool>;
+
+    /// Makes a connection one of this service's.
+    #[expect(private_interfaces, reason = "only `rpc` calls it")]
+    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn Dispatch>;
+
+    fn route_metrics(&self) -> Vec<RouteMetrics>;
+
+    fn pools(&self) -> Vec<Pool>;
+}
+
+impl<P: Protocol> AnyService for Service<P> {
+    fn name(&self) -> &'static str {
+        P::NAME
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let named = |why| Error::Config(format!("{why}, in the {} settings", P::NAME));
+        self.codec.protocol.check().map_err(named)
+    }
+
+    fn recognizes(&self, head: &[u8]) -> Option<bool> {
+        P::recognizes(head)
+    }
+
+    #[expect(private_interfaces, reason = "only `rpc` calls it")]
+    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn Dispatch> {
+        let (channel, owner) = (&session.channel.0, &session.set.owner);
+        (channel.protocol).get_or_init(|| (P::NAME, self.codec.clone()));
+        // Where the protocol has heartbeats, clients send them by default and servers do not.
+        let usual = self.codec.protocol.heartbeat_interval();
+        let interval = (usual.and(owner.connection.heartbeat)).or(usual.filter(|_| owner.dials));
+        (session.liveness).start_heartbeats(interval.unwrap_or_default());
+        Box::new(Dispatcher {
+            service: CoreService::get(self, channel.core),
+            arrival: None,
+            backlog: VecDeque::new(),
+            backlog_bytes: 0,
+            starting: VecDeque::new(),
+            awaits_room: None,
+            replies: Replies::new(),
+        })
+    }
+
+    fn route_metrics(&self) -> Vec<RouteMetrics> {
+        self.metrics()
+    }
+
+    fn pools(&self) -> Vec<Pool> {
+        let entries = self.router.entries().into_values();
+        entries.filter_map(|it| it.route.pool.clone()).collect()
+    }
+}
+
+const BUDGET_CHECK: Duration = Duration::from_millis(10);

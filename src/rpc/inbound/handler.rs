@@ -1,0 +1,128 @@
+//! How each kind of handler is started on a core.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::future::BoxFuture;
+use tokio::task::spawn_local;
+
+use super::answer::Outcome;
+use super::responder::{Responder, panicked};
+use crate::context::Code;
+use crate::rpc::eager;
+use crate::rpc::request::Request;
+use crate::{Pool, Protocol, panic};
+
+/// One core's instance of a route's handler.
+pub(super) trait Handler<P: Protocol> {
+    /// `defer` makes the request's responder. It is called once, unless the result is
+    /// [`Started::Done`]: a request that is answered at once is never counted or boxed.
+    fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P>;
+}
+
+pub(super) enum Started<P: Protocol> {
+    Done(Outcome<P>),
+    /// Its responder will answer.
+    Running,
+    /// It is one-way and its pool is full. The future queues it, and no later handler may start first.
+    AwaitsRoom(BoxFuture<'static, ()>),
+}
+
+pub(super) fn in_place<P: Protocol>(
+    handler: Arc<impl AsyncFn(Request<P>) -> Outcome<P> + 'static>,
+) -> Box<dyn Handler<P>> {
+    // Counting references on the core's own `Rc` keeps the cores off a shared cache line.
+    let handler = Rc::new(handler);
+    Box::new(InPlace {
+        call: move |request| {
+            let handler = handler.clone();
+            async move { handler(request).await }
+        },
+        spare: Cell::new(None),
+    })
+}
+
+struct InPlace<F, Fut> {
+    call: F,
+    /// The box of the last future that finished at once, for the next.
+    spare: Cell<Option<Pin<Box<Option<Fut>>>>>,
+}
+
+impl<P, F, Fut> Handler<P> for InPlace<F, Fut>
+where
+    P: Protocol,
+    F: Fn(Request<P>) -> Fut,
+    Fut: Future<Output = Outcome<P>> + 'static,
+{
+    fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
+        fn filled<Fut>(slot: &mut Pin<Box<Option<Fut>>>) -> Pin<&mut Fut> {
+            slot.as_mut().as_pin_mut().expect("it was just filled")
+        }
+        let code = request.code_of_handler();
+        let mut slot = self.spare.take().unwrap_or_else(|| Box::pin(None));
+        slot.set(Some((self.call)(request)));
+        if let Poll::Ready(outcome) = eager::poll_once(code, filled(&mut slot)) {
+            self.spare.set(Some(slot));
+            return Started::Done(outcome.unwrap_or_else(|it| Err(panicked(it))));
+        }
+        let responder = defer();
+        spawn_local(async move {
+            let outcome = poll_fn(|cx| eager::poll(code, filled(&mut slot), cx)).await;
+            responder.conclude(outcome.unwrap_or_else(|it| Err(panicked(it))));
+        });
+        Started::Running
+    }
+}
+
+pub(super) struct Deferred<F>(pub(super) Arc<F>);
+
+impl<P: Protocol, F: AsyncFn(Request<P>, Responder<P>) + 'static> Handler<P> for Deferred<F> {
+    fn start(
+        &self,
+        mut request: Request<P>,
+        defer: &mut dyn FnMut() -> Responder<P>,
+    ) -> Started<P> {
+        let (handler, code, mut responder) = (self.0.clone(), request.code_of_handler(), defer());
+        let ended = responder.part_with_handler(&mut request);
+        let mut task = Box::pin(async move {
+            let mut handling = pin!(async { handler(request, responder).await });
+            // After a panic the responder has answered, or whoever has it will.
+            _ = poll_fn(|cx| eager::poll(code, handling.as_mut(), cx)).await;
+            ended();
+        });
+        if eager::poll_once(Code::Other, task.as_mut()).is_pending() {
+            spawn_local(task);
+        }
+        Started::Running
+    }
+}
+
+pub(super) struct Blocking<P: Protocol> {
+    pub(super) handler: BlockingFn<P>,
+    /// With none, it runs on the core.
+    pub(super) pool: Option<Pool>,
+    pub(super) order: Option<Inspect<P, u64>>,
+}
+
+pub(super) type BlockingFn<P> = Arc<dyn Fn(Request<P>) -> Outcome<P> + Send + Sync>;
+pub(super) type Inspect<P, T> = Arc<dyn Fn(&Request<P>) -> T + Send + Sync>;
+
+impl<P: Protocol> Handler<P> for Blocking<P> {
+    fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
+        let Some(pool) = &self.pool else {
+            let outcome = panic::catch(|| (self.handler)(request));
+            return Started::Done(outcome.unwrap_or_else(|it| Err(panicked(it))));
+        };
+        let order = match panic::catch(|| self.order.as_ref().map(|key| key(&request))) {
+            Ok(order) => order,
+            Err(message) => return Started::Done(Err(panicked(message))),
+        };
+        let handler = self.handler.clone();
+        let waiting = defer().run_on(pool, order, move || handler(request));
+        waiting.map_or(Started::Running, Started::AwaitsRoom)
+    }
+}

@@ -1,0 +1,22 @@
+//! The peer's requests, from their frames to their replies. Each file uses only those above it.
+
+mod answer;
+
+mod responder;
+
+mod handler;
+
+mod router;
+
+mod service;
+
+mod admission;
+mod frames;
+mod reply;
+
+mod dispatcher;
+
+pub(super) use self::dispatcher::{AnyService, Dispatch};
+pub use self::responder::Responder;
+pub use self::router::{Route, Router};
+pub(crate) use self::service::Service;

@@ -1,0 +1,206 @@
+//! The one path that every answer takes: hooks, order, encoding and counting.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio::sync::oneshot;
+
+use super::answer::{Answer, ReplyTo, RouteInfo};
+use crate::context::Code;
+use crate::metrics::Recorder;
+use crate::protocol::{BadFrame, Refusal};
+use crate::rpc::budget::Load;
+use crate::rpc::eager::HookRun;
+use crate::rpc::outbound::Place;
+use crate::rpc::session::Session;
+use crate::transport::Traffic;
+use crate::units::limit_after;
+use crate::{CloseReason, Protocol, shrink};
+
+/// What a session's turn passes along.
+pub(super) struct Turn<'a, 'cx> {
+    pub(super) session: &'a mut Session,
+    pub(super) cx: &'a mut Context<'cx>,
+    pub(super) recorder: Recorder,
+}
+
+/// A connection's replies that are not written yet.
+pub(super) struct Replies<P: Protocol> {
+    /// Those that wait for their hooks, or behind a call or reply that does.
+    held: VecDeque<Held<P>>,
+    /// Who wants to know that the stream has been written up to a position.
+    confirmations: VecDeque<(u64, oneshot::Sender<()>)>,
+}
+
+struct Held<P: Protocol> {
+    place: Place,
+    /// It counts as a running request meanwhile, which is what bounds these.
+    load: Load,
+    route: Arc<RouteInfo<P>>,
+    to: ReplyTo<P>,
+    answer: HookRun<Answer<P>>,
+    written: Option<oneshot::Sender<()>>,
+}
+
+impl<P: Protocol> Replies<P> {
+    pub(super) fn new() -> Self {
+        Self {
+            held: VecDeque::new(),
+            confirmations: VecDeque::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Every answer ends here: immediate or late, a handler's or the engine's own.
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: &Arc<RouteInfo<P>>,
+        to: ReplyTo<P>,
+        answer: Answer<P>,
+        written: Option<oneshot::Sender<()>>,
+    ) {
+        let place = turn.session.place();
+        // The engine's own answers keep no place. Were they held, refusals would pile up unbounded.
+        let keeps_place = || to.ticket.is_some() && answer.refusal.is_none();
+        let is_behind = self.holds_any() || turn.session.holds_back(place);
+        match to.handled.is_some() || (is_behind && keeps_place()) {
+            false => self.write(turn, route, &to, &answer, written),
+            true => self.hold(turn, route.clone(), to, answer, written),
+        }
+    }
+
+    /// Writes the calls and replies whose turn has come, in the order in which they were made.
+    #[inline]
+    pub(super) fn flush(&mut self, turn: &mut Turn<'_, '_>) {
+        if self.holds_any() {
+            self.flush_held(turn);
+        }
+        let before = self.held.front().map(|held| held.place);
+        turn.session.flush_calls(before, turn.cx);
+    }
+
+    /// Tells those who asked whether their replies have been written.
+    #[inline]
+    pub(super) fn confirm(&mut self, session: &Session) {
+        let transport = &session.transport;
+        while let Some((end, written)) = (self.confirmations)
+            .pop_front_if(|(end, _)| *end <= transport.written() || !transport.is_writing())
+        {
+            if end <= transport.written() {
+                _ = written.send(());
+            }
+        }
+    }
+
+    fn hold(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: Arc<RouteInfo<P>>,
+        mut to: ReplyTo<P>,
+        mut answer: Answer<P>,
+        written: Option<oneshot::Sender<()>>,
+    ) {
+        let transport = &turn.session.transport;
+        let answer = match to.handled.take() {
+            None => HookRun::done(answer),
+            Some(handled) => {
+                let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
+                let route = route.clone();
+                HookRun::start(Code::OutputHook, deadline, async move {
+                    for hook in route.hooks.iter() {
+                        hook.before_reply(&handled, &mut answer.reply).await;
+                    }
+                    answer
+                })
+            }
+        };
+        let load = Load::admitted(to.ticket.is_none(), to.size);
+        turn.session.charge(load);
+        self.held.push_back(Held {
+            place: turn.session.place(),
+            load,
+            route,
+            to,
+            answer,
+            written,
+        });
+        // At once, so that the watermark sees this reply before the next request is read.
+        self.flush_held(turn);
+    }
+
+    fn flush_held(&mut self, turn: &mut Turn<'_, '_>) {
+        while let Some(first) = self.held.front_mut() {
+            turn.session.flush_calls(Some(first.place), turn.cx);
+            if turn.session.holds_back(first.place) {
+                return;
+            }
+            let Poll::Ready(answer) = first.answer.poll(turn.cx) else {
+                return;
+            };
+            let held = self.held.pop_front().expect("it was just seen");
+            turn.session.release(held.load);
+            let answer = answer.unwrap_or_else(|error| held.route.answer(Err(error.into())));
+            self.write(turn, &held.route, &held.to, &answer, held.written);
+        }
+        shrink(&mut self.held);
+    }
+
+    #[inline(always)]
+    fn write(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: &RouteInfo<P>,
+        to: &ReplyTo<P>,
+        answer: &Answer<P>,
+        written: Option<oneshot::Sender<()>>,
+    ) {
+        let (sent, refusal) = match to.ticket {
+            None => (0, answer.refusal),
+            Some(ticket) => match encode(turn.session, route, ticket, &answer.reply) {
+                Ok(sent) => (sent, answer.refusal),
+                Err(cause) => (
+                    excuse(turn.session, route, ticket, cause),
+                    Some(Refusal::BadReply),
+                ),
+            },
+        };
+        (turn.recorder.tally(&route.meter, to.arrived)).count(to.size, sent, refusal);
+        if let Some(written) = written.filter(|_| sent > 0 && refusal.is_none()) {
+            (self.confirmations).push_back((turn.session.transport.queued(), written));
+        }
+    }
+}
+
+#[inline(always)]
+fn encode<P: Protocol>(
+    session: &mut Session,
+    route: &RouteInfo<P>,
+    ticket: P::Ticket,
+    reply: &P::Reply,
+) -> Result<usize, BadFrame> {
+    let encode = |output: &mut _| route.protocol.encode_reply(ticket, reply, output);
+    session.transport.write(Traffic::Reply, encode)
+}
+
+/// Tells the caller that its reply cannot be sent. If even that cannot, only a close will.
+#[cold]
+fn excuse<P: Protocol>(
+    session: &mut Session,
+    route: &RouteInfo<P>,
+    ticket: P::Ticket,
+    cause: BadFrame,
+) -> usize {
+    let why = format!("the reply was not sent: {cause}");
+    let excuse = route.refuse(Refusal::BadReply, &why);
+    encode(session, route, ticket, &excuse.reply).unwrap_or_else(|_| {
+        session.reject_input(CloseReason::BadFrame(cause));
+        0
+    })
+}

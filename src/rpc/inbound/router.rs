@@ -1,0 +1,325 @@
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::handler::{self, Blocking, BlockingFn, Deferred, Handler, Inspect};
+use super::responder::Responder;
+use crate::rpc::hook::{AnyHook, Hook};
+use crate::rpc::request::Request;
+use crate::{HandlerError, Pool, Protocol, lock};
+
+/// Which handler gets which request.
+///
+/// Clones share their routes, so one kept aside can [`insert`](Self::insert) and
+/// [`remove`](Self::remove) routes while a server runs. Hooks belong to each clone, and a route also
+/// carries those of the clone that added it. So `public.clone().hook(acl).route(ADMIN, ..)` is guarded
+/// wherever it is served.
+///
+/// ```
+/// use ringwire::rocketmq::{Command, Router};
+/// use ringwire::Route;
+///
+/// let router = Router::new()
+///     .route(105, async |request| Ok(Command::new(0).with_remark(request.ext("topic")?)))
+///     .with(10, Route::blocking(|_request| Ok(Command::new(0).with_body(std::fs::read("a")?))));
+/// ```
+pub struct Router<P: Protocol> {
+    pub(crate) protocol: Arc<P>,
+    pub(super) hooks: HookList<P>,
+    table: Arc<Table<P>>,
+    /// Tells it from its clones.
+    id: u64,
+}
+
+impl<P: Protocol> Router<P> {
+    /// No routes, and the protocol's default settings.
+    pub fn new() -> Self {
+        Self {
+            protocol: Arc::default(),
+            hooks: Vec::new(),
+            table: Arc::new(Table {
+                routes: Mutex::default(),
+                version: AtomicU64::new(0),
+                clones: AtomicU64::new(0),
+            }),
+            id: 0,
+        }
+    }
+
+    /// Sets the protocol's own settings, such as its frame limit.
+    pub fn protocol(mut self, protocol: P) -> Self {
+        self.protocol = Arc::new(protocol);
+        self
+    }
+
+    /// Short for [`with`](Self::with) and [`Route::new`].
+    #[track_caller]
+    pub fn route(
+        self,
+        key: impl Into<P::Route>,
+        handler: impl AsyncFn(Request<P>) -> Result<P::Reply, HandlerError> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(key, Route::new(handler))
+    }
+
+    /// Adds a route.
+    ///
+    /// # Panics
+    ///
+    /// If the key has a route already.
+    #[track_caller]
+    pub fn with(self, key: impl Into<P::Route>, route: Route<P>) -> Self {
+        let key = key.into();
+        assert!(!self.insert(key.clone(), route), "{key} is routed twice");
+        self
+    }
+
+    /// Sets the route for requests that match no other. Without one they are answered
+    /// "unsupported".
+    pub fn fallback(self, route: Route<P>) -> Self {
+        self.set(None, Some(route));
+        self
+    }
+
+    /// Adds a hook, unless this very one has been added. It runs for every route that this router
+    /// serves, and stays with the routes that this router adds for its clones to serve.
+    pub fn hook(mut self, hook: Arc<impl Hook<P>>) -> Self {
+        let hook: Arc<dyn AnyHook<P>> = hook;
+        for entry in lock(&self.table.routes).values_mut() {
+            if entry.added_by == Some(self.id) {
+                add_hooks(&mut entry.hooks, [&hook]);
+            }
+        }
+        self.table.version.fetch_add(1, Ordering::Release);
+        add_hooks(&mut self.hooks, [&hook]);
+        self
+    }
+
+    /// Adds or replaces a route, and returns whether it replaced one.
+    pub fn insert(&self, key: impl Into<P::Route>, route: Route<P>) -> bool {
+        self.set(Some(key.into()), Some(route))
+    }
+
+    /// Removes a route, and returns whether there was one. Requests under way run to their end.
+    pub fn remove(&self, key: impl Into<P::Route>) -> bool {
+        self.set(Some(key.into()), None)
+    }
+
+    /// This router, with the hooks of `earlier` ahead of its own.
+    pub(crate) fn behind(mut self, earlier: &Self) -> Self {
+        let own = std::mem::replace(&mut self.hooks, earlier.hooks.clone());
+        add_hooks(&mut self.hooks, &own);
+        self
+    }
+
+    /// Changes whenever the routes do.
+    pub(super) fn version(&self) -> u64 {
+        self.table.version.load(Ordering::Acquire)
+    }
+
+    /// The routes, with the fallback under `None`.
+    pub(super) fn entries(&self) -> Entries<P> {
+        lock(&self.table.routes).clone()
+    }
+
+    /// The hooks that a route passes when this router serves it.
+    pub(super) fn hooks_of(&self, entry: &Entry<P>) -> HookList<P> {
+        let mut hooks = self.hooks.clone();
+        add_hooks(&mut hooks, &entry.hooks);
+        hooks
+    }
+
+    fn set(&self, key: Option<P::Route>, route: Option<Route<P>>) -> bool {
+        let entry = route.map(|route| Entry {
+            route: Arc::new(route),
+            hooks: self.hooks.clone(),
+            added_by: (Arc::strong_count(&self.table) > 1).then_some(self.id),
+        });
+        let replaced = match entry {
+            Some(entry) => lock(&self.table.routes).insert(key, entry),
+            None => lock(&self.table.routes).remove(&key),
+        };
+        self.table.version.fetch_add(1, Ordering::Release);
+        replaced.is_some()
+    }
+}
+
+impl<P: Protocol> Clone for Router<P> {
+    fn clone(&self) -> Self {
+        Self {
+            protocol: self.protocol.clone(),
+            hooks: self.hooks.clone(),
+            table: self.table.clone(),
+            id: self.table.clones.fetch_add(1, Ordering::Relaxed) + 1,
+        }
+    }
+}
+
+impl<P: Protocol> Default for Router<P> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<P: Protocol> fmt::Debug for Router<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Router({}, {} routes)", P::NAME, self.entries().len())
+    }
+}
+
+/// A handler, and where and when it runs.
+///
+/// Every request that expects a reply gets exactly one: a handler's error or panic becomes the
+/// protocol's failure reply. A disconnect never cancels a handler.
+pub struct Route<P: Protocol> {
+    kind: Kind<P>,
+    pub(super) pool: Option<Pool>,
+    order: Option<Inspect<P, u64>>,
+    pub(super) reject: Option<Inspect<P, bool>>,
+}
+
+impl<P: Protocol> Route<P> {
+    /// An async handler. It runs on its connection's core, and becomes a task only if it has to
+    /// wait. It may use tokio, its future need not be `Send`, and it must not block.
+    pub fn new(
+        handler: impl AsyncFn(Request<P>) -> Result<P::Reply, HandlerError> + Send + Sync + 'static,
+    ) -> Self {
+        let handler = Arc::new(handler);
+        Self::of(Kind::OnCore(Box::new(move || {
+            handler::in_place(handler.clone())
+        })))
+    }
+
+    /// An async handler that answers through a [`Responder`], now or at any later time and from any
+    /// thread. This is how a long poll is parked.
+    pub fn deferred(
+        handler: impl AsyncFn(Request<P>, Responder<P>) + Send + Sync + 'static,
+    ) -> Self {
+        let handler = Arc::new(handler);
+        Self::of(Kind::OnCore(Box::new(move || {
+            Box::new(Deferred(handler.clone()))
+        })))
+    }
+
+    /// A synchronous handler. It runs on the pool given to [`on`](Self::on), or else where the
+    /// [`Dispatch`](crate::Dispatch) mode puts it, which by default is the public pool.
+    pub fn blocking(
+        handler: impl Fn(Request<P>) -> Result<P::Reply, HandlerError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::of(Kind::Blocking(Arc::new(handler)))
+    }
+
+    /// Runs a blocking handler on this pool. When the pool is full, calls are answered busy and
+    /// one-way requests wait.
+    ///
+    /// # Panics
+    ///
+    /// If the handler is async. Those await [`Pool::run`] instead.
+    #[track_caller]
+    pub fn on(mut self, pool: &Pool) -> Self {
+        self.assert_blocking("on");
+        self.pool = Some(pool.clone());
+        self
+    }
+
+    /// Has a blocking handler take requests with equal keys one at a time, in order of arrival.
+    /// For order within each connection, the key is `request.channel().id()`.
+    ///
+    /// # Panics
+    ///
+    /// If the handler is async.
+    #[track_caller]
+    pub fn in_order_by<K: Hash>(
+        mut self,
+        key: impl Fn(&Request<P>) -> K + Send + Sync + 'static,
+    ) -> Self {
+        self.assert_blocking("in_order_by");
+        let hash = move |request: &Request<P>| rustc_hash::FxBuildHasher.hash_one(key(request));
+        self.order = Some(Arc::new(hash));
+        self
+    }
+
+    /// Answers busy, or drops a one-way request, whenever `check` says so. It runs on the core, ahead of hooks and queues.
+    pub fn reject_if(
+        mut self,
+        check: impl Fn(&Request<P>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.reject = Some(Arc::new(check));
+        self
+    }
+
+    /// A core's instance of the handler. `workers` is for a blocking one that names no pool.
+    pub(super) fn instantiate(&self, workers: Option<&Pool>) -> Box<dyn Handler<P>> {
+        match &self.kind {
+            Kind::OnCore(make) => make(),
+            Kind::Blocking(handler) => Box::new(Blocking {
+                handler: handler.clone(),
+                pool: self.pool.as_ref().or(workers).cloned(),
+                order: self.order.clone(),
+            }),
+        }
+    }
+
+    fn of(kind: Kind<P>) -> Self {
+        Self {
+            kind,
+            pool: None,
+            order: None,
+            reject: None,
+        }
+    }
+
+    #[track_caller]
+    fn assert_blocking(&self, method: &str) {
+        let blocking = matches!(self.kind, Kind::Blocking(_));
+        assert!(blocking, "Route::{method} needs a Route::blocking handler");
+    }
+}
+
+enum Kind<P: Protocol> {
+    /// Makes each core its own instance.
+    OnCore(Box<dyn Fn() -> Box<dyn Handler<P>> + Send + Sync>),
+    Blocking(BlockingFn<P>),
+}
+
+struct Table<P: Protocol> {
+    routes: Mutex<Entries<P>>,
+    version: AtomicU64,
+    clones: AtomicU64,
+}
+
+type Entries<P> = HashMap<Option<<P as Protocol>::Route>, Entry<P>>;
+
+pub(super) struct Entry<P: Protocol> {
+    pub(super) route: Arc<Route<P>>,
+    hooks: HookList<P>,
+    /// The router that added it, if that had clones by then. Its later hooks then guard the route too.
+    /// A route from before the first clone is every clone's own, and takes no other's hooks.
+    added_by: Option<u64>,
+}
+
+impl<P: Protocol> Clone for Entry<P> {
+    fn clone(&self) -> Self {
+        Self {
+            route: self.route.clone(),
+            hooks: self.hooks.clone(),
+            added_by: self.added_by,
+        }
+    }
+}
+
+type HookList<P> = Vec<Arc<dyn AnyHook<P>>>;
+
+/// Each hook runs once, in the place where it was first added.
+fn add_hooks<'a, P: Protocol>(
+    hooks: &mut HookList<P>,
+    more: impl IntoIterator<Item = &'a Arc<dyn AnyHook<P>>>,
+) {
+    for hook in more {
+        if !hooks.iter().any(|other| Arc::ptr_eq(other, hook)) {
+            hooks.push(hook.clone());
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A router at work for one server or client, and each core's copy of its routes.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::answer::RouteInfo;
+use super::handler::{Handler, Inspect};
+use super::router::{Entry, Router};
+use crate::metrics::Meter;
+use crate::rpc::hook::Codec;
+use crate::rpc::owner::Owner;
+use crate::{Protocol, RouteMetrics, context, lock};
+
+pub(crate) struct Service<P: Protocol> {
+    pub(super) router: Router<P>,
+    pub(super) codec: Arc<Codec<P>>,
+    /// By route and core.
+    meters: Mutex<BTreeMap<(String, usize), Arc<Meter>>>,
+}
+
+impl<P: Protocol> Service<P> {
+    pub(crate) fn new(router: Router<P>) -> Arc<Self> {
+        Arc::new(Self {
+            codec: Arc::new(Codec {
+                protocol: router.protocol.clone(),
+                hooks: router.hooks.clone().into(),
+            }),
+            router,
+            meters: Mutex::default(),
+        })
+    }
+
+    pub(super) fn metrics(&self) -> Vec<RouteMetrics> {
+        let meters = lock(&self.meters).clone().into_iter();
+        meters
+            .map(|((route, core), meter)| meter.snapshot(P::NAME, route, core))
+            .filter(|metrics| metrics.requests > 0)
+            .collect()
+    }
+}
+
+/// A service on one core, shared by that core's connections to it.
+pub(super) struct CoreService<P: Protocol> {
+    pub(super) service: Arc<Service<P>>,
+    core: usize,
+    routes: RefCell<Option<Rc<Routes<P>>>>,
+}
+
+impl<P: Protocol> CoreService<P> {
+    pub(super) fn get(service: Arc<Service<P>>, core: usize) -> Rc<Self> {
+        // The cores of a simulation share one thread.
+        context::shared([Arc::as_ptr(&service).addr(), core], || Self {
+            service,
+            core,
+            routes: RefCell::new(None),
+        })
+    }
+
+    /// The routes as they are now.
+    #[inline]
+    pub(super) fn routes(&self, owner: &Owner) -> Rc<Routes<P>> {
+        let version = self.service.router.version();
+        let current = self.routes.borrow().clone();
+        (current.filter(|routes| routes.version == version)).unwrap_or_else(|| {
+            let routes = Rc::new(self.copy_routes(version, owner));
+            self.routes.replace(Some(routes.clone()));
+            routes
+        })
+    }
+
+    #[cold]
+    fn copy_routes(&self, version: u64, owner: &Owner) -> Routes<P> {
+        // Labels come from the router alone, so peers cannot add to them.
+        let copy = |label: String, entry: Option<Entry<P>>| {
+            let (router, mut meters) = (&self.service.router, lock(&self.service.meters));
+            let route = entry.as_ref().map(|entry| &entry.route);
+            Rc::new(CoreRoute {
+                handler: route.map(|route| route.instantiate(owner.handler_pool())),
+                reject: route.and_then(|route| route.reject.clone()),
+                info: Arc::new(RouteInfo {
+                    meter: meters
+                        .entry((label.clone(), self.core))
+                        .or_default()
+                        .clone(),
+                    label,
+                    protocol: router.protocol.clone(),
+                    hooks: entry.iter().flat_map(|it| router.hooks_of(it)).collect(),
+                }),
+            })
+        };
+        let mut entries = self.service.router.entries();
+        let otherwise = match entries.remove(&None) {
+            None => copy("(unsupported)".into(), None),
+            fallback => copy("(fallback)".into(), fallback),
+        };
+        let keyed = (entries.into_iter()).filter_map(|(key, entry)| Some((key?, entry)));
+        let by_key = keyed.map(|(key, entry)| (key.clone(), copy(key.to_string(), Some(entry))));
+        Routes {
+            version,
+            by_key: by_key.collect(),
+            otherwise,
+        }
+    }
+}
+
+/// A core's copy of a router's table, which it reads without a lock.
+pub(super) struct Routes<P: Protocol> {
+    version: u64,
+    pub(super) by_key: FxHashMap<P::Route, Rc<CoreRoute<P>>>,
+    pub(super) otherwise: Rc<CoreRoute<P>>,
+}
+
+pub(super) struct CoreRoute<P: Protocol> {
+    /// `None` stands for the requests that have no route.
+    pub(super) handler: Option<Box<dyn Handler<P>>>,
+    pub(super) reject: Option<Inspect<P, bool>>,
+    pub(super) info: Arc<RouteInfo<P>>,
+}

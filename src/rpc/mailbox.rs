@@ -1,0 +1,148 @@
+//! How any thread gets something to a connection's session.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use super::budget::Load;
+use super::limits::Permit;
+use crate::protocol::{BadFrame, Output};
+use crate::{CallError, lock};
+
+/// All that a session can be told.
+pub(crate) enum Message {
+    /// An answer that came after its handler had returned, and the load that ends with it. It is the
+    /// `LateReply` of the connection's protocol.
+    Reply(Load, Box<dyn Any + Send>),
+    /// Part of a deferred request's load has ended.
+    Release(Load),
+    /// A parked request is running again.
+    Resume(Load),
+    Call(Box<dyn PendingCall>),
+    /// Some caller has stopped waiting.
+    Abandoned,
+    /// The listener has heard `Connected`.
+    Heard,
+    /// Close, after sending what came before.
+    Close,
+    /// Close once the calls in flight have ended. A client does this to a connection that it replaces.
+    Retire,
+    /// The server is draining. A peer that still sends at this time gets our end of stream.
+    Drain(Instant),
+    /// The server stops, or the client closes.
+    Stop,
+    /// Close now, whatever is lost.
+    Abort,
+    /// The same, because these buffered bytes are the most of any connection.
+    OverBudget(usize),
+}
+
+/// One of our calls as a session sees it, with its protocol and its caller erased.
+pub(crate) trait PendingCall: Send {
+    fn terms(&mut self) -> &mut Terms;
+
+    /// Whether the caller has stopped waiting.
+    fn is_abandoned(&self) -> bool;
+
+    /// Starts the `before_send` hooks, unless they have been or the protocol is not known yet.
+    fn start_hooks(&mut self);
+
+    /// Waits for those hooks. They may yield an outcome, in which case nothing must be sent.
+    fn poll_hooks(&mut self, cx: &mut Context<'_>)
+    -> Poll<Option<Result<Box<dyn Any>, CallError>>>;
+
+    fn encode(&self, id: u64, output: &mut Output) -> Result<(), BadFrame>;
+
+    /// Delivers the outcome. A success is an `Option` of the protocol's reply, to take it from. For a
+    /// one-way request, which succeeds by being written, it is `()`.
+    fn finish(self: Box<Self>, outcome: Result<&mut dyn Any, CallError>);
+}
+
+/// What a session must know of a call.
+pub(crate) struct Terms {
+    pub(crate) oneway: bool,
+    /// When this attempt ends.
+    pub(crate) deadline: Instant,
+    pub(super) max_id: u64,
+    pub(super) permit: Permit,
+    /// Whether it was made on a channel, and so can go nowhere else.
+    pub(super) on_channel: bool,
+    /// Whether a hook that holds up the output made it, and so it must not wait behind that.
+    pub(super) from_hook: bool,
+}
+
+/// A connection's messages, in the order in which they were posted.
+///
+/// Code on the connection's own core posts here too. That keeps one order for everybody, and lets
+/// users' code run while the session is borrowed. Each message stands for a permit or an accepted
+/// request, which is what bounds them; the others are kept once.
+pub(super) struct Mailbox {
+    /// `None` once the session has ended.
+    messages: Mutex<Option<VecDeque<Message>>>,
+    /// Spares the session the lock. It is only written under it.
+    has_mail: AtomicBool,
+    session: Waker,
+}
+
+impl Mailbox {
+    pub(super) fn new(session: Waker) -> Self {
+        Self {
+            messages: Mutex::new(Some(VecDeque::new())),
+            has_mail: AtomicBool::new(false),
+            session,
+        }
+    }
+
+    /// Posts the message that `wrap` makes of `content`, or returns that if the session has ended.
+    pub(super) fn post<T>(&self, content: T, wrap: impl FnOnce(T) -> Message) -> Result<(), T> {
+        let mut guard = lock(&self.messages);
+        let Some(messages) = &mut *guard else {
+            return Err(content);
+        };
+        let (message, was_empty) = (wrap(content), messages.is_empty());
+        let repeats = matches!(
+            (&message, messages.back()),
+            (Message::Close, Some(Message::Close)) | (Message::Abandoned, Some(Message::Abandoned))
+        );
+        if !repeats {
+            messages.push_back(message);
+        }
+        self.has_mail.store(true, Relaxed);
+        drop(guard);
+        if was_empty {
+            self.session.wake_by_ref();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn has_mail(&self) -> bool {
+        self.has_mail.load(Relaxed)
+    }
+
+    /// Takes all messages, in exchange for an empty queue.
+    pub(super) fn take(&self, into: &mut VecDeque<Message>) {
+        debug_assert!(into.is_empty(), "messages would be overtaken");
+        if let Some(messages) = &mut *lock(&self.messages) {
+            mem::swap(messages, into);
+            self.has_mail.store(false, Relaxed);
+        }
+    }
+
+    /// Refuses further messages, unless there are some to read first.
+    pub(super) fn close_if_empty(&self) -> bool {
+        let mut messages = lock(&self.messages);
+        messages.take_if(|messages| messages.is_empty());
+        messages.is_none()
+    }
+
+    /// Refuses further messages, and returns the unread ones.
+    pub(super) fn close(&self) -> VecDeque<Message> {
+        lock(&self.messages).take().unwrap_or_default()
+    }
+}

@@ -1,0 +1,48 @@
+//! What servers and clients share: requests and calls over a transport.
+//!
+//! Each file uses only those above it.
+
+mod budget;
+mod eager;
+mod extensions;
+mod limits;
+mod liveness;
+mod owner;
+
+mod mailbox;
+
+mod channel;
+
+mod event;
+
+mod channel_set;
+
+mod request;
+
+mod hook;
+
+mod outbound;
+
+mod session;
+
+mod inbound;
+
+mod connection;
+
+pub use self::channel::Channel;
+pub(crate) use self::channel_set::STOP_WITHIN;
+pub use self::channel_set::{CutOff, Stage};
+pub(crate) use self::connection::{Connections, Parts};
+pub use self::event::Event;
+pub use self::extensions::Extensions;
+pub use self::hook::{Handled, Hook};
+pub(crate) use self::inbound::Service;
+pub use self::inbound::{Responder, Route, Router};
+pub use self::limits::CallSettings;
+pub(crate) use self::limits::Limits;
+pub(crate) use self::mailbox::Message;
+pub use self::outbound::Call;
+pub(crate) use self::outbound::{Attempt, Delivery, Outgoing, Retry, Target};
+pub use self::owner::Dispatch;
+pub(crate) use self::owner::{Owner, OwnerSettings};
+pub use self::request::Request;

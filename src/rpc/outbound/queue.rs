@@ -1,0 +1,252 @@
+//! The order in which one connection's calls leave, and their deadlines.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::mem;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+
+use super::table::CallTable;
+use crate::rpc::limits::Limits;
+use crate::rpc::mailbox::{PendingCall, Terms};
+use crate::transport::Transport;
+use crate::units::earliest;
+use crate::{CallError, CallErrorKind, CloseReason};
+
+/// A connection's calls, from their arrival at its session to their outcome.
+///
+/// A call is encoded only at the head of the queue, when its hooks have passed, the limits have room
+/// and the transport is below its watermark. Until then it can be withdrawn unsent.
+#[derive(Default)]
+pub(in crate::rpc) struct Calls {
+    /// Each with its number, which counts from 1. A hook's own call has 0 and goes first.
+    queue: VecDeque<(u64, Box<dyn PendingCall>)>,
+    /// How many of them found the limits full. They are not counted as pending.
+    unaccepted: usize,
+    place: Place,
+    /// The head's wait for room in flight. It must go when the head does, since others wait behind it.
+    room: Option<BoxFuture<'static, ()>>,
+    table: CallTable,
+    next_scan: Option<Instant>,
+    last_scan: Option<Instant>,
+}
+
+/// A reply's place among the calls: the numbers of the last ones that were made before it.
+#[derive(Clone, Copy, Default)]
+pub(in crate::rpc) struct Place {
+    last_call: u64,
+    /// A reply waits only for calls on its own channel. A client's flood does not hold it up.
+    last_on_channel: u64,
+}
+
+impl Calls {
+    pub(in crate::rpc) fn is_empty(&self) -> bool {
+        self.queue.is_empty() && self.table.len() == 0
+    }
+
+    pub(in crate::rpc) fn pending(&self) -> usize {
+        self.queue.len() - self.unaccepted + self.table.len()
+    }
+
+    pub(in crate::rpc) fn has_unsent(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    /// See [`CallTable::expects_replies`].
+    pub(in crate::rpc) fn expects_replies(&self, since: Option<Instant>) -> bool {
+        self.table.expects_replies(since)
+    }
+
+    pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>) {
+        call.start_hooks();
+        let terms = call.terms();
+        self.next_scan = earliest(self.next_scan, Some(terms.deadline));
+        self.unaccepted += usize::from(!terms.permit.is_accepted());
+        if terms.from_hook {
+            self.room = None;
+            return self.queue.push_front((0, call));
+        }
+        self.place.last_call += 1;
+        if terms.on_channel {
+            self.place.last_on_channel = self.place.last_call;
+        }
+        self.queue.push_back((self.place.last_call, call));
+    }
+
+    /// The place of a reply that is made now.
+    pub(in crate::rpc) fn place(&self) -> Place {
+        self.place
+    }
+
+    /// Whether a reply in this place must wait for a call.
+    ///
+    /// It does not wait for one that waits for room in flight. That room comes with the peer's replies,
+    /// and if the peer held those back for the same reason, neither would move.
+    pub(in crate::rpc) fn holds_back(&mut self, place: Place) -> bool {
+        self.queue.front_mut().is_some_and(|(number, call)| {
+            let awaits_replies = self.room.is_some() && !call.terms().oneway;
+            (*number).max(1) <= place.last_on_channel && !awaits_replies
+        })
+    }
+
+    /// Sends what may leave of the calls that came before a reply's place, or of all. Returns false
+    /// if the connection has run out of ids.
+    pub(in crate::rpc) fn flush(
+        &mut self,
+        transport: &mut Transport,
+        before: Option<Place>,
+        cx: &mut Context<'_>,
+    ) -> bool {
+        while let Some((number, call)) = self.queue.front_mut()
+            && before.is_none_or(|place| *number <= place.last_call)
+        {
+            if is_over(&mut **call, transport.now()) {
+                let waited_for_room = self.room.is_some();
+                time_out(self.pop(), waited_for_room);
+                continue;
+            }
+            if !transport.takes_requests() {
+                self.room = None;
+                break;
+            }
+            match call.poll_hooks(cx) {
+                Poll::Pending => break,
+                Poll::Ready(Some(Ok(mut reply))) => self.pop().finish(Ok(&mut *reply)),
+                Poll::Ready(Some(Err(error))) => self.pop().finish(Err(error)),
+                _ if self.table.is_clogged(call.terms().max_id) => return false,
+                _ if has_room(call.terms(), &mut self.room, cx) => {
+                    let call = self.pop();
+                    self.table.send(call, transport);
+                }
+                _ => break,
+            }
+        }
+        true
+    }
+
+    /// An id for a frame that gets no reply.
+    pub(in crate::rpc) fn spare_id(&mut self, max_id: u64) -> u64 {
+        self.table.next_id(max_id)
+    }
+
+    /// Ends the call that a reply belongs to, and says whether there was one.
+    #[inline]
+    pub(in crate::rpc) fn answer(
+        &mut self,
+        id: u64,
+        outcome: Result<&mut dyn Any, CallError>,
+    ) -> bool {
+        self.table.answer(id, outcome)
+    }
+
+    /// Ends the one-way requests that have been written.
+    #[inline]
+    pub(in crate::rpc) fn confirm_written(&mut self, transport: &Transport) {
+        self.table.confirm_written(transport.written());
+    }
+
+    /// See [`CallTable::fail`].
+    pub(in crate::rpc) fn fail_sent(&mut self, transport: &Transport, reason: &CloseReason) {
+        self.table.fail(transport, reason);
+    }
+
+    /// Fails the calls that have not been encoded, but for those to `keep`.
+    pub(in crate::rpc) fn fail_unsent(&mut self, reason: &CloseReason, keep: fn(&Terms) -> bool) {
+        for call in self.extract(|call| !keep(call.terms())) {
+            call.finish(Err(CallError::stale(Some(reason))));
+        }
+    }
+
+    pub(in crate::rpc) fn next_scan(&self) -> Option<Instant> {
+        self.next_scan
+    }
+
+    /// Has the calls looked through soon, for those that their callers dropped.
+    pub(in crate::rpc) fn scan_soon(&mut self, now: Instant) {
+        let soon = self.last_scan.map_or(now, |last| last + SCAN_GAP);
+        self.next_scan = earliest(self.next_scan, Some(soon));
+    }
+
+    /// Ends the calls that are overdue or abandoned. Returns when the latest was sent of those that
+    /// timed out waiting for a reply.
+    ///
+    /// A scan happens at the earliest deadline of all. Calls that are answered in time therefore cost
+    /// one scan per timeout period between them, and no timer apiece.
+    pub(in crate::rpc) fn scan(&mut self, now: Instant) -> Option<Instant> {
+        let mut next = None;
+        let mut over = |call: &mut dyn PendingCall| {
+            let over = is_over(call, now);
+            next = earliest(next, (!over).then_some(call.terms().deadline));
+            over
+        };
+        let waited_for_room = self.room.is_some();
+        for call in self.extract(&mut over) {
+            time_out(call, waited_for_room);
+        }
+        let latest = self.table.expire(now, over);
+        (self.last_scan, self.next_scan) = (Some(now), next.map(|at| at.max(now + SCAN_GAP)));
+        latest
+    }
+
+    fn pop(&mut self) -> Box<dyn PendingCall> {
+        let (_, mut call) = self.queue.pop_front().expect("the head was just seen");
+        self.unaccepted -= usize::from(!call.terms().permit.is_accepted());
+        self.room = None;
+        call
+    }
+
+    fn extract(
+        &mut self,
+        mut leaves: impl FnMut(&mut dyn PendingCall) -> bool,
+    ) -> Vec<Box<dyn PendingCall>> {
+        let mut left = Vec::new();
+        for (index, (number, mut call)) in mem::take(&mut self.queue).into_iter().enumerate() {
+            if !leaves(&mut *call) {
+                self.queue.push_back((number, call));
+                continue;
+            }
+            self.unaccepted -= usize::from(!call.terms().permit.is_accepted());
+            self.room.take_if(|_| index == 0);
+            left.push(call);
+        }
+        left
+    }
+}
+
+fn is_over(call: &mut dyn PendingCall, now: Instant) -> bool {
+    call.terms().deadline <= now || call.is_abandoned()
+}
+
+fn has_room(
+    terms: &mut Terms,
+    wait: &mut Option<BoxFuture<'static, ()>>,
+    cx: &mut Context<'_>,
+) -> bool {
+    if wait.is_none() && terms.permit.try_start_flight() {
+        return true;
+    }
+    let wait = wait.get_or_insert_with(|| terms.permit.room());
+    let has_room = wait.as_mut().poll(cx).is_ready();
+    if has_room {
+        terms.permit.set_in_flight();
+    }
+    has_room
+}
+
+fn time_out(mut call: Box<dyn PendingCall>, waited_for_room: bool) {
+    let terms = call.terms();
+    let error = match waited_for_room || !terms.permit.is_accepted() {
+        true => Limits::refusal(terms.oneway),
+        false => {
+            let why =
+                "it was still unsent, behind earlier requests, hooks or the peer's first bytes";
+            CallError::new(CallErrorKind::TimedOut, why)
+        }
+    };
+    call.finish(Err(error));
+}
+
+/// The least time between scans, which bounds their cost when many calls expire in a row.
+const SCAN_GAP: Duration = Duration::from_millis(5);

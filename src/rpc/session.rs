@@ -1,0 +1,612 @@
+//! One connection's RPC state. It does no I/O and reads no clock, and is the same at both ends.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Context;
+use std::time::{Duration, Instant};
+
+use super::budget::Load;
+use super::channel::{Channel, Gauges, Status};
+use super::channel_set::{ChannelSet, Counted, Membership, Stage};
+use super::event::Event;
+use super::liveness::{Lapse, Liveness};
+use super::mailbox::Message;
+use super::outbound::{Calls, Place};
+use crate::log::limited;
+use crate::protocol::Signal;
+use crate::transport::{Linger, Transport};
+use crate::units::{after, earliest};
+use crate::{CallError, CloseReason, panic, shrink};
+
+/// A turn has these steps: [`begin_turn`](Self::begin_turn); then, in any order, messages, frames and
+/// [`flush_calls`](Self::flush_calls); [`end_turn`](Self::end_turn); the transport's I/O; and last
+/// [`account`](Self::account) and [`deadline`](Self::deadline).
+///
+/// A session outlives its socket for as long as its handlers run. That is how a drain finds them.
+pub(super) struct Session {
+    pub(super) transport: Transport,
+    pub(super) channel: Channel,
+    /// The channel's own, here too so that a turn need not load the channel's memory for it.
+    pub(super) set: Arc<ChannelSet>,
+    state: State,
+    /// What is admitted and unfinished: two-way requests, and one-way ones.
+    loads: [Load; 2],
+    /// What has been read and is not admitted, or answered and not written.
+    pub(super) backlog: Backlog,
+    /// Made for the first call, since most of a server's connections never have one.
+    calls: Option<Box<Calls>>,
+    mail: VecDeque<Message>,
+    pub(super) liveness: Liveness,
+    /// A notice that is due, which takes knowing the protocol to send.
+    pub(super) signal: Option<Signal>,
+    /// Until when requests wait for the listener to hear `Connected`.
+    listener_deadline: Option<Instant>,
+    /// Why it ends, if the transport was not the first to know.
+    reason: Option<CloseReason>,
+    accounted: Accounted,
+    membership: Arc<Membership>,
+    /// `None` once the socket is gone.
+    counted: Option<Arc<Counted>>,
+}
+
+/// States only advance, in this order, and any may be skipped.
+enum State {
+    /// The PROXY header or the TLS handshake is under way. A drain may have begun meanwhile.
+    Opening(Option<WindDown>),
+    Open,
+    /// It serves as before, and ends our side when its work is done.
+    WindingDown(WindDown),
+    /// Our side has ended, by our choice or by a failure. One-way requests are still handled, because
+    /// their sender may not know yet.
+    Lingering,
+    /// No more requests come, and `Closed` has been reported. What was sent before is being written,
+    /// and replies that are owed have until the time given.
+    Closing(Instant),
+    /// Nothing more is written. Handlers may still run, and parked requests count until the time given.
+    Closed(Instant),
+}
+
+struct WindDown {
+    reason: CloseReason,
+    since: Instant,
+    /// In a drain, when a peer that still sends gets our end of stream.
+    drain: Option<Instant>,
+}
+
+/// What the dispatcher holds, as of its last turn.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Backlog {
+    /// Whether any whole frame is waiting, decoded or not.
+    pub(super) is_behind: bool,
+    /// Decoded requests, and their bytes.
+    pub(super) requests: usize,
+    pub(super) bytes: usize,
+    pub(super) holds_replies: bool,
+    /// When it wants to look for room again.
+    pub(super) retry_at: Option<Instant>,
+}
+
+/// What others were last told.
+#[derive(Default)]
+struct Accounted {
+    gauges: Gauges,
+    buffers: usize,
+    requests: usize,
+    written: u64,
+}
+
+/// What the dispatcher asks.
+impl Session {
+    #[inline]
+    pub(super) fn load(&self, oneway: bool) -> &Load {
+        &self.loads[usize::from(oneway)]
+    }
+
+    #[inline]
+    pub(super) fn charge(&mut self, load: Load) {
+        self.loads[usize::from(load.oneway)] += load;
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self, load: Load) {
+        self.loads[usize::from(load.oneway)] -= load;
+    }
+
+    #[inline]
+    pub(super) fn takes_requests(&self) -> bool {
+        !matches!(self.state, State::Closing(_) | State::Closed(_))
+    }
+
+    #[inline]
+    pub(super) fn is_draining(&self) -> bool {
+        matches!(&self.state, State::WindingDown(it) if it.drain.is_some())
+    }
+
+    #[inline]
+    pub(super) fn awaits_listener(&self) -> bool {
+        self.listener_deadline.is_some()
+    }
+
+    /// Whether the peer may be stuck on writing replies to us.
+    pub(super) fn expects_replies(&self) -> bool {
+        let patience = match self.transport.settings().stall_timeout {
+            Duration::ZERO => OVERDUE_WITHIN,
+            limit => limit,
+        };
+        let since = self.transport.now().checked_sub(patience);
+        (self.calls.as_ref()).is_some_and(|calls| calls.expects_replies(since))
+    }
+
+    /// The place among our calls of a reply that is made now.
+    #[inline]
+    pub(super) fn place(&self) -> Place {
+        (self.calls.as_ref()).map_or(Place::default(), |calls| calls.place())
+    }
+
+    #[inline]
+    pub(super) fn holds_back(&mut self, place: Place) -> bool {
+        (self.calls.as_mut()).is_some_and(|calls| calls.holds_back(place))
+    }
+
+    /// Sends the calls that may leave, of those before `place` or of all.
+    #[inline]
+    pub(super) fn flush_calls(&mut self, before: Option<Place>, cx: &mut Context<'_>) {
+        if let Some(calls) = &mut self.calls
+            && !calls.flush(&mut self.transport, before, cx)
+        {
+            self.wind_down(CloseReason::Unresponsive, None);
+            self.calls()
+                .fail_unsent(&CloseReason::Unresponsive, |_| false);
+        }
+    }
+
+    pub(super) fn calls(&mut self) -> &mut Calls {
+        self.calls.get_or_insert_default()
+    }
+
+    /// Takes the messages that have been posted so far, for [`Self::next_reply`].
+    #[inline]
+    pub(super) fn fetch_mail(&mut self) -> bool {
+        let mailbox = &self.channel.0.mailbox;
+        if self.mail.is_empty() && mailbox.has_mail() {
+            mailbox.take(&mut self.mail);
+        }
+        !self.mail.is_empty()
+    }
+
+    /// Acts on the fetched messages up to the next late reply, which takes knowing the protocol.
+    pub(super) fn next_reply(&mut self) -> Option<Box<dyn Any + Send>> {
+        while let Some(message) = self.mail.pop_front() {
+            match message {
+                Message::Reply(load, reply) => {
+                    self.release(load);
+                    return Some(reply);
+                }
+                Message::Release(load) => self.release(load),
+                Message::Resume(load) => self.charge(load),
+                Message::Call(call) => match self.state {
+                    State::Opening(_) | State::Open | State::WindingDown(_) => {
+                        self.calls().add(call)
+                    }
+                    _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
+                },
+                Message::Abandoned => {
+                    let now = self.transport.now();
+                    self.calls.iter_mut().for_each(|it| it.scan_soon(now));
+                }
+                Message::Heard => self.listener_deadline = None,
+                Message::Close => self.close(CloseReason::Local),
+                Message::Retire => self.wind_down(CloseReason::Local, None),
+                Message::Drain(at) => self.wind_down(CloseReason::Stopped, Some(at)),
+                // A client's last requests are written. A server has its drain for that.
+                Message::Stop if self.set.owner.dials => self.close(CloseReason::Local),
+                Message::Stop => self.stop(),
+                Message::Abort if self.set.owner.dials => self.abort(CloseReason::Local),
+                Message::Abort => self.abort(CloseReason::Stopped),
+                Message::OverBudget(held) => self.abort(CloseReason::OverBudget(held)),
+            }
+        }
+        shrink(&mut self.mail);
+        None
+    }
+
+    /// Reads no further, because of what the peer sent. The requests before that are still served.
+    pub(super) fn reject_input(&mut self, reason: CloseReason) {
+        self.reason.get_or_insert(reason);
+        self.transport.discard_input();
+        // The calls that fail because of it must not be sent here again.
+        let reason = self.reason();
+        self.channel.set_retired(Status::Closing, &reason);
+    }
+
+    pub(super) fn count_unmatched_reply(&self) {
+        self.set.owner.unmatched_replies.fetch_add(1, Relaxed);
+        limited!(debug, peer = %self.channel.peer_addr(), "dropped a reply that matches no call");
+    }
+}
+
+/// The transitions.
+impl Session {
+    pub(super) fn new(
+        transport: Transport,
+        channel: Channel,
+        set: Arc<ChannelSet>,
+        counted: Arc<Counted>,
+    ) -> Self {
+        Self {
+            liveness: Liveness::new(transport.now()),
+            membership: Membership::new(set.clone(), channel.clone()),
+            transport,
+            channel,
+            set,
+            state: State::Opening(None),
+            loads: [false, true].map(Load::none),
+            backlog: Backlog::default(),
+            calls: None,
+            mail: VecDeque::new(),
+            signal: None,
+            listener_deadline: None,
+            reason: None,
+            accounted: Accounted::default(),
+            counted: Some(counted),
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin_turn(&mut self) {
+        if let Some(calls) = &mut self.calls {
+            calls.confirm_written(&self.transport);
+        }
+        if matches!(self.state, State::Opening(_)) && self.transport.is_open() {
+            self.open();
+        }
+    }
+
+    /// Makes the transitions that no message or timer asks for, and returns whether there was one.
+    #[inline]
+    pub(super) fn end_turn(&mut self) -> bool {
+        let transport = &self.transport;
+        if matches!(self.state, State::Open) && transport.is_open() && !transport.input_has_ended()
+        {
+            return false;
+        }
+        let before = mem::discriminant(&self.state);
+        self.advance();
+        mem::discriminant(&self.state) != before
+    }
+
+    pub(super) fn handle_timeout(&mut self) {
+        let now = self.transport.now();
+        if let Some(calls) = &mut self.calls
+            && calls.next_scan().is_some_and(|at| at <= now)
+            && let Some(sent) = calls.scan(now)
+            && self.liveness.count_timeout(&self.transport, sent)
+            && self.set.owner.dials
+        {
+            self.wind_down(CloseReason::Unresponsive, None);
+        }
+        if self.listener_deadline.take_if(|at| *at <= now).is_some() {
+            let peer = self.channel.peer_addr();
+            limited!(warn, %peer, "the event listener is stuck; serving a connection that it has not heard of");
+        }
+        if !self.is_serving() {
+            return;
+        }
+        match self.liveness.poll(&self.transport, self.has_calls()) {
+            Some(Lapse::Silence) => self.transport.abort(CloseReason::Unresponsive),
+            // Its peer waits for us. Should that vanish meanwhile, only the kernel can tell.
+            Some(Lapse::Idleness) if self.has_requests() => self.transport.keep_alive(),
+            Some(Lapse::Idleness) => {
+                let reason = CloseReason::Idle(self.transport.settings().idle_timeout);
+                self.transport.close(reason, Linger::ForPeer);
+            }
+            Some(Lapse::Heartbeat) if self.transport.is_writable() => {
+                self.signal.get_or_insert(Signal::Heartbeat);
+            }
+            Some(Lapse::Heartbeat) | None => {}
+        }
+    }
+
+    /// When [`Self::handle_timeout`] is next needed.
+    #[inline]
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let own = match &self.state {
+            State::Open | State::Opening(None) => None,
+            State::Opening(Some(it)) | State::WindingDown(it) => self.wind_down_deadline(it),
+            State::Lingering => None,
+            State::Closing(until) | State::Closed(until) => {
+                Some(*until).filter(|until| self.transport.now() < *until)
+            }
+        };
+        let liveness =
+            (self.is_serving()).then(|| self.liveness.deadline(&self.transport, self.has_calls()));
+        let scan = self.calls.as_ref().and_then(|calls| calls.next_scan());
+        let waits = earliest(self.listener_deadline, self.backlog.retry_at);
+        let ours = earliest(earliest(own, liveness.flatten()), earliest(scan, waits));
+        earliest(ours, self.transport.deadline())
+    }
+
+    /// Closes when the calls in flight have ended. In a `drain`, the peer must also fall quiet.
+    pub(super) fn wind_down(&mut self, reason: CloseReason, drain: Option<Instant>) {
+        let since = self.transport.now();
+        let wind_down = WindDown {
+            reason,
+            since,
+            drain,
+        };
+        match self.state {
+            State::Opening(None) => self.state = State::Opening(Some(wind_down)),
+            State::Open => self.start_winding_down(wind_down),
+            _ => {}
+        }
+    }
+
+    /// Closes now, and says goodbye if that is all there is left to write.
+    pub(super) fn stop(&mut self) {
+        self.transport.stop(CloseReason::Stopped);
+        self.close(CloseReason::Stopped);
+    }
+
+    pub(super) fn abort(&mut self, reason: CloseReason) {
+        self.transport.abort(self.reason_or(reason.clone()));
+        self.close(reason);
+    }
+
+    /// Whether its socket and all its work are gone. If so, it takes no more messages.
+    pub(super) fn try_finish(&mut self) -> bool {
+        let State::Closed(until) = self.state else {
+            return false;
+        };
+        if !self.transport.is_finished() {
+            return false;
+        }
+        self.counted = None;
+        let [calls, oneway] = &self.loads;
+        // Nobody waits for a one-way request's responder, so to keep one means that work goes on.
+        let parked = oneway.unanswered > 0 && self.transport.now() < until;
+        let has_work = calls.running + oneway.running > 0 || parked || self.backlog.holds_replies;
+        !has_work && self.mail.is_empty() && self.channel.0.mailbox.close_if_empty()
+    }
+
+    fn open(&mut self) {
+        let before = mem::replace(&mut self.state, State::Open);
+        self.channel.set_open(&self.transport);
+        tracing::debug!(id = self.channel.id(), peer = %self.channel.peer_addr(), "connected");
+        if self.set.listeners.on_event.is_some() && self.set.owner.dispatch.is_none() {
+            self.listener_deadline = Some(after(self.transport.now(), LISTENER_WITHIN));
+        }
+        if let State::Opening(Some(wind_down)) = before {
+            self.start_winding_down(wind_down);
+        }
+        self.emit(Event::Connected);
+    }
+
+    fn start_winding_down(&mut self, wind_down: WindDown) {
+        (self.channel).set_retired(Status::WindingDown, &wind_down.reason);
+        if wind_down.drain.is_some() {
+            self.signal = Some(Signal::GoingAway);
+        }
+        self.state = State::WindingDown(wind_down);
+    }
+
+    /// Takes no more requests, and waits for no more replies than there are.
+    fn close(&mut self, reason: CloseReason) {
+        let now = self.transport.now();
+        match &mut self.state {
+            State::Closing(until) | State::Closed(until) => *until = now,
+            _ => {
+                self.reason = Some(self.reason_or(reason));
+                self.report_closed(now);
+            }
+        }
+    }
+
+    fn advance(&mut self) {
+        let now = self.transport.now();
+        if let State::Opening(Some(it)) | State::WindingDown(it) = &self.state
+            && self.wind_down_deadline(it).is_some_and(|at| at <= now)
+        {
+            self.transport.close(it.reason.clone(), Linger::ForPeer);
+        }
+        if self.takes_requests() && self.transport.input_has_ended() && !self.backlog.is_behind {
+            self.report_closed(after(now, REPLIES_WITHIN));
+            // What can go elsewhere should. What cannot is sent, in case the peer still reads.
+            let reason = self.reason();
+            if let Some(calls) = &mut self.calls {
+                calls.fail_unsent(&reason, |terms| terms.oneway && terms.on_channel);
+            }
+        } else if self.is_serving() && self.transport.close_reason().is_some() {
+            self.channel.set_retired(Status::Closing, &self.reason());
+            // One that never opened has no input to wait for, and does not get here.
+            self.state = State::Lingering;
+        }
+        if let State::Closing(until) = self.state
+            && !(self.transport.is_open() && self.has_output_to_wait_for(until))
+        {
+            // A client that closes does not wait for a server that is busy with its abandoned calls.
+            let linger = match self.set.stage() >= Stage::Closing {
+                true => Linger::ForDelivery,
+                false => Linger::ForPeer,
+            };
+            self.transport.close(self.reason(), linger);
+            self.state = State::Closed(until);
+        }
+        self.fail_hopeless_calls();
+    }
+
+    fn has_output_to_wait_for(&self, until: Instant) -> bool {
+        let owes_replies = self.load(false).unanswered > 0 && self.transport.now() < until;
+        let has_unsent = self.calls.as_ref().is_some_and(|calls| calls.has_unsent());
+        owes_replies || has_unsent || self.backlog.holds_replies
+    }
+
+    /// The channel shows the new state by now, so a call that is tried again goes elsewhere.
+    fn fail_hopeless_calls(&mut self) {
+        if self.is_serving() || !self.has_calls() {
+            return;
+        }
+        let (reason, may_get_replies) = (self.reason(), self.takes_requests());
+        let calls = self.calls.get_or_insert_default();
+        if !may_get_replies {
+            calls.fail_sent(&self.transport, &reason);
+        }
+        if !self.transport.is_open() {
+            calls.fail_unsent(&reason, |_| false);
+        }
+    }
+
+    fn wind_down_deadline(&self, wind_down: &WindDown) -> Option<Instant> {
+        if self.has_calls() || self.load(false).unanswered > 0 || self.backlog.holds_replies {
+            return None;
+        }
+        let Some(end_stream_at) = wind_down.drain else {
+            return (!self.has_requests()).then_some(wind_down.since);
+        };
+        // A request may be in transit until the peer has been quiet for a while.
+        let quiet_at = after(wind_down.since.max(self.transport.last_read()), QUIET);
+        let mid_request = self.backlog.is_behind || self.transport.is_mid_frame();
+        // Java closes its connection at our end of stream, with whatever calls it has in flight. So
+        // that comes early only to a peer that would otherwise never learn of the drain.
+        let still_sends = mid_request || quiet_at > end_stream_at;
+        earliest(
+            (!mid_request && !self.has_requests()).then_some(quiet_at),
+            still_sends.then_some(end_stream_at),
+        )
+    }
+
+    fn report_closed(&mut self, until: Instant) {
+        let reason = self.reason();
+        self.reason = Some(reason.clone());
+        let before = mem::replace(&mut self.state, State::Closing(until));
+        self.transport.discard_input();
+        self.listener_deadline = None;
+
+        let (id, peer) = (self.channel.id(), self.channel.peer_addr());
+        // A health check connects and leaves without a word, often with a reset.
+        let left = matches!(reason, CloseReason::Peer | CloseReason::Io(_));
+        let probe = left && !self.transport.has_heard() && self.transport.written() == 0;
+        let cause = match reason {
+            CloseReason::Idle(_) => Some(Event::Idle),
+            _ if reason.is_fault() && !probe => Some(Event::Error(reason.clone())),
+            _ => None,
+        };
+        match cause {
+            Some(Event::Idle) => limited!(info, id, %peer, "connection closed: {reason}"),
+            Some(_) => limited!(warn, id, %peer, "connection closed: {reason}"),
+            None => tracing::debug!(id, %peer, "connection closed: {reason}"),
+        }
+        (self.set.owner).count_close(if probe { "probe" } else { reason.label() });
+        self.channel.set_closed(&reason);
+        if !matches!(before, State::Opening(_)) {
+            let events = cause.into_iter().chain([Event::Closed(reason)]);
+            events.for_each(|event| self.emit(event));
+        }
+    }
+
+    fn emit(&self, event: Event) {
+        let counted = self.counted.as_ref();
+        (self.membership).emit(event, counted.expect("events end before the socket does"));
+    }
+
+    /// The first thing that went wrong, or else that the peer closed.
+    fn reason(&self) -> CloseReason {
+        self.reason_or(CloseReason::Peer)
+    }
+
+    fn reason_or(&self, otherwise: CloseReason) -> CloseReason {
+        let known = self.reason.as_ref().or(self.transport.close_reason());
+        known.cloned().unwrap_or(otherwise)
+    }
+
+    #[inline]
+    fn is_serving(&self) -> bool {
+        matches!(
+            self.state,
+            State::Opening(_) | State::Open | State::WindingDown(_)
+        )
+    }
+
+    #[inline]
+    fn has_calls(&self) -> bool {
+        self.calls.as_ref().is_some_and(|calls| !calls.is_empty())
+    }
+
+    fn has_requests(&self) -> bool {
+        self.backlog.is_behind || self.loads.iter().any(|load| load.unfinished() > 0)
+    }
+}
+
+/// What others are told.
+impl Session {
+    /// Publishes what the turn has changed.
+    #[inline]
+    pub(super) fn account(&mut self) {
+        let ([calls, oneway], transport) = (&self.loads, &self.transport);
+        let gauges = Gauges {
+            writable: transport.is_writable(),
+            heard: transport.has_heard(),
+            calls: self.calls.as_ref().map_or(0, |calls| calls.pending()),
+            unanswered: (calls.unanswered + oneway.unanswered) as usize,
+            unfinished: calls.unfinished() + oneway.unfinished() + self.backlog.requests,
+        };
+        if mem::replace(&mut self.accounted.gauges, gauges) != gauges {
+            self.channel.publish(gauges);
+        }
+
+        // Without a socket it is under no cap on connections, so it counts for one step at least.
+        let itself = if transport.is_finished() { GRANULE } else { 0 };
+        let requests = (calls.memory() + oneway.memory()) / GRANULE * GRANULE + itself;
+        let buffers = (transport.memory() + self.backlog.bytes) / GRANULE * GRANULE;
+        self.account_requests(requests);
+        if mem::replace(&mut self.accounted.buffers, buffers) != buffers {
+            self.set.charge_buffers(&self.channel, buffers);
+        }
+
+        let written = self.transport.written();
+        let sent = written - mem::replace(&mut self.accounted.written, written);
+        if sent > 0
+            && let Some(on_sent) = &self.set.listeners.on_sent
+        {
+            panic::contain("the on_sent listener", || {
+                on_sent(&self.channel, sent as usize)
+            });
+        }
+    }
+
+    #[inline]
+    fn account_requests(&mut self, bytes: usize) {
+        let before = mem::replace(&mut self.accounted.requests, bytes);
+        if before != bytes {
+            self.set.owner.budget.requests.change(before, bytes);
+        }
+    }
+}
+
+/// Only a core that stops or dies drops a session that has not finished.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.abort(CloseReason::Stopped);
+        self.mail.extend(self.channel.0.mailbox.close());
+        while let Some(reply) = self.next_reply() {
+            panic::discard(reply);
+        }
+        self.fail_hopeless_calls();
+        self.set.charge_buffers(&self.channel, 0);
+        // Requests that are still held stay charged, to the byte, until `Channel::release`.
+        self.account_requests(self.loads.iter().map(Load::memory).sum());
+    }
+}
+
+/// How long a draining connection must be silent before no request can still be in transit.
+const QUIET: Duration = Duration::from_secs(1);
+/// How long replies are still written after the peer's end of stream.
+const REPLIES_WITHIN: Duration = Duration::from_secs(5);
+/// How long a connection's first request waits for the listener.
+const LISTENER_WITHIN: Duration = Duration::from_secs(1);
+/// How long a reply that is overdue is still expected, if there is no `stall_timeout`.
+const OVERDUE_WITHIN: Duration = Duration::from_secs(60);
+/// Memory is charged in these steps, so that small traffic never touches the shared totals.
+const GRANULE: usize = 4096;

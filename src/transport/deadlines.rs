@@ -1,0 +1,129 @@
+//! The ways in which a byte stream can run out of time.
+
+use std::time::{Duration, Instant};
+
+use super::{Linger, Phase, Transport};
+use crate::CloseReason;
+use crate::units::{after, earliest, limit_after};
+
+/// When things last happened.
+pub(super) struct Times {
+    pub(super) now: Instant,
+    /// An accepted connection that has not sent a byte has none: it is merely idle.
+    pub(super) handshake_start: Option<Instant>,
+    pub(super) last_read: Instant,
+    pub(super) last_resumed: Instant,
+    pub(super) last_write: Instant,
+    /// When the driver was last given output, or our side ended.
+    pub(super) last_transmit: Instant,
+}
+
+impl Times {
+    pub(super) fn new(now: Instant, starts_handshake: bool) -> Self {
+        Self {
+            now,
+            handshake_start: starts_handshake.then_some(now),
+            last_read: now,
+            last_resumed: now,
+            last_write: now,
+            last_transmit: now,
+        }
+    }
+}
+
+impl Transport {
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: Instant) {
+        self.times.now = now;
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        self.times.now
+    }
+
+    #[inline]
+    pub(crate) fn last_read(&self) -> Instant {
+        self.times.last_read
+    }
+
+    #[inline]
+    pub(crate) fn last_write(&self) -> Instant {
+        self.times.last_write
+    }
+
+    /// Since when silence is the peer's doing. It is not while we have stopped reading.
+    #[inline]
+    pub(crate) fn silent_since(&self) -> Option<Instant> {
+        (!self.receiving.paused).then(|| self.times.last_read.max(self.times.last_resumed))
+    }
+
+    /// When [`Self::handle_timeout`] is next needed.
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        match self.phase {
+            Phase::Opening => earliest(self.write_deadline(), self.handshake_deadline()),
+            Phase::Open | Phase::Flushing => earliest(self.write_deadline(), self.read_deadline()),
+            Phase::Lingering => self.linger_deadline(),
+            Phase::Closed => None,
+        }
+    }
+
+    /// `undelivered` tells whether the kernel still has bytes of ours that the peer has not
+    /// acknowledged.
+    pub(crate) fn handle_timeout(&mut self, undelivered: impl FnOnce() -> bool) {
+        let (now, stall) = (self.times.now, self.settings.stall_timeout);
+        let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
+        if !due(self.deadline()) {
+            return;
+        }
+        if self.phase == Phase::Lingering
+            && !due(limit_after(self.times.last_write, stall))
+            && undelivered()
+        {
+            self.times.last_transmit = now + DELIVERY_CHECK;
+        } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
+            self.abort(CloseReason::WriteStalled(stall));
+        } else if self.phase == Phase::Opening {
+            let limit = self.settings.handshake_timeout;
+            let text = format!("the handshake took longer than {limit:?}");
+            self.abort(CloseReason::Handshake(text));
+        } else {
+            self.abort(CloseReason::ReadStalled(stall));
+        }
+    }
+
+    #[inline]
+    fn write_deadline(&self) -> Option<Instant> {
+        let limit = match self.linger {
+            Linger::Never => LINGER,
+            _ => self.settings.stall_timeout,
+        };
+        (self.outbox.is_transmitting()).then(|| limit_after(self.times.last_transmit, limit))?
+    }
+
+    #[inline]
+    fn read_deadline(&self) -> Option<Instant> {
+        (self.is_mid_frame() && !self.input_has_ended())
+            .then(|| limit_after(self.silent_since()?, self.settings.stall_timeout))?
+    }
+
+    fn handshake_deadline(&self) -> Option<Instant> {
+        limit_after(self.times.handshake_start?, self.settings.handshake_timeout)
+    }
+
+    /// While its input is wanted, a peer that goes on sending keeps the socket open.
+    fn linger_deadline(&self) -> Option<Instant> {
+        let ended = self.times.last_transmit;
+        Some(match self.linger {
+            Linger::ForPeer if self.receiving.discarding => after(ended, LINGER),
+            Linger::ForPeer => after(ended.max(self.silent_since()?), LINGER),
+            Linger::ForDelivery | Linger::Never => ended,
+        })
+    }
+}
+
+/// How long a closing connection waits for a silent peer to close too.
+const LINGER: Duration = Duration::from_secs(1);
+/// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.
+const DELIVERY_CHECK: Duration = Duration::from_millis(10);

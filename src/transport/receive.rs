@@ -1,0 +1,201 @@
+//! Bytes on their way in: which receive to ask for, and what to do with its result.
+
+use std::mem;
+
+use bytes::Bytes;
+
+use super::preamble::Next;
+use super::{Linger, Phase, Transport};
+use crate::CloseReason;
+use crate::buffer::Buffer;
+use crate::driver::Received;
+
+/// What the transport wants of the driver's receiving side.
+pub(crate) enum Receive {
+    /// One receive, into this buffer or into one of the driver's choice.
+    Once(Option<Buffer>),
+    /// A receive that may go on delivering, which saves starting one for each request.
+    Standing,
+    /// An end to the standing receive. Whatever it has read by then still arrives.
+    Stop,
+}
+
+#[derive(Default)]
+pub(super) struct Receiving {
+    /// Whether the driver has a receive of ours.
+    pub(super) outstanding: bool,
+    /// Whether that is a standing one, and has not been told to stop since it last delivered.
+    standing: bool,
+    /// Reads in a row that emptied the socket and ended between frames.
+    calm: u8,
+    pub(super) paused: bool,
+    /// Whether the peer has sent anything but a PROXY header.
+    heard: bool,
+    peer_finished: bool,
+    /// Whether input is read only to be thrown away.
+    pub(super) discarding: bool,
+    /// What is left of a stretch that is being skipped.
+    skipping: usize,
+}
+
+impl Transport {
+    pub(crate) fn handle_received(&mut self, received: Received) {
+        debug_assert!(self.receiving.outstanding, "nothing was asked for");
+        let goes_on = matches!(received, Received::More(_));
+        (self.receiving.outstanding, self.receiving.standing) = (goes_on, goes_on);
+        match received {
+            Received::Bytes(buffer) | Received::More(buffer) => self.absorb(buffer),
+            Received::Stopped => self.receiving.calm = 0,
+            Received::End => self.receiving.peer_finished = true,
+            Received::Failed(error) => self.abort(error.into()),
+        }
+    }
+
+    /// A standing receive is for a peer whose frames come whole. It cannot receive a large frame in
+    /// place and it reads on through a pause, so either one stops it.
+    pub(crate) fn poll_receive(&mut self) -> Option<Receive> {
+        if self.receiving.peer_finished && self.phase == Phase::Lingering {
+            self.abort(CloseReason::Peer);
+        }
+        self.intake.tidy();
+        let receiving = &mut self.receiving;
+        if receiving.paused || self.phase != Phase::Open || self.intake.size() > 0 {
+            receiving.calm = 0;
+        }
+        let calm = receiving.calm >= CALM_READS;
+        if receiving.outstanding {
+            return (!calm && mem::take(&mut receiving.standing)).then_some(Receive::Stop);
+        }
+        if receiving.paused || receiving.peer_finished || self.phase == Phase::Closed {
+            return None;
+        }
+        (receiving.outstanding, receiving.standing) = (true, calm);
+        Some(match self.tls {
+            _ if calm => Receive::Standing,
+            Some(_) => Receive::Once(None),
+            None => Receive::Once(self.intake.lend()),
+        })
+    }
+
+    /// The bytes that have arrived and have not been taken.
+    #[inline]
+    pub(crate) fn input(&self) -> &[u8] {
+        match self.phase {
+            Phase::Opening => &[],
+            _ => self.intake.bytes(),
+        }
+    }
+
+    /// Takes the first `len` bytes of the input, which must be there.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, len: usize) -> Bytes {
+        self.intake.split(len)
+    }
+
+    /// Notes how long the frame is that the input begins with, or zero if that is unknown.
+    pub(crate) fn expect(&mut self, len: usize) {
+        self.intake.expect(len);
+    }
+
+    /// Discards the next `len` bytes, also those that have yet to arrive.
+    pub(crate) fn skip(&mut self, len: usize) {
+        self.receiving.skipping = len - self.intake.skip(len);
+    }
+
+    /// Stops or resumes receiving. The input must hold no whole frame when it resumes, because the
+    /// driver then borrows it to complete the partial one.
+    #[inline]
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        let paused = paused && !self.receiving.discarding;
+        if mem::replace(&mut self.receiving.paused, paused) && !paused {
+            self.times.last_resumed = self.times.now;
+        }
+    }
+
+    /// Drops the input, and all that follows it.
+    pub(crate) fn discard_input(&mut self) {
+        (self.receiving.discarding, self.receiving.paused) = (true, false);
+        self.intake.take();
+    }
+
+    /// Whether the input will never grow again.
+    #[inline]
+    pub(crate) fn input_has_ended(&self) -> bool {
+        let receiving = &self.receiving;
+        receiving.peer_finished
+            || receiving.discarding
+            || (self.phase == Phase::Closed && !receiving.outstanding)
+    }
+
+    /// Whether bytes have arrived that nobody has taken, or some that they announce have yet to.
+    #[inline]
+    pub(crate) fn is_mid_frame(&self) -> bool {
+        self.intake.size() > 0 || self.receiving.skipping > 0
+    }
+
+    /// Whether the peer has sent anything but a PROXY header.
+    #[inline]
+    pub(crate) fn has_heard(&self) -> bool {
+        self.receiving.heard
+    }
+
+    fn absorb(&mut self, buffer: Buffer) {
+        if self.receiving.discarding {
+            return;
+        }
+        self.times.last_read = self.times.now;
+        self.receiving.calm = match buffer.room() {
+            0 => 0,
+            _ => self.receiving.calm.saturating_add(1),
+        };
+        let opened = match self.tls {
+            Some(_) => self.decrypt(&buffer),
+            None => {
+                self.intake.fill(buffer);
+                self.read_preamble()
+            }
+        };
+        let past_preamble = self.preamble.is_none() && !self.intake.bytes().is_empty();
+        self.receiving.heard |= past_preamble || self.tls.is_some();
+        if self.receiving.skipping > 0 {
+            self.skip(self.receiving.skipping);
+        }
+        if let Err(reason) = opened {
+            self.close(reason, Linger::ForPeer);
+            self.discard_input();
+        }
+    }
+
+    fn read_preamble(&mut self) -> Result<(), CloseReason> {
+        let Some(preamble) = &mut self.preamble else {
+            return Ok(());
+        };
+        self.times.handshake_start.get_or_insert(self.times.now);
+        match preamble.read(&mut self.intake, &mut self.origin)? {
+            Next::Unknown => return Ok(()),
+            Next::Plain => self.phase = Phase::Open,
+            Next::Tls(tls) => self.tls = Some(tls),
+        }
+        self.preamble = None;
+        match self.tls.as_ref().and_then(|_| self.intake.take()) {
+            Some(hello) => self.decrypt(&hello),
+            None => Ok(()),
+        }
+    }
+
+    fn decrypt(&mut self, records: &[u8]) -> Result<(), CloseReason> {
+        if let Some(tls) = &mut self.tls
+            && !self.receiving.peer_finished
+        {
+            let finished = tls.open(records, |plaintext| self.intake.extend(plaintext))?;
+            self.receiving.peer_finished = finished;
+            if self.phase == Phase::Opening && !tls.is_handshaking() {
+                self.phase = Phase::Open;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Enough that a connection with large frames now and then seldom pays for a cancellation.
+const CALM_READS: u8 = 4;
