@@ -363,12 +363,14 @@ impl Session {
         if !self.transport.is_finished() {
             return false;
         }
-        self.counted = None;
         let [calls, oneway] = &self.loads;
         // Nobody waits for a one-way request's responder, so to keep one means that work goes on.
         let parked = oneway.unanswered > 0 && self.transport.now() < until;
         let has_work = calls.running + oneway.running > 0 || parked || self.backlog.holds_replies;
-        !has_work && self.mail.is_empty() && self.channel.0.mailbox.close_if_empty()
+        let finished = !has_work && self.mail.is_empty() && self.channel.0.mailbox.close_if_empty();
+        // A stop returns when this goes. One that is finished keeps it until its memory is given back.
+        self.counted.take_if(|_| !finished);
+        finished
     }
 
     fn open(&mut self) {
