@@ -51,7 +51,7 @@ features() {
 package() {
     local files
     files=$(cargo package --locked --allow-dirty --list)
-    if grep -Ev '^((src|examples|docs)/|Cargo\.|README\.md$|LICENSE$|\.cargo_vcs_info)' <<<"$files"; then
+    if grep -Ev '^((src|examples|docs)/|Cargo\.|README\.md$|CHANGELOG\.md$|LICENSE$|\.cargo_vcs_info)' <<<"$files"; then
         fail "these do not belong in the package"
     fi
     cargo package --locked --allow-dirty --all-features
