@@ -129,6 +129,9 @@ mod manual {
     #[doc = include_str!("../docs/servers.md")]
     struct Servers;
 
+    #[doc = include_str!("../docs/guarantees.md")]
+    struct Guarantees;
+
     #[cfg(feature = "zookeeper")]
     #[doc = include_str!("../docs/clients.md")]
     struct Clients;
