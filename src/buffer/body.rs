@@ -55,7 +55,7 @@ impl Body {
     /// A store learns from the guard's `Drop` that a segment may be deleted. That `Drop` may run on
     /// a core, so it must be quick. If it panics, that is logged and the body is sent all the same.
     pub fn push_guard(&mut self, guard: impl Send + Sync + 'static) {
-        self.push_part(Part::Guard(Arc::new(Guard(Some(guard)))));
+        self.push_part(Part::Guard(Arc::new(guard)));
     }
 
     /// The length in bytes.
@@ -63,7 +63,7 @@ impl Body {
     pub fn len(&self) -> usize {
         match &self.0 {
             Repr::Whole(bytes) => bytes.len(),
-            Repr::Parts(parts) => parts.iter().map(Part::len).fold(0, usize::saturating_add),
+            Repr::Parts(parts) => parts.0.iter().map(Part::len).fold(0, usize::saturating_add),
         }
     }
 
@@ -86,7 +86,7 @@ impl Body {
     pub fn to_bytes(&self) -> io::Result<Bytes> {
         let parts = match &self.0 {
             Repr::Whole(bytes) => return Ok(bytes.clone()),
-            Repr::Parts(parts) => parts,
+            Repr::Parts(parts) => &parts.0,
         };
         let mut whole = Vec::new();
         for part in parts {
@@ -103,16 +103,16 @@ impl Body {
     pub(super) fn parts(&self) -> &[Part] {
         match &self.0 {
             Repr::Whole(_) => &[],
-            Repr::Parts(parts) => parts,
+            Repr::Parts(parts) => &parts.0,
         }
     }
 
     fn push_part(&mut self, part: Part) {
         match (&mut self.0, part) {
-            (Repr::Parts(parts), part) => parts.push(part),
+            (Repr::Parts(parts), part) => parts.0.push(part),
             (Repr::Whole(whole), Part::Memory(bytes)) if whole.is_empty() => *whole = bytes,
             (Repr::Whole(whole), part) => {
-                self.0 = Repr::Parts(vec![Part::Memory(std::mem::take(whole)), part]);
+                self.0 = Repr::Parts(Parts(vec![Part::Memory(std::mem::take(whole)), part]));
             }
         }
     }
@@ -141,7 +141,18 @@ impl fmt::Debug for Body {
 #[derive(Clone)]
 enum Repr {
     Whole(Bytes),
-    Parts(Vec<Part>),
+    Parts(Parts),
+}
+
+/// Drops its parts one by one, because a guard or the owner behind a `Bytes` may panic. A second panic
+/// in the same body would otherwise meet the first one's unwinding, which aborts the process.
+#[derive(Clone)]
+struct Parts(Vec<Part>);
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(panic::discard);
+    }
 }
 
 #[derive(Clone)]
@@ -158,16 +169,6 @@ impl Part {
             Self::File(range) => range.len,
             Self::Guard(_) => 0,
         }
-    }
-}
-
-/// Contains a guard's panic where it starts. A second one in the same body would otherwise meet the
-/// first one's unwinding, which aborts the process.
-struct Guard<T>(Option<T>);
-
-impl<T> Drop for Guard<T> {
-    fn drop(&mut self) {
-        panic::discard(self.0.take());
     }
 }
 
