@@ -205,7 +205,11 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Attempt<P, R> {
             (SendHooks::Passed(Some(request)), Ok(Some(reply))) => {
                 self.run_reply_hooks(request, reply);
             }
-            (_, outcome) => R::conclude(self, outcome),
+            (hooks, outcome) => {
+                // Their copy of the request may be the last to hold a body whose `Drop` panics.
+                panic::discard(hooks);
+                R::conclude(self, outcome);
+            }
         }
     }
 }
