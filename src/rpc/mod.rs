@@ -46,3 +46,6 @@ pub(crate) use self::outbound::{Attempt, Delivery, Outgoing, Retry, Target};
 pub use self::owner::Dispatch;
 pub(crate) use self::owner::{Owner, OwnerSettings};
 pub use self::request::Request;
+
+#[cfg(test)]
+mod tests;

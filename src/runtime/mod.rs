@@ -257,3 +257,6 @@ impl Drop for Shared {
 }
 
 const MAX_TASKS: usize = 1 << 18;
+
+#[cfg(test)]
+mod tests;

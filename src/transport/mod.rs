@@ -317,3 +317,6 @@ enum Phase {
 
 /// What rustls may buffer of a handshake, which it does not report.
 const MAX_HANDSHAKE: usize = 64 << 10;
+
+#[cfg(test)]
+mod tests;

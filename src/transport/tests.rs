@@ -1,0 +1,306 @@
+//! The test is the driver, the peer and the clock.
+
+use std::convert::Infallible;
+
+use super::*;
+use crate::buffer::Buffer;
+use crate::driver::Received;
+
+#[test]
+fn replies_congest_above_the_high_watermark_and_until_the_low_one() {
+    let mut transport = open();
+    queue(&mut transport, Traffic::Reply, &[0; HIGH]);
+    assert!(!transport.is_congested() && !transport.is_writable());
+    queue(&mut transport, Traffic::Reply, &[0]);
+    assert!(transport.is_congested());
+    assert!(transport.takes_requests(), "those are counted apart");
+
+    send(&mut transport, HIGH - LOW);
+    assert!(transport.is_congested() && transport.is_writable());
+    send(&mut transport, 1);
+    assert!(!transport.is_congested());
+}
+
+#[test]
+fn our_own_requests_wait_at_the_high_watermark_and_never_congest() {
+    let mut transport = open();
+    queue(&mut transport, Traffic::Request, &[0; 2 * HIGH]);
+    assert!(!transport.takes_requests() && !transport.is_congested());
+    send(&mut transport, HIGH);
+    assert!(!transport.takes_requests());
+    send(&mut transport, 1);
+    assert!(transport.takes_requests());
+}
+
+#[test]
+fn a_short_write_resumes_where_it_stopped_and_newer_frames_wait() {
+    let mut transport = open();
+    queue(&mut transport, Traffic::Reply, b"first");
+    let mut output = transmit(&mut transport);
+    queue(&mut transport, Traffic::Request, b"second");
+    assert!(transport.poll_transmit().is_none(), "one at a time");
+    output.advance(2);
+    transport.handle_sent(output, Ok(()));
+    assert_eq!((transport.written(), transport.queued()), (2, 11));
+
+    assert_eq!(send(&mut transport, 0), b"");
+    assert_eq!(send(&mut transport, ALL), b"rst");
+    assert_eq!(send(&mut transport, ALL), b"second");
+    assert_eq!((transport.written(), transport.memory()), (11, 6));
+    assert!(transport.poll_transmit().is_none());
+    assert_eq!(transport.memory(), 0);
+}
+
+#[test]
+fn the_peers_end_of_stream_leaves_our_side_open() {
+    let mut transport = open();
+    end_stream(&mut transport);
+    assert!(transport.input_has_ended() && transport.is_open());
+    assert!(transport.poll_receive().is_none());
+    queue(&mut transport, Traffic::Reply, b"reply");
+
+    transport.close(CloseReason::Peer, Linger::ForPeer);
+    assert_eq!(send(&mut transport, ALL), b"reply");
+    assert!(transport.poll_transmit().is_none() && transport.poll_receive().is_none());
+    assert_eq!(transport.poll_shutdown(), Some(Shutdown::Both));
+    assert!(transport.is_finished());
+}
+
+#[test]
+fn a_close_writes_what_is_queued_and_nothing_later() {
+    let mut transport = open();
+    queue(&mut transport, Traffic::Reply, b"before");
+    transport.close(CloseReason::Local, Linger::ForPeer);
+    assert_eq!(queue(&mut transport, Traffic::Reply, b"after"), 0);
+    assert_eq!(send(&mut transport, 2), b"be");
+    assert_eq!(transport.poll_shutdown(), None);
+    assert_eq!(send(&mut transport, ALL), b"fore");
+    assert!(transport.poll_transmit().is_none());
+    assert_eq!(transport.poll_shutdown(), Some(Shutdown::Write));
+}
+
+#[test]
+fn it_lingers_until_the_peer_has_been_silent_for_a_second() {
+    let mut transport = lingering(Linger::ForPeer);
+    for _ in 0..3 {
+        pass(&mut transport, SECOND / 2);
+        receive(&mut transport, b"more");
+        assert_eq!(transport.take(4), "more");
+    }
+    assert_eq!(expire(&mut transport), SECOND);
+    assert!(transport.is_finished());
+    assert_eq!(reason(&transport), "it was closed on this side");
+}
+
+#[test]
+fn a_peer_whose_input_is_discarded_cannot_prolong_the_lingering() {
+    let mut transport = lingering(Linger::ForPeer);
+    transport.discard_input();
+    pass(&mut transport, SECOND / 2);
+    receive(&mut transport, b"more");
+    assert_eq!(transport.input(), b"");
+    assert_eq!(expire(&mut transport), SECOND / 2);
+    assert!(transport.is_finished());
+}
+
+#[test]
+fn it_lingers_for_what_the_kernel_has_yet_to_deliver_up_to_the_stall_timeout() {
+    let mut transport = lingering(Linger::ForDelivery);
+    let start = transport.now();
+    while let Some(deadline) = transport.deadline() {
+        transport.set_time(deadline);
+        transport.handle_timeout(|| true);
+    }
+    assert_eq!(transport.now() - start, STALL);
+
+    let mut delivered = lingering(Linger::ForDelivery);
+    assert_eq!(expire(&mut delivered), Duration::ZERO);
+    assert!(delivered.is_finished());
+}
+
+#[test]
+fn a_write_stalls_from_its_last_progress() {
+    let mut transport = open();
+    assert_eq!(transport.deadline(), None);
+    queue(&mut transport, Traffic::Reply, b"reply");
+    let mut output = transmit(&mut transport);
+    pass(&mut transport, STALL - SECOND);
+    output.advance(1);
+    transport.handle_sent(output, Ok(()));
+
+    let output = transmit(&mut transport);
+    assert_eq!(expire(&mut transport), STALL);
+    assert_eq!(reason(&transport), "the peer read nothing for 60s");
+    assert_eq!(transport.poll_shutdown(), Some(Shutdown::Both));
+    assert!(!transport.is_finished(), "the driver has the output");
+    transport.handle_sent(output, Err(io::ErrorKind::BrokenPipe.into()));
+    assert!(transport.is_finished());
+}
+
+#[test]
+fn an_unfinished_frame_stalls_but_not_during_our_own_pause() {
+    let mut transport = open();
+    receive(&mut transport, b"half");
+    transport.set_paused(true);
+    assert!(transport.poll_receive().is_none());
+    pass(&mut transport, 10 * STALL);
+    assert_eq!(
+        (transport.deadline(), transport.silent_since()),
+        (None, None)
+    );
+
+    transport.set_paused(false);
+    assert!(transport.poll_receive().is_some());
+    assert_eq!(expire(&mut transport), STALL);
+    assert_eq!(
+        reason(&transport),
+        "the peer left a frame unfinished for 60s"
+    );
+}
+
+#[test]
+fn a_handshake_is_timed_from_its_first_byte() {
+    let mut transport = accept(Preamble {
+        proxy: true,
+        ..Preamble::default()
+    });
+    assert_eq!(transport.deadline(), None);
+    pass(&mut transport, STALL);
+    receive(&mut transport, b"PROXY ");
+    pass(&mut transport, SECOND);
+    receive(&mut transport, b"TCP4 ");
+    assert!(!transport.is_open() && transport.input().is_empty());
+    assert_eq!(expire(&mut transport), 9 * SECOND);
+    assert_eq!(reason(&transport), "the handshake took longer than 10s");
+}
+
+#[test]
+fn a_pause_stops_a_standing_receive_and_keeps_what_that_still_brings() {
+    let mut transport = open();
+    while let Some(Receive::Once(_)) = transport.poll_receive() {
+        transport.handle_received(Received::Bytes(buffer(b"whole")));
+        transport.take(5);
+    }
+    transport.set_paused(true);
+    assert!(matches!(transport.poll_receive(), Some(Receive::Stop)));
+    assert!(transport.poll_receive().is_none());
+    transport.handle_received(Received::More(buffer(b"late")));
+    assert!(matches!(transport.poll_receive(), Some(Receive::Stop)));
+    transport.handle_received(Received::Stopped);
+    assert!(transport.poll_receive().is_none());
+
+    assert_eq!(transport.take(4), "late");
+    transport.set_paused(false);
+    assert!(matches!(transport.poll_receive(), Some(Receive::Once(_))));
+}
+
+#[test]
+fn a_failed_send_counts_as_unwritten_and_the_input_is_still_read() {
+    let mut transport = open();
+    receive(&mut transport, b"before");
+    queue(&mut transport, Traffic::Request, b"lost");
+    drop(transmit(&mut transport));
+    queue(&mut transport, Traffic::Request, b"never left");
+    // A file job that panics has no output to give back.
+    transport.handle_sent(Box::default(), Err(io::Error::other("it failed")));
+    assert_eq!((transport.written(), transport.may_leave()), (0, 4));
+    assert_eq!(reason(&transport), "it failed");
+    assert!(transport.poll_transmit().is_none());
+
+    assert_eq!(transport.take(6), "before");
+    receive(&mut transport, b"after");
+    assert_eq!(transport.take(5), "after");
+    end_stream(&mut transport);
+    assert!(transport.poll_receive().is_none() && transport.is_finished());
+}
+
+fn open() -> Transport {
+    accept(Preamble::default())
+}
+
+fn accept(preamble: Preamble) -> Transport {
+    let settings = ConnectionSettings {
+        high_watermark: HIGH,
+        low_watermark: LOW,
+        stall_timeout: STALL,
+        ..ConnectionSettings::default()
+    };
+    let (opening, buffers) = (Opening::Accepted(preamble), Buffers::new(0, 0));
+    Transport::new(settings.into(), opening, &buffers, Instant::now())
+}
+
+fn lingering(linger: Linger) -> Transport {
+    let mut transport = open();
+    transport.close(CloseReason::Local, linger);
+    assert!(transport.poll_transmit().is_none());
+    assert_eq!(transport.poll_shutdown(), Some(Shutdown::Write));
+    transport
+}
+
+fn queue(transport: &mut Transport, traffic: Traffic, frame: &[u8]) -> usize {
+    let Ok(len) = transport.write(traffic, |output| {
+        output.buffer().extend(frame);
+        Ok::<_, Infallible>(())
+    });
+    len
+}
+
+fn transmit(transport: &mut Transport) -> Box<Output> {
+    match transport.poll_transmit() {
+        Some(Transmit::Send(output)) => output,
+        _ => panic!("there is nothing to send"),
+    }
+}
+
+/// Completes a send of up to `limit` bytes, and returns them.
+fn send(transport: &mut Transport, limit: usize) -> Vec<u8> {
+    let mut output = transmit(transport);
+    let bytes = Vec::from_iter(output.slices().flatten().copied().take(limit));
+    output.advance(bytes.len());
+    transport.handle_sent(output, Ok(()));
+    bytes
+}
+
+fn receive(transport: &mut Transport, bytes: &[u8]) {
+    let buffer = match transport.poll_receive().expect("it is not reading") {
+        Receive::Once(Some(mut lent)) => {
+            lent.extend_from_slice(bytes);
+            lent
+        }
+        _ => buffer(bytes),
+    };
+    transport.handle_received(Received::Bytes(buffer));
+}
+
+fn end_stream(transport: &mut Transport) {
+    transport.poll_receive().expect("it is not reading");
+    transport.handle_received(Received::End);
+}
+
+fn buffer(bytes: &[u8]) -> Buffer {
+    let mut buffer = Buffers::new(0, 0).take(4096);
+    buffer.extend_from_slice(bytes);
+    buffer
+}
+
+fn pass(transport: &mut Transport, time: Duration) {
+    transport.set_time(transport.now() + time);
+    transport.handle_timeout(|| false);
+}
+
+/// Goes to the deadline, and returns how far off it was.
+fn expire(transport: &mut Transport) -> Duration {
+    let wait = transport.deadline().expect("it has no deadline") - transport.now();
+    pass(transport, wait);
+    wait
+}
+
+fn reason(transport: &Transport) -> String {
+    transport.close_reason().expect("it is open").to_string()
+}
+
+const HIGH: usize = 100;
+const LOW: usize = 20;
+const ALL: usize = usize::MAX;
+const SECOND: Duration = Duration::from_secs(1);
+const STALL: Duration = Duration::from_secs(60);
