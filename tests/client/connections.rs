@@ -180,6 +180,36 @@ fn a_name_that_never_resolved_fails_with_the_cause() {
 }
 
 #[test]
+fn a_resolver_that_panics_fails_one_attempt() {
+    on_each_backend(|runtime| {
+        let server = serve(runtime, echo_router());
+        let (address, lookups) = (server.local_addr(), Record::new());
+        let client = Client::builder().runtime(runtime).addresses("name:9876");
+        let client = client.configure(|s| {
+            (s.calls.timeout, s.connect_timeout) = (PATIENCE, PATIENCE);
+            (s.reconnect, s.retries) = (false, 0);
+        });
+        let client = client.resolver(move |_| {
+            lookups.push(());
+            let lookup = lookups.len();
+            assert!(lookup != 1, "in the function");
+            async move {
+                assert!(lookup != 2, "in its future");
+                Ok(vec![address])
+            }
+        });
+        let client = client.build().unwrap();
+        for place in ["in the function", "in its future"] {
+            let error = client.call(echo("")).wait().unwrap_err();
+            assert_eq!(error.kind(), CallErrorKind::CannotConnect);
+            let cause = format!("the resolver panicked: {place}");
+            assert!(error.to_string().contains(&cause), "{error}");
+        }
+        assert_eq!(client.call(echo("found")).wait().unwrap().body(), b"found");
+    });
+}
+
+#[test]
 fn each_address_of_a_name_gets_a_share_of_the_connect_timeout() {
     simulate(async |sim| {
         let _c = sim.node(C);

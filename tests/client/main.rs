@@ -11,6 +11,7 @@ mod going_away;
 mod heartbeats;
 mod lifecycle;
 mod load;
+mod order;
 mod outages;
 mod restarts;
 mod retries;

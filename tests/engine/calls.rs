@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use ringwire::protocol::Protocol;
 use ringwire::protocol::{BadFrame, Extent, Frame, Output, Refusal};
 use ringwire::rocketmq::{Command, RocketMq, Router, Ticket};
-use ringwire::{CallErrorKind, Client, block_on};
+use ringwire::{CallErrorKind, Client, Runtime, block_on};
 
 use crate::fixtures::*;
 use crate::support::*;
@@ -102,13 +104,7 @@ fn a_request_from_the_server_is_served_even_with_the_id_of_a_pending_call() {
 #[test]
 fn ids_wrap_and_skip_those_still_pending() {
     on_each_backend(|runtime| {
-        let puppet = Puppet::listen();
-        let client = Client::<EightIds>::builder().runtime(runtime);
-        let client = client.endpoints([puppet.address()]);
-        let client = client
-            .configure(|s| s.calls.timeout = PATIENCE)
-            .build()
-            .unwrap();
+        let (puppet, client) = with_eight_ids(runtime);
         let (done, outcomes) = mpsc::channel();
         let call = |code| {
             let done = done.clone();
@@ -141,6 +137,47 @@ fn ids_wrap_and_skip_those_still_pending() {
         answer(&mut server, held, -1);
         let (asked, reply) = outcome();
         assert_eq!((asked, reply.unwrap().code()), (-1, -1));
+    });
+}
+
+#[test]
+fn a_late_reply_matches_no_newer_call_and_frees_its_id() {
+    on_each_backend(|runtime| {
+        let (puppet, client) = with_eight_ids(runtime);
+        block_on(client.connect()).unwrap();
+        let mut server = puppet.accept();
+        // There are ids for a second round only if the first has given its own back.
+        for round in 1..=3 {
+            let overdue = abandon(&client, &mut server, 7);
+            let call = launch(client.call(park()));
+            let ticket = next_ticket(&mut server);
+            answer(&mut server, ticket, 1);
+            assert_eq!(call().unwrap().code(), 1);
+
+            let call_after_wrap = launch(client.call(park()));
+            let ticket = next_ticket(&mut server);
+            (overdue.into_iter()).for_each(|late| answer(&mut server, late, -1));
+            answer(&mut server, ticket, 2);
+            assert_eq!(call_after_wrap().unwrap().code(), 2);
+            assert_eq!(client.metrics().unmatched_replies, 7 * round);
+        }
+    });
+}
+
+#[test]
+fn a_connection_whose_ids_are_all_overdue_is_replaced() {
+    on_each_backend(|runtime| {
+        let (puppet, client) = with_eight_ids(runtime);
+        block_on(client.connect()).unwrap();
+        let mut old = puppet.accept();
+        abandon(&client, &mut old, 8);
+
+        let call = launch(client.call(park()));
+        assert!(old.sees_close());
+        let mut new = puppet.accept();
+        let ticket = next_ticket(&mut new);
+        answer(&mut new, ticket, 7);
+        assert_eq!(call().unwrap().code(), 7);
     });
 }
 
@@ -232,6 +269,25 @@ fn a_callback_may_block_on_its_own_client_but_a_core_may_not() {
             &["not sent", "would stall the core"],
         );
     });
+}
+
+fn with_eight_ids(runtime: &Runtime) -> (Puppet, Client<EightIds>) {
+    let puppet = Puppet::listen();
+    let client = Client::builder().runtime(runtime);
+    let client = client.configure(|s| (s.calls.timeout, s.connect_timeout) = (PATIENCE, PATIENCE));
+    let client = client.endpoints([puppet.address()]).build().unwrap();
+    (puppet, client)
+}
+
+/// Makes `count` calls, and gives up on them once the server has them.
+fn abandon(client: &Client<EightIds>, server: &mut Raw, count: usize) -> Vec<Ticket> {
+    let mut calls = join_all((0..count).map(|_| client.call(park()).into_future()));
+    assert!((&mut calls).now_or_never().is_none());
+    let tickets = (0..count).map(|_| next_ticket(server)).collect();
+    eventually("they are pending", || pending(&client.metrics()) == count);
+    drop(calls);
+    eventually("they have ended", || pending(&client.metrics()) == 0);
+    tickets
 }
 
 fn next_ticket(server: &mut Raw) -> Ticket {

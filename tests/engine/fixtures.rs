@@ -4,6 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Barrier, mpsc};
 use std::time::{Duration, Instant};
 
+use ringwire::protocol::Protocol;
 use ringwire::rocketmq::{Client, Command, Request, Responder, RocketMq, Router};
 use ringwire::testing::World;
 use ringwire::{CallError, CallErrorKind, ClientBuilder, ClientSettings, Metrics};
@@ -88,7 +89,7 @@ pub async fn pair(
 }
 
 /// Sends a call, and returns a function that waits for its outcome.
-pub fn launch<T: Send + 'static>(call: ringwire::Call<RocketMq, T>) -> impl FnOnce() -> T {
+pub fn launch<P: Protocol, T: Send + 'static>(call: ringwire::Call<P, T>) -> impl FnOnce() -> T {
     let (done, outcome) = mpsc::channel();
     call.then(move |result| _ = done.send(result)).unwrap();
     move || outcome.recv_timeout(2 * PATIENCE).unwrap()

@@ -280,3 +280,17 @@ fn two_ends_that_gave_up_on_a_flood_do_not_wait_for_each_other() {
         );
     });
 }
+
+#[test]
+fn a_core_refuses_tasks_beyond_its_bound_until_some_have_ended() {
+    on_each_backend_with(one_core, |runtime| {
+        let spawn = || runtime.spawn(0, async || 7);
+        let (last, excess) = with_cores_held(runtime, || {
+            // The first of them is the one that holds the core.
+            (2..262_144).for_each(|_| drop(spawn()));
+            (spawn(), spawn())
+        });
+        assert_eq!((block_on(last), block_on(excess)), (Some(7), None));
+        assert_eq!(block_on(spawn()), Some(7));
+    });
+}

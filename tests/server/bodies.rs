@@ -7,9 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ringwire::rocketmq::Command;
 use ringwire::tls::TlsMode;
-use ringwire::{Body, CloseReason, Runtime, Server};
+use ringwire::{Body, CallErrorKind, CloseReason, Runtime, Server, block_on};
 
-use crate::kit::{Record, WORK, closes_of};
+use crate::kit::{PARK, Record, WORK, closes_of, parking_router};
 use crate::pki::Authority;
 use crate::support::{
     Raw, client_of, echo, echo_router, eventually, on_each_backend, on_each_backend_with, pattern,
@@ -104,7 +104,7 @@ fn stopping_does_not_wait_for_a_reader_of_a_file() {
     on_each_transport(|store, mut peer| {
         store.request(&mut peer, range(&file, 0, LARGE));
         peer.0.read_exact(&mut [0; 1000]).unwrap();
-        ringwire::block_on(store.server.stop());
+        block_on(store.server.stop());
         eventually("the file is released", || Arc::strong_count(&file) == 1);
     });
 }
@@ -120,6 +120,23 @@ fn a_file_that_turns_out_short_closes_the_connection_and_says_so() {
             reason.is_fault() && reason.to_string().contains("file"),
             "{reason}"
         );
+    });
+}
+
+#[test]
+fn a_message_whose_file_fails_does_not_count_as_written() {
+    let (_, file) = file(1000);
+    let message = || echo("").with_body(range(&file, 0, 2000));
+    on_each_backend(|runtime| {
+        let (router, parked) = parking_router();
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(0, &Command::new(PARK));
+        let responder = parked.take_at(1).remove(0);
+        assert!(!block_on(responder.reply_confirmed(message())));
+
+        let error = client_of(&server).send(message()).wait().unwrap_err();
+        assert_eq!(error.kind(), CallErrorKind::ConnectionClosed);
     });
 }
 
@@ -147,7 +164,7 @@ fn no_core_reads_from_a_file() {
     let (_, file) = file(1 << 20);
     on_each_transport(|store, mut peer| {
         let on_core = || {
-            ringwire::block_on(store.server.runtime().spawn(0, async || bytes_read()))
+            block_on(store.server.runtime().spawn(0, async || bytes_read()))
                 .unwrap()
                 .unwrap()
         };

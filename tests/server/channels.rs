@@ -1,14 +1,16 @@
 //! Channels, their events, idleness, and several listeners.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringwire::rocketmq::{Command, Router, code};
-use ringwire::{CloseReason, Dispatch, Error, Server, block_on, testing};
+use ringwire::{CloseReason, Dispatch, Error, Event, Server, block_on, testing};
 use tokio::time::{Instant, sleep};
 
 use crate::kit::{Latch, Record, WORK, assert_contains, client_with, name_of, simulated};
 use crate::support::{Raw, echo, echo_router, eventually, on_each_backend, serve, start};
+use crate::work::{Kind, for_each_kind, one_way};
 
 #[test]
 fn a_channel_knows_its_ends_keeps_attributes_and_can_be_closed() {
@@ -35,6 +37,9 @@ fn a_channel_knows_its_ends_keeps_attributes_and_can_be_closed() {
             assert_eq!(channel.local_addr(), server.local_addr());
             assert_eq!(channel.attribute::<Group>().unwrap().0, group);
             assert_eq!(channel.attribute::<u32>(), None);
+            assert_eq!(channel.remove_attribute::<Group>().unwrap().0, group);
+            assert!(channel.attribute::<Group>().is_none());
+            assert!(channel.remove_attribute::<Group>().is_none());
             assert_eq!(channel.protocol(), Some("rocketmq"));
             assert!(channel.is_connected() && channel.peer_certificates().is_none());
         }
@@ -43,6 +48,62 @@ fn a_channel_knows_its_ends_keeps_attributes_and_can_be_closed() {
         assert!(peers[0].sees_close() && !channels[0].is_connected());
         assert_eq!(server.channels(), channels[1..]);
         assert_eq!(peers[1].call(&echo("")).code(), 0);
+    });
+}
+
+#[test]
+fn the_first_request_sees_an_attribute_that_is_set_on_connected() {
+    on_each_backend(|runtime| {
+        let router = Router::new().route(WORK, async |request| {
+            let code = request.channel().attribute().ok_or("no attribute")?;
+            Ok(Command::new(*code))
+        });
+        let server = Server::builder().router(router).on_event(|channel, event| {
+            if let Event::Connected = event {
+                std::thread::sleep(Duration::from_millis(20));
+                channel.set_attribute(7);
+            }
+        });
+        let server = start(runtime, server);
+        let reply = Raw::connect(server.local_addr()).call(&Command::new(WORK));
+        assert_eq!(reply.code(), 7);
+    });
+}
+
+#[test]
+fn an_attribute_that_holds_its_channel_goes_after_the_close_and_the_last_handler() {
+    for_each_kind(Kind::ALL, |runtime, server, work| {
+        let (token, closes) = (Arc::new(()), Record::new());
+        let (weak, list) = (Arc::downgrade(&token), closes.clone());
+        let server = server.on_event(move |channel, event| match event {
+            Event::Connected => channel.set_attribute((channel.clone(), weak.upgrade())),
+            _ => list.push(weak.strong_count()),
+        });
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.0.write_all(&one_way(0..1)).unwrap();
+        drop(peer);
+
+        assert_eq!(closes.take_at(1), [2]);
+        assert_eq!(Arc::strong_count(&token), 2);
+        work.latch.open();
+        eventually("it is dropped", || Arc::strong_count(&token) == 1);
+    });
+}
+
+#[test]
+fn an_attribute_that_holds_its_client_goes_after_the_close() {
+    on_each_backend(|runtime| {
+        let (server, token) = (serve(runtime, echo_router()), Arc::new(()));
+        let client = client_with(&server, |_| {});
+        client.call(echo("")).wait().unwrap();
+        let channel = client.channels().remove(0);
+        channel.set_attribute((client, token.clone()));
+        server.channels()[0].close();
+        eventually("it is dropped", || Arc::strong_count(&token) == 1);
+
+        channel.set_attribute((channel.clone(), token.clone()));
+        assert_eq!(Arc::strong_count(&token), 1, "a late one is not kept");
     });
 }
 

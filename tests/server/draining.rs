@@ -1,15 +1,18 @@
 //! Stopping without losing a call.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::Duration;
 
 use ringwire::protocol::{Output, Protocol};
-use ringwire::rocketmq::{Command, RocketMq, code};
+use ringwire::rocketmq::{Command, RocketMq, Router, code};
 use ringwire::{CallErrorKind, CloseReason, Server, Stage, block_on, testing};
 use tokio::time::{Instant, sleep};
 
-use crate::kit::{Latch, PARK, WORK, client_with, closes_of, parking_router, simulated};
+use crate::kit::{
+    Latch, PARK, Record, WORK, client_with, closes_of, parking_router, simulated, unanswered,
+};
 use crate::support::{Raw, echo, echo_router, eventually, on_each_backend, pattern, serve, start};
+use crate::work::{Kind, calls, for_each_kind, numbered, one_way};
 
 #[test]
 fn a_drain_sends_new_requests_away_and_finishes_accepted_ones() {
@@ -42,6 +45,106 @@ fn a_drain_sends_new_requests_away_and_finishes_accepted_ones() {
             drop(peer);
         });
         assert_eq!(server.stage(), Stage::Stopped);
+    });
+}
+
+#[test]
+fn a_drain_waits_for_the_requests_of_a_connection_that_has_closed() {
+    for_each_kind(Kind::ALL, |runtime, server, work| {
+        let (server, closes) = closes_of(server);
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.0.write_all(&one_way(0..100)).unwrap();
+        drop(peer);
+        closes.take_at(1);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                block_on(server.reached(Stage::Draining));
+                // Time for a drain that does not wait to end.
+                std::thread::sleep(Duration::from_millis(20));
+                work.latch.open();
+            });
+            block_on(server.drain());
+            assert_eq!((work.done.len(), server.cut_off()), (100, None));
+        });
+    });
+}
+
+#[test]
+fn a_drain_that_ends_at_the_grace_limit_tells_what_it_cut_off() {
+    for_each_kind(Kind::ALL, |runtime, server, _| {
+        let (server, closes) = closes_of(server);
+        let grace = Duration::from_millis(20);
+        let server = start(runtime, server.configure(|it| it.grace = grace));
+        let [mut leaves, mut stays] = [(); 2].map(|()| Raw::connect(server.local_addr()));
+        leaves.0.write_all(&one_way(0..100)).unwrap();
+        drop(leaves);
+        closes.take_at(1);
+        stays.0.write_all(&calls(0..3)).unwrap();
+        eventually("all are read", || unanswered(&server) == 103);
+
+        assert_eq!(server.cut_off(), None);
+        block_on(server.drain());
+        let left = server.cut_off().unwrap();
+        assert_eq!((left.requests, left.connections), (103, 1));
+    });
+}
+
+#[test]
+fn a_steady_sender_gets_the_end_of_the_stream_and_all_that_it_wrote_is_handled() {
+    for_each_kind(&[Kind::Blocking], |runtime, server, work| {
+        let grace = Duration::from_secs(1);
+        let server = start(runtime, server.configure(|it| it.grace = grace));
+        let mut peer = Raw::connect(server.local_addr());
+        peer.call(&echo(""));
+        work.latch.open();
+        // Left unfinished, the drain cuts nothing off, however slow the machine is.
+        block_on(async {
+            tokio::select! {
+                biased;
+                () = server.reached(Stage::Draining) => {}
+                () = server.drain() => unreachable!("a peer is connected"),
+            }
+        });
+
+        let pace = Duration::from_millis(1);
+        peer.0.set_read_timeout(Some(pace)).unwrap();
+        let mut sent = 0;
+        eventually("the sender is told", || {
+            peer.0.write_all(&one_way(sent..sent + 10)).unwrap();
+            sent += 10;
+            matches!(peer.0.read(&mut [0]), Ok(0))
+        });
+        peer.0.write_all(&one_way(sent..sent + 100)).unwrap();
+        drop(peer);
+        work.assert_done(sent + 100);
+    });
+}
+
+#[test]
+fn a_steady_sender_is_told_at_half_of_the_grace_period_and_nothing_is_cut_off() {
+    testing::simulate(1, async |world| {
+        let handled = Record::new();
+        let list = handled.clone();
+        let router = Router::new().route(WORK, async move |request| {
+            sleep(Duration::from_secs(2)).await;
+            list.push(request.parse_ext::<usize>("n")?);
+            Ok(Command::new(0))
+        });
+        let server = simulated(&world, Server::builder().router(router));
+        let client = client_with(&server, |_| {});
+        client.connect().await.unwrap();
+        let (since, mut sent) = (Instant::now(), 0);
+        let sender = async {
+            while client.send(numbered(sent)).await.is_ok() {
+                sent += 1;
+                sleep(Duration::from_millis(70)).await;
+            }
+            since.elapsed().as_secs()
+        };
+        assert_eq!(tokio::join!(sender, server.drain()).0, 15);
+        assert_eq!(handled.take(), Vec::from_iter(0..sent));
+        assert_eq!((since.elapsed().as_secs(), server.cut_off()), (16, None));
     });
 }
 

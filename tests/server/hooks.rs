@@ -1,16 +1,19 @@
 //! Hooks on both sides, and ACL.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ringwire::rocketmq::{
     AclSigner, AclUser, AclVerifier, Client, Command, Request, RocketMq, Router, code,
 };
 use ringwire::testing::simulate;
-use ringwire::{CallErrorKind, Channel, Handled, Hook, Route, Server};
+use ringwire::{CallErrorKind, Channel, Handled, Hook, Route, Server, block_on};
 
 use crate::kit::{PARK, Record, WORK, parking_router};
 use crate::support::{PATIENCE, Raw, client_of, echo, echo_router, on_each_backend, serve};
+use crate::work::{calls, one_way};
 
 /// Waits, records that it ran, and then refuses or panics if an ext field tells it to.
 struct Tracer(&'static str, Record<String>);
@@ -101,6 +104,123 @@ fn a_hook_that_refuses_or_panics_skips_the_rest_and_the_caller_is_answered() {
         assert_eq!(steps.take(), ["a handle"]);
         assert!(call("a reply", "panic").remark().is_some());
         assert_eq!(steps.take(), ["a handle", "b handle", "handler", "a reply"]);
+    });
+}
+
+#[test]
+fn a_route_that_a_clone_adds_is_never_served_without_that_clones_hook() {
+    const ADMIN: i32 = 3;
+
+    on_each_backend(|runtime| {
+        for hook_first in [true, false] {
+            let ([log, acl], steps) = tracers();
+            let route = Route::new(async |_| Ok(Command::new(0)));
+            let public = echo_router().hook(log);
+            let admin = match hook_first {
+                true => public.clone().hook(acl).with(ADMIN, route),
+                false => public.clone().with(ADMIN, route).hook(acl),
+            };
+            let both = ["a handle", "b handle", "a reply", "b reply"];
+            for (router, echo_passes) in [(public, &["a handle", "a reply"][..]), (admin, &both)] {
+                let server = serve(runtime, router);
+                let mut peer = Raw::connect(server.local_addr());
+                let stranger = Command::new(ADMIN).with_ext("b handle", "refuse");
+                for (request, code, passes) in [
+                    (stranger, 77, &both[..]),
+                    (Command::new(ADMIN), 0, &both),
+                    (echo(""), 0, echo_passes),
+                ] {
+                    assert_eq!(peer.call(&request).code(), code);
+                    assert_eq!(steps.take(), passes);
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_hook_that_sometimes_waits_keeps_requests_in_order() {
+    struct Fitful;
+
+    impl Hook<RocketMq> for Fitful {
+        async fn before_handle(&self, request: &mut Request) -> Result<(), Command> {
+            if request.parse_ext::<usize>("n").unwrap().is_multiple_of(3) {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            Ok(())
+        }
+    }
+
+    on_each_backend(|runtime| {
+        let ran = Record::<usize>::new();
+        let list = ran.clone();
+        let note = move |request: Request| {
+            list.push(request.parse_ext("n")?);
+            Ok(Command::new(0))
+        };
+        let routes = [
+            Route::blocking(note.clone()).in_order_by(|request| request.channel().id()),
+            Route::new(async move |request| note(request)),
+        ];
+        for route in routes {
+            let router = Router::new().hook(Arc::new(Fitful)).with(WORK, route);
+            let server = serve(runtime, router);
+            let mut peer = Raw::connect(server.local_addr());
+            let requests = [calls(0..100), one_way(100..200), calls(200..300)];
+            peer.0.write_all(&requests.concat()).unwrap();
+            assert_eq!(ran.take_at(300), Vec::from_iter(0..300));
+        }
+    });
+}
+
+#[test]
+fn a_hook_can_call_the_peer_on_the_connection_that_it_holds_up() {
+    /// Has the peer echo the name of each stage that a `WORK` request passes.
+    struct Asker(Record<String>);
+
+    impl Asker {
+        async fn ask(&self, channel: &Channel, code: i32, stage: &'static str) {
+            if code == WORK {
+                let reply = channel.call(echo(stage)).timeout(PATIENCE).await.unwrap();
+                self.0.push(String::from_utf8_lossy(reply.body()).into());
+            }
+        }
+    }
+
+    impl Hook<RocketMq> for Asker {
+        async fn before_send(&self, to: &Channel, request: &mut Command) -> Result<(), Command> {
+            self.ask(to, request.code(), "send").await;
+            Ok(())
+        }
+
+        async fn before_handle(&self, request: &mut Request) -> Result<(), Command> {
+            self.ask(request.channel(), request.code(), "handle").await;
+            Ok(())
+        }
+
+        async fn before_reply(&self, handled: &Handled<RocketMq>, _: &mut Command) {
+            self.ask(&handled.channel, handled.route, "reply").await;
+        }
+
+        async fn after_reply(&self, from: &Channel, request: &Command, _: &mut Command) {
+            self.ask(from, request.code(), "return").await;
+        }
+    }
+
+    on_each_backend(|runtime| {
+        let stages = Record::new();
+        let router = echo_router().route(WORK, async |_| Ok(Command::new(7)));
+        let router = router.hook(Arc::new(Asker(stages.clone())));
+        let server = serve(runtime, router.clone());
+        let client = builder(&server).router(router).build().unwrap();
+        let call = || client.call(Command::new(WORK)).into_future();
+        assert_eq!(block_on(call()).unwrap().code(), 7);
+        assert_eq!(stages.take(), ["send", "handle", "reply", "return"]);
+
+        for reply in block_on(join_all((0..20).map(|_| call()))) {
+            assert_eq!(reply.unwrap().code(), 7);
+        }
+        assert_eq!(stages.len(), 80);
     });
 }
 

@@ -6,25 +6,34 @@ use std::sync::{Arc, Condvar, Mutex};
 use ringwire::rocketmq::{Client, Command, Responder, Router};
 use ringwire::testing::World;
 use ringwire::{ClientSettings, CloseReason, Event, Route, Server, ServerBuilder};
+use tokio::sync::Notify;
 
 use crate::support::{PATIENCE, echo_router, eventually};
 
 pub const WORK: i32 = 1;
 pub const PARK: i32 = 2;
 
-/// Holds threads until it is opened.
+/// Holds threads and tasks until it is opened.
 #[derive(Clone, Default)]
-pub struct Latch(Arc<(Mutex<bool>, Condvar)>);
+pub struct Latch(Arc<(Mutex<bool>, Condvar, Notify)>);
 
 impl Latch {
     pub fn wait(&self) {
-        let (open, changed) = &*self.0;
+        let (open, changed, _) = &*self.0;
         drop(changed.wait_timeout_while(open.lock().unwrap(), 2 * PATIENCE, |open| !*open));
+    }
+
+    pub async fn opened(&self) {
+        let opening = self.0.2.notified();
+        if !*self.0.0.lock().unwrap() {
+            opening.await;
+        }
     }
 
     pub fn open(&self) {
         *self.0.0.lock().unwrap() = true;
         self.0.1.notify_all();
+        self.0.2.notify_waiters();
     }
 
     /// A blocking route that answers code 0 once the latch is open.
@@ -115,6 +124,11 @@ pub fn name_of(event: &Event) -> &'static str {
 pub fn closed_count(server: &Server, reason: &str) -> u64 {
     let closed = server.metrics().connections_closed;
     closed.get(reason).copied().unwrap_or(0)
+}
+
+pub fn unanswered(server: &Server) -> usize {
+    let cores = server.metrics().cores.into_iter();
+    cores.map(|core| core.unanswered_requests).sum()
 }
 
 pub fn simulated(world: &World, server: ServerBuilder) -> Server {

@@ -5,9 +5,11 @@ mod support;
 
 mod kit;
 mod pki;
+mod work;
 
 mod bodies;
 mod channels;
+mod closing;
 #[cfg(feature = "config")]
 mod config;
 mod dispatch;
@@ -16,7 +18,9 @@ mod dubbo;
 mod hooks;
 mod large_replies;
 mod metrics;
+mod one_way;
 mod overload;
+mod panics;
 mod pools;
 mod process;
 mod proxy;

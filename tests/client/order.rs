@@ -1,0 +1,132 @@
+//! What one thread sends leaves in that order, whatever it has to wait for.
+
+use std::sync::{Arc, OnceLock, mpsc};
+
+use ringwire::rocketmq::{Client, Command, RocketMq, Router};
+use ringwire::{Channel, ClientBuilder, Hook, Server, block_on};
+
+use crate::sim::{Record, ask, ms, sleep};
+use crate::support::{PATIENCE, eventually, on_each_backend, serve};
+
+const COUNT: usize = 3000;
+
+#[test]
+fn requests_that_a_new_client_forgets_arrive_in_order() {
+    arrive_in_order(|client| {
+        let client = client.build().unwrap();
+        for n in 0..COUNT {
+            match n % 5 {
+                0 => client.call(numbered(n)).forget().unwrap(),
+                _ => client.send(numbered(n)).forget().unwrap(),
+            }
+        }
+    });
+}
+
+#[test]
+fn requests_that_wait_for_room_arrive_in_order() {
+    arrive_in_order(|client| {
+        let client = client.configure(|it| (it.calls.max_calls, it.calls.max_oneway) = (20, 50));
+        let (client, (done, outcomes)) = (client.build().unwrap(), mpsc::channel());
+        for n in 0..COUNT {
+            let call = match n % 5 {
+                0 => client.call(numbered(n)).map(|reply| reply.map(drop)),
+                _ => client.send(numbered(n)),
+            };
+            let done = done.clone();
+            call.then(move |outcome| _ = done.send(outcome)).unwrap();
+        }
+        (0..COUNT).for_each(|_| outcomes.recv_timeout(PATIENCE).unwrap().unwrap());
+    });
+}
+
+#[test]
+fn closing_a_client_first_sends_what_came_before() {
+    for connected in [false, true] {
+        arrive_in_order(|client| {
+            let client = client.build().unwrap();
+            if connected {
+                block_on(client.connect()).unwrap();
+            }
+            (0..COUNT).for_each(|n| client.send(numbered(n)).forget().unwrap());
+            block_on(client.close());
+        });
+    }
+}
+
+#[test]
+fn a_hook_can_call_through_the_client_whose_request_it_holds_up() {
+    /// Numbers a request with what the server answers to another.
+    struct Token(OnceLock<Client>);
+
+    impl Hook<RocketMq> for Token {
+        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+            if request.ext_opt("n").is_none() {
+                let reply = self.0.get().unwrap().call(numbered(0)).await.unwrap();
+                request.set_ext("n", reply.code());
+            }
+            Ok(())
+        }
+    }
+
+    on_each_backend(|runtime| {
+        let (router, seen) = recorder();
+        let (server, hook) = (serve(runtime, router), Arc::new(Token(OnceLock::new())));
+        // The outer call must not take the only room before its hook has passed.
+        let client = builder(&server).configure(|it| it.calls.max_calls = 1);
+        let client = client.hook(hook.clone()).build().unwrap();
+        hook.0.set(client.clone()).unwrap();
+        client.call(ask()).wait().unwrap();
+        assert_eq!(seen.items(), [0, 7]);
+        block_on(client.close());
+    });
+}
+
+/// Has `send` make a client and send [`COUNT`] numbered requests, without and with a hook that waits.
+fn arrive_in_order(send: impl Fn(ClientBuilder<RocketMq>)) {
+    struct Fitful;
+
+    impl Hook<RocketMq> for Fitful {
+        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+            if request.parse_ext::<usize>("n").unwrap().is_multiple_of(7) {
+                sleep(ms(1)).await;
+            }
+            Ok(())
+        }
+    }
+
+    on_each_backend(|runtime| {
+        for hooked in [false, true] {
+            let (router, seen) = recorder();
+            let server = serve(runtime, router);
+            send(match hooked {
+                true => builder(&server).hook(Arc::new(Fitful)),
+                false => builder(&server),
+            });
+            eventually("all have arrived", || seen.len() >= COUNT);
+            assert_eq!(seen.items(), Vec::from_iter(0..COUNT), "hooked: {hooked}");
+        }
+    });
+}
+
+/// Notes each request's number, and answers with code 7.
+fn recorder() -> (Router, Record<usize>) {
+    let seen = Record::new();
+    let record = seen.clone();
+    let router = Router::new().route(ask().code(), async move |request| {
+        record.push(request.parse_ext("n")?);
+        Ok(Command::new(7))
+    });
+    (router, seen)
+}
+
+fn builder(server: &Server) -> ClientBuilder<RocketMq> {
+    let client = Client::builder().runtime(server.runtime());
+    let client =
+        client.configure(|it| (it.calls.timeout, it.connect_timeout) = (PATIENCE, PATIENCE));
+    client.endpoints([server.local_addr()])
+}
+
+fn numbered(n: usize) -> Command {
+    ask().with_ext("n", n)
+}

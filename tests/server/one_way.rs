@@ -1,0 +1,43 @@
+//! One-way requests cannot be refused, so none may be lost.
+
+use std::io::Write;
+use std::time::Duration;
+
+use crate::support::{Raw, eventually, pattern, start};
+use crate::work::{Kind, for_each_kind, frames, numbered, one_way};
+
+#[test]
+fn a_flood_of_three_times_a_pools_queue_is_all_handled() {
+    let flood = one_way(0..30_000);
+    for_each_kind(Kind::ON_POOL, |runtime, server, work| {
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        std::thread::scope(|scope| {
+            scope.spawn(|| peer.0.write_all(&flood).unwrap());
+            // The last eighth of the queue is kept for calls.
+            eventually("the pool is full", || work.pool.metrics().queued >= 8750);
+            work.latch.open();
+        });
+        work.assert_done(30_000);
+        assert_eq!(work.pool.metrics().rejected, 0);
+    });
+}
+
+#[test]
+fn a_sender_is_slowed_while_there_is_no_room_and_all_that_it_wrote_is_handled() {
+    let body = pattern(1, 64 << 10);
+    for_each_kind(Kind::ALL, |runtime, server, work| {
+        let server = server.configure(|it| it.connection.max_unanswered_bytes = 1 << 20);
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        let stalled = Duration::from_millis(20);
+        peer.0.set_write_timeout(Some(stalled)).unwrap();
+        let written = (0..2000).position(|n| {
+            let frame = frames(true, [numbered(n).with_body(body.clone())]);
+            peer.0.write_all(&frame).is_err()
+        });
+        drop(peer);
+        work.latch.open();
+        work.assert_done(written.expect("the server reads without a bound"));
+    });
+}
