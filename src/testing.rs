@@ -22,15 +22,18 @@
 //! });
 //! ```
 
-use std::fmt;
+use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::{fmt, io};
 
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::LocalSet;
 
 use crate::context::{self, Thread};
 pub use crate::driver::memory::Faults;
-use crate::driver::memory::Network;
+use crate::driver::memory::{Network, Pipe};
 use crate::{Client, Error, Pool, PoolSettings, Protocol, Router, Runtime, Server, lock};
 
 /// Runs `test` in a simulated world. The seed decides the faults, jitter and balancing choices, and
@@ -112,6 +115,13 @@ impl World {
         client.expect("the client cannot start")
     }
 
+    /// Connects to the server at `address` with no client in between, to play a peer that does what
+    /// a client would not: close one side, stop reading, or leave a frame unfinished.
+    pub async fn connect(&self, address: SocketAddr) -> io::Result<RawStream> {
+        let (pipe, _) = self.network.connect(address).await?;
+        Ok(RawStream(Mutex::new(pipe)))
+    }
+
     /// Changes what the network does wrong from now on.
     pub fn set_faults(&self, faults: Faults) {
         self.network.set_faults(faults);
@@ -126,5 +136,39 @@ impl World {
 impl fmt::Debug for World {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("World").finish_non_exhaustive()
+    }
+}
+
+/// The bytes of a simulated connection, from [`World::connect`]. Dropping it closes the connection.
+///
+/// One read and one write may be under way at a time. Both meet the network's faults.
+pub struct RawStream(Mutex<Pipe>);
+
+impl RawStream {
+    /// Waits for bytes and returns how many it has read, which is zero at the end of the stream.
+    pub async fn read(&self, into: &mut [u8]) -> io::Result<usize> {
+        let mut into = ReadBuf::new(into);
+        poll_fn(|cx| Pin::new(&mut *lock(&self.0)).poll_read(cx, &mut into)).await?;
+        Ok(into.filled().len())
+    }
+
+    /// Writes all of `bytes`. It waits while the server has 64 KiB left to read.
+    pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let written = poll_fn(|cx| Pin::new(&mut *lock(&self.0)).poll_write(cx, bytes)).await?;
+            bytes = &bytes[written..];
+        }
+        Ok(())
+    }
+
+    /// Ends the sending side. Reading goes on.
+    pub async fn shutdown(&self) -> io::Result<()> {
+        poll_fn(|cx| Pin::new(&mut *lock(&self.0)).poll_shutdown(cx)).await
+    }
+}
+
+impl fmt::Debug for RawStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawStream").finish_non_exhaustive()
     }
 }
