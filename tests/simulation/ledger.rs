@@ -1,131 +1,271 @@
-//! What each call asked for, how often it ran and how it ended.
+//! What became of each request and each connection.
+//!
+//! A run has one thread, so its ledger is that thread's, and handlers need no handle to it.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use bytes::Bytes;
-use ringwire::CallError;
 use ringwire::rocketmq::{Command, code};
+use ringwire::{CallError, CallErrorKind, Channel};
 use tokio::time::Instant;
 
+use crate::spec::{Mishap, Spec};
 use crate::support::pattern;
 
-/// How many calls ended in each way.
-pub type Tally = BTreeMap<String, u64>;
-
-/// Only records while the run lasts, since the engine would contain a handler's or callback's panic.
-#[derive(Clone)]
+#[derive(Default, PartialEq)]
 pub struct Ledger {
-    entries: Arc<Mutex<Vec<Entry>>>,
-    history: Arc<Mutex<Vec<String>>>,
-    start: Instant,
+    /// By number, which is also the order in which they were made.
+    pub requests: Vec<Entry>,
+    pub connections: BTreeMap<End, Vec<(Moment, Change)>>,
+    /// How often each situation came about that the checks are there for.
+    pub situations: BTreeMap<String, usize>,
+    conditions: Conditions,
+    moments: usize,
 }
 
-impl Ledger {
-    pub fn new() -> Self {
-        Self {
-            entries: Arc::default(),
-            history: Arc::default(),
-            start: Instant::now(),
-        }
-    }
-
-    /// Adds a line to the history, with the virtual time.
-    pub fn note(&self, what: impl Display) {
-        let line = format!("{:?} {what}", self.start.elapsed());
-        self.history.lock().unwrap().push(line);
-    }
-
-    pub fn history(&self) -> Vec<String> {
-        self.history.lock().unwrap().clone()
-    }
-
-    /// A request whose body no other in the run has.
-    pub fn open(&self, code: i32, size: usize) -> (usize, Command) {
-        static NOISE: LazyLock<Bytes> = LazyLock::new(|| pattern(0, 1 << 20));
-        let mut entries = self.entries.lock().unwrap();
-        let number = entries.len();
-        self.note(format_args!("{number} asks {code} with {size} bytes"));
-        let body = NOISE.slice(number..number + size.max(8));
-        entries.push(Entry {
-            body: body.clone(),
-            runs: Vec::new(),
-            outcomes: Vec::new(),
-        });
-        (
-            number,
-            Command::new(code).with_ext("n", number).with_body(body),
-        )
-    }
-
-    /// Notes that a handler has the request, and returns its echo.
-    pub fn run(&self, request: &Command) -> Command {
-        let number: usize = request.ext("n").unwrap().parse().unwrap();
-        self.note(format_args!("{number} runs"));
-        let entry = &mut self.entries.lock().unwrap()[number];
-        entry.runs.push(request.body() == entry.body);
-        Command::new(code::SUCCESS)
-            .with_remark(number)
-            .with_body(request.body_bytes())
-    }
-
-    pub fn close(&self, number: usize, outcome: Outcome) {
-        match &outcome {
-            Outcome::Reply(reply) => self.note(format_args!("{number} gets {}", reply.code())),
-            other => self.note(format_args!("{number} ends as {other:?}")),
-        }
-        self.entries.lock().unwrap()[number].outcomes.push(outcome);
-    }
-
-    /// Checks every call, and lets go of the replies.
-    pub fn audit(&self) -> Tally {
-        let mut tally = Tally::new();
-        for (number, entry) in self.entries.lock().unwrap().drain(..).enumerate() {
-            *tally.entry(entry.audit(number)).or_default() += 1;
-        }
-        tally
-    }
-}
-
-#[derive(Debug)]
-pub enum Outcome {
-    Reply(Command),
-    Written,
-    Error(CallError),
-    Dropped,
-}
-
-struct Entry {
-    body: Bytes,
-    /// For each time that a handler had it, whether it was whole.
-    runs: Vec<bool>,
-    outcomes: Vec<Outcome>,
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub number: usize,
+    pub spec: Spec,
+    pub conditions: Conditions,
+    pub made: Moment,
+    /// Where it was admitted.
+    pub end: Option<End>,
+    pub steps: Vec<(Moment, Step)>,
+    pub outcomes: Vec<Outcome>,
 }
 
 impl Entry {
-    fn audit(&self, number: usize) -> String {
-        let [outcome] = &self.outcomes[..] else {
-            panic!("call {number} has not one outcome: {:?}", self.outcomes);
-        };
-        let (name, runs) = match outcome {
-            Outcome::Reply(reply) if reply.code() == code::SYSTEM_BUSY => ("busy".into(), 0..=0),
-            Outcome::Reply(reply) if reply.code() == code::SYSTEM_ERROR => ("failed".into(), 1..=1),
-            Outcome::Reply(reply) => {
-                let ours = reply.remark() == Some(&number.to_string()) && reply.body() == self.body;
-                assert!(ours, "call {number} got another's reply: {reply:?}");
-                ("echoed".into(), 1..=1)
-            }
-            Outcome::Written => ("written".into(), 0..=1),
-            Outcome::Dropped => ("dropped".into(), 0..=1),
-            Outcome::Error(error) => (error.kind().to_string(), 0..=error.may_have_run().into()),
-        };
-        let ran = self.runs.len();
-        assert!(
-            runs.contains(&ran),
-            "call {number} ran {ran} times: {outcome:?}"
-        );
-        assert!(!self.runs.contains(&false), "call {number} arrived damaged");
-        name
+    pub fn when(&self, step: Step) -> Option<Moment> {
+        let found = self.steps.iter().find(|(_, other)| *other == step);
+        found.map(|(moment, _)| *moment)
     }
+
+    pub fn count(&self, step: Step) -> usize {
+        self.steps.iter().filter(|(_, it)| *it == step).count()
+    }
+
+    pub fn did(&self, step: Step) -> bool {
+        self.count(step) > 0
+    }
+
+    pub fn met(&self, mishap: Mishap) -> bool {
+        self.did(Step::Met(mishap))
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.outcomes[..] {
+            [outcome] => outcome,
+            _ => panic!("a request has not one outcome: {self:?}"),
+        }
+    }
+}
+
+/// What may excuse a request that fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Conditions {
+    #[default]
+    Sound,
+    /// Connections may be reset, or closed under their peers.
+    Lossy,
+    /// The server is leaving, so a request may find no connection.
+    Draining,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    BeforeSend,
+    Admitted,
+    BeforeHandle,
+    PassedGuard,
+    HookWaited,
+    Began,
+    Ended,
+    BeforeReply,
+    AfterReply,
+    Met(Mishap),
+}
+
+/// What the sender learned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Echoed,
+    /// Any other reply, by its code.
+    Answered(i32),
+    Written,
+    /// It was accepted by `forget`.
+    Queued,
+    /// It was refused by `forget` or `then`.
+    NoRoom,
+    /// The sender stopped waiting.
+    Abandoned,
+    /// It ran into a timeout that was meant to be too short.
+    Expired {
+        may_have_run: bool,
+    },
+    Failed {
+        kind: CallErrorKind,
+        may_have_run: bool,
+    },
+}
+
+impl Outcome {
+    pub fn of_reply(number: usize, reply: &Command) -> Self {
+        if reply.code() != code::SUCCESS {
+            return Self::Answered(reply.code());
+        }
+        let is_own = number_of(reply) == number && is_intact(reply);
+        assert!(is_own, "call {number} got another's reply: {reply:?}");
+        Self::Echoed
+    }
+
+    pub fn of_error(error: CallError) -> Self {
+        let (kind, may_have_run) = (error.kind(), error.may_have_run());
+        Self::Failed { kind, may_have_run }
+    }
+}
+
+/// One end of a connection. Ports repeat from run to run, and channel ids do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct End {
+    pub local: u16,
+    pub peer: u16,
+}
+
+impl End {
+    pub fn of(channel: &Channel) -> Self {
+        let (local, peer) = (channel.local_addr().port(), channel.peer_addr().port());
+        Self { local, peer }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Connected,
+    /// With the reason.
+    Closed(String),
+    AttributeDropped,
+}
+
+/// Much happens at one virtual time, so moments are also numbered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    index: usize,
+    pub time: Duration,
+}
+
+pub fn begin() {
+    LEDGER.take();
+    START.set(Instant::now());
+}
+
+pub fn finish() -> Ledger {
+    LEDGER.take()
+}
+
+pub fn now() -> Moment {
+    let index = LEDGER.with_borrow_mut(|ledger| {
+        ledger.moments += 1;
+        ledger.moments
+    });
+    let time = START.with_borrow(Instant::elapsed);
+    Moment { index, time }
+}
+
+/// Sets the conditions of the requests that are made from now on.
+pub fn set_conditions(conditions: Conditions) {
+    LEDGER.with_borrow_mut(|ledger| ledger.conditions = conditions);
+}
+
+pub fn conditions() -> Conditions {
+    LEDGER.with_borrow(|ledger| ledger.conditions)
+}
+
+/// Enters a request, which must be sent before anything is awaited. No other has its body.
+pub fn open(spec: Spec) -> (usize, Command) {
+    let made = now();
+    let number = LEDGER.with_borrow_mut(|ledger| {
+        let number = ledger.requests.len();
+        ledger.requests.push(Entry {
+            number,
+            spec,
+            conditions: ledger.conditions,
+            made,
+            end: None,
+            steps: Vec::new(),
+            outcomes: Vec::new(),
+        });
+        number
+    });
+    let request = Command::new(spec.code as i32).with_ext("n", number);
+    (number, request.with_body(body(number)))
+}
+
+pub fn close(number: usize, outcome: Outcome) {
+    edit(number, |entry| entry.outcomes.push(outcome));
+}
+
+pub fn note(number: usize, step: Step) {
+    let moment = now();
+    edit(number, |entry| entry.steps.push((moment, step)));
+}
+
+pub fn note_admitted(number: usize, channel: &Channel) {
+    note(number, Step::Admitted);
+    edit(number, |entry| entry.end = Some(End::of(channel)));
+}
+
+pub fn note_change(end: End, change: Change) {
+    let change = (now(), change);
+    LEDGER.with_borrow_mut(|ledger| ledger.connections.entry(end).or_default().push(change));
+}
+
+/// Counts a situation if it has `occurred`. A search fails if one is named and never counted.
+pub fn saw(situation: &str, occurred: bool) -> bool {
+    LEDGER.with_borrow_mut(|ledger| {
+        *ledger.situations.entry(situation.into()).or_default() += usize::from(occurred);
+    });
+    occurred
+}
+
+pub fn requests() -> Vec<Entry> {
+    LEDGER.with_borrow(|ledger| ledger.requests.clone())
+}
+
+pub fn connections() -> BTreeMap<End, Vec<(Moment, Change)>> {
+    LEDGER.with_borrow(|ledger| ledger.connections.clone())
+}
+
+pub fn entry(number: usize) -> Entry {
+    edit(number, |entry| entry.clone())
+}
+
+pub fn spec(number: usize) -> Spec {
+    edit(number, |entry| entry.spec)
+}
+
+/// Of a request, or of its echo.
+pub fn number_of(command: &Command) -> usize {
+    command.parse_ext("n").unwrap()
+}
+
+pub fn is_intact(command: &Command) -> bool {
+    command.body() == body(number_of(command))
+}
+
+pub fn body(number: usize) -> Bytes {
+    static NOISE: LazyLock<Bytes> = LazyLock::new(|| pattern(0, 1 << 20));
+    NOISE.slice(number..number + spec(number).size.max(8))
+}
+
+fn edit<T>(number: usize, edit: impl FnOnce(&mut Entry) -> T) -> T {
+    LEDGER.with_borrow_mut(|ledger| edit(&mut ledger.requests[number]))
+}
+
+thread_local! {
+    static LEDGER: RefCell<Ledger> = RefCell::default();
+    static START: RefCell<Instant> = RefCell::new(Instant::now());
 }
