@@ -56,28 +56,37 @@ fn closing_a_client_first_sends_what_came_before() {
 
 #[test]
 fn a_hook_can_call_through_the_client_whose_request_it_holds_up() {
-    /// Numbers a request with what the server answers to another.
-    struct Token(OnceLock<Client>);
+    /// Calls with the number 0 before request 1, and with the number 2 after its reply.
+    struct Bracket(OnceLock<Client>);
 
-    impl Hook<RocketMq> for Token {
-        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
-            if request.ext_opt("n").is_none() {
-                let reply = self.0.get().unwrap().call(numbered(0)).await.unwrap();
-                request.set_ext("n", reply.code());
+    impl Bracket {
+        async fn call(&self, around: &Command, n: usize) {
+            if around.ext_opt("n") == Some("1") {
+                self.0.get().unwrap().call(numbered(n)).await.unwrap();
             }
+        }
+    }
+
+    impl Hook<RocketMq> for Bracket {
+        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+            self.call(request, 0).await;
             Ok(())
+        }
+
+        async fn after_reply(&self, _: &Channel, request: &Command, _: &mut Command) {
+            self.call(request, 2).await;
         }
     }
 
     on_each_backend(|runtime| {
         let (router, seen) = recorder();
-        let (server, hook) = (serve(runtime, router), Arc::new(Token(OnceLock::new())));
-        // The outer call must not take the only room before its hook has passed.
+        let (server, hook) = (serve(runtime, router), Arc::new(Bracket(OnceLock::new())));
+        // The outer call must not hold the only room while its hook waits.
         let client = builder(&server).configure(|it| it.calls.max_calls = 1);
         let client = client.hook(hook.clone()).build().unwrap();
         hook.0.set(client.clone()).unwrap();
-        client.call(ask()).wait().unwrap();
-        assert_eq!(seen.items(), [0, 7]);
+        client.call(numbered(1)).wait().unwrap();
+        assert_eq!(seen.items(), [0, 1, 2]);
         block_on(client.close());
     });
 }
@@ -109,13 +118,13 @@ fn arrive_in_order(send: impl Fn(ClientBuilder<RocketMq>)) {
     });
 }
 
-/// Notes each request's number, and answers with code 7.
+/// Notes each request's number.
 fn recorder() -> (Router, Record<usize>) {
     let seen = Record::new();
     let record = seen.clone();
     let router = Router::new().route(ask().code(), async move |request| {
         record.push(request.parse_ext("n")?);
-        Ok(Command::new(7))
+        Ok(Command::new(0))
     });
     (router, seen)
 }

@@ -112,7 +112,7 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
         self.channel().0.protocol.get()?.1.downcast_ref()
     }
 
-    fn run_reply_hooks(self: Box<Self>, request: Box<P::Request>, mut reply: P::Reply) {
+    fn run_reply_hooks(mut self: Box<Self>, request: Box<P::Request>, mut reply: P::Reply) {
         let hooks = self.codec().map(|codec| codec.hooks.clone());
         let (channel, deadline) = (self.channel().clone(), self.call.terms.deadline);
         let mut run = HookRun::start(Code::Other, Some(deadline), async move {
@@ -121,6 +121,10 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
             }
             Some(reply)
         });
+        if let HookRun::Waiting(_) = run {
+            // They may be waiting for a call of their own, which needs this one's room.
+            self.call.terms.permit.end_flight();
+        }
         let conclude = |result: Result<_, HookError>| {
             R::conclude(self, result.map_err(|error| hook_failed(error).sent(true)));
         };
