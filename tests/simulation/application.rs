@@ -95,7 +95,8 @@ fn panic_quietly() -> ! {
 /// As a `reject_if`, it sees requests in order of arrival, with or without hooks.
 fn admit(request: &Request) -> bool {
     let number = number_of(request);
-    ledger::note_admitted(number, request.channel());
+    note(number, Step::Admitted);
+    ledger::set_end(number, End::of(request.channel()));
     ledger::spec(number).code == Code::Rejected
 }
 
@@ -149,6 +150,12 @@ fn end(number: usize) -> Result<Command, HandlerError> {
     if meets(number, Mishap::HandlerSaysBusy) {
         return Err(Busy.into());
     }
+    let reply = Command::new(code::SUCCESS).with_ext("n", number);
+    Ok(reply.with_body(body(number)))
+}
+
+/// Of a request and of its echo.
+pub fn body(number: usize) -> Body {
     let mut body = Body::from(match meets(number, Mishap::BodyOwnerPanics) {
         true => Bytes::from_owner(PanicsInDrop(ledger::body(number))),
         false => ledger::body(number),
@@ -156,8 +163,7 @@ fn end(number: usize) -> Result<Command, HandlerError> {
     if meets(number, Mishap::BodyGuardPanics) {
         body.push_guard(PanicsInDrop(Bytes::new()));
     }
-    let reply = Command::new(code::SUCCESS).with_ext("n", number);
-    Ok(reply.with_body(body))
+    body
 }
 
 /// Even a sleep of no length would take a handler off the path of those that answer at once.

@@ -9,9 +9,9 @@ use ringwire::rocketmq::{Client, RocketMq};
 use ringwire::{Call, CallError, CallErrorKind, Channel};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::application::sometimes_panic;
+use crate::application::{self, sometimes_panic};
 use crate::dice::{one_in, pick, up_to};
-use crate::ledger::{self, Conditions, Outcome, saw};
+use crate::ledger::{self, Conditions, End, Outcome, saw};
 use crate::spec::{Code, Spec};
 use crate::system::{MAX_CALLS, PATIENCE, System};
 
@@ -30,7 +30,11 @@ impl<'a> Handle<'a> {
     }
 
     fn prepare(&self, spec: Spec) -> (usize, Call<RocketMq, Outcome>) {
-        let (number, request) = ledger::open(spec);
+        let (number, mut request) = ledger::open(spec);
+        request.set_body(application::body(number));
+        if let Self::Channel(channel) = self {
+            ledger::set_end(number, End::of(channel).opposite());
+        }
         let replied = move |reply: Result<_, CallError>| {
             reply.map_or_else(Outcome::of_error, |it| Outcome::of_reply(number, &it))
         };

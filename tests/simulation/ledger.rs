@@ -32,7 +32,7 @@ pub struct Entry {
     pub spec: Spec,
     pub conditions: Conditions,
     pub made: Moment,
-    /// Where it was admitted.
+    /// The receiving end. A client chooses that, so for its requests it is known only on admission.
     pub end: Option<End>,
     pub steps: Vec<(Moment, Step)>,
     pub outcomes: Vec<Outcome>,
@@ -140,6 +140,11 @@ impl End {
         let (local, peer) = (channel.local_addr().port(), channel.peer_addr().port());
         Self { local, peer }
     }
+
+    pub fn opposite(self) -> Self {
+        let (local, peer) = (self.peer, self.local);
+        Self { local, peer }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -213,9 +218,8 @@ pub fn note(number: usize, step: Step) {
     edit(number, |entry| entry.steps.push((moment, step)));
 }
 
-pub fn note_admitted(number: usize, channel: &Channel) {
-    note(number, Step::Admitted);
-    edit(number, |entry| entry.end = Some(End::of(channel)));
+pub fn set_end(number: usize, end: End) {
+    edit(number, |entry| entry.end = Some(end));
 }
 
 pub fn note_change(end: End, change: Change) {

@@ -2,6 +2,7 @@
 //! `clients::stand_by` check those.
 
 use ringwire::CallErrorKind::{ConnectionClosed, NotSent};
+use ringwire::CloseReason;
 use ringwire::rocketmq::code::{GO_AWAY, NO_PERMISSION, SYSTEM_BUSY, SYSTEM_ERROR};
 
 use crate::ledger::{self, Change, Conditions, End, Entry, Moment, Outcome, Step, saw};
@@ -9,7 +10,8 @@ use crate::spec::{Code, Mishap};
 use crate::system::System;
 
 pub fn audit(system: &System) {
-    let requests = ledger::requests();
+    let mut requests = ledger::requests();
+    excuse_replaced_connections(&mut requests);
     for entry in &requests {
         outcome_tells_whether_it_ran(entry);
         nothing_accepted_is_dropped(entry);
@@ -24,6 +26,17 @@ pub fn audit(system: &System) {
         events_frame_the_handlers(system, end, &changes, &arrived);
     }
     count_situations(system, &requests);
+}
+
+/// After three short timeouts in a row a client replaces its connection, under the server's requests.
+fn excuse_replaced_connections(requests: &mut [Entry]) {
+    let replaced = Change::Closed(CloseReason::Unresponsive.to_string());
+    for (end, changes) in ledger::connections() {
+        if changes.iter().any(|(_, change)| *change == replaced) {
+            let affected = requests.iter_mut().filter(|entry| entry.end == Some(end));
+            affected.for_each(|entry| entry.conditions = Conditions::Lossy);
+        }
+    }
 }
 
 /// Promise 5, and what `may_have_run` says. Callers send again what they take not to have run.
@@ -238,10 +251,10 @@ fn count_situations(system: &System, requests: &[Entry]) {
         times.is_some_and(|(admitted, began)| admitted.time < began.time)
     };
     any("a client handled a request", &|it| {
-        it.end.is_some_and(|end| !system.is_server(end))
+        it.did(Step::Began) && it.end.is_some_and(|end| !system.is_server(end))
     });
     any("a request was shed", &|it| {
-        it.spec.code == Code::Rejected && it.end.is_some()
+        it.spec.code == Code::Rejected && it.did(Step::Admitted)
     });
     any("a one-way request waited for a pool", &|it| {
         it.spec.oneway && it.spec.code == Code::Resumed && waited_to_begin(it)
@@ -253,7 +266,7 @@ fn count_situations(system: &System, requests: &[Entry]) {
         system.settings.dispatch.is_none() && Some(it.made) < change(it, 0)
     });
     any("a handler outlived its connection", &|it| {
-        it.end.is_some() && it.when(Step::Ended) > change(it, 1)
+        it.when(Step::Ended) > change(it, 1)
     });
     let cores = system.server.metrics().routes.into_iter().map(|it| it.core);
     saw("a third core served requests", cores.max() == Some(2));

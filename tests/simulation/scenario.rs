@@ -99,7 +99,11 @@ async fn shut_down(system: &System) {
                 core.pinned_buffer_bytes,
                 core.idle_buffer_bytes,
             ];
-            assert_eq!((core.connections, buffers), (0, [0; 3]));
+            assert_eq!(
+                (core.connections, buffers),
+                (0, [0; 3]),
+                "connections and buffers"
+            );
         }
     }
 }
