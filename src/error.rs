@@ -69,11 +69,6 @@ impl fmt::Debug for HandlerError {
 #[error("the handler is busy")]
 pub struct Busy;
 
-/// Like [`Busy`], where a pool's refusal is the reason.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub(crate) struct NotRun(pub(crate) crate::PoolError);
-
 /// Why a runtime, server or client cannot start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

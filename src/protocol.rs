@@ -210,7 +210,7 @@ pub enum Refusal {
     Unsupported,
     /// Busy: the route's own check turned the request down.
     Rejected,
-    /// Busy: a pool is full, or the connection has too many unanswered requests.
+    /// Busy: a pool is full, the connection or the server holds too much, or the handler said so.
     Overloaded,
     /// Busy: the request waited in a queue for too long.
     Expired,

@@ -18,8 +18,8 @@ use crate::{Pool, Route};
 /// channel; it then accepts further arguments too, which is how overloads are served.
 ///
 /// It returns a serde type, or a [`Reply`] to send attachments. An error that is an
-/// [`Exception`](super::Exception) is thrown as it is. Any other, or a panic, is logged and thrown
-/// as a `RuntimeException`.
+/// [`Exception`](super::Exception) is thrown as it is, and [`Busy`](crate::Busy) gives status 100.
+/// Any other, or a panic, is logged and thrown as a `RuntimeException`.
 ///
 /// ```
 /// use ringwire::dubbo::{Exception, Method, Reply, Request, Service};

@@ -7,9 +7,9 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Carrier, Event, Heart, error, event};
 use crate::dubbo::Exception;
-use crate::error::NotRun;
 use crate::java::{self, Value};
 use crate::log::{Escaped, limited};
+use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Request, Router, lock, panic};
 
 /// Handlers by event name: what Otter calls an endpoint. The [heart event](Heart) needs none, and

@@ -13,7 +13,7 @@ use crate::panic;
 use crate::runtime::Owned;
 
 /// Polls a user's future, and turns its panic into the message.
-#[inline]
+#[inline(always)]
 pub(super) fn poll<F: Future + ?Sized>(
     code: Code,
     future: Pin<&mut F>,
@@ -27,7 +27,7 @@ pub(super) fn poll<F: Future + ?Sized>(
 }
 
 /// The first poll. It needs no waker, since a future that is pending is polled again by its task.
-#[inline]
+#[inline(always)]
 pub(super) fn poll_once<F: Future + ?Sized>(
     code: Code,
     future: Pin<&mut F>,

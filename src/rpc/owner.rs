@@ -106,7 +106,7 @@ pub(crate) struct OwnerSettings<'a> {
 /// | `Execution` | core | workers | core | core |
 /// | `Connection` | event thread | workers | workers | workers |
 ///
-/// Async handlers, heartbeats and the `on_sent` listener always run on a core.
+/// Async handlers, hooks, heartbeats and the `on_sent` listener always run on a core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

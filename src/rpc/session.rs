@@ -155,6 +155,7 @@ impl Session {
     #[inline]
     pub(super) fn flush_calls(&mut self, before: Option<Place>, cx: &mut Context<'_>) {
         if let Some(calls) = &mut self.calls
+            && calls.has_unsent()
             && !calls.flush(&mut self.transport, before, cx)
         {
             self.wind_down(CloseReason::Unresponsive, None);

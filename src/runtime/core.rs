@@ -133,7 +133,8 @@ impl Core {
     }
 
     pub(super) fn next_message(&self) -> Option<Message> {
-        self.inbox.pop()
+        // Most turns find none, and a pop takes much longer to say so.
+        (!self.inbox.is_empty()).then(|| self.inbox.pop())?
     }
 
     pub(super) fn wake_up(&self) {

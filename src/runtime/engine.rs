@@ -79,7 +79,8 @@ impl<D: Driver> Engine<D> {
             if self.stop_by.is_some_and(stopped) {
                 return Poll::Ready(Slice::Stopped);
             }
-            if drained && self.now.saturating_duration_since(self.last_work) < busy_poll {
+            let idle = || self.now.saturating_duration_since(self.last_work);
+            if drained && !busy_poll.is_zero() && idle() < busy_poll {
                 break;
             }
             if drained && self.set_alarm(cx) && self.core.try_sleep(cx.waker()) {

@@ -112,14 +112,21 @@ impl Transport {
         limit_after(self.times.handshake_start?, self.settings.handshake_timeout)
     }
 
-    /// While its input is wanted, a peer that goes on sending keeps the socket open.
+    /// While its input is wanted, a peer that goes on sending keeps the socket open. But unless we are
+    /// the ones who slow it, one that ignores the end of our stream has `stall_timeout` to leave.
     fn linger_deadline(&self) -> Option<Instant> {
         let ended = self.times.last_transmit;
-        Some(match self.linger {
-            Linger::ForPeer if self.receiving.discarding => after(ended, LINGER),
-            Linger::ForPeer => after(ended.max(self.silent_since()?), LINGER),
-            Linger::ForDelivery | Linger::Never => ended,
-        })
+        match self.linger {
+            Linger::ForPeer if self.receiving.discarding => Some(after(ended, LINGER)),
+            Linger::ForPeer => earliest(
+                Some(after(ended.max(self.silent_since()?), LINGER)),
+                limit_after(
+                    ended.max(self.times.last_resumed),
+                    self.settings.stall_timeout,
+                ),
+            ),
+            Linger::ForDelivery | Linger::Never => Some(ended),
+        }
     }
 }
 

@@ -200,6 +200,11 @@ pub enum PoolError {
     Panicked(String),
 }
 
+/// Like [`Busy`](crate::Busy), where a pool's refusal is the reason.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct NotRun(pub(crate) PoolError);
+
 /// A pool's state, and its totals since it was made.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -16,9 +16,13 @@ pub(in crate::rocketmq) fn write(
         ext_fields(text, out)?;
     }
     int(br#","flag":"#, numbers.flag, out);
-    out.extend_from_slice(br#","language":""#);
-    out.extend_from_slice(language.name().as_bytes());
-    int(br#"","opaque":"#, numbers.opaque, out);
+    if language == Language::Rust {
+        int(br#","language":"RUST","opaque":"#, numbers.opaque, out);
+    } else {
+        out.extend_from_slice(br#","language":""#);
+        out.extend_from_slice(language.name().as_bytes());
+        int(br#"","opaque":"#, numbers.opaque, out);
+    }
     if let Some(remark) = text.and_then(View::remark) {
         out.extend_from_slice(br#","remark":"#);
         string(remark.as_bytes(), out);

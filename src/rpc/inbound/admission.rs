@@ -13,7 +13,7 @@ use crate::rpc::session::Session;
 use crate::{Protocol, panic};
 
 /// The reply that a request gets in place of its handler's, if any.
-#[inline]
+#[inline(always)]
 pub(super) fn refusal<P: Protocol>(
     session: &Session,
     route: &CoreRoute<P>,

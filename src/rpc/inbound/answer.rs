@@ -4,11 +4,12 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::error::NotRun;
 use crate::log::{Escaped, limited};
 use crate::metrics::Meter;
 use crate::protocol::Refusal;
+use crate::rpc::budget::Load;
 use crate::rpc::hook::{Handled, Hooks};
+use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Protocol};
 
 pub(super) type Outcome<P> = Result<<P as Protocol>::Reply, HandlerError>;
@@ -25,9 +26,26 @@ pub(super) struct ReplyTo<P: Protocol> {
     pub(super) ticket: Option<P::Ticket>,
     /// The length of its frame.
     pub(super) size: usize,
+    /// What the request holds in memory.
+    pub(super) weight: usize,
     pub(super) arrived: Instant,
     /// Set if it has passed hooks, as its reply then must.
     pub(super) handled: Option<Box<Handled<P>>>,
+}
+
+impl<P: Protocol> ReplyTo<P> {
+    /// What the request counts for while it is unanswered.
+    pub(super) fn load(&self) -> Load {
+        Load::admitted(self.ticket.is_none(), self.weight)
+    }
+
+    /// For a reply that comes later. One that is ready at once only borrows this, to spare the copies.
+    pub(super) fn take(&mut self) -> Self {
+        Self {
+            handled: self.handled.take(),
+            ..*self
+        }
+    }
 }
 
 /// What the replies of one route on one core are made and counted with. Each core has its own, so

@@ -14,9 +14,9 @@ use super::frames::{self, Incoming};
 use super::handler::Started;
 use super::reply::{Replies, Turn};
 use super::responder::{LateReply, Responder};
-use super::service::{CoreRoute, CoreService, Service};
+use super::service::{CoreRoute, CoreService, Routes, Service};
 use crate::metrics::Recorder;
-use crate::rpc::budget::Load;
+use crate::protocol::Refusal;
 use crate::rpc::eager::HookRun;
 use crate::rpc::hook::Handled;
 use crate::rpc::request::{Arrival, Request};
@@ -50,7 +50,6 @@ struct Dispatcher<P: Protocol> {
 struct Starting<P: Protocol> {
     route: Rc<CoreRoute<P>>,
     to: ReplyTo<P>,
-    load: Load,
     /// The request, and a hook's refusal of it.
     hooks: HookRun<(Request<P>, Option<P::Reply>)>,
 }
@@ -102,38 +101,60 @@ impl<P: Protocol> Dispatcher<P> {
         let now = turn.session.transport.now();
         let mut last: Option<(&P::Route, &Rc<CoreRoute<P>>)> = None;
         loop {
-            // Ahead of any pause, since other connections may be behind this one in the pool's line.
-            (self.awaits_room).take_if(|wait| wait.as_mut().poll(turn.cx).is_ready());
-            let stuck = self.replies.holds_any() && !turn.session.transport.takes_requests();
-            if admission::is_congested(turn.session, stuck) && turn.session.takes_requests() {
+            let is_behind = self.has_unstarted();
+            if (is_behind && !self.catch_up(turn, &routes)) || self.is_congested(turn.session) {
                 return false;
             }
-            if self.has_unstarted() && self.start_next(turn) {
+            let Some(incoming) = frames::next(turn.session, protocol) else {
+                return true;
+            };
+            let Some(incoming) = incoming else {
+                continue;
+            };
+            if !(self.backlog.is_empty() && self.may_admit(turn.session, &incoming)) {
+                self.backlog_bytes += incoming.weight();
+                self.backlog.push_back((incoming, now));
                 continue;
             }
-            let (incoming, arrived) = match self.backlog.front() {
-                Some((first, _)) if self.may_admit(turn.session, first) => self.pop_backlog(),
-                Some(_) if !self.may_read_ahead(turn.session) => return false,
-                _ => match frames::next(turn.session, protocol) {
-                    None => return true,
-                    Some(None) => continue,
-                    Some(Some(incoming)) => {
-                        if !(self.backlog.is_empty() && self.may_admit(turn.session, &incoming)) {
-                            self.backlog_bytes += incoming.weight();
-                            self.backlog.push_back((incoming, now));
-                            continue;
-                        }
-                        (incoming, now)
-                    }
-                },
-            };
             let key = P::route(&incoming.request);
             if last.is_none_or(|(same, _)| same != key) {
                 last = routes.by_key.get_key_value(key);
             }
             let route = last.map_or(&routes.otherwise, |found| found.1);
-            self.admit(turn, route, incoming, arrived);
+            self.admit(turn, route, incoming, now);
         }
+    }
+
+    /// Moves on the requests that wait, as far as they can go. Returns whether more may be read.
+    #[inline(never)]
+    fn catch_up(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
+        loop {
+            // Ahead of any pause, since other connections may be behind this one in the pool's line.
+            (self.awaits_room).take_if(|wait| wait.as_mut().poll(turn.cx).is_ready());
+            if self.is_congested(turn.session) {
+                return false;
+            }
+            if self.start_next(turn) {
+                continue;
+            }
+            let Some((first, _)) = self.backlog.front() else {
+                return true;
+            };
+            if !self.may_admit(turn.session, first) {
+                let (requests, bytes) = (self.backlog.len(), self.backlog_bytes);
+                return admission::may_read_ahead(turn.session, requests, bytes);
+            }
+            let (incoming, arrived) = self.pop_backlog();
+            let route = routes.by_key.get(P::route(&incoming.request));
+            self.admit(turn, route.unwrap_or(&routes.otherwise), incoming, arrived);
+        }
+    }
+
+    /// Once the connection has closed, what was read is refused whatever the peer does.
+    #[inline]
+    fn is_congested(&self, session: &Session) -> bool {
+        let stuck = self.replies.holds_any() && !session.transport.takes_requests();
+        admission::is_congested(session, stuck) && session.takes_requests()
     }
 
     /// Whether the request's turn has come, to be admitted or refused.
@@ -144,7 +165,7 @@ impl<P: Protocol> Dispatcher<P> {
             || !session.takes_requests()
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(
         &mut self,
         turn: &mut Turn<'_, '_>,
@@ -152,31 +173,25 @@ impl<P: Protocol> Dispatcher<P> {
         incoming: Incoming<P>,
         arrived: Instant,
     ) {
-        let (ticket, size) = (incoming.ticket, incoming.size);
-        let load = Load::admitted(ticket.is_none(), incoming.weight());
-        let request = Request {
-            message: incoming.request,
-            arrival: Arrival::next(
-                &mut self.arrival,
-                &turn.session.channel,
-                arrived,
-                load.oneway,
-            ),
-        };
-        let to = ReplyTo {
+        let (ticket, channel) = (incoming.ticket, &turn.session.channel);
+        let to = &mut ReplyTo {
             ticket,
-            size,
+            size: incoming.size,
+            weight: incoming.weight(),
             arrived,
             handled: None,
         };
-        let answer = match admission::refusal(turn.session, route, &request, ticket) {
-            None if route.info.hooks.is_empty() && self.starting.is_empty() => {
-                return self.start(turn, route, request, to, load);
-            }
-            None => return self.run_hooks(turn.session, route.clone(), request, to, load),
-            Some(refusal) => refusal,
+        let request = Request {
+            message: incoming.request,
+            arrival: Arrival::next(&mut self.arrival, channel, arrived, ticket.is_none()),
         };
-        self.send_apart(turn, route, to, answer);
+        match admission::refusal(turn.session, route, &request, ticket) {
+            None if route.info.hooks.is_empty() && self.starting.is_empty() => {
+                self.start(turn, route, request, to);
+            }
+            None => self.run_hooks(turn.session, route.clone(), request, to.take()),
+            Some(refusal) => self.send_apart(turn, route, to, refusal),
+        }
     }
 
     /// Hooks begin at once, so that those of several requests wait side by side.
@@ -186,7 +201,6 @@ impl<P: Protocol> Dispatcher<P> {
         route: Rc<CoreRoute<P>>,
         mut request: Request<P>,
         to: ReplyTo<P>,
-        load: Load,
     ) {
         let (info, transport) = (route.info.clone(), &session.transport);
         let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
@@ -198,13 +212,8 @@ impl<P: Protocol> Dispatcher<P> {
             }
             (request, None)
         });
-        session.charge(load);
-        self.starting.push_back(Starting {
-            route,
-            to,
-            load,
-            hooks,
-        });
+        session.charge(to.load());
+        self.starting.push_back(Starting { route, to, hooks });
     }
 
     /// Starts the first request that has been admitted, if it is ready, and returns whether it was.
@@ -216,56 +225,49 @@ impl<P: Protocol> Dispatcher<P> {
         let Poll::Ready(result) = first.hooks.poll(turn.cx) else {
             return false;
         };
-        let Starting {
-            route,
-            mut to,
-            load,
-            ..
-        } = self.starting.pop_front().expect("it was just seen");
-        turn.session.release(load);
-        let outcome = match result {
+        let Starting { route, mut to, .. } = self.starting.pop_front().expect("it was just seen");
+        turn.session.release(to.load());
+        let answer = match result {
             Ok((request, refusal)) => {
                 to.handled = (!route.info.hooks.is_empty()).then(|| Handled::of(&request));
                 let Some(reply) = refusal else {
-                    self.start(turn, &route, request, to, load);
+                    self.start(turn, &route, request, &mut to);
                     return true;
                 };
-                Ok(reply)
+                let refusal = Some(Refusal::Rejected);
+                Answer { reply, refusal }
             }
-            Err(error) => Err(error.into()),
+            Err(error) => route.info.answer(Err(error.into())),
         };
         self.read_mail(turn);
-        self.send_apart(turn, &route, to, route.info.answer(outcome));
+        self.send_apart(turn, &route, &mut to, answer);
         true
     }
 
-    /// The request's `load` is charged only if its handler does not answer at once.
+    /// The request is charged only if its handler does not answer at once.
     #[inline(always)]
     fn start(
         &mut self,
         turn: &mut Turn<'_, '_>,
         route: &CoreRoute<P>,
         request: Request<P>,
-        to: ReplyTo<P>,
-        load: Load,
+        to: &mut ReplyTo<P>,
     ) {
         let (handler, info) = (route.handler.as_ref(), &route.info);
-        let (session, mut to) = (&mut *turn.session, Some(to));
         let mut defer = || {
-            session.charge(load);
-            let to = to.take().expect("a handler defers at most once");
-            Responder::new(session.channel.clone(), info.clone(), to, load)
+            turn.session.charge(to.load());
+            Responder::new(turn.session.channel.clone(), info.clone(), to.take())
         };
         let started = (handler.expect("it was admitted")).start(request, &mut defer);
         // What the handler has sent goes ahead of its reply, and a deferred one's reply must reach the
         // watermark before the next request is read.
         self.read_mail(turn);
-        match (started, to) {
-            (Started::Done(outcome), Some(to)) => {
-                (self.replies).send(turn, info, to, info.answer(outcome), None);
+        match started {
+            Started::Done(outcome) => {
+                (self.replies).send(turn, info, to, info.answer(outcome), None)
             }
-            (Started::AwaitsRoom(wait), _) => self.awaits_room = Some(wait),
-            (started, _) => debug_assert!(matches!(started, Started::Running)),
+            Started::Running => {}
+            Started::AwaitsRoom(wait) => self.awaits_room = Some(wait),
         }
     }
 
@@ -275,7 +277,7 @@ impl<P: Protocol> Dispatcher<P> {
         &mut self,
         turn: &mut Turn<'_, '_>,
         route: &CoreRoute<P>,
-        to: ReplyTo<P>,
+        to: &mut ReplyTo<P>,
         answer: Answer<P>,
     ) {
         self.replies.send(turn, &route.info, to, answer, None);
@@ -294,9 +296,9 @@ impl<P: Protocol> Dispatcher<P> {
         while let Err(message) = panic::catch(|| {
             while let Some(late) = turn.session.next_reply() {
                 let late = late.downcast::<LateReply<P>>();
-                let late = *late.expect("a responder is of its connection's protocol");
+                let mut late = late.expect("a responder is of its connection's protocol");
                 let answer = late.route.answer(late.outcome);
-                (self.replies).send(turn, &late.route, late.to, answer, late.written);
+                (self.replies).send(turn, &late.route, &mut late.to, answer, late.written);
             }
         }) {
             turn.session.abort(CloseReason::panicked(&message));
@@ -307,10 +309,6 @@ impl<P: Protocol> Dispatcher<P> {
     #[inline]
     fn has_unstarted(&self) -> bool {
         !self.starting.is_empty() || self.awaits_room.is_some() || !self.backlog.is_empty()
-    }
-
-    fn may_read_ahead(&self, session: &Session) -> bool {
-        admission::may_read_ahead(session, self.backlog.len(), self.backlog_bytes)
     }
 
     fn pop_backlog(&mut self) -> (Incoming<P>, Instant) {

@@ -16,13 +16,14 @@ pub(super) struct Incoming<P: Protocol> {
 
 impl<P: Protocol> Incoming<P> {
     /// What it holds in memory.
+    #[inline]
     pub(super) fn weight(&self) -> usize {
         self.size.max(P::weight(&self.request))
     }
 }
 
 /// Takes one frame, or returns `None` if no whole one has arrived. Only a request comes out of it.
-#[inline]
+#[inline(always)]
 pub(super) fn next<P: Protocol>(
     session: &mut Session,
     protocol: &P,

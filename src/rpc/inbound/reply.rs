@@ -10,7 +10,6 @@ use super::answer::{Answer, ReplyTo, RouteInfo};
 use crate::context::Code;
 use crate::metrics::Recorder;
 use crate::protocol::{BadFrame, Refusal};
-use crate::rpc::budget::Load;
 use crate::rpc::eager::HookRun;
 use crate::rpc::outbound::Place;
 use crate::rpc::session::Session;
@@ -35,9 +34,8 @@ pub(super) struct Replies<P: Protocol> {
 
 struct Held<P: Protocol> {
     place: Place,
-    /// It counts as a running request meanwhile, which is what bounds these.
-    load: Load,
     route: Arc<RouteInfo<P>>,
+    /// It counts as a running request meanwhile, which is what bounds these.
     to: ReplyTo<P>,
     answer: HookRun<Answer<P>>,
     written: Option<oneshot::Sender<()>>,
@@ -62,7 +60,7 @@ impl<P: Protocol> Replies<P> {
         &mut self,
         turn: &mut Turn<'_, '_>,
         route: &Arc<RouteInfo<P>>,
-        to: ReplyTo<P>,
+        to: &mut ReplyTo<P>,
         answer: Answer<P>,
         written: Option<oneshot::Sender<()>>,
     ) {
@@ -71,8 +69,8 @@ impl<P: Protocol> Replies<P> {
         let keeps_place = || to.ticket.is_some() && answer.refusal.is_none();
         let is_behind = self.holds_any() || turn.session.holds_back(place);
         match to.handled.is_some() || (is_behind && keeps_place()) {
-            false => self.write(turn, route, &to, &answer, written),
-            true => self.hold(turn, route.clone(), to, answer, written),
+            false => self.write(turn, route, to, &answer, written),
+            true => self.hold(turn, route.clone(), to.take(), answer, written),
         }
     }
 
@@ -121,11 +119,9 @@ impl<P: Protocol> Replies<P> {
                 })
             }
         };
-        let load = Load::admitted(to.ticket.is_none(), to.size);
-        turn.session.charge(load);
+        turn.session.charge(to.load());
         self.held.push_back(Held {
             place: turn.session.place(),
-            load,
             route,
             to,
             answer,
@@ -145,7 +141,7 @@ impl<P: Protocol> Replies<P> {
                 return;
             };
             let held = self.held.pop_front().expect("it was just seen");
-            turn.session.release(held.load);
+            turn.session.release(held.to.load());
             let answer = answer.unwrap_or_else(|error| held.route.answer(Err(error.into())));
             self.write(turn, &held.route, &held.to, &answer, held.written);
         }

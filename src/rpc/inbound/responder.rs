@@ -6,7 +6,6 @@ use tokio::sync::oneshot;
 
 use super::answer::{Outcome, ReplyTo, RouteInfo};
 use crate::context::Code;
-use crate::error::NotRun;
 use crate::metrics::Tally;
 use crate::rpc::budget::Load;
 use crate::rpc::channel::Channel;
@@ -14,6 +13,7 @@ use crate::rpc::eager;
 use crate::rpc::mailbox::Message;
 use crate::rpc::request::{Charge, Request};
 use crate::units::now;
+use crate::workers::NotRun;
 use crate::{HandlerError, Pool, Protocol, panic};
 
 /// The duty to answer one request, which can be kept for as long as needed and sent to any thread.
@@ -83,16 +83,11 @@ impl<P: Protocol> Responder<P> {
         &self.channel
     }
 
-    pub(super) fn new(
-        channel: Channel,
-        route: Arc<RouteInfo<P>>,
-        to: ReplyTo<P>,
-        load: Load,
-    ) -> Self {
+    pub(super) fn new(channel: Channel, route: Arc<RouteInfo<P>>, to: ReplyTo<P>) -> Self {
         Self {
             channel,
+            load: to.load(),
             request: Some((route, to)),
-            load,
             charge: None,
         }
     }

@@ -55,7 +55,8 @@ pub struct Serve {
     /// Worker threads [default: 4]
     #[arg(long, value_name = "N", value_parser = flags::positive, help_heading = "Handlers")]
     workers: Option<usize>,
-    /// Requests that may wait for a worker; more are answered busy [default: 10k]
+    /// Requests that may wait for a worker; further calls are answered busy, and one-way
+    /// requests are read more slowly [default: 10k]
     #[arg(long, value_name = "N", value_parser = flags::count, help_heading = "Handlers")]
     queue: Option<usize>,
     /// Make each handler take this long
