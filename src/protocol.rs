@@ -186,10 +186,13 @@ pub enum Frame<P: Protocol> {
         /// The reply to send.
         reply: P::Reply,
     },
-    /// The peer is about to stop, and wants no new calls on this connection.
+    /// The peer is about to stop. A client keeps the connection, and calls that peer only when it
+    /// has no other.
     GoingAway,
     /// Nothing but a sign of life.
     Ignored,
+    /// The peer takes back its [`GoingAway`](Self::GoingAway).
+    Staying,
 }
 
 /// A notice from one transport to the other.
@@ -226,7 +229,7 @@ pub enum Refusal {
 pub enum Declined {
     /// It is overloaded.
     Busy,
-    /// It is draining, so the connection should take no new calls.
+    /// It is draining, so the connection should be replaced.
     GoingAway,
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::peer::Peer;
+use super::peer::{Health, Peer};
 use super::{Balance, Endpoint};
 
 /// The endpoint list, and what balancing over it remembers.
@@ -43,8 +43,8 @@ impl Members {
         untried.map(|member| member.key)
     }
 
-    /// Chooses among the best members: those that the call has been to least, then those that are
-    /// not failing, then those with a weight.
+    /// Chooses among the best members: those that the call has been to least, then the
+    /// healthiest, then those with a weight.
     pub(super) fn choose<C>(
         &self,
         balance: Balance,
@@ -56,15 +56,11 @@ impl Members {
         }
         let rank = |member: &Member| {
             let unweighted = member.endpoint.weight() == 0;
-            (
-                member.visits(tried),
-                peers[member.key].is_set_aside(),
-                unweighted,
-            )
+            (member.visits(tried), peers[member.key].health(), unweighted)
         };
         let (before, after) = self.list.split_at(self.sticky.get());
         let favourite = after.first()?;
-        if balance == Balance::Sticky && rank(favourite) == (0, false, false) {
+        if balance == Balance::Sticky && rank(favourite) == (0, Health::Good, false) {
             return Some(favourite.key);
         }
         let mut best = least(after.iter().chain(before), rank);

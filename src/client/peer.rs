@@ -37,8 +37,23 @@ impl<C> Peer<C> {
         Arc::strong_count(&self.address) - 1
     }
 
-    /// Whether calls should go elsewhere if they can. A slot on probation takes one at a time.
-    pub(super) fn is_set_aside(&self) -> bool {
+    pub(super) fn health(&self) -> Health {
+        if self.is_going_away() {
+            Health::GoingAway
+        } else if self.is_failing() {
+            Health::Failing
+        } else {
+            Health::Good
+        }
+    }
+
+    /// A notice on one connection holds for all, since the others may have been made after it.
+    fn is_going_away(&self) -> bool {
+        self.slots.iter().any(Slot::is_going_away)
+    }
+
+    /// A slot on probation takes one call at a time.
+    fn is_failing(&self) -> bool {
         self.slots.iter().all(|slot| {
             let is_proven = || slot.channel.as_ref().is_some_and(Channel::has_heard);
             slot.failure.is_some()
@@ -54,7 +69,14 @@ impl<C> Peer<C> {
             0
         };
         let (before, after) = self.slots.split_at(self.turn);
-        after.iter().chain(before).find_map(|slot| {
+        let mut slots = after.iter().chain(before);
+        // A peer that is going away may close a new connection unread, so the call takes one that had
+        // the notice. That a call has come here at all is the reason to look for a successor.
+        if let Some(slot) = slots.clone().find(|slot| slot.is_going_away()) {
+            slot.want();
+            return slot.channel.as_ref();
+        }
+        slots.find_map(|slot| {
             if slot.channel.is_none() && slot.failure.is_none() {
                 slot.want();
             }
@@ -77,6 +99,15 @@ impl<C> Peer<C> {
     pub(super) fn unreachable(&self, why: &str) -> CallError {
         CallError::new(CallErrorKind::CannotConnect, why).at(&self.address)
     }
+}
+
+/// How good a choice a peer is, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Health {
+    Good,
+    /// It still answers, but may close at any moment.
+    GoingAway,
+    Failing,
 }
 
 /// One connection to one address, which a [`Reconnector`](super::reconnect::Reconnector) fills.
@@ -108,6 +139,10 @@ impl Slot {
         (self.channel.as_ref()).filter(|channel| channel.takes_calls())
     }
 
+    fn is_going_away(&self) -> bool {
+        (self.channel.as_ref()).is_some_and(|it| it.is_going_away() && it.takes_calls())
+    }
+
     /// Asks for an attempt to connect. All who ask before it ends share it.
     pub(super) fn want(&self) {
         (self.wanted).update_if(|wanted| !std::mem::replace(wanted, true));
@@ -127,9 +162,14 @@ impl Slot {
             Change::Ended {
                 failure, doubted, ..
             } => {
-                (self.channel, self.on_probation) = (None, *doubted);
+                // The wish for a successor ends with the connection. The settings say what follows.
+                if self.channel.take().is_some_and(|it| it.is_going_away()) {
+                    self.wanted.update(|wanted| *wanted = false);
+                }
+                self.on_probation = *doubted;
                 self.failure.clone_from(failure);
             }
+            Change::Kept => self.wanted.update(|wanted| *wanted = false),
             Change::Trusted => self.on_probation = false,
             Change::Reconnect => self.want(),
             Change::AwaitCall => self.failure = None,

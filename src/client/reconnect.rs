@@ -1,10 +1,12 @@
 //! Keeping one connection to one address alive.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::dial::Dialer;
+use super::dial::{Dialed, Dialer};
 use super::outage::OutageLog;
 use super::{Backoff, Endpoint};
 use crate::units::now;
@@ -25,6 +27,8 @@ pub(super) enum Change {
         failure: Option<String>,
         doubted: bool,
     },
+    /// No successor was found for a connection whose peer is going away, so it stays in use.
+    Kept,
     /// A peer that was doubted has proved itself.
     Trusted,
     /// The pause after a failure is over, and the next attempt is made in the background.
@@ -40,6 +44,8 @@ pub(super) struct Reconnector {
     wanted: Arc<Wanted>,
     report: Box<dyn Fn(Change) + Send + Sync>,
     log: OutageLog,
+    /// What the endpoint's name last resolved to.
+    known: Vec<SocketAddr>,
     /// Failures since the last connection that lasted.
     failures: u32,
     doubt: Option<Doubt>,
@@ -59,24 +65,25 @@ impl Reconnector {
             wanted,
             report,
             log: OutageLog::new(logs.then_some(endpoint), dialer.settings.outage_alarm),
+            known: Vec::new(),
             failures: 0,
             doubt: None,
         }
     }
 
     pub(super) async fn run(mut self) {
-        let mut known = Vec::new();
         loop {
             self.wanted.until(|wanted| *wanted).await;
-            let dialed = self.dialer.dial(&self.endpoint, &mut known).await;
+            let dialed = self.dialer.dial(&self.endpoint, &mut self.known).await;
             (self.report)(Change::Dialed(
                 dialed.as_deref().cloned().map_err(String::clone),
             ));
             match dialed {
-                Ok(channel) => match self.attend(&channel).await {
-                    CloseReason::Idle(_) => continue,
-                    _ => drop(channel),
-                },
+                Ok(channel) => {
+                    if let CloseReason::Idle(_) = self.attend(channel).await {
+                        continue;
+                    }
+                }
                 Err(failure) => {
                     self.failures = self.failures.saturating_add(1);
                     self.log.failed(&failure);
@@ -87,7 +94,7 @@ impl Reconnector {
     }
 
     /// Waits until the connection takes no more calls, and judges the peer by how that came about.
-    async fn attend(&mut self, channel: &Channel) -> CloseReason {
+    async fn attend(&mut self, mut channel: Dialed) -> CloseReason {
         let since = now();
         let settings = &self.dialer.settings;
         let (brief, trial) = (
@@ -97,9 +104,9 @@ impl Reconnector {
         let reason = loop {
             let Some(doubt) = self.doubt else {
                 self.log.recovered();
-                break channel.retired().await;
+                break self.retired(&mut channel).await;
             };
-            match timeout(trial, channel.retired()).await {
+            match timeout(trial, self.retired(&mut channel)).await {
                 Ok(reason) => break reason,
                 Err(_) if doubt == Doubt::Dropped || channel.has_heard() => {
                     self.doubt = None;
@@ -135,6 +142,35 @@ impl Reconnector {
         reason
     }
 
+    /// Waits until the connection takes no more calls. A successor may take its place meanwhile.
+    async fn retired(&mut self, channel: &mut Dialed) -> CloseReason {
+        loop {
+            tokio::select! {
+                biased;
+                reason = channel.retired() => return reason,
+                found = self.find_successor() => match found {
+                    Ok(Some(successor)) => {
+                        (self.report)(Change::Dialed(Ok(successor.clone())));
+                        *channel = successor;
+                    }
+                    Ok(None) => (self.report)(Change::Kept),
+                    // The peer has stopped listening, so its drain waits only for our calls to end.
+                    Err(_) => return CloseReason::GoingAway,
+                }
+            }
+        }
+    }
+
+    /// Dials again once a call has had to use a peer that is going away. The address may lead to another
+    /// server by now, through a balancer or after a restart.
+    async fn find_successor(&mut self) -> Result<Option<Dialed>, String> {
+        self.wanted.until(|wanted| *wanted).await;
+        let successor = self.dialer.dial(&self.endpoint, &mut self.known).await?;
+        // A Java server that is stopping still accepts connections, and closes them at once.
+        sleep(SUCCESSOR_TRIAL).await;
+        Ok(Some(successor).filter(|it| it.takes_calls() && !it.is_going_away()))
+    }
+
     /// Backs off. A caller can cut that short, but not below the shortest pause.
     async fn pause(&self) {
         let settings = &self.dialer.settings;
@@ -162,3 +198,6 @@ enum Doubt {
     /// It stopped answering or reading. Only hearing from it is proof.
     Silent,
 }
+
+/// How long a new connection must last before it replaces one that still works.
+const SUCCESSOR_TRIAL: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::dial::share_of;
-use super::peer::Peer;
+use super::peer::{Health, Peer};
 use super::retry::{Setback, Tries};
 use super::table::Table;
 use super::{Backoff, Handle};
@@ -207,7 +207,9 @@ impl<P: Protocol> Table<P> {
             }
             Setback::Unreachable => patient,
             Setback::Stale | Setback::GoingAway | Setback::Silent { sent: false } => true,
-            Setback::Busy => patient || self.untried(call, |peer| !peer.is_set_aside()) > 0,
+            Setback::Busy => {
+                patient || self.untried(call, |peer| peer.health() == Health::Good) > 0
+            }
             Setback::Closed | Setback::Silent { sent: true } => call.call.idempotent,
         };
         let tries = &mut call.retry.tries;

@@ -87,13 +87,17 @@ impl Dubbo {
 
     #[inline]
     fn decode_body(&self, header: Header, body: Bytes) -> Result<Frame<Self>, BadFrame> {
-        let format = header.format().map_err(BadFrame::Malformed)?;
+        let format = || header.format().map_err(BadFrame::Malformed);
+        let limits = self.effective_limits();
         if !header.has(REQUEST) {
-            let reply = Reply::read(header.status, format, body, self.effective_limits())?;
+            let reply = match header.status {
+                status::OK => Reply::read(format()?, body, limits)?,
+                _ => Reply::read_failure(header, body, limits)?,
+            };
             let id = header.id;
             return Ok(Frame::Reply { id, reply });
         }
-        let (request, takes_attachments) = Invocation::read(format, body, self.effective_limits())?;
+        let (request, takes_attachments) = Invocation::read(format()?, body, limits)?;
         Ok(Frame::Request {
             ticket: Ticket {
                 takes_attachments,
@@ -339,7 +343,7 @@ fn head(flags: u8, status: u8, id: u64) -> Header {
 }
 
 /// Events are understood in any serialization: a heartbeat is answered with its own body, which is
-/// null, and each serialization ends the string `R` with that letter.
+/// null, and each serialization ends the strings `R` (read-only) and `W` (writable) with that letter.
 fn event(header: Header, body: Bytes) -> Frame<Dubbo> {
     match (header.has(REQUEST), header.has(TWO_WAY)) {
         _ if body.len() > MAX_EVENT => Frame::Ignored,
@@ -348,6 +352,7 @@ fn event(header: Header, body: Bytes) -> Frame<Dubbo> {
             reply: Reply::new(body),
         },
         (true, false) if body.ends_with(b"R") => Frame::GoingAway,
+        (true, false) if body.ends_with(b"W") => Frame::Staying,
         _ => Frame::Ignored,
     }
 }
@@ -360,7 +365,12 @@ fn unreadable(header: Header, cause: BadFrame) -> Frame<Dubbo> {
     }
     if !header.has(REQUEST) {
         let id = header.id;
-        return Frame::BadReply { id, cause };
+        if header.status == status::OK {
+            return Frame::BadReply { id, cause };
+        }
+        // The status decides whether the call goes elsewhere, so it counts without its message.
+        let reply = Reply::failure(header.status, format!("its message is unreadable: {cause}"));
+        return Frame::Reply { id, reply };
     }
     let reply = bad_request(&cause);
     match header.has(TWO_WAY) {

@@ -28,6 +28,7 @@ mod codec;
 mod consumer;
 mod error;
 mod exception;
+mod fastjson2;
 mod function;
 mod header;
 mod invocation;

@@ -11,7 +11,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Attachments, Error, Exception, PROTOCOL_VERSION, Ticket, status};
+use super::header::Header;
+use super::{Attachments, Error, Exception, PROTOCOL_VERSION, Ticket, fastjson2, status};
 use crate::java::{self, Format, Limits, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
 
@@ -106,18 +107,8 @@ impl Reply {
     }
 
     #[inline]
-    pub(super) fn read(
-        status: u8,
-        format: Format,
-        body: Bytes,
-        limits: Limits,
-    ) -> Result<Self, BadFrame> {
+    pub(super) fn read(format: Format, body: Bytes, limits: Limits) -> Result<Self, BadFrame> {
         let mut reader = Reader::with_limits(format, body.clone(), limits);
-        if status != status::OK {
-            // The status is the news, and matters even if the message cannot be read.
-            let message = reader.read_string().ok().flatten();
-            return Ok(Self::failure(status, message.unwrap_or_default()));
-        }
         let kind = reader.read_byte()?;
         let has_attachments = kind >= WITH_ATTACHMENTS;
         let outcome = match kind.checked_sub(WITH_ATTACHMENTS).unwrap_or(kind) {
@@ -142,6 +133,26 @@ impl Reply {
                 has_attachments,
             }),
         })
+    }
+
+    /// Reads the body that comes with any status but 20.
+    #[cold]
+    pub(super) fn read_failure(
+        header: Header,
+        body: Bytes,
+        limits: Limits,
+    ) -> Result<Self, BadFrame> {
+        let message = match header.serialization() {
+            fastjson2::ID => fastjson2::read_string(&body)
+                .ok_or_else(|| BadFrame::Malformed("it is no fastjson2 string".into()))?
+                .into(),
+            _ => {
+                let format = header.format().map_err(BadFrame::Malformed)?;
+                let message = Reader::with_limits(format, body, limits).read_string()?;
+                message.unwrap_or_default()
+            }
+        };
+        Ok(Self::with(Outcome::Failed(header.status, message)))
     }
 
     #[inline]

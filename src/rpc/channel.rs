@@ -100,6 +100,11 @@ impl Channel {
         self.is(Status::Open)
     }
 
+    /// Whether the peer has said that it is about to stop. It still serves calls.
+    pub(crate) fn is_going_away(&self) -> bool {
+        self.0.going_away.load(Relaxed)
+    }
+
     pub(crate) fn has_heard(&self) -> bool {
         self.0.heard.load(Relaxed)
     }
@@ -185,6 +190,7 @@ impl Channel {
             attributes: Mutex::new(Some(Extensions::default())),
             writable: AtomicBool::new(true),
             heard: AtomicBool::new(false),
+            going_away: AtomicBool::new(false),
             counts: Default::default(),
             buffered: AtomicUsize::new(0),
         }))
@@ -195,6 +201,10 @@ impl Channel {
         self.0.handshake.get_or_init(handshake);
         self.0.status.store(Status::Open as u8, Release);
         self.0.changed.notify_waiters();
+    }
+
+    pub(super) fn set_going_away(&self, going_away: bool) {
+        self.0.going_away.store(going_away, Relaxed);
     }
 
     /// Says that it takes no more calls, and why.
@@ -278,6 +288,7 @@ pub(super) struct Shared {
     attributes: Mutex<Option<Extensions>>,
     writable: AtomicBool,
     heard: AtomicBool,
+    going_away: AtomicBool,
     counts: [AtomicUsize; 3],
     /// Its part of the budget's buffers.
     pub(super) buffered: AtomicUsize,

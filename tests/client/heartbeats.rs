@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ringwire::dubbo::{Client, Dubbo};
 use ringwire::{CallErrorKind, ClientSettings, CloseReason, Server};
+use tokio::time::Instant;
 
 use crate::sim::*;
 use crate::wire::Wire;
@@ -95,10 +97,53 @@ fn after_the_read_only_event_a_connection_finishes_its_calls_and_takes_no_more()
         let drained = launch(async move { first.drain().await }).await;
         assert_eq!(provider(&client).await, 1);
         assert_eq!(Dubbo::served_by(pending.await.unwrap()), 0);
-        assert!(matches!(
-            at_once(old.closed()).await,
-            CloseReason::GoingAway
-        ));
+        assert!(matches!(at_once(old.closed()).await, CloseReason::Peer));
         at_once(drained).await;
     });
+}
+
+#[test]
+fn a_drain_ends_after_a_quiet_second_with_an_idle_client_attached() {
+    simulate(async |sim| {
+        let ([first, _second], client) = cluster(&sim, ms(0), |_| {});
+        assert_eq!(provider(&client).await, 0);
+        taking(secs(1), first.drain()).await;
+    });
+}
+
+#[test]
+fn a_client_with_nowhere_else_to_go_does_not_hold_up_a_drain() {
+    for restarts in [false, true] {
+        simulate(async |sim| {
+            let ([first, _], client) = cluster(&sim, ms(300), |s| s.retries = 0);
+            let client = client.at(A);
+            // The calls overlap, so the server always owes a reply.
+            let calls = launch(join_all((0..50).map(move |nth| {
+                let client = client.clone();
+                async move {
+                    sleep(ms(100) * nth).await;
+                    client.call(Dubbo::request()).await.map(Dubbo::served_by)
+                }
+            })));
+            let calls = calls.await;
+            sleep(ms(950)).await;
+            let (since, server) = (Instant::now(), first.clone());
+            let drained = launch(async move { server.drain().await }).await;
+            let _successor = restarts.then(|| {
+                let server = Server::builder().runtime(sim.0.runtime());
+                let server = server.router(Dubbo::router(2, ms(0)));
+                server.bind(socket(A)).unwrap().start().unwrap()
+            });
+            drained.await;
+            assert!(since.elapsed() < secs(2), "{:?}", since.elapsed());
+            assert!(first.cut_off().is_none());
+
+            let outcomes = calls.await;
+            assert_eq!(outcomes[10].as_ref().ok(), Some(&0));
+            assert_eq!(outcomes[49].as_ref().ok(), restarts.then_some(&2));
+            for error in outcomes.into_iter().filter_map(Result::err) {
+                assert!(!restarts && !error.may_have_run(), "{error}");
+            }
+        });
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ringwire::dubbo::{Dubbo, Error, Invocation, Reply, descriptor, status};
 use ringwire::java::{Format, Value, Writer};
-use ringwire::protocol::{Declined, Frame, Protocol, Signal};
+use ringwire::protocol::{Declined, Extent, Frame, Protocol, Signal};
 
 use crate::wire::*;
 
@@ -67,8 +67,66 @@ fn only_the_read_only_event_sends_a_consumer_away() {
         event(0xa3, "aced0005 770101 74000152"),
         Ok(Frame::GoingAway)
     ));
-    assert!(matches!(event(0xa2, "0157"), Ok(Frame::Ignored)));
+    assert!(matches!(event(0xb7, "00000002 4a52"), Ok(Frame::GoingAway)));
+    assert!(matches!(event(0xa2, "0157"), Ok(Frame::Staying)));
+    assert!(matches!(event(0xb7, "00000002 4a57"), Ok(Frame::Staying)));
     assert!(matches!(event(0xa2, "4e"), Ok(Frame::Ignored)));
+}
+
+#[test]
+fn a_failure_s_text_is_read_in_every_form_of_fastjson2() {
+    let letters = |head: &str, len| (format!("{head}{}", "78".repeat(len)), "x".repeat(len));
+    let short = [
+        ("57 6e6f2073756368206d6574686f64", "no such method"),
+        ("af", ""),
+        ("49", ""),
+        ("4a e9", "é"),
+        ("7a 03 e8aea2", "订"),
+        ("7b 02 8ba2", "订"),
+        ("7b 04 feff 8ba2", "订"),
+        ("7b 04 fffe a28b", "订"),
+        ("7c 06 a28b 3dd8 00de", "订😀"),
+        ("7d 02 8ba2", "订"),
+    ];
+    let long = [
+        letters("78", 47),
+        letters("79 3830", 48),
+        letters("79 3fff", 2047),
+        letters("79 440800", 2048),
+        letters("79 48 00040000", 262_144),
+    ];
+    let short = short.map(|(jsonb, text)| (jsonb.to_owned(), text.to_owned()));
+    for (jsonb, text) in short.into_iter().chain(long) {
+        let jsonb = bytes(&jsonb);
+        let body = [&(jsonb.len() as u32).to_be_bytes(), &jsonb[..]].concat();
+        let (_, reply) = reply_in(frame(23, 70, 3, &body));
+        assert_eq!(refusal(reply.value()), (70, text));
+    }
+}
+
+#[test]
+fn a_status_counts_even_if_its_message_is_unreadable() {
+    let cases = [
+        (8, "0462757379", "serialization 8 (kryo)"),
+        (2, "0462", "ends too soon"),
+        (23, "", "no fastjson2 string"),
+        (23, "00000005 4d6275", "no fastjson2 string"),
+        (23, "00000006 79 48 ffffffff", "no fastjson2 string"),
+        (23, "00000002 79 f0", "no fastjson2 string"),
+    ];
+    for (serialization, body, cause) in cases {
+        let (_, reply) = reply_in(frame(serialization, 100, 3, &bytes(body)));
+        assert_eq!(Dubbo::declined(&reply), Some(Declined::Busy));
+        let (_, message) = refusal(reply.value());
+        assert!(message.contains(cause), "{message}");
+    }
+    let oversized = frame(2, 100, 3, &bytes("0462757379"));
+    let Ok(Extent::Skip(_, Frame::Reply { reply, .. })) =
+        Dubbo::new().max_frame(4).measure(&oversized)
+    else {
+        panic!("the status was lost");
+    };
+    assert_eq!(reply.status(), 100);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod liveness;
 mod ports;
 mod properties;
 mod providers;
+mod read_only;
 #[path = "../support/mod.rs"]
 mod support;
 mod values;

@@ -190,12 +190,12 @@ fn oversize(address: SocketAddr) {
     assert_eq!(connections(), before);
 }
 
-/// Java waits for its consumers to leave, so it is the event that ends the connection.
+/// Java sends the event, waits for its consumers to leave, and then closes.
 fn read_only(java: &mut Jvm, shop: &Consumer) {
     let channel = shop.client().channels().remove(0);
     java.dismiss();
     let reason = block_on(channel.closed());
-    assert!(matches!(reason, CloseReason::GoingAway), "{reason}");
+    assert!(matches!(reason, CloseReason::Peer), "{reason}");
 }
 
 fn hold(shop: &Consumer, observer: &Consumer) -> mpsc::Receiver<Result<String, Error>> {

@@ -87,8 +87,8 @@ fn handle<P: Protocol>(session: &mut Session, protocol: &P, frame: Frame<P>) {
     let matched = match frame {
         Frame::Reply { id, reply } => {
             // First, so that the call's next attempt avoids this connection.
-            if P::declined(&reply) == Some(Declined::GoingAway) {
-                handle(session, protocol, Frame::GoingAway);
+            if P::declined(&reply) == Some(Declined::GoingAway) && session.set.owner.dials {
+                session.wind_down(CloseReason::GoingAway, None);
             }
             session.calls().answer(id, Ok(&mut Some(reply)))
         }
@@ -98,10 +98,9 @@ fn handle<P: Protocol>(session: &mut Session, protocol: &P, frame: Frame<P>) {
             _ = session.transport.write(Traffic::Reply, encode);
             return;
         }
-        Frame::GoingAway if session.set.owner.dials => {
-            return session.wind_down(CloseReason::GoingAway, None);
-        }
-        Frame::GoingAway | Frame::Ignored | Frame::Request { .. } => return,
+        Frame::GoingAway => return session.channel.set_going_away(true),
+        Frame::Staying => return session.channel.set_going_away(false),
+        Frame::Ignored | Frame::Request { .. } => return,
     };
     if !matched {
         session.count_unmatched_reply();

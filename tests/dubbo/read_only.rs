@@ -1,0 +1,82 @@
+//! A provider that says `R` and, as Java's does, goes on listening and serving.
+
+use std::net::TcpListener;
+use std::sync::mpsc;
+
+use ringwire::dubbo::{Consumer, Reply};
+
+use crate::support::{PATIENCE, eventually};
+use crate::wire::*;
+
+#[test]
+fn it_is_avoided_on_all_its_connections_until_it_is_writable_again() {
+    let (listener, other) = (listen(), serve(greeter()));
+    let hosts = format!("{},{}", listener.local_addr().unwrap(), other.local_addr());
+    let url = format!("dubbo://{hosts}/a.Hi?timeout=30000&connections=2&loadbalance=roundrobin");
+    let consumer = Consumer::new(&url).unwrap();
+    let mut peers = [accept(&listener), accept(&listener)];
+    eventually("all are connected", || {
+        consumer.client().channels().len() == 4
+    });
+
+    announce(&mut peers[0], b'R');
+    for _ in 0..20 {
+        assert_eq!(greet(&consumer).unwrap(), "hi Bo");
+    }
+    announce(&mut peers[0], b'W');
+    for _ in 0..4 {
+        consumer.invoke(hi("Bo")).forget().unwrap();
+    }
+    for peer in &mut peers {
+        assert_eq!(request_in(peer.frame()).1.method(), "hi");
+    }
+    assert_eq!(consumer.client().metrics().connections_opened, 4);
+}
+
+#[test]
+fn it_is_called_on_the_old_connection_if_there_is_no_better_provider() {
+    let listener = listen();
+    // A port that is ours, and refuses connections.
+    let dead = tokio::net::TcpSocket::new_v4().unwrap();
+    dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let dead_address = dead.local_addr().unwrap().to_string();
+    let hosts = format!("{},{dead_address}", listener.local_addr().unwrap());
+    let consumer = Consumer::new(&format!("dubbo://{hosts}/a.Hi?timeout=30000&retries=0")).unwrap();
+    let mut peer = accept(&listener);
+    greet(&consumer.at(&dead_address)).unwrap_err();
+    announce(&mut peer, b'R');
+
+    let mut call = || {
+        let (done, outcome) = mpsc::channel();
+        let call = consumer.call::<String>("hi(String)", ("Bo",));
+        call.then(move |result| _ = done.send(result)).unwrap();
+        let (ticket, _) = request_in(peer.frame());
+        peer.send(&reply_frame(ticket, &Reply::new("still here")));
+        let answer = outcome.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(answer.unwrap(), "still here");
+    };
+    // Java closes each new connection while it stops. A second one shows that the first was given up.
+    listener.set_nonblocking(true).unwrap();
+    for _ in 0..2 {
+        eventually("it looks for a successor", || {
+            call();
+            listener.accept().is_ok()
+        });
+    }
+    call();
+}
+
+fn listen() -> TcpListener {
+    TcpListener::bind("127.0.0.1:0").unwrap()
+}
+
+fn accept(listener: &TcpListener) -> Peer {
+    Peer::over(listener.accept().unwrap().0)
+}
+
+/// Sends an event as Dubbo 3.2 does. The answer to a heartbeat shows that it has been read.
+fn announce(peer: &mut Peer, event: u8) {
+    peer.send(&frame(0xb7, 0, 1, &[0, 0, 0, 2, 0x4a, event]));
+    peer.send(&frame(0xe2, 0, 2, b"N"));
+    assert_eq!(peer.frame(), frame(0x22, 20, 2, b"N"));
+}
