@@ -11,7 +11,9 @@ use crate::memory::in_proportion;
 
 /// What can be read can be printed, converted, and written so that it reads back the same.
 pub fn check(format: Format, body: &[u8]) {
-    let (values, error) = in_proportion(body, BYTES_PER_BYTE, || read(format, body.to_vec()));
+    let (values, error) = in_proportion(body, BYTES_PER_BYTE, || {
+        read(format, body.to_vec(), Limits::default())
+    });
     error.inspect(check_error);
     for value in values.iter().take(4) {
         convert(value);
@@ -48,8 +50,9 @@ pub(crate) fn limits() -> Limits {
     Limits::default().max_expanded_bytes(256 << 10)
 }
 
-fn read(format: Format, body: Vec<u8>) -> (Vec<Value>, Option<Error>) {
-    let (mut reader, mut values) = (Reader::new(format, body.into()), Vec::new());
+fn read(format: Format, body: Vec<u8>, limits: Limits) -> (Vec<Value>, Option<Error>) {
+    let mut reader = Reader::with_limits(format, body.into(), limits);
+    let mut values = Vec::new();
     while !reader.is_empty() {
         match reader.read_value() {
             Ok(value) => values.push(value),
@@ -76,7 +79,8 @@ fn rewritten(format: Format, values: &[Value]) -> Option<Vec<Value>> {
         assert!(expected, "writing {format:?} failed: {error}");
         return None;
     }
-    let (again, error) = read(format, body);
+    // A body may shrink as it is rewritten, while its values take as much memory as before.
+    let (again, error) = read(format, body, Limits::default().max_memory_ratio(u32::MAX));
     if let Some(error) = error.filter(|_| !values.is_empty()) {
         panic!("our own {format:?} is unreadable: {error}");
     }
@@ -114,5 +118,5 @@ enum Colour {
     Blue,
 }
 
-/// Counts what is freed again too, so it is above the 223 that the manual gives for what is kept.
+/// Counts what is freed again too, so it is above `max_memory_ratio`.
 pub(crate) const BYTES_PER_BYTE: usize = 512;

@@ -36,5 +36,5 @@ fn in_use() -> usize {
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-/// Covers Java values that are nested to the limit, each with room for its first children.
-const ALLOWANCE: usize = 128 << 10;
+/// Above the fixed part of what a body of Java values may take.
+const ALLOWANCE: usize = 512 << 10;

@@ -143,14 +143,15 @@ impl Invocation {
         let service = ServiceKey::new(attached("path").unwrap_or(path))
             .with_version(attached("version").unwrap_or(version))
             .with_group(attached("group").unwrap_or_default());
+        let own = size_of::<Parts>() + count * size_of::<Value>();
         let mut parts = Box::new(Parts {
             key: MethodKey { service, method },
             descriptor,
             arguments,
             attachments,
-            weight: body.len() + reader.elements() * BYTES_PER_ELEMENT,
+            weight: body.len() + own + reader.memory(),
+            limits: limits.for_body(body.len()),
             body: Some((format, body)),
-            limits,
             generic: false,
             changed: false,
             fault: None,
@@ -326,6 +327,7 @@ impl Parts {
                 return Err(malformed("$invoke names more types than a method can have"));
             }
         }
+        self.weight += descriptor.capacity() + arguments.capacity() * size_of::<Value>();
         (self.key.method, self.descriptor) = (method.clone(), descriptor.into());
         (self.arguments, self.generic) = (arguments, true);
         Ok(())
@@ -362,7 +364,5 @@ const RAW_RETURN: &str = "raw.return";
 /// The JVM's own limit.
 const MAX_DESCRIPTOR: usize = 65_535;
 const MAX_TYPE_NAME: usize = 1024;
-/// Roughly what a value takes once it is read, though it may be one byte of the body.
-const BYTES_PER_ELEMENT: usize = 128;
 /// Roughly what a frame holds beside its arguments.
 const ENVELOPE: usize = 200;

@@ -128,8 +128,8 @@ impl Reply {
             },
             received: Some(Received {
                 format,
+                limits: limits.for_body(body.len()),
                 body,
-                limits,
                 has_attachments,
             }),
         })

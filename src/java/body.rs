@@ -64,10 +64,11 @@ impl Reader {
         in_format!(&self.0, reader => reader.is_empty())
     }
 
-    /// How many values and definitions have been read.
+    /// The bytes that the values read so far hold beside the body, with spare room and the
+    /// allocator's overhead.
     #[inline]
-    pub(crate) fn elements(&self) -> usize {
-        in_format!(&self.0, reader => reader.input.elements)
+    pub(crate) fn memory(&self) -> usize {
+        in_format!(&self.0, reader => reader.memory_kept())
     }
 
     /// Reads what Dubbo's `writeUTF` wrote: a string, or null.

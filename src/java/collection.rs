@@ -101,10 +101,7 @@ impl Map {
 
     /// The text under a string key, if that holds a string.
     pub(crate) fn get_str(&self, key: &str) -> Option<&str> {
-        match self.value_at(self.position(key)?)? {
-            Cow::Borrowed(value) => value.as_str(),
-            Cow::Owned(_) => None,
-        }
+        self.0.text(2 * self.position(key)? + 1)
     }
 
     /// The entries in order.
@@ -114,12 +111,8 @@ impl Map {
     }
 
     fn position(&self, key: &str) -> Option<usize> {
-        let holds_key = |&entry: &usize| {
-            self.0
-                .child(2 * entry)
-                .is_some_and(|k| k.as_str() == Some(key))
-        };
-        (0..self.len()).rfind(holds_key)
+        let mut keys = self.0.texts().step_by(2);
+        keys.rposition(|text| text == Some(key))
     }
 
     fn value_at(&self, entry: usize) -> Option<Cow<'_, Value>> {

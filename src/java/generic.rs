@@ -4,8 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use super::class::Kind;
 use super::error::Result;
-use super::graph::{Builder, Node, Shape, Slot};
+use super::graph::{Builder, Node, Shape};
 use super::limits::{Expansion, Limits};
+use super::memory::Memory;
+use super::slot::Slot;
 use super::text::Text;
 use super::value::Value;
 
@@ -15,11 +17,45 @@ impl Value {
     pub(crate) fn generalize(&self, limits: Limits) -> Result<Value> {
         let mut walk = Generalizer {
             expansion: Expansion::new(limits),
-            nodes: Builder::default(),
+            // The expansion is what bounds the copy.
+            nodes: Builder::new(Memory::new(&Limits::default())),
+            stack: Vec::new(),
             numbers: HashMap::new(),
         };
         let root = walk.value(self, 0)?;
-        Ok(walk.nodes.seal(root, true))
+        walk.nodes.seal(root, true)
+    }
+
+    /// Whether writing, generalizing or dropping this is more work than for so many numbers. It
+    /// takes no longer to tell than in proportion to `elements`.
+    ///
+    /// All that the value keeps alive counts, so a small part of a large body is large.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub(crate) fn is_larger_than(&self, elements: usize) -> bool {
+        self.spend_work(elements).is_none()
+    }
+
+    /// What is left of `elements` after this value, for summing [`Self::is_larger_than`] over several.
+    pub(crate) fn spend_work(&self, elements: usize) -> Option<usize> {
+        match self.node() {
+            Some(node) => node.spend_work(elements),
+            None => self.spend_on_payload(elements.checked_sub(1)?),
+        }
+    }
+
+    pub(super) fn spend_on_payload(&self, elements: usize) -> Option<usize> {
+        match self {
+            Value::Bytes(bytes) => elements.checked_sub(bytes.len() / COPIED_BYTES_PER_ELEMENT),
+            Value::String(text) => {
+                // Asking this first bounds the scan.
+                let left = elements.checked_sub(text.len() / COPIED_BYTES_PER_ELEMENT)?;
+                match text.len() < ENCODED_BYTES_PER_ELEMENT || text.is_ascii() {
+                    true => Some(left),
+                    false => left.checked_sub(text.len() / ENCODED_BYTES_PER_ELEMENT),
+                }
+            }
+            _ => Some(elements),
+        }
     }
 
     /// Roughly how many bytes it takes to write.
@@ -47,24 +83,25 @@ impl Value {
 struct Generalizer {
     expansion: Expansion,
     nodes: Builder,
+    stack: Vec<Slot>,
     numbers: HashMap<Node, usize>,
 }
 
 impl Generalizer {
     fn value(&mut self, value: &Value, depth: usize) -> Result<Slot> {
         let Some(node) = value.node() else {
-            return Ok(Slot::Value(value.clone()));
+            return self.nodes.keep(value.clone());
         };
         if let Some(&number) = self.numbers.get(node) {
-            return Ok(Slot::Sibling(number));
+            return Ok(Slot::Sibling(number as u32));
         }
         let depth = self.expansion.visit(value, depth)?;
         let shape = match node.shape() {
             Shape::Object(class) if class.kind == Kind::Enum => {
-                return Ok(Slot::Value(value.get("name").unwrap_or_default()));
+                return self.nodes.keep(value.get("name").unwrap_or_default());
             }
             Shape::Object(class) if is_builtin(&class.name) => {
-                return Ok(Slot::Value(value.clone()));
+                return self.nodes.keep(value.clone());
             }
             Shape::Object(_) => Shape::Map(None),
             Shape::List(Some(class)) if is_array_of_objects(class) => {
@@ -72,20 +109,27 @@ impl Generalizer {
             }
             collection => collection.clone(),
         };
-        let number = self.nodes.begin();
+        let number = self.nodes.begin()?;
         self.numbers.insert(node.clone(), number);
-        let mut slots = Vec::new();
-        if let Value::Object(object) = value {
-            slots.extend(["class", object.class()].map(|text| Slot::Value(text.into())));
-            for (name, field) in object.fields() {
-                slots.extend([Slot::Value(name.into()), self.value(&field, depth)?]);
+        let first = self.stack.len();
+        if let Shape::Object(class) = node.shape() {
+            self.child(&Text::from_static("class").into(), depth)?;
+            self.child(&class.name.clone().into(), depth)?;
+            for (field, value) in class.fields().zip(node.children()) {
+                self.child(&field.name.clone().into(), depth)?;
+                self.child(&value, depth)?;
             }
         } else {
             for child in node.children() {
-                slots.push(self.value(&child, depth)?);
+                self.child(&child, depth)?;
             }
         }
-        Ok(self.nodes.complete(number, shape, slots))
+        self.nodes.complete(number, shape, &mut self.stack, first)
+    }
+
+    fn child(&mut self, value: &Value, depth: usize) -> Result<()> {
+        let slot = self.value(value, depth)?;
+        self.nodes.memory.push(&mut self.stack, slot)
     }
 }
 
@@ -96,4 +140,44 @@ fn is_builtin(class: &str) -> bool {
 
 fn is_array_of_objects(class: &str) -> bool {
     class.starts_with('[') && class.contains('.')
+}
+
+const COPIED_BYTES_PER_ELEMENT: usize = 64;
+/// Text beyond ASCII is written one UTF-16 unit at a time.
+const ENCODED_BYTES_PER_ELEMENT: usize = 8;
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+
+    use super::*;
+    use crate::java::{Format, List, Object, Reader};
+
+    #[test]
+    fn work_is_counted_in_elements() {
+        let list = |item: Value, len| Value::from(List::new(vec![item; len]));
+        let named = Object::new("x".repeat(1000), [("a", 1)]);
+        for (small, large) in [
+            (list(1.into(), 900), list(1.into(), 1100)),
+            ("x".repeat(60_000).into(), "x".repeat(70_000).into()),
+            ("é".repeat(3000).into(), "é".repeat(5000).into()),
+            (
+                Bytes::from(vec![0; 60_000]).into(),
+                list(Bytes::from(vec![0; 60_000]).into(), 2),
+            ),
+            (list(named.clone().into(), 10), list(named.into(), 20)),
+        ] {
+            assert!(!small.is_larger_than(1000) && large.is_larger_than(1000));
+        }
+        let doubled = (0..100).fold(Value::Null, |inner, _| list(inner, 2));
+        assert!(doubled.is_larger_than(1000));
+    }
+
+    #[test]
+    fn a_cycle_is_little_work_and_a_part_counts_for_its_whole() {
+        let read = |body: Vec<u8>| Reader::new(Format::Hessian2, body.into()).read_value();
+        assert!(!read(b"\x79Q\x90".into()).unwrap().is_larger_than(10));
+        let whole = read([&b"W\x78"[..], &[b'N'; 100], b"Z"].concat()).unwrap();
+        assert!(whole.as_list().unwrap().get(0).unwrap().is_larger_than(100));
+    }
 }

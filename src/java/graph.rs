@@ -2,15 +2,21 @@
 //!
 //! All the nodes of one value share a [`Graph`] and point at each other by index. A graph never
 //! changes once built, so it can hold only older graphs, and the counted pointers form no cycle.
+//! It is a few flat tables, so that a node costs 12 bytes, a child 8, and neither an allocation.
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::mem;
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::class::Class;
 use super::collection::{List, Map};
+use super::error::Result;
+use super::memory::{Memory, Vector};
 use super::object::Object;
+use super::slot::{Slot, spell};
 use super::text::Text;
 use super::value::Value;
 
@@ -23,44 +29,98 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new(shape: Shape, children: impl IntoIterator<Item = Value>) -> Self {
-        let slots = children.into_iter().map(Slot::Value).collect();
+        let mut values = Vec::new();
+        let slot = |value| {
+            Slot::inline(&value).unwrap_or_else(|| {
+                values.push(value);
+                Slot::Stored(narrow(values.len() - 1))
+            })
+        };
+        let slots: Vec<_> = children.into_iter().map(slot).collect();
+        let entry = Entry {
+            shape: narrow(PLAIN_SHAPES.len()),
+            start: 0,
+            len: narrow(slots.len()),
+        };
+        let graph = Graph {
+            nodes: smallvec![entry],
+            shapes: smallvec![shape],
+            slots,
+            values,
+        };
         Self {
-            graph: Arc::new(Graph(vec![Contents {
-                shape,
-                slots,
-                complete: true,
-            }])),
+            graph: Arc::new(graph),
             index: 0,
         }
     }
 
     pub(super) fn shape(&self) -> &Shape {
-        &self.graph.0[self.index].shape
+        self.graph.shape(self.entry())
     }
 
     /// Items, fields, or keys and values in turn.
     pub(super) fn children(&self) -> impl ExactSizeIterator<Item = Cow<'_, Value>> {
-        self.slots().iter().map(|slot| self.resolve(slot))
+        self.slots().iter().map(|&slot| self.resolve(slot))
     }
 
     pub(super) fn child(&self, index: usize) -> Option<Cow<'_, Value>> {
-        self.slots().get(index).map(|slot| self.resolve(slot))
+        self.slots().get(index).map(|&slot| self.resolve(slot))
     }
 
-    fn slots(&self) -> &[Slot] {
-        &self.graph.0[self.index].slots
+    /// The text of each child that is a string.
+    #[inline]
+    pub(super) fn texts(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = Option<&str>> + ExactSizeIterator {
+        self.slots().iter().map(|&slot| self.graph.text(slot))
     }
 
-    fn resolve<'a>(&self, slot: &'a Slot) -> Cow<'a, Value> {
-        match *slot {
-            Slot::Value(ref value) => Cow::Borrowed(value),
-            Slot::Sibling(index) => Cow::Owned(
-                Self {
-                    graph: self.graph.clone(),
-                    index,
+    #[inline]
+    pub(super) fn text(&self, index: usize) -> Option<&str> {
+        self.graph.text(*self.slots().get(index)?)
+    }
+
+    /// Takes the cost of all that this node keeps alive from `left`, or gives up when that runs out.
+    ///
+    /// A graph that is held in several places is counted for each, which needs no table of those seen.
+    pub(super) fn spend_work(&self, mut left: usize) -> Option<usize> {
+        let mut pending: SmallVec<[&Graph; 8]> = smallvec![&*self.graph];
+        while let Some(graph) = pending.pop() {
+            let nodes = graph.nodes.len() * ELEMENTS_PER_NODE;
+            left = left.checked_sub(nodes + graph.slots.len().max(graph.values.len()))?;
+            for entry in &graph.nodes {
+                left =
+                    left.checked_sub(graph.shape(entry).name_bytes() / NAME_BYTES_PER_ELEMENT)?;
+            }
+            for slot in &graph.slots {
+                if let Slot::Stored(index) | Slot::Block(index) = *slot {
+                    left = graph.values[index as usize].spend_on_payload(left)?;
                 }
-                .into_value(),
-            ),
+            }
+            let held = graph.values.iter().filter_map(Value::node);
+            pending.extend(held.map(|node| &*node.graph));
+        }
+        Some(left)
+    }
+
+    #[inline]
+    fn entry(&self) -> &Entry {
+        &self.graph.nodes[self.index]
+    }
+
+    #[inline]
+    fn slots(&self) -> &[Slot] {
+        self.graph.children(self.entry())
+    }
+
+    #[inline]
+    fn resolve(&self, slot: Slot) -> Cow<'_, Value> {
+        match slot {
+            Slot::Sibling(index) => {
+                let (graph, index) = (self.graph.clone(), index as usize);
+                Cow::Owned(Self { graph, index }.into_value())
+            }
+            _ => self.graph.value(slot).unwrap_or_default(),
         }
     }
 
@@ -83,7 +143,7 @@ impl Eq for Node {}
 
 impl Hash for Node {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        std::ptr::hash(&self.graph.0[self.index], state);
+        std::ptr::hash(self.entry(), state);
     }
 }
 
@@ -114,121 +174,257 @@ impl Shape {
         };
         class.ancestry().map(own).sum()
     }
-}
 
-/// A child of a node.
-#[derive(Clone)]
-pub(super) enum Slot {
-    Value(Value),
-    /// A node of the same graph.
-    Sibling(usize),
+    /// Whether one is a clone of the other, which is quicker to tell than whether they are equal.
+    fn is_clone_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::List(Some(a)), Self::List(Some(b)))
+            | (Self::Map(Some(a)), Self::Map(Some(b))) => std::ptr::eq(a.as_str(), b.as_str()),
+            (Self::Object(a), Self::Object(b)) => Arc::ptr_eq(a, b),
+            _ => false,
+        }
+    }
 }
 
 /// Builds a graph for each value of a body, and numbers the nodes across all of them.
-#[derive(Default)]
 pub(super) struct Builder {
+    pub(super) memory: Memory,
     /// Earlier graphs, each with the number of its first node.
     sealed: Vec<(usize, Arc<Graph>)>,
     sealed_nodes: usize,
-    open: Vec<Contents>,
+    open: Graph,
 }
 
 impl Builder {
-    /// Gives a node its number, by which its own children may refer to it.
-    pub(super) fn begin(&mut self) -> usize {
-        self.open.push(Contents {
-            shape: Shape::List(None),
-            slots: Vec::new(),
-            complete: false,
-        });
-        self.sealed_nodes + self.open.len() - 1
+    #[inline]
+    pub(super) fn new(memory: Memory) -> Self {
+        Self {
+            memory,
+            sealed: Vec::new(),
+            sealed_nodes: 0,
+            open: Graph::default(),
+        }
     }
 
-    pub(super) fn complete(&mut self, number: usize, shape: Shape, slots: Vec<Slot>) -> Slot {
+    /// The memory that outlives the builder.
+    pub(super) fn memory_kept(&self) -> usize {
+        self.memory.used() - self.sealed.footprint() - self.open.values.footprint()
+    }
+
+    /// A slot for `value`, good until the graph is sealed.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, value: Value) -> Result<Slot> {
+        match Slot::inline(&value) {
+            Some(slot) => Ok(slot),
+            None => self.store(value).map(Slot::Stored),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn store(&mut self, value: Value) -> Result<u32> {
+        self.memory.push(&mut self.open.values, value)?;
+        Ok((self.open.values.len() - 1) as u32)
+    }
+
+    /// Gives a node its number, by which its own children may refer to it.
+    #[inline]
+    pub(super) fn begin(&mut self) -> Result<usize> {
+        self.memory.reserve(&mut self.open.nodes, 1)?;
+        self.open.nodes.push(Entry {
+            shape: UNFINISHED,
+            start: 0,
+            len: 0,
+        });
+        Ok(self.sealed_nodes + self.open.nodes.len() - 1)
+    }
+
+    /// Moves the top of `stack`, from `first` on, into the node. `memory` has paid for the stack.
+    pub(super) fn complete(
+        &mut self,
+        number: usize,
+        shape: Shape,
+        stack: &mut Vec<Slot>,
+        first: usize,
+    ) -> Result<Slot> {
+        let (start, len) = (self.open.slots.len(), stack.len() - first);
+        if start == 0 && first == 0 && len > 0 {
+            // Most graphs are one node, whose children need no copy.
+            mem::swap(&mut self.open.slots, stack);
+        } else {
+            self.memory.reserve(&mut self.open.slots, len)?;
+            self.open.slots.extend(stack.drain(first..));
+        }
         let index = number - self.sealed_nodes;
-        self.open[index] = Contents {
-            shape,
-            slots,
-            complete: true,
+        self.open.nodes[index] = Entry {
+            shape: self.number_shape(shape)?,
+            start: start as u32,
+            len: len as u32,
         };
-        Slot::Sibling(index)
+        Ok(Slot::Sibling(index as u32))
     }
 
     /// The node with this number, if it has begun.
-    pub(super) fn find(&self, number: usize) -> Option<Slot> {
+    pub(super) fn find(&mut self, number: usize) -> Result<Option<Slot>> {
         if let Some(index) = number.checked_sub(self.sealed_nodes) {
-            return (index < self.open.len()).then_some(Slot::Sibling(index));
+            return Ok((index < self.open.nodes.len()).then_some(Slot::Sibling(index as u32)));
         }
         let later = self.sealed.partition_point(|(first, _)| *first <= number);
         let (first, graph) = &self.sealed[later - 1];
-        Some(Slot::Value(
-            Node {
-                graph: graph.clone(),
-                index: number - first,
-            }
-            .into_value(),
-        ))
+        let (graph, index) = (graph.clone(), number - first);
+        self.keep(Node { graph, index }.into_value()).map(Some)
     }
 
-    /// A copy of what a node holds, once it is complete.
-    pub(super) fn contents(&self, slot: &Slot) -> Option<(Shape, Vec<Slot>)> {
+    /// What a slot holds, unless that is a node of the open graph.
+    pub(super) fn value(&self, slot: Slot) -> Option<Cow<'_, Value>> {
+        self.open.value(slot)
+    }
+
+    /// A node's shape and number of children, once it is complete.
+    pub(super) fn describe(&self, slot: Slot) -> Option<(&Shape, usize)> {
         match slot {
             Slot::Sibling(index) => {
-                let contents = &self.open[*index];
-                contents
-                    .complete
-                    .then(|| (contents.shape.clone(), contents.slots.clone()))
+                let entry = &self.open.nodes[index as usize];
+                (entry.shape != UNFINISHED).then(|| (self.open.shape(entry), entry.len as usize))
             }
-            Slot::Value(value) => {
-                let node = value.node()?;
-                let slots = node.children().map(|child| Slot::Value(child.into_owned()));
-                Some((node.shape().clone(), slots.collect()))
+            Slot::Stored(index) => {
+                let node = self.open.values[index as usize].node()?;
+                Some((node.shape(), node.slots().len()))
+            }
+            _ => None,
+        }
+    }
+
+    /// Appends a node's children to `out`, for which `memory` has paid.
+    pub(super) fn copy_children(&mut self, slot: Slot, out: &mut Vec<Slot>) -> Result<()> {
+        if let Slot::Sibling(index) = slot {
+            let children = self.open.children(&self.open.nodes[index as usize]);
+            self.memory.reserve(out, children.len())?;
+            out.extend_from_slice(children);
+        } else if let Some(node) = self.value(slot).and_then(|value| value.node().cloned()) {
+            for child in node.children() {
+                let slot = self.keep(child.into_owned())?;
+                self.memory.push(out, slot)?;
             }
         }
+        Ok(())
     }
 
     /// Ends the graph under construction. `last` says that nothing can refer to it any more.
-    pub(super) fn seal(&mut self, root: Slot, last: bool) -> Value {
-        if self.open.is_empty()
-            && let Slot::Value(value) = root
-        {
-            return value;
+    pub(super) fn seal(&mut self, root: Slot, last: bool) -> Result<Value> {
+        let leaf = self.open.value(root).map(Cow::into_owned);
+        if self.open.nodes.is_empty() {
+            self.open.values.clear();
+            return Ok(leaf.unwrap_or_default());
         }
-        let graph = Arc::new(Graph(mem::take(&mut self.open)));
+        self.memory.allocate_shared::<Graph>()?;
+        let graph = Arc::new(mem::take(&mut self.open));
         if !last {
-            self.sealed.push((self.sealed_nodes, graph.clone()));
-            self.sealed_nodes += graph.0.len();
+            let sealed = (self.sealed_nodes, graph.clone());
+            self.memory.push(&mut self.sealed, sealed)?;
+            self.sealed_nodes += graph.nodes.len();
         }
-        match root {
-            Slot::Value(value) => value,
-            Slot::Sibling(index) => Node { graph, index }.into_value(),
+        Ok(match root {
+            Slot::Sibling(index) => {
+                let index = index as usize;
+                Node { graph, index }.into_value()
+            }
+            _ => leaf.unwrap_or_default(),
+        })
+    }
+
+    fn number_shape(&mut self, shape: Shape) -> Result<u32> {
+        let shapes = &mut self.open.shapes;
+        let index = match shape {
+            Shape::List(None) => return Ok(PLAIN_LIST),
+            Shape::Map(None) => return Ok(PLAIN_MAP),
+            // A body repeats a few classes, and looking no further back keeps this linear.
+            _ => (0..shapes.len())
+                .rev()
+                .take(RECENT_SHAPES)
+                .find(|&index| shapes[index].is_clone_of(&shape)),
+        };
+        if index.is_none() {
+            self.memory.reserve(shapes, 1)?;
+            shapes.push(shape);
+        }
+        Ok((PLAIN_SHAPES.len() + index.unwrap_or(shapes.len() - 1)) as u32)
+    }
+}
+
+#[derive(Default)]
+struct Graph {
+    nodes: SmallVec<[Entry; 1]>,
+    shapes: SmallVec<[Shape; 1]>,
+    /// The children of each node lie together.
+    slots: Vec<Slot>,
+    /// What does not fit in a slot, the nodes of older graphs included.
+    values: Vec<Value>,
+}
+
+impl Graph {
+    #[inline]
+    fn shape(&self, entry: &Entry) -> &Shape {
+        let number = entry.shape as usize;
+        (PLAIN_SHAPES.get(number)).unwrap_or_else(|| &self.shapes[number - PLAIN_SHAPES.len()])
+    }
+
+    #[inline]
+    fn children(&self, entry: &Entry) -> &[Slot] {
+        &self.slots[entry.start as usize..][..entry.len as usize]
+    }
+
+    #[inline]
+    fn value(&self, slot: Slot) -> Option<Cow<'_, Value>> {
+        match slot {
+            Slot::Stored(index) | Slot::Block(index) => {
+                Some(Cow::Borrowed(&self.values[index as usize]))
+            }
+            _ => slot.value().map(Cow::Owned),
+        }
+    }
+
+    #[inline]
+    fn text(&self, slot: Slot) -> Option<&str> {
+        match slot {
+            Slot::Stored(index) => self.values[index as usize].as_str(),
+            Slot::Letter(letter) => Some(spell(letter)),
+            _ => None,
         }
     }
 }
 
-struct Graph(Vec<Contents>);
-
 impl Drop for Graph {
-    /// Takes over the nodes of each graph that dies with this one, so that no drop nests.
+    /// Takes over the values of each graph that dies with this one, so that no drop nests.
     fn drop(&mut self) {
-        while let Some(mut contents) = self.0.pop() {
-            for slot in &mut contents.slots {
-                if let Slot::Value(value) = slot
-                    && value.node().is_some()
-                    && let Value::List(List(node))
-                    | Value::Map(Map(node))
-                    | Value::Object(Object(node)) = mem::take(value)
-                    && let Some(mut graph) = Arc::into_inner(node.graph)
-                {
-                    self.0.append(&mut graph.0);
-                }
+        while let Some(value) = self.values.pop() {
+            if let Value::List(List(node)) | Value::Map(Map(node)) | Value::Object(Object(node)) =
+                value
+                && let Some(mut graph) = Arc::into_inner(node.graph)
+            {
+                self.values.append(&mut graph.values);
             }
         }
     }
 }
 
-struct Contents {
-    shape: Shape,
-    slots: Vec<Slot>,
-    complete: bool,
+/// A node's shape, counted from the plain ones on, and where its children are.
+#[derive(Clone, Copy)]
+struct Entry {
+    shape: u32,
+    start: u32,
+    len: u32,
 }
+
+fn narrow(index: usize) -> u32 {
+    u32::try_from(index).expect("Java cannot hold that many elements")
+}
+
+static PLAIN_SHAPES: [Shape; 3] = [Shape::List(None), Shape::List(None), Shape::Map(None)];
+const UNFINISHED: u32 = 0;
+const PLAIN_LIST: u32 = 1;
+const PLAIN_MAP: u32 = 2;
+const RECENT_SHAPES: usize = 16;
+/// A writer enters each node in a hash table.
+const ELEMENTS_PER_NODE: usize = 4;
+/// A writer hashes the names of each node, and writes them out for a generic call.
+const NAME_BYTES_PER_ELEMENT: usize = 16;

@@ -6,23 +6,24 @@ use bytes::Bytes;
 
 use super::error::{Error, ErrorKind, Result};
 use super::limits::Limits;
+use super::memory::Memory;
 use super::text::Text;
 
 /// A body, how far it has been read, and what that has cost.
 pub(super) struct Input {
     body: Bytes,
     position: usize,
-    pub(super) elements: usize,
+    elements: usize,
     pub(super) limits: Limits,
 }
 
 impl Input {
     pub(super) fn new(body: Bytes, limits: Limits) -> Self {
         Self {
+            limits: limits.for_body(body.len()),
             body,
             position: 0,
             elements: 0,
-            limits,
         }
     }
 
@@ -82,6 +83,22 @@ impl Input {
         Text::from_utf8(self.body.slice(range))
     }
 
+    /// Decodes a string, and pays for it if that makes a copy.
+    pub(super) fn decode(&self, encoded: &Bytes, memory: &mut Memory) -> Result<Text> {
+        let text = Text::decode(encoded);
+        let text = text.ok_or_else(|| self.malformed("a string is not valid UTF-8"))?;
+        self.pay_if_copied(text.as_bytes(), memory)?;
+        Ok(text)
+    }
+
+    /// Pays for `bytes`, unless they are a view of the body.
+    pub(super) fn pay_if_copied(&self, bytes: &[u8], memory: &mut Memory) -> Result<()> {
+        match bytes.is_empty() || self.body.as_ptr_range().contains(&bytes.as_ptr()) {
+            true => Ok(()),
+            false => memory.allocate_copy(bytes.len()),
+        }
+    }
+
     /// Pays for values or definitions that are about to be kept.
     pub(super) fn count(&mut self, elements: usize) -> Result<()> {
         self.elements = self.elements.saturating_add(elements);
@@ -112,9 +129,4 @@ impl Input {
             format_args!("the body ends too soon, after {len} bytes"),
         )
     }
-}
-
-/// Room for the first of the items that a peer announced; the rest is added as they arrive.
-pub(super) fn room_for<T>(announced: usize) -> Vec<T> {
-    Vec::with_capacity(announced.min(16))
 }

@@ -17,6 +17,13 @@ pub struct Limits {
     elements: usize,
     #[serde(rename = "max_expanded_bytes", with = "crate::units::size")]
     expanded_bytes: usize,
+    #[serde(rename = "max_memory_ratio")]
+    memory_ratio: u32,
+    #[serde(rename = "max_expansion_ratio")]
+    expansion_ratio: u32,
+    /// The size of the body that the ratios apply to, or `usize::MAX` for a value from no body.
+    #[serde(skip)]
+    body_bytes: usize,
 }
 
 impl Limits {
@@ -28,9 +35,7 @@ impl Limits {
         self
     }
 
-    /// How many values and definitions one body may hold in all. The default is 1,048,576.
-    ///
-    /// A number or a string takes 40 bytes once read, and a list, map or object about 100.
+    /// How many values and definitions one body may hold in all. The default is 2,097,152.
     pub const fn max_elements(mut self, count: usize) -> Self {
         self.elements = count;
         self
@@ -44,6 +49,48 @@ impl Limits {
     pub const fn max_expanded_bytes(mut self, bytes: usize) -> Self {
         self.expanded_bytes = bytes;
         self
+    }
+
+    /// How much memory reading a body may take: this many times its size, plus 256 KiB. The
+    /// default is 32.
+    ///
+    /// A null or a small number takes 8 bytes once read, a list, map or object 20, and a string 48.
+    pub const fn max_memory_ratio(mut self, times: u32) -> Self {
+        self.memory_ratio = times;
+        self
+    }
+
+    /// How large a value of a body may grow as it is converted: this many times the body's size,
+    /// plus 2 MiB, counted as for [`max_expanded_bytes`](Self::max_expanded_bytes). The default
+    /// is 256.
+    pub const fn max_expansion_ratio(mut self, times: u32) -> Self {
+        self.expansion_ratio = times;
+        self
+    }
+
+    /// These limits, for the values of a body of `bytes`.
+    #[inline]
+    pub(crate) fn for_body(mut self, bytes: usize) -> Self {
+        self.body_bytes = bytes;
+        self
+    }
+
+    /// The bytes that reading may allocate, and the ratio that they come from.
+    #[inline]
+    pub(super) fn memory(&self) -> (usize, u32) {
+        let bytes = self.in_proportion(self.memory_ratio, FIXED_MEMORY);
+        (bytes, self.memory_ratio)
+    }
+
+    #[cold]
+    pub(super) fn out_of_memory(ratio: u32) -> Error {
+        let unit = "times its size (max_memory_ratio)";
+        reached("the body takes more memory than", ratio as usize, unit)
+    }
+
+    #[inline]
+    fn in_proportion(&self, ratio: u32, fixed: usize) -> usize {
+        (self.body_bytes.saturating_mul(ratio.max(1) as usize)).saturating_add(fixed)
     }
 
     /// These limits, with room for at least `bytes` of expansion.
@@ -79,6 +126,13 @@ impl Limits {
                 "bytes",
             ));
         }
+        if bytes > self.in_proportion(self.expansion_ratio, FIXED_EXPANSION) {
+            return Err(reached(
+                "the value expands past",
+                self.expansion_ratio as usize,
+                "times its body's size (max_expansion_ratio)",
+            ));
+        }
         Ok(())
     }
 }
@@ -87,8 +141,11 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             depth: 128,
-            elements: 1 << 20,
+            elements: 2 << 20,
             expanded_bytes: 64 << 20,
+            memory_ratio: 32,
+            expansion_ratio: 256,
+            body_bytes: usize::MAX,
         }
     }
 }
@@ -159,5 +216,9 @@ fn reached(what: &str, limit: usize, unit: &str) -> Error {
     )
 }
 
+/// Room for the 255 arguments that a method can have, each with tables of its own.
+const FIXED_MEMORY: usize = 256 << 10;
+/// Some 65,000 values, which take a few milliseconds to convert.
+const FIXED_EXPANSION: usize = 2 << 20;
 const BYTES_PER_VALUE: usize = 32;
 const MAX_NAME_BYTES: usize = 1024;

@@ -28,8 +28,17 @@ impl Text {
     pub(super) fn decode(encoded: &Bytes) -> Option<Self> {
         match ByteString::try_from(encoded.clone()) {
             Ok(text) => Some(Self(text)),
-            Err(_) => Some(String::from_utf16_lossy(&decode_units(encoded)?).into()),
+            Err(_) => Some(Self::from_units(&decode_units(encoded)?)),
         }
+    }
+
+    pub(super) fn from_units(units: &[u16]) -> Self {
+        Self::exact(String::from_utf16_lossy(units))
+    }
+
+    /// Keeps no spare room, so that its length says what it takes.
+    pub(super) fn exact(text: String) -> Self {
+        Self(text.into_boxed_str().into())
     }
 
     #[inline]

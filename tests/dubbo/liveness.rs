@@ -24,7 +24,7 @@ fn an_unanswered_request_is_charged_for_what_it_decodes_to() {
         });
         let consumer = consumer_in(&world, "127.0.0.1:1", "retries=0");
         let text = Value::from("x".repeat(2000));
-        let lists = List::new((0..2000).map(|_| List::new([0; 0]))).into();
+        let lists = List::new((0..6000).map(|_| List::new([0; 0]))).into();
         for (argument, expected) in [(text, status::OK), (lists, status::THREADPOOL_EXHAUSTED)] {
             let held = consumer.invoke(Invocation::new("hold(Object)", vec![argument]));
             let (held, next) = tokio::join!(held.into_future(), async {

@@ -93,14 +93,13 @@ fn a_chain_made_long_by_references_is_safe_to_hold() {
             body.extend([0x79, b'Q', b'I']);
             body.extend(number.to_be_bytes());
         }
-        let last = read_all(Format::Hessian2, body.clone())
-            .unwrap()
-            .pop()
-            .unwrap();
-        assert_eq!(
-            last,
-            read_all(Format::Hessian2, body).unwrap().pop().unwrap()
-        );
+        let read_last = || {
+            let limits = Limits::default().max_memory_ratio(1000);
+            let mut reader = Reader::with_limits(Format::Hessian2, body.clone().into(), limits);
+            (0..=100_000).fold(Value::Null, |_, _| reader.read_value().unwrap())
+        };
+        let last = read_last();
+        assert_eq!(last, read_last());
         assert!(format!("{last:#?}").len() < 10_000);
         assert_eq!(
             write_all(Format::Hessian2, slice::from_ref(&last))
@@ -183,6 +182,19 @@ fn a_doubling_bomb_stays_small_until_copied_and_then_is_refused() {
         from_value::<Tree>(&hessian("79 5190")).unwrap_err().kind(),
         ErrorKind::Limit
     );
+}
+
+#[test]
+fn a_body_expands_only_in_proportion_to_its_size() {
+    let row = Value::from(List::new(0..1000));
+    let body = write_all(Format::Hessian2, &[List::new(vec![row; 1000]).into()]).unwrap();
+    let read = |limits| {
+        Reader::with_limits(Format::Hessian2, body.clone().into(), limits).read::<Vec<Vec<i32>>>()
+    };
+    let error = read(Limits::default()).unwrap_err().to_string();
+    assert!(error.contains("256 times its body's size (max_expansion_ratio)"));
+    let rows = read(Limits::default().max_expansion_ratio(10_000)).unwrap();
+    assert_eq!(rows[999][999], 999);
 }
 
 #[test]

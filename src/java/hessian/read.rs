@@ -7,9 +7,11 @@ use bytes::Bytes;
 use super::{BINARY, Chunks, END, MILLIS_PER_MINUTE, STRING};
 use crate::java::class::{Class, Field};
 use crate::java::error::Result;
-use crate::java::graph::{Builder, Shape, Slot};
-use crate::java::input::{Input, room_for};
+use crate::java::graph::{Builder, Shape};
+use crate::java::input::Input;
 use crate::java::limits::check_name;
+use crate::java::memory::{Memory, Vector};
+use crate::java::slot::Slot;
 use crate::java::{Error, Text, Value};
 
 pub(in crate::java) struct Reader {
@@ -18,16 +20,24 @@ pub(in crate::java) struct Reader {
     types: Vec<Text>,
     /// A node's number is also its reference number.
     nodes: Builder,
+    /// The children so far of each node that is being read, the innermost last.
+    stack: Vec<Slot>,
 }
 
 impl Reader {
     pub(in crate::java) fn new(input: Input) -> Self {
         Self {
+            nodes: Builder::new(Memory::new(&input.limits)),
             input,
             classes: Vec::new(),
             types: Vec::new(),
-            nodes: Builder::default(),
+            stack: Vec::new(),
         }
+    }
+
+    pub(in crate::java) fn memory_kept(&self) -> usize {
+        let tables = self.classes.footprint() + self.types.footprint() + self.stack.footprint();
+        self.nodes.memory_kept() - tables
     }
 
     pub(in crate::java) fn is_empty(&self) -> bool {
@@ -59,17 +69,17 @@ impl Reader {
             return Ok(text.into());
         }
         let root = self.value(0)?;
-        Ok(self.nodes.seal(root, self.is_empty()))
+        self.nodes.seal(root, self.is_empty())
     }
 
     #[inline(always)]
-    fn child(&mut self, slots: &mut Vec<Slot>, depth: usize) -> Result<()> {
+    fn child(&mut self, depth: usize) -> Result<()> {
         self.input.count(1)?;
-        match self.short_ascii() {
-            Some(text) => slots.push(Slot::Value(text.into())),
-            None => slots.push(self.value(depth)?),
-        }
-        Ok(())
+        let slot = match self.short_ascii() {
+            Some(text) => self.nodes.keep(text.into())?,
+            None => self.value(depth)?,
+        };
+        self.nodes.memory.push(&mut self.stack, slot)
     }
 
     fn value(&mut self, depth: usize) -> Result<Slot> {
@@ -83,39 +93,39 @@ impl Reader {
             b'Q' => {
                 let number = self.index()?;
                 self.nodes
-                    .find(number)
+                    .find(number)?
                     .ok_or_else(|| self.undefined("reference", number))
             }
-            _ => self.scalar(tag).map(Slot::Value),
+            _ => {
+                let value = self.scalar(tag)?;
+                self.nodes.keep(value)
+            }
         }
     }
 
     fn composite(&mut self, tag: u8, depth: usize) -> Result<Slot> {
         let depth = self.input.limits.descend(depth)?;
         let (shape, len) = self.header(tag)?;
-        let number = self.nodes.begin();
-        let mut slots = room_for(len.unwrap_or(USUAL_MAP_SLOTS));
+        let number = self.nodes.begin()?;
+        let first = self.stack.len();
         match len {
             Some(len) => {
                 for _ in 0..len {
-                    self.child(&mut slots, depth)?;
+                    self.child(depth)?;
                 }
             }
             None => {
                 while !self.input.skip(END)? {
-                    self.child(&mut slots, depth)?;
-                }
-                if slots.len() < USUAL_MAP_SLOTS / 4 {
-                    slots.shrink_to_fit();
+                    self.child(depth)?;
                 }
             }
         }
-        if matches!(shape, Shape::Map(_)) && slots.len() % 2 == 1 {
+        if matches!(shape, Shape::Map(_)) && (self.stack.len() - first) % 2 == 1 {
             return Err(self
                 .input
                 .malformed("a map ends between a key and its value"));
         }
-        Ok(self.nodes.complete(number, shape, slots))
+        self.nodes.complete(number, shape, &mut self.stack, first)
     }
 
     /// What a composite is, and how many children it has unless they run up to an end tag.
@@ -150,18 +160,20 @@ impl Reader {
     fn define_class(&mut self) -> Result<()> {
         let name = self.name()?;
         let len = self.index()?;
-        let mut fields = room_for(len);
+        let mut fields = Vec::new();
         for _ in 0..len {
-            fields.push(Field::new(self.name()?));
+            let field = Field::new(self.name()?);
+            self.nodes.memory.push(&mut fields, field)?;
         }
-        self.classes.push(Arc::new(Class::new(name, fields)));
-        Ok(())
+        self.nodes.memory.allocate_shared::<Class>()?;
+        let class = Arc::new(Class::new(name, fields));
+        self.nodes.memory.push(&mut self.classes, class)
     }
 
     fn type_name(&mut self) -> Result<Option<Text>> {
         let name = if let 0x00..=0x1f | 0x30..=0x33 | b'R' | b'S' = self.input.peek()? {
             let name = self.name()?;
-            self.types.push(name.clone());
+            self.nodes.memory.push(&mut self.types, name.clone())?;
             name
         } else {
             let number = self.index()?;
@@ -259,7 +271,7 @@ impl Reader {
             let units = self.chunk_length(tag, &STRING)?;
             self.string_chunk(units)?
         };
-        Text::decode(&encoded).ok_or_else(|| self.input.malformed("a string is not valid UTF-8"))
+        self.input.decode(&encoded, &mut self.nodes.memory)
     }
 
     fn string_chunk(&mut self, units: usize) -> Result<Bytes> {
@@ -286,7 +298,9 @@ impl Reader {
 
     fn binary(&mut self, tag: u8) -> Result<Bytes> {
         if tag == BINARY.more {
-            return self.joined(&BINARY, |reader, len| reader.input.view(len));
+            let joined = self.joined(&BINARY, |reader, len| reader.input.view(len))?;
+            self.input.pay_if_copied(&joined, &mut self.nodes.memory)?;
+            return Ok(joined);
         }
         let len = self.chunk_length(tag, &BINARY)?;
         self.input.view(len)
@@ -304,7 +318,7 @@ impl Reader {
             let len = self.chunk_length(tag, tags)?;
             joined.extend_from_slice(&chunk(self, len)?);
             if tag != tags.more {
-                return Ok(joined.into());
+                return Ok(joined.into_boxed_slice().into());
             }
             tag = self.input.byte()?;
         }
@@ -340,6 +354,3 @@ impl Reader {
             .malformed(format_args!("{what} {number} is not defined"))
     }
 }
-
-/// Enough for the attachments of most calls.
-const USUAL_MAP_SLOTS: usize = 16;

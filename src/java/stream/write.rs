@@ -1,5 +1,6 @@
 //! Writing an object stream that a JDK reads.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -378,7 +379,10 @@ fn array_class(list_class: &str) -> String {
 }
 
 /// Java's modified UTF-8, in which NUL takes two bytes.
-fn encode(text: &str) -> Vec<u8> {
+fn encode(text: &str) -> Cow<'_, [u8]> {
+    if text.is_ascii() && !text.contains('\0') {
+        return text.as_bytes().into();
+    }
     let mut encoded = Vec::with_capacity(text.len());
     for unit in text.encode_utf16() {
         match unit {
@@ -386,7 +390,7 @@ fn encode(text: &str) -> Vec<u8> {
             _ => encode_unit(unit, &mut encoded),
         }
     }
-    encoded
+    encoded.into()
 }
 
 fn short_length(len: usize) -> Result<[u8; 2]> {

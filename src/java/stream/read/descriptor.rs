@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Handle, OBJECT_OF_ITS_OWN, Reader};
+use super::{Handle, Reader};
+use crate::java::Text;
 use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
 use crate::java::limits::check_name;
@@ -20,11 +21,16 @@ impl Reader {
                     _ => return Err(self.input.malformed("a handle does not name a class")),
                 },
                 tag => {
-                    let handle = self.assign(Handle::Pending);
+                    let handle = self.assign(Handle::Pending)?;
                     let class = self.descriptor(tag)?;
                     // What `annotateClass` wrote is read only for the handles that it takes.
-                    self.annotation(&class, &mut Vec::new(), depth + 1)?;
+                    let mut ignored = Vec::new();
+                    self.annotation(&mut ignored, depth + 1)?;
+                    self.nodes.memory.free(ignored);
                     new.push((handle, class));
+                    if new.len() > MAX_ANCESTRY {
+                        break None;
+                    }
                 }
             }
         };
@@ -32,8 +38,9 @@ impl Reader {
             return Err(self.input.malformed("a class has too many superclasses"));
         }
         for (handle, class) in new.into_iter().rev() {
-            // An externalizable class writes none of the fields that it inherits.
-            let parent_if_used = parent.filter(|_| class.kind != Kind::External);
+            // Neither of these writes the fields that it inherits.
+            let parent_if_used =
+                parent.filter(|_| !matches!(class.kind, Kind::External | Kind::Enum));
             let class = Arc::new(class.extending(parent_if_used));
             self.handles[handle] = Handle::Class(class.clone());
             parent = Some(class);
@@ -42,7 +49,8 @@ impl Reader {
     }
 
     fn descriptor(&mut self, tag: u8) -> Result<Class> {
-        self.input.count(OBJECT_OF_ITS_OWN)?;
+        self.input.count(1)?;
+        self.nodes.memory.allocate_shared::<Class>()?;
         match tag {
             tag::DESCRIPTOR => {}
             tag::PROXY_DESCRIPTOR => return self.proxy(),
@@ -52,17 +60,23 @@ impl Reader {
         let uid = i64::from_be_bytes(self.input.array()?);
         let flags = self.input.byte()?;
         let len = self.input.u16_length()?;
-        let fields = (0..len)
-            .map(|_| self.field_descriptor())
-            .collect::<Result<_>>()?;
+        let mut fields = Vec::new();
+        for _ in 0..len {
+            let field = self.field_descriptor()?;
+            self.nodes.memory.push(&mut fields, field)?;
+        }
 
         let mut class = Class::new(name, fields);
         class.uid = Some(uid);
         if class.name.starts_with('[') {
             class.kind = Kind::Array(primitive_element(&class.name));
-            class.name = list_class(&class.name).into();
+            class.name = Text::exact(list_class(&class.name));
+            self.nodes.memory.allocate_copy(class.name.len())?;
         } else if flags & flag::ENUM != 0 {
             class.kind = Kind::Enum;
+            class.own_fields.clear();
+            let name = Field::new(Text::from_static("name"));
+            self.nodes.memory.push(&mut class.own_fields, name)?;
         } else if flags & flag::EXTERNALIZABLE != 0 {
             if flags & flag::BLOCK_DATA == 0 {
                 return Err(self.wrong_class(&class, "external data with no stated end"));
@@ -95,7 +109,8 @@ impl Reader {
             name.push_str(&self.name()?);
             check_name(&name)?;
         }
-        Ok(Class::new(name.into(), Vec::new()))
+        self.nodes.memory.allocate_copy(name.len())?;
+        Ok(Class::new(Text::exact(name), Vec::new()))
     }
 }
 

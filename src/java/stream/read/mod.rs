@@ -2,18 +2,21 @@
 
 mod descriptor;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
-use super::lift::{Extra, Instance, Lifted};
+use super::lift::{Instance, Lifted};
 use super::{FIRST_HANDLE, HEADER, tag};
-use crate::java::class::{Class, Kind};
+use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
-use crate::java::graph::{Builder, Shape, Slot};
-use crate::java::input::{Input, room_for};
+use crate::java::graph::{Builder, Shape};
+use crate::java::input::Input;
 use crate::java::limits::check_name;
-use crate::java::{Error, Object, Text, Value};
+use crate::java::memory::{Memory, Vector};
+use crate::java::slot::Slot;
+use crate::java::{Error, Text, Value};
 
 pub(in crate::java) struct Reader {
     pub(in crate::java) input: Input,
@@ -22,17 +25,24 @@ pub(in crate::java) struct Reader {
     block_left: usize,
     handles: Vec<Handle>,
     nodes: Builder,
+    /// How many children the JDK's wrappers have copied from what they wrap.
+    copied: usize,
 }
 
 impl Reader {
     pub(in crate::java) fn new(input: Input) -> Self {
         Self {
+            nodes: Builder::new(Memory::new(&input.limits)),
             input,
             started: false,
             block_left: 0,
             handles: Vec::new(),
-            nodes: Builder::default(),
+            copied: 0,
         }
+    }
+
+    pub(in crate::java) fn memory_kept(&self) -> usize {
+        self.nodes.memory_kept() - self.handles.footprint()
     }
 
     pub(in crate::java) fn is_empty(&self) -> bool {
@@ -64,7 +74,7 @@ impl Reader {
         }
         self.resets()?;
         let root = self.value(0)?;
-        Ok(self.nodes.seal(root, self.is_empty()))
+        self.nodes.seal(root, self.is_empty())
     }
 
     fn fill_block(&mut self) -> Result<()> {
@@ -97,7 +107,8 @@ impl Reader {
 
     fn block_bytes(&mut self, len: usize) -> Result<Bytes> {
         if len > self.block_left {
-            return (0..len).map(|_| self.read_byte()).collect();
+            let joined: Result<Box<[u8]>> = (0..len).map(|_| self.read_byte()).collect();
+            return joined.map(Bytes::from);
         }
         self.block_left -= len;
         self.input.view(len)
@@ -118,7 +129,7 @@ impl Reader {
         self.input.count(1)?;
         if let tag::DESCRIPTOR | tag::PROXY_DESCRIPTOR = self.input.peek()? {
             let class = self.class(depth)?;
-            return self.class_object(&class).map(Slot::Value);
+            return self.class_object(&class).map(|(_, slot)| slot);
         }
         match self.input.byte()? {
             tag::OBJECT => self.object(depth),
@@ -126,17 +137,21 @@ impl Reader {
             tag::ENUM => self.constant(depth),
             tag::CLASS => {
                 let class = self.class(depth)?;
-                let value = self.class_object(&class)?;
-                Ok(self.remember(value))
+                let (number, slot) = self.class_object(&class)?;
+                self.assign(Handle::Node(number))?;
+                Ok(slot)
             }
-            other => self.leaf(other),
+            tag::NULL => Ok(Slot::Null),
+            tag::REFERENCE => self.referenced_value(),
+            other => {
+                let text = self.new_string(other, "an object")?;
+                self.nodes.keep(text.into())
+            }
         }
     }
 
-    fn leaf(&mut self, tag: u8) -> Result<Slot> {
+    fn new_string(&mut self, tag: u8, expected: &str) -> Result<Text> {
         let len = match tag {
-            tag::NULL => return Ok(Slot::Value(Value::Null)),
-            tag::REFERENCE => return self.referenced_value(),
             tag::STRING => self.input.u16_length()?,
             tag::LONG_STRING => u64::from_be_bytes(self.input.array()?)
                 .try_into()
@@ -146,17 +161,18 @@ impl Reader {
                     .input
                     .malformed("the peer failed while it wrote this object"));
             }
-            other => return Err(self.unexpected(other, "an object")),
+            other => return Err(self.unexpected(other, expected)),
         };
         let text = self.text(len)?;
-        Ok(self.remember(text.into()))
+        self.assign(Handle::Value(text.clone().into()))?;
+        Ok(text)
     }
 
     fn referenced_value(&mut self) -> Result<Slot> {
         let slot = match self.referenced()? {
-            Handle::Value(value) => Some(Slot::Value(value)),
-            Handle::Node(number) => self.nodes.find(number),
-            Handle::Class(class) => Some(Slot::Value(self.class_object(&class)?)),
+            Handle::Value(value) => Some(self.nodes.keep(value)?),
+            Handle::Node(number) => self.nodes.find(number)?,
+            Handle::Class(class) => Some(self.class_object(&class)?.1),
             Handle::Pending => None,
         };
         slot.ok_or_else(|| {
@@ -170,27 +186,34 @@ impl Reader {
         if let Kind::Enum | Kind::Array(_) = class.kind {
             return Err(self.wrong_class(&class, "an ordinary object"));
         }
-        let number = self.nodes.begin();
-        let handle = self.assign(Handle::Node(number));
-        let mut fields = room_for(class.field_count());
-        let mut extras = Vec::new();
-        for layer in class.ancestry().collect::<Vec<_>>().into_iter().rev() {
+        let number = self.nodes.begin()?;
+        let handle = self.assign(Handle::Node(number))?;
+        let mut instance = Instance::new(&class);
+        let ancestry: SmallVec<[_; 8]> = class.ancestry().collect();
+        for layer in ancestry.into_iter().rev() {
             for field in &layer.own_fields {
-                fields.push(self.field(field.primitive, depth + 1)?);
+                let slot = self.field(field.primitive, depth + 1)?;
+                self.nodes.memory.push(&mut instance.fields, slot)?;
             }
             if let Kind::Custom | Kind::External = layer.kind {
-                self.annotation(layer, &mut extras, depth + 1)?;
+                let first = instance.extras.len();
+                self.annotation(&mut instance.extras, depth + 1)?;
+                instance.writers.push((layer, first..instance.extras.len()));
             }
         }
-        let instance = Instance {
-            class: &class,
-            fields,
-            extras,
-        };
-        Ok(match instance.lift(&self.nodes, &mut self.input)? {
-            Lifted::Node(shape, slots) => self.nodes.complete(number, shape, slots),
-            Lifted::Value(value) => self.settle(handle, value),
-        })
+        match instance.lift(&mut self.nodes, &mut self.input, &mut self.copied)? {
+            Lifted::Node(shape, slots) => self.complete(number, shape, slots),
+            Lifted::Value(value) => {
+                self.handles[handle] = Handle::Value(value.clone());
+                self.nodes.keep(value)
+            }
+        }
+    }
+
+    fn complete(&mut self, number: usize, shape: Shape, mut slots: Vec<Slot>) -> Result<Slot> {
+        let slot = self.nodes.complete(number, shape, &mut slots, 0)?;
+        self.nodes.memory.free(slots);
+        Ok(slot)
     }
 
     fn array(&mut self, depth: usize) -> Result<Slot> {
@@ -205,17 +228,17 @@ impl Reader {
             } else {
                 self.chars(len)?
             };
-            return Ok(self.remember(value));
+            self.assign(Handle::Value(value.clone()))?;
+            return self.nodes.keep(value);
         }
-        let number = self.nodes.begin();
-        self.assign(Handle::Node(number));
-        let mut slots = room_for(len);
+        let number = self.nodes.begin()?;
+        self.assign(Handle::Node(number))?;
+        let mut slots = Vec::new();
         for _ in 0..len {
-            slots.push(self.field(primitive, depth + 1)?);
+            let slot = self.field(primitive, depth + 1)?;
+            self.nodes.memory.push(&mut slots, slot)?;
         }
-        Ok(self
-            .nodes
-            .complete(number, Shape::List(Some(class.name.clone())), slots))
+        self.complete(number, Shape::List(Some(class.name.clone())), slots)
     }
 
     fn chars(&mut self, len: usize) -> Result<Value> {
@@ -227,7 +250,9 @@ impl Reader {
             .copied()
             .map(u16::from_be_bytes)
             .collect();
-        Ok(String::from_utf16_lossy(&units).into())
+        let text = Text::from_units(&units);
+        self.nodes.memory.allocate_copy(text.len())?;
+        Ok(text.into())
     }
 
     fn constant(&mut self, depth: usize) -> Result<Slot> {
@@ -235,23 +260,36 @@ impl Reader {
         if class.kind != Kind::Enum {
             return Err(self.wrong_class(&class, "an enum constant"));
         }
-        self.input.count(OBJECT_OF_ITS_OWN)?;
-        let handle = self.assign(Handle::Pending);
+        let handle = self.assign(Handle::Pending)?;
         let name = self.string()?;
-        Ok(self.settle(
-            handle,
-            Object::enum_constant(class.name.clone(), name).into(),
-        ))
+        let (number, slot) = self.named_object(class, name)?;
+        self.handles[handle] = Handle::Node(number);
+        Ok(slot)
     }
 
-    fn class_object(&mut self, class: &Class) -> Result<Value> {
-        self.input.count(OBJECT_OF_ITS_OWN)?;
-        Ok(Object::new("java.lang.Class", [("name", class.name.clone())]).into())
+    fn class_object(&mut self, class: &Class) -> Result<(usize, Slot)> {
+        static CLASS: LazyLock<Arc<Class>> = LazyLock::new(|| {
+            let fields = vec![Field::new(Text::from_static("name"))];
+            Arc::new(Class::new(Text::from_static("java.lang.Class"), fields))
+        });
+        self.named_object(CLASS.clone(), class.name.clone())
+    }
+
+    /// An object whose one field is its name, and its number.
+    fn named_object(&mut self, class: Arc<Class>, name: Text) -> Result<(usize, Slot)> {
+        self.input.count(1)?;
+        let (number, name, mut slots) =
+            (self.nodes.begin()?, self.nodes.keep(name.into())?, vec![]);
+        self.nodes.memory.push(&mut slots, name)?;
+        Ok((number, self.complete(number, Shape::Object(class), slots)?))
     }
 
     fn field(&mut self, primitive: Option<u8>, depth: usize) -> Result<Slot> {
         match primitive {
-            Some(letter) => self.primitive(letter).map(Slot::Value),
+            Some(letter) => {
+                let value = self.primitive(letter)?;
+                self.nodes.keep(value)
+            }
             None => self.value(depth),
         }
     }
@@ -273,24 +311,13 @@ impl Reader {
     }
 
     /// Reads whatever a class's own code wrote, up to the end tag.
-    fn annotation<'c>(
-        &mut self,
-        owner: &'c Class,
-        extras: &mut Vec<Extra<'c>>,
-        depth: usize,
-    ) -> Result<()> {
+    fn annotation(&mut self, extras: &mut Vec<Slot>, depth: usize) -> Result<()> {
         while !self.input.skip(tag::END)? {
-            let is_block = matches!(self.input.peek()?, tag::BLOCK | tag::LONG_BLOCK);
-            let slot = if is_block {
-                self.blocks()?
-            } else {
-                self.value(depth)?
+            let slot = match self.input.peek()? {
+                tag::BLOCK | tag::LONG_BLOCK => self.blocks()?,
+                _ => self.value(depth)?,
             };
-            extras.push(Extra {
-                owner,
-                is_block,
-                slot,
-            });
+            self.nodes.memory.push(extras, slot)?;
         }
         Ok(())
     }
@@ -298,19 +325,27 @@ impl Reader {
     /// Reads a run of blocks as one, since a writer cuts them at any place.
     fn blocks(&mut self) -> Result<Slot> {
         self.input.count(1)?;
-        let mut joined = Vec::new();
-        while let tag::BLOCK | tag::LONG_BLOCK = self.input.peek()? {
-            let len = self.block_length()?;
-            joined.extend_from_slice(&self.input.view(len)?);
+        let len = self.block_length()?;
+        let mut bytes = self.input.view(len)?;
+        if let tag::BLOCK | tag::LONG_BLOCK = self.input.peek()? {
+            let mut joined = bytes.to_vec();
+            while let tag::BLOCK | tag::LONG_BLOCK = self.input.peek()? {
+                let len = self.block_length()?;
+                joined.extend_from_slice(&self.input.view(len)?);
+            }
+            self.nodes.memory.allocate_copy(joined.len())?;
+            bytes = joined.into_boxed_slice().into();
         }
-        Ok(Slot::Value(Value::Bytes(joined.into())))
+        self.nodes.store(bytes.into()).map(Slot::Block)
     }
 
     fn string(&mut self) -> Result<Text> {
-        let tag = self.input.byte()?;
-        match self.leaf(tag)? {
-            Slot::Value(Value::String(text)) => Ok(text),
-            _ => Err(self.unexpected(tag, "a string")),
+        match self.input.byte()? {
+            tag::REFERENCE => match self.referenced()? {
+                Handle::Value(Value::String(text)) => Ok(text),
+                _ => Err(self.unexpected(tag::REFERENCE, "a string")),
+            },
+            tag => self.new_string(tag, "a string"),
         }
     }
 
@@ -327,8 +362,8 @@ impl Reader {
         self.decode(&encoded)
     }
 
-    fn decode(&self, encoded: &Bytes) -> Result<Text> {
-        Text::decode(encoded).ok_or_else(|| self.input.malformed("a string is not valid UTF-8"))
+    fn decode(&mut self, encoded: &Bytes) -> Result<Text> {
+        self.input.decode(encoded, &mut self.nodes.memory)
     }
 
     fn length(&mut self) -> Result<usize> {
@@ -336,19 +371,9 @@ impl Reader {
         usize::try_from(len).map_err(|_| self.input.malformed(format_args!("a length is {len}")))
     }
 
-    fn assign(&mut self, handle: Handle) -> usize {
-        self.handles.push(handle);
-        self.handles.len() - 1
-    }
-
-    fn remember(&mut self, value: Value) -> Slot {
-        let handle = self.assign(Handle::Pending);
-        self.settle(handle, value)
-    }
-
-    fn settle(&mut self, handle: usize, value: Value) -> Slot {
-        self.handles[handle] = Handle::Value(value.clone());
-        Slot::Value(value)
+    fn assign(&mut self, handle: Handle) -> Result<usize> {
+        self.nodes.memory.push(&mut self.handles, handle)?;
+        Ok(self.handles.len() - 1)
     }
 
     fn referenced(&mut self) -> Result<Handle> {
@@ -383,6 +408,3 @@ enum Handle {
     Node(usize),
     Value(Value),
 }
-
-/// What an object or class with its own allocations counts as, in elements.
-const OBJECT_OF_ITS_OWN: usize = 4;
