@@ -251,8 +251,9 @@ pub enum CloseReason {
     /// The PROXY header or TLS failed.
     #[error("{}", Escaped(.0))]
     Handshake(String),
-    /// The server was over its memory budget, and this connection held the most.
-    #[error("it held {0} bytes, the most of all, when the server's memory budget ran out")]
+    /// Others needed the server's memory budget, and the peer was slow to finish a frame or to take
+    /// its replies. The connection held this many bytes.
+    #[error("the peer sat on {0} bytes while others needed the server's memory budget")]
     OverBudget(usize),
     /// The socket, or a file being sent, failed.
     #[error("{0}")]

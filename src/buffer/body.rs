@@ -170,6 +170,13 @@ impl Part {
             Self::Guard(_) => 0,
         }
     }
+
+    pub(super) fn file_len(&self) -> usize {
+        match self {
+            Self::File(range) => range.len,
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -16,6 +16,8 @@ pub(crate) struct Intake {
     last_read: usize,
     last_frame: usize,
     copy_out: bool,
+    /// How far past the end of its frame a buffer reaches.
+    read_ahead: usize,
 }
 
 impl Intake {
@@ -28,6 +30,7 @@ impl Intake {
             last_read: 0,
             last_frame: 0,
             copy_out: false,
+            read_ahead: READ_AHEAD,
         }
     }
 
@@ -44,6 +47,30 @@ impl Intake {
     /// Notes the length of the frame that has begun.
     pub(crate) fn expect(&mut self, frame_len: usize) {
         self.frame_len = frame_len;
+    }
+
+    /// The length of the frame that has begun, as far as it is known.
+    pub(crate) fn frame_len(&self) -> usize {
+        self.frame_len.max(self.bytes().len())
+    }
+
+    /// Without read-ahead, a frame gets no more memory than it needs itself.
+    pub(crate) fn set_read_ahead(&mut self, on: bool) {
+        self.read_ahead = if on { READ_AHEAD } else { 0 };
+    }
+
+    /// The memory that it must take on before `more` bytes can arrive, if any.
+    pub(crate) fn growth(&self, more: usize) -> Option<usize> {
+        let size = Buffers::size_for(self.next_size(more)?);
+        size.checked_sub(self.buffer.as_ref()?.size())
+            .filter(|more| *more > 0)
+    }
+
+    /// Takes on that memory.
+    pub(crate) fn grow(&mut self, more: usize) {
+        if self.buffer.is_some() {
+            self.buffer = Some(self.make_room(more));
+        }
     }
 
     /// The buffer for the next receive, if a frame has begun.
@@ -112,18 +139,42 @@ impl Intake {
         self.buffer.take_if(|buffer| buffer.is_empty());
     }
 
+    /// Gives up a large buffer for the few bytes that are left in it, ahead of a pause.
+    pub(crate) fn compact(&mut self) {
+        let is_sparse = |buffer: &mut Buffer| buffer.size() > COMPACT_ABOVE.max(4 * buffer.len());
+        if let Some(sparse) = self.buffer.take_if(is_sparse) {
+            self.buffer
+                .insert(self.buffers.take(sparse.len()))
+                .extend_from_slice(&sparse);
+        }
+    }
+
     /// The held bytes in a buffer with room for at least `more`.
-    ///
-    /// Its size follows the bytes that have arrived, in this frame or the one before, never just the
-    /// length a peer announced. It reaches past the frame's end, because a receive that stops there
-    /// yields one frame, and so one send, at a time.
     fn make_room(&mut self, more: usize) -> Buffer {
+        let Some(size) = self.next_size(more) else {
+            return self.buffer.take().expect("it has room");
+        };
+        let mut larger = self.buffers.take(size);
+        larger.extend_from_slice(self.bytes());
+        self.buffer = None;
+        // If a second such frame cannot fit, what arrived of it would only have to be copied.
+        if self.frame_len <= size && (size..2 * self.frame_len).contains(&larger.size()) {
+            drop(larger.split_off(size));
+        }
+        larger
+    }
+
+    /// The size of buffer to move to before `more` bytes arrive, unless the present one will do.
+    ///
+    /// It follows the bytes that have arrived, in this frame or the one before, never just the length
+    /// a peer announced. It reaches past the frame's end, because a receive that stops there yields
+    /// one frame, and so one send, at a time.
+    fn next_size(&self, more: usize) -> Option<usize> {
         let (held, frame_len) = (self.bytes().len(), self.frame_len);
         let credit = self.last_frame.min(frame_len) / 4;
         let earned = GROWTH * held.max(self.last_read).max(credit);
-        let size = earned
-            .min(frame_len.max(held).saturating_add(READ_AHEAD))
-            .max(held + more);
+        let reach = self.frame_len().saturating_add(self.read_ahead.max(more));
+        let size = earned.min(reach).max(held + more);
         // A frame that has to move does so as soon as it can, while there is little to copy.
         let missing = frame_len.saturating_sub(held);
         let enough = match size >= frame_len {
@@ -131,20 +182,12 @@ impl Intake {
             false => missing.min(held).max(more),
         };
         let most = Buffers::size_for(size);
-        let fits = |buffer: &mut Buffer| buffer.room() >= enough && buffer.size() <= most;
-        self.buffer.take_if(fits).unwrap_or_else(|| {
-            let mut larger = self.buffers.take(size);
-            larger.extend_from_slice(self.bytes());
-            self.buffer = None;
-            // If a second such frame cannot fit, what arrived of it would only have to be copied.
-            if frame_len <= size && (size..2 * frame_len).contains(&larger.size()) {
-                drop(larger.split_off(size));
-            }
-            larger
-        })
+        let fits = |buffer: &Buffer| buffer.room() >= enough && buffer.size() <= most;
+        (!self.buffer.as_ref().is_some_and(fits)).then_some(size)
     }
 }
 
+const COMPACT_ABOVE: usize = 32 << 10;
 const GROWTH: usize = 8;
 const READ_AHEAD: usize = 256 << 10;
 

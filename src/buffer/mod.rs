@@ -8,5 +8,6 @@ mod pool;
 pub use body::Body;
 pub(crate) use body::FileRange;
 pub(crate) use intake::Intake;
+pub(crate) use output::LOAD_AT_ONCE;
 pub use output::Output;
 pub(crate) use pool::{Buffer, BufferUse, Buffers};

@@ -19,6 +19,8 @@ pub struct Output {
     /// Each part with the offset in `packed` at which it belongs.
     spliced: VecDeque<(usize, Part)>,
     spliced_len: usize,
+    /// The length of all the file ranges that have been spliced in.
+    file_len: usize,
 }
 
 impl Output {
@@ -64,6 +66,13 @@ impl Output {
         self.len() == 0
     }
 
+    /// The memory behind the bytes, while none has been sent. File ranges count as far as they are ever
+    /// loaded at once.
+    #[inline]
+    pub(crate) fn memory(&self) -> usize {
+        self.len() - self.file_len.saturating_sub(LOAD_AT_ONCE)
+    }
+
     pub(crate) fn capacity(&self) -> usize {
         self.packed.capacity() + self.spliced.capacity() * size_of::<(usize, Part)>()
     }
@@ -74,13 +83,8 @@ impl Output {
         &mut self,
         encode: impl FnOnce(&mut Self) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (packed, spliced, spliced_len) =
-            (self.packed.len(), self.spliced.len(), self.spliced_len);
-        encode(self).inspect_err(|_| {
-            self.packed.truncate(packed);
-            self.spliced.truncate(spliced);
-            self.spliced_len = spliced_len;
-        })
+        let (packed, spliced) = (self.packed.len(), self.spliced.len());
+        encode(self).inspect_err(|_| self.truncate(packed, spliced))
     }
 
     /// The unsent memory in order, up to the first file range. No slice is empty.
@@ -184,7 +188,7 @@ impl Output {
     pub(crate) fn clear(&mut self) {
         self.packed.clear();
         self.spliced.drain(..).for_each(panic::discard);
-        (self.sent, self.spliced_len) = (0, 0);
+        (self.sent, self.spliced_len, self.file_len) = (0, 0, 0);
     }
 
     /// Appends `bytes` from `start` on.
@@ -210,7 +214,18 @@ impl Output {
             return;
         }
         self.spliced_len += part.len();
+        self.file_len += part.file_len();
         self.spliced.push_back((self.packed.len(), part));
+    }
+
+    #[cold]
+    fn truncate(&mut self, packed: usize, spliced: usize) {
+        self.packed.truncate(packed);
+        for (_, part) in self.spliced.drain(spliced..) {
+            self.spliced_len -= part.len();
+            self.file_len -= part.file_len();
+            panic::discard(part);
+        }
     }
 }
 
@@ -220,6 +235,8 @@ impl Drop for Output {
     }
 }
 
+/// How much of an output's files is turned into memory at a time, where they cannot be sent directly.
+pub(crate) const LOAD_AT_ONCE: usize = 512 << 10;
 /// Below this size a copy costs less than an entry in a vectored write.
 const SPLICE_FROM: usize = 4096;
 

@@ -11,7 +11,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::thread::spawn_blocking;
 use super::{Completion, is_transient, send_now};
-use crate::buffer::{FileRange, Output};
+use crate::buffer::{FileRange, LOAD_AT_ONCE, Output};
 
 /// Sends some of `output` on a duplicate of the socket, files by `sendfile`.
 pub(crate) async fn send(key: usize, socket: OwnedFd, output: Box<Output>) -> Completion {
@@ -76,4 +76,3 @@ fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
 }
 
 const SEND_AT_ONCE: usize = 4 << 20;
-const LOAD_AT_ONCE: usize = 512 << 10;

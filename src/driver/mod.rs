@@ -18,6 +18,7 @@ use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::task::Context;
+use std::time::Duration;
 
 pub(crate) use self::alarm::Alarm;
 pub use self::backend::Backend;
@@ -155,13 +156,33 @@ impl<T> std::ops::IndexMut<usize> for Table<T> {
     }
 }
 
-/// Whether the peer has yet to acknowledge bytes that were written to this socket.
-pub(crate) fn has_undelivered(socket: BorrowedFd<'_>) -> bool {
-    let mut bytes: libc::c_int = 0;
+/// If the peer has yet to acknowledge bytes that were written to this socket, how long ago it last
+/// took any.
+pub(crate) fn undelivered(socket: BorrowedFd<'_>) -> Option<Duration> {
+    let (fd, mut bytes) = (socket.as_raw_fd(), 0 as libc::c_int);
     // SAFETY: this request writes one `int`, to a place that outlives the call.
-    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    let status = unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &raw mut bytes) };
     // Our FIN counts as a byte.
-    status == 0 && bytes > 1
+    if status != 0 || bytes <= 1 {
+        return None;
+    }
+    // SAFETY: the struct is all integers, for which zero is a value.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let (place, mut len) = (&raw mut info, size_of_val(&info) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes there, and both places outlive the call.
+    let status = unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_TCP,
+            libc::TCP_INFO,
+            place.cast(),
+            &raw mut len,
+        )
+    };
+    // Progress takes both. A peer that does not read still acknowledges our window probes, and one that
+    // has vanished is still sent retransmissions.
+    let ago_ms = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
+    (status == 0).then(|| Duration::from_millis(ago_ms.into()))
 }
 
 /// Sends what the socket takes right now of the memory at the start of `output`.
@@ -189,7 +210,7 @@ fn is_transient(error: &io::Error) -> bool {
 }
 
 /// The size of the buffer that a driver picks for a receive between frames.
-const RECEIVE_SIZE: usize = 32 << 10;
+pub(crate) const RECEIVE_SIZE: usize = 32 << 10;
 /// The size it picks when that buffer is tied to one socket while the receive waits.
 const SMALL_RECEIVE_SIZE: usize = 4 << 10;
 /// The most slices in one vectored write.

@@ -1,8 +1,17 @@
 //! What accepted requests count for, and the memory that all of a server's connections share.
 
+use std::mem;
 use std::ops::{AddAssign, SubAssign};
-use std::sync::atomic::AtomicIsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicIsize};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+
+use crate::transport::Transport;
+use crate::waiters::Waiters;
 
 /// The accepted requests of one kind on one connection, or one request's part in that.
 ///
@@ -72,56 +81,260 @@ impl SubAssign for Load {
     }
 }
 
-/// A server's `memory_budget`. When it runs out, the kind of memory that holds more gives way.
+/// A server's `memory_budget`.
 ///
-/// Closing a connection frees its buffers, but not the requests that handlers hold. Those shrink
-/// only if no more are admitted.
+/// As memory runs short, those who want much give way first, in steps of an eighth:
+///
+/// | Held | What stops |
+/// |---|---|
+/// | 6/8, or 4/8 in partial frames | Large frames grow one at a time |
+/// | 7/8 | A connection that holds much gets no more |
+/// | 8/8 | No connection does |
+///
+/// That cannot deadlock. Requests and output go away by themselves, and partial frames count as half
+/// at most, so there is always room again for the next frame to finish.
 pub(super) struct MemoryBudget {
-    limit: usize,
-    /// Partial frames, requests that wait to be admitted, and unsent output.
-    pub(super) buffers: Total,
-    /// Admitted requests, whether or not their connections are still there.
-    pub(super) requests: Total,
+    eighth: usize,
+    /// Decoded requests, whether or not their connections are still there, and unsent output.
+    requests: Total,
+    /// Input that has not been decoded.
+    frames: Total,
+    /// The one frame that grows beyond the budget, which is held against nobody.
+    finishing: Total,
+    is_finishing: AtomicBool,
+    /// Connections whose frames cannot grow.
+    waiters: Waiters,
 }
 
 impl MemoryBudget {
-    pub(super) fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            buffers: Total::default(),
+    pub(super) fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self {
+            eighth: limit / 8,
             requests: Total::default(),
+            frames: Total::default(),
+            finishing: Total::default(),
+            is_finishing: AtomicBool::new(false),
+            waiters: Waiters::default(),
+        })
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.requests.get() + self.frames.get() + self.finishing.get()
+    }
+
+    /// For a request that has outlived its session.
+    pub(super) fn release(&self, bytes: usize) {
+        self.change(&self.requests, bytes, 0);
+    }
+
+    /// Whether requests and output may take `more`, up to so many `eighths` with `frames` counted in.
+    /// While little is held they may, so that a request is served however large it is.
+    #[inline]
+    fn has_room(&self, more: usize, eighths: usize, frames: impl FnOnce() -> usize) -> bool {
+        let requests = self.requests.get();
+        requests <= self.eighth
+            || requests + more + frames().min(4 * self.eighth) <= eighths * self.eighth
+    }
+
+    fn lets_frames_grow(&self, more: usize) -> bool {
+        let frames = self.frames.get() + more;
+        frames <= 4 * self.eighth && frames + self.requests.get() <= 6 * self.eighth
+    }
+
+    /// Whether anybody waits for memory, or would be refused it.
+    fn is_short(&self) -> bool {
+        !self.waiters.is_empty() || !self.has_room(SMALL, 7, || self.frames.get())
+    }
+
+    /// Waits in line until a frame may grow by `more`. Yields a permit if only that lets it.
+    async fn room_for_frame(self: Arc<Self>, more: usize) -> Option<FinishPermit> {
+        let take = || match self.lets_frames_grow(more) {
+            true => Some(None),
+            false => (self.has_room(0, 8, || self.frames.get())
+                && !self.is_finishing.swap(true, SeqCst))
+            .then(|| Some(FinishPermit(self.clone()))),
+        };
+        self.waiters.wait(take).await
+    }
+
+    fn change(&self, total: &Total, from: usize, to: usize) {
+        if from != to {
+            total.0.fetch_add(to.wrapping_sub(from) as isize, SeqCst);
+        }
+        if to < from {
+            self.waiters.notify();
+        }
+    }
+}
+
+/// One connection's part of the budget.
+pub(super) struct Share {
+    budget: Arc<MemoryBudget>,
+    /// What it has added to the budget's `requests`, `frames` and `finishing`.
+    charged: [usize; 3],
+    growth: Growth,
+    /// When it was last found to hold memory for too long, while nobody needed that.
+    excused: Instant,
+}
+
+enum Growth {
+    Free,
+    Waiting(BoxFuture<'static, Option<FinishPermit>>),
+    /// Until the frame of this number has been decoded.
+    Finishing(
+        u32,
+        #[expect(dead_code, reason = "held for its Drop")] FinishPermit,
+    ),
+}
+
+impl Share {
+    pub(super) fn new(budget: Arc<MemoryBudget>, now: Instant) -> Self {
+        Self {
+            budget,
+            charged: [0; 3],
+            growth: Growth::Free,
+            excused: now,
         }
     }
 
+    /// Whether the connection may have `more` bytes beside the `own` that it holds in requests and
+    /// output. Its input is left out, since that is where a new request's bytes come from.
     #[inline]
-    pub(super) fn held(&self) -> usize {
-        self.buffers.get() + self.requests.get()
+    pub(super) fn has_room(&self, own: impl FnOnce() -> usize, more: usize) -> bool {
+        let budget = &self.budget;
+        let frames = || budget.frames.get().saturating_sub(self.charged[1]);
+        budget.has_room(more, 7, frames)
+            || (own() + more <= SMALL && budget.has_room(more, 8, frames))
+    }
+
+    /// Sets what the connection holds: the transport's buffers, and this much in requests.
+    #[inline]
+    pub(super) fn charge(&mut self, transport: &Transport, requests: usize) {
+        let requests = (requests + transport.output_memory()) / GRANULE * GRANULE;
+        let input = transport.input_memory() / GRANULE * GRANULE;
+        let held = match self.growth {
+            Growth::Finishing(..) => [requests, 0, input],
+            _ => [requests, input, 0],
+        };
+        if held != self.charged {
+            self.set(held);
+        }
+    }
+
+    /// Leaves these bytes of requests charged, for [`MemoryBudget::release`], and nothing else.
+    pub(super) fn leave(&mut self, requests: usize) {
+        self.set([requests, 0, 0]);
+    }
+
+    /// Whether [`Self::pace`] has anything to do.
+    #[inline]
+    pub(super) fn needs_pacing(&self, transport: &Transport) -> bool {
+        transport.partial_frame().is_some() || !matches!(self.growth, Growth::Free)
     }
 
     #[inline]
-    pub(super) fn admits_requests(&self) -> bool {
-        self.held() <= self.limit || self.requests.get() < self.buffers.get()
+    pub(super) fn is_waiting(&self) -> bool {
+        matches!(self.growth, Growth::Waiting(_))
     }
 
-    pub(super) fn must_free_buffers(&self) -> bool {
-        self.held() > self.limit && self.buffers.get() > self.requests.get()
+    /// Finds memory for the next read, if one is `wanted`, and returns whether it may happen.
+    ///
+    /// What has been decoded must be charged by now, or the next frame to finish would take its room.
+    pub(super) fn pace(
+        &mut self,
+        transport: &mut Transport,
+        wanted: bool,
+        cx: &mut Context<'_>,
+    ) -> bool {
+        let frame = transport.partial_frame();
+        if matches!(self.growth, Growth::Finishing(number, _) if Some(number) == frame) {
+            return wanted;
+        }
+        let before = mem::replace(&mut self.growth, Growth::Free);
+        let Some(number) = frame.filter(|_| wanted) else {
+            return wanted;
+        };
+        let mut waiting = match before {
+            Growth::Waiting(waiting) => waiting,
+            _ => match self.shortfall(transport) {
+                Some(more) => Box::pin(self.budget.clone().room_for_frame(more)),
+                None => return true,
+            },
+        };
+        let Poll::Ready(permit) = waiting.as_mut().poll(cx) else {
+            self.growth = Growth::Waiting(waiting);
+            return false;
+        };
+        self.growth = permit.map_or(Growth::Free, |permit| Growth::Finishing(number, permit));
+        transport.grow_input();
+        true
+    }
+
+    /// When to ask [`Self::must_yield`].
+    #[inline]
+    pub(super) fn deadline(&self, transport: &Transport) -> Option<Instant> {
+        let overdue = (self.charged != [0; 3]).then(|| transport.overdue_at())??;
+        Some(overdue.max(self.excused + RECHECK))
+    }
+
+    /// Whether the peer has sat on memory for too long, and others need it.
+    pub(super) fn must_yield(&mut self, transport: &Transport) -> bool {
+        let now = transport.now();
+        let is_due = self.deadline(transport).is_some_and(|at| at <= now);
+        if is_due {
+            self.excused = now;
+        }
+        is_due && self.budget.is_short()
+    }
+
+    /// The memory that the partial frame has to wait for. If there is none, it has what it needs.
+    fn shortfall(&self, transport: &mut Transport) -> Option<usize> {
+        let budget = &self.budget;
+        transport.set_read_ahead(true);
+        let more = transport.input_growth()?;
+        if !(budget.waiters.is_empty() && budget.lets_frames_grow(more)) {
+            transport.set_read_ahead(false);
+            // A small frame never waits, or tricklers would hold up everybody's ordinary traffic.
+            return (transport.input_growth()).filter(|_| transport.frame_len() > SMALL);
+        }
+        transport.grow_input();
+        None
+    }
+
+    fn set(&mut self, held: [usize; 3]) {
+        let (budget, before) = (&self.budget, mem::replace(&mut self.charged, held));
+        budget.change(&budget.requests, before[0], held[0]);
+        budget.change(&budget.frames, before[1], held[1]);
+        budget.change(&budget.finishing, before[2], held[2]);
+    }
+}
+
+/// The right to finish one frame although there is no room for it.
+struct FinishPermit(Arc<MemoryBudget>);
+
+impl Drop for FinishPermit {
+    fn drop(&mut self) {
+        self.0.is_finishing.store(false, SeqCst);
+        self.0.waiters.notify();
     }
 }
 
 /// A sum of bytes that several threads change. One may subtract before another has added.
 #[derive(Default)]
-pub(super) struct Total(AtomicIsize);
+struct Total(AtomicIsize);
 
 impl Total {
-    pub(super) fn change(&self, from: usize, to: usize) {
-        self.0.fetch_add(to.wrapping_sub(from) as isize, Relaxed);
-    }
-
     #[inline]
     fn get(&self) -> usize {
-        self.0.load(Relaxed).max(0) as usize
+        self.0.load(SeqCst).max(0) as usize
     }
 }
 
 /// Roughly what a task or a job costs beside its request's own bytes.
 const TASK_SIZE: usize = 256;
+/// Memory is charged in these steps, so that small traffic never touches the shared totals.
+pub(super) const GRANULE: usize = 4096;
+/// The most that a frame, or all that a connection holds, can be and still count as small.
+const SMALL: usize = 32 << 10;
+/// How often a connection that sits on memory looks whether others have come to need it.
+const RECHECK: Duration = Duration::from_secs(1);

@@ -131,7 +131,7 @@ impl Channel {
     /// Gives back part of a request's load. What outlives the session is the budget's alone.
     pub(super) fn release(&self, load: Load) {
         if self.0.mailbox.post(load, Message::Release).is_err() {
-            self.0.owner.budget.requests.change(load.memory(), 0);
+            self.0.owner.budget.release(load.memory());
         }
     }
 
@@ -192,7 +192,6 @@ impl Channel {
             heard: AtomicBool::new(false),
             going_away: AtomicBool::new(false),
             counts: Default::default(),
-            buffered: AtomicUsize::new(0),
         }))
     }
 
@@ -290,8 +289,6 @@ pub(super) struct Shared {
     heard: AtomicBool,
     going_away: AtomicBool,
     counts: [AtomicUsize; 3],
-    /// Its part of the budget's buffers.
-    pub(super) buffered: AtomicUsize,
 }
 
 /// As much of a session's state as other threads need.

@@ -1,7 +1,6 @@
 //! The connections of one server or client: who they are, what they tell, and how they all stop.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -124,33 +123,6 @@ impl ChannelSet {
         self.advance(Stage::Stopped);
     }
 
-    /// Sets a connection's buffered bytes, and closes the largest holders if the budget demands it.
-    pub(super) fn charge_buffers(&self, channel: &Channel, bytes: usize) {
-        let update = |old| (old != OVER_BUDGET).then_some(bytes);
-        let Ok(old) = channel.0.buffered.fetch_update(Relaxed, Relaxed, update) else {
-            return;
-        };
-        let budget = &self.owner.budget;
-        budget.buffers.change(old, bytes);
-        if bytes < old || !budget.must_free_buffers() {
-            return;
-        }
-        // The write lock keeps two cores from each closing a connection for the same excess.
-        self.channels.update_if(|channels| {
-            let held = |channel: &&Channel| channel.0.buffered.load(Relaxed).wrapping_add(1);
-            while budget.must_free_buffers()
-                && let Some(largest) = channels.values().max_by_key(held)
-                && held(&largest) > 1
-            {
-                // Its bytes count as free from now, although its core has yet to close it.
-                let held = largest.0.buffered.swap(OVER_BUDGET, Relaxed);
-                budget.buffers.change(held, 0);
-                largest.post(Message::OverBudget(held));
-            }
-            false
-        });
-    }
-
     fn tell_stage(&self, channel: &Channel) {
         match (self.stage(), self.end_stream_at.get()) {
             (Stage::Draining, Some(at)) => channel.post(Message::Drain(*at)),
@@ -252,7 +224,5 @@ impl Drop for Membership {
     }
 }
 
-/// In place of the buffered bytes of a connection that is being closed for the budget's sake.
-const OVER_BUDGET: usize = usize::MAX;
 /// How long a stop waits for a slow listener or disk.
 pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(5);

@@ -38,8 +38,6 @@ pub(crate) enum Message {
     Stop,
     /// Close now, whatever is lost.
     Abort,
-    /// The same, because these buffered bytes are the most of any connection.
-    OverBudget(usize),
 }
 
 /// One of our calls as a session sees it, with its protocol and its caller erased.

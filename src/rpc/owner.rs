@@ -24,7 +24,7 @@ pub(crate) struct Owner {
     pub(super) workers: Pool,
     /// Whether it makes its connections, and so can replace one with another.
     pub(super) dials: bool,
-    pub(super) budget: MemoryBudget,
+    pub(super) budget: Arc<MemoryBudget>,
     timeout_ns: AtomicU64,
     pub(super) opened: AtomicU64,
     pub(super) closed: Mutex<BTreeMap<&'static str, u64>>,

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Context;
 use std::time::{Duration, Instant};
 
-use super::budget::Load;
+use super::budget::{GRANULE, Load, Share};
 use super::channel::{Channel, Gauges, Status};
 use super::channel_set::{ChannelSet, Counted, Membership, Stage};
 use super::event::Event;
@@ -35,7 +35,8 @@ pub(super) struct Session {
     /// What is admitted and unfinished: two-way requests, and one-way ones.
     loads: [Load; 2],
     /// What has been read and is not admitted, or answered and not written.
-    pub(super) backlog: Backlog,
+    backlog: Backlog,
+    share: Share,
     /// Made for the first call, since most of a server's connections never have one.
     calls: Option<Box<Calls>>,
     mail: VecDeque<Message>,
@@ -93,8 +94,6 @@ pub(super) struct Backlog {
 #[derive(Default)]
 struct Accounted {
     gauges: Gauges,
-    buffers: usize,
-    requests: usize,
     written: u64,
 }
 
@@ -128,6 +127,26 @@ impl Session {
     #[inline]
     pub(super) fn awaits_listener(&self) -> bool {
         self.listener_deadline.is_some()
+    }
+
+    /// Whether the server's memory budget lets this connection hold `more` bytes.
+    #[inline]
+    pub(super) fn has_memory_for(&self, more: usize) -> bool {
+        let own = || self.load_memory() + self.transport.unsent_replies();
+        self.share.has_room(own, more)
+    }
+
+    /// Ends the dispatcher's part of a turn. Reading goes on if it has `caught_up` with the input, and
+    /// there is memory for more.
+    #[inline]
+    pub(super) fn set_backlog(&mut self, backlog: Backlog, caught_up: bool, cx: &mut Context<'_>) {
+        self.backlog = backlog;
+        let mut reads = caught_up;
+        if self.share.needs_pacing(&self.transport) {
+            self.account_memory();
+            reads = self.share.pace(&mut self.transport, caught_up, cx);
+        }
+        self.transport.set_paused(!reads);
     }
 
     /// Whether the peer may be stuck on writing replies to us.
@@ -207,7 +226,6 @@ impl Session {
                 Message::Stop => self.stop(),
                 Message::Abort if self.set.owner.dials => self.abort(CloseReason::Local),
                 Message::Abort => self.abort(CloseReason::Stopped),
-                Message::OverBudget(held) => self.abort(CloseReason::OverBudget(held)),
             }
         }
         shrink(&mut self.mail);
@@ -240,6 +258,7 @@ impl Session {
         Self {
             liveness: Liveness::new(transport.now()),
             membership: Membership::new(set.clone(), channel.clone()),
+            share: Share::new(set.owner.budget.clone(), transport.now()),
             transport,
             channel,
             set,
@@ -293,6 +312,10 @@ impl Session {
             let peer = self.channel.peer_addr();
             limited!(warn, %peer, "the event listener is stuck; serving a connection that it has not heard of");
         }
+        if self.share.must_yield(&self.transport) {
+            let held = self.transport.input_memory() + self.transport.output_memory();
+            self.transport.abort(CloseReason::OverBudget(held));
+        }
         if !self.is_serving() {
             return;
         }
@@ -327,7 +350,8 @@ impl Session {
         let scan = self.calls.as_ref().and_then(|calls| calls.next_scan());
         let waits = earliest(self.listener_deadline, self.backlog.retry_at);
         let ours = earliest(earliest(own, liveness.flatten()), earliest(scan, waits));
-        earliest(ours, self.transport.deadline())
+        let memory = self.share.deadline(&self.transport);
+        earliest(earliest(ours, memory), self.transport.deadline())
     }
 
     /// Closes when the calls in flight have ended. In a `drain`, the peer must also fall quiet.
@@ -538,7 +562,14 @@ impl Session {
     }
 
     fn has_requests(&self) -> bool {
-        self.backlog.is_behind || self.loads.iter().any(|load| load.unfinished() > 0)
+        self.backlog.is_behind
+            || self.share.is_waiting()
+            || self.loads.iter().any(|load| load.unfinished() > 0)
+    }
+
+    #[inline]
+    fn load_memory(&self) -> usize {
+        self.loads[0].memory() + self.loads[1].memory()
     }
 }
 
@@ -558,15 +589,7 @@ impl Session {
         if mem::replace(&mut self.accounted.gauges, gauges) != gauges {
             self.channel.publish(gauges);
         }
-
-        // Without a socket it is under no cap on connections, so it counts for one step at least.
-        let itself = if transport.is_finished() { GRANULE } else { 0 };
-        let requests = (calls.memory() + oneway.memory()) / GRANULE * GRANULE + itself;
-        let buffers = (transport.memory() + self.backlog.bytes) / GRANULE * GRANULE;
-        self.account_requests(requests);
-        if mem::replace(&mut self.accounted.buffers, buffers) != buffers {
-            self.set.charge_buffers(&self.channel, buffers);
-        }
+        self.account_memory();
 
         let written = self.transport.written();
         let sent = written - mem::replace(&mut self.accounted.written, written);
@@ -580,11 +603,11 @@ impl Session {
     }
 
     #[inline]
-    fn account_requests(&mut self, bytes: usize) {
-        let before = mem::replace(&mut self.accounted.requests, bytes);
-        if before != bytes {
-            self.set.owner.budget.requests.change(before, bytes);
-        }
+    pub(super) fn account_memory(&mut self) {
+        // Without a socket it is under no cap on connections, so it counts for one step at least.
+        let itself = usize::from(self.transport.is_finished()) * GRANULE;
+        let requests = self.load_memory() + self.backlog.bytes + itself;
+        self.share.charge(&self.transport, requests);
     }
 }
 
@@ -597,9 +620,8 @@ impl Drop for Session {
             panic::discard(reply);
         }
         self.fail_hopeless_calls();
-        self.set.charge_buffers(&self.channel, 0);
         // Requests that are still held stay charged, to the byte, until `Channel::release`.
-        self.account_requests(self.loads.iter().map(Load::memory).sum());
+        self.share.leave(self.load_memory());
     }
 }
 
@@ -611,5 +633,3 @@ const REPLIES_WITHIN: Duration = Duration::from_secs(5);
 const LISTENER_WITHIN: Duration = Duration::from_secs(1);
 /// How long a reply that is overdue is still expected, if there is no `stall_timeout`.
 const OVERDUE_WITHIN: Duration = Duration::from_secs(60);
-/// Memory is charged in these steps, so that small traffic never touches the shared totals.
-const GRANULE: usize = 4096;

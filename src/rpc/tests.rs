@@ -372,7 +372,7 @@ impl End {
             tokio::time::advance(deadline - now()).await;
             let transport = self.connection.transport();
             transport.set_time(now());
-            transport.handle_timeout(|| false);
+            transport.handle_timeout(|| None);
             self.connection.handle_timeout();
             self.run();
         }

@@ -12,7 +12,9 @@ pub(super) struct Times {
     /// An accepted connection that has not sent a byte has none: it is merely idle.
     pub(super) handshake_start: Option<Instant>,
     pub(super) last_read: Instant,
+    pub(super) last_paused: Instant,
     pub(super) last_resumed: Instant,
+    /// When the kernel last took bytes of ours, or was found to have delivered some.
     pub(super) last_write: Instant,
     /// When the driver was last given output, or our side ended.
     pub(super) last_transmit: Instant,
@@ -24,6 +26,7 @@ impl Times {
             now,
             handshake_start: starts_handshake.then_some(now),
             last_read: now,
+            last_paused: now,
             last_resumed: now,
             last_write: now,
             last_transmit: now,
@@ -69,17 +72,35 @@ impl Transport {
         }
     }
 
-    /// `undelivered` tells whether the kernel still has bytes of ours that the peer has not
-    /// acknowledged.
-    pub(crate) fn handle_timeout(&mut self, undelivered: impl FnOnce() -> bool) {
+    /// From when the peer has sat on memory that others could claim. It has `stall_timeout` in all for
+    /// a frame, and a few seconds at a time to take some of its output.
+    pub(crate) fn overdue_at(&self) -> Option<Instant> {
+        let receiving = &self.receiving;
+        let frame = receiving.partial_since.filter(|_| !receiving.paused);
+        let frame = frame.and_then(|since| limit_after(since, self.settings.stall_timeout));
+        let holds_output = self.outbox.is_transmitting() && self.output_memory() > HELD_OUTPUT;
+        let output = holds_output.then(|| after(self.last_progress(), TAKE_WITHIN));
+        earliest(frame, output).filter(|_| self.phase < Phase::Closed)
+    }
+
+    /// `undelivered` asks the kernel whether it has bytes of ours that the peer has not acknowledged,
+    /// and if so, how long ago the peer last took any.
+    pub(crate) fn handle_timeout(&mut self, undelivered: impl FnOnce() -> Option<Duration>) {
         let (now, stall) = (self.times.now, self.settings.stall_timeout);
+        // The kernel takes more only when a third of its buffer is free, and for a slow peer that can
+        // be a long time in which it makes steady progress.
+        let awaits_peer = self.outbox.is_transmitting() || self.phase == Phase::Lingering;
+        let undelivered = awaits_peer.then(undelivered).flatten();
+        if let Some(taken) = undelivered.and_then(|ago| now.checked_sub(ago)) {
+            self.times.last_write = self.times.last_write.max(taken);
+        }
         let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
         if !due(self.deadline()) {
             return;
         }
         if self.phase == Phase::Lingering
             && !due(limit_after(self.times.last_write, stall))
-            && undelivered()
+            && undelivered.is_some()
         {
             self.times.last_transmit = now + DELIVERY_CHECK;
         } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
@@ -99,7 +120,12 @@ impl Transport {
             Linger::Never => LINGER,
             _ => self.settings.stall_timeout,
         };
-        (self.outbox.is_transmitting()).then(|| limit_after(self.times.last_transmit, limit))?
+        (self.outbox.is_transmitting()).then(|| limit_after(self.last_progress(), limit))?
+    }
+
+    #[inline]
+    fn last_progress(&self) -> Instant {
+        self.times.last_transmit.max(self.times.last_write)
     }
 
     #[inline]
@@ -134,3 +160,6 @@ impl Transport {
 const LINGER: Duration = Duration::from_secs(1);
 /// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.
 const DELIVERY_CHECK: Duration = Duration::from_millis(10);
+/// How long a peer may leave output untouched while memory is short, and from how much output.
+const TAKE_WITHIN: Duration = Duration::from_secs(3);
+const HELD_OUTPUT: usize = 32 << 10;

@@ -246,15 +246,15 @@ impl Transport {
         self.outbox.unsent() < self.settings.high_watermark
     }
 
-    /// The bytes that it holds, in both directions.
     #[inline]
-    pub(crate) fn memory(&self) -> usize {
-        self.intake.size()
-            + match self.phase {
-                Phase::Opening if self.tls.is_some() => MAX_HANDSHAKE,
-                Phase::Lingering | Phase::Closed => 0,
-                _ => self.outbox.memory(),
-            }
+    pub(crate) fn input_memory(&self) -> usize {
+        let shakes_hands = self.phase == Phase::Opening && self.tls.is_some();
+        self.intake.size() + usize::from(shakes_hands) * MAX_HANDSHAKE
+    }
+
+    #[inline]
+    pub(crate) fn output_memory(&self) -> usize {
+        self.outbox.memory()
     }
 
     #[inline]

@@ -24,8 +24,8 @@ pub(super) struct Outbox {
     away: Option<(Away, usize)>,
     /// Bytes of replies in `filling` and in the older batch.
     replies: [usize; 2],
-    /// Where the older batch begins.
-    start: u64,
+    /// What the older batch took at first. It may keep all that until its last byte has left.
+    older_memory: usize,
     end: u64,
     /// Up to here bytes have been given to the driver or to TLS.
     released: u64,
@@ -41,7 +41,7 @@ impl Outbox {
             sealed: None,
             away: None,
             replies: [0; 2],
-            start: 0,
+            older_memory: 0,
             end: 0,
             released: 0,
             written: 0,
@@ -84,9 +84,9 @@ impl Outbox {
         (self.end - self.written) as usize
     }
 
-    /// A batch may keep all its memory until its last byte has left.
+    #[inline]
     pub(super) fn memory(&self) -> usize {
-        (self.end - self.start) as usize
+        self.older_memory + self.filling.as_ref().map_or(0, |output| output.memory())
     }
 
     #[inline]
@@ -109,7 +109,7 @@ impl Outbox {
         if self.leaving.is_none() && self.sealed.is_none() {
             self.leaving = self.filling.take_if(|output| !output.is_empty());
             self.replies = [0, self.replies[0]];
-            self.start = self.written;
+            self.older_memory = self.leaving.as_ref().map_or(0, |output| output.memory());
         }
         let Some(tls) = tls else {
             let output = self.leaving.take()?;
@@ -148,6 +148,7 @@ impl Outbox {
     /// Drops all that has not been released. Nothing is written or transmitted afterwards.
     pub(super) fn discard(&mut self) {
         (self.filling, self.leaving, self.sealed) = (None, None, None);
+        self.older_memory = 0;
     }
 
     /// Notes that the driver is done with a transmit that no longer matters.

@@ -1,6 +1,7 @@
 //! Bytes on their way in: which receive to ask for, and what to do with its result.
 
 use std::mem;
+use std::time::Instant;
 
 use bytes::Bytes;
 
@@ -8,7 +9,7 @@ use super::preamble::Next;
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
 use crate::buffer::Buffer;
-use crate::driver::Received;
+use crate::driver::{RECEIVE_SIZE, Received};
 
 /// What the transport wants of the driver's receiving side.
 pub(crate) enum Receive {
@@ -36,6 +37,10 @@ pub(super) struct Receiving {
     pub(super) discarding: bool,
     /// What is left of a stretch that is being skipped.
     skipping: usize,
+    /// When the partial frame began, moved on by the length of our pauses.
+    pub(super) partial_since: Option<Instant>,
+    /// Tells one partial frame from the next.
+    partial_number: u32,
 }
 
 impl Transport {
@@ -58,6 +63,9 @@ impl Transport {
             self.abort(CloseReason::Peer);
         }
         self.intake.tidy();
+        if self.receiving.paused {
+            self.intake.compact();
+        }
         let receiving = &mut self.receiving;
         if receiving.paused || self.phase != Phase::Open || self.intake.size() > 0 {
             receiving.calm = 0;
@@ -89,16 +97,51 @@ impl Transport {
     /// Takes the first `len` bytes of the input, which must be there.
     #[inline(always)]
     pub(crate) fn take(&mut self, len: usize) -> Bytes {
+        self.receiving.partial_since = None;
         self.intake.split(len)
     }
 
     /// Notes how long the frame is that the input begins with, or zero if that is unknown.
     pub(crate) fn expect(&mut self, len: usize) {
         self.intake.expect(len);
+        if self.receiving.partial_since.is_none() {
+            self.receiving.partial_since = Some(self.times.now);
+            self.receiving.partial_number = self.receiving.partial_number.wrapping_add(1);
+            // Whatever part of a pause is over by now is no part of this frame's time.
+            self.times.last_paused = self.times.now;
+        }
+    }
+
+    /// The number of the frame that was [expected](Self::expect) and has not been taken.
+    #[inline]
+    pub(crate) fn partial_frame(&self) -> Option<u32> {
+        (self.receiving.partial_since).map(|_| self.receiving.partial_number)
+    }
+
+    pub(crate) fn frame_len(&self) -> usize {
+        self.intake.frame_len()
+    }
+
+    /// See [`Intake::set_read_ahead`](crate::buffer::Intake::set_read_ahead).
+    pub(crate) fn set_read_ahead(&mut self, on: bool) {
+        self.intake.set_read_ahead(on);
+    }
+
+    /// The memory that the input must take on for the next receive, if any.
+    pub(crate) fn input_growth(&self) -> Option<usize> {
+        self.intake.growth(self.room_for_receive()?)
+    }
+
+    /// Takes on that memory now, rather than when the bytes come.
+    pub(crate) fn grow_input(&mut self) {
+        if let Some(room) = self.room_for_receive() {
+            self.intake.grow(room);
+        }
     }
 
     /// Discards the next `len` bytes, also those that have yet to arrive.
     pub(crate) fn skip(&mut self, len: usize) {
+        self.receiving.partial_since = None;
         self.receiving.skipping = len - self.intake.skip(len);
     }
 
@@ -107,14 +150,23 @@ impl Transport {
     #[inline]
     pub(crate) fn set_paused(&mut self, paused: bool) {
         let paused = paused && !self.receiving.discarding;
-        if mem::replace(&mut self.receiving.paused, paused) && !paused {
-            self.times.last_resumed = self.times.now;
+        let times = &mut self.times;
+        match (mem::replace(&mut self.receiving.paused, paused), paused) {
+            (false, true) => times.last_paused = times.now,
+            (true, false) => {
+                times.last_resumed = times.now;
+                if let Some(since) = &mut self.receiving.partial_since {
+                    *since += times.now.saturating_duration_since(times.last_paused);
+                }
+            }
+            _ => {}
         }
     }
 
     /// Drops the input, and all that follows it.
     pub(crate) fn discard_input(&mut self) {
         (self.receiving.discarding, self.receiving.paused) = (true, false);
+        self.receiving.partial_since = None;
         self.intake.take();
     }
 
@@ -137,6 +189,16 @@ impl Transport {
     #[inline]
     pub(crate) fn has_heard(&self) -> bool {
         self.receiving.heard
+    }
+
+    /// A plain receive takes whatever room there is. Under TLS its plaintext is appended whole, which
+    /// only a large frame has to prepare for.
+    fn room_for_receive(&self) -> Option<usize> {
+        match self.tls {
+            _ if self.receiving.peer_finished => None,
+            Some(_) => (self.frame_len() > MAX_PLAINTEXT).then_some(MAX_PLAINTEXT),
+            None => Some(1),
+        }
     }
 
     fn absorb(&mut self, buffer: Buffer) {
@@ -199,3 +261,5 @@ impl Transport {
 
 /// Enough that a connection with large frames now and then seldom pays for a cancellation.
 const CALM_READS: u8 = 4;
+/// What one receive can decrypt to: its own bytes, and the record that it completes.
+const MAX_PLAINTEXT: usize = RECEIVE_SIZE + (16 << 10);

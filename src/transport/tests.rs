@@ -46,9 +46,9 @@ fn a_short_write_resumes_where_it_stopped_and_newer_frames_wait() {
     assert_eq!(send(&mut transport, 0), b"");
     assert_eq!(send(&mut transport, ALL), b"rst");
     assert_eq!(send(&mut transport, ALL), b"second");
-    assert_eq!((transport.written(), transport.memory()), (11, 6));
+    assert_eq!((transport.written(), transport.output_memory()), (11, 6));
     assert!(transport.poll_transmit().is_none());
-    assert_eq!(transport.memory(), 0);
+    assert_eq!(transport.output_memory(), 0);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn it_lingers_for_what_the_kernel_has_yet_to_deliver_up_to_the_stall_timeout() {
     let start = transport.now();
     while let Some(deadline) = transport.deadline() {
         transport.set_time(deadline);
-        transport.handle_timeout(|| true);
+        transport.handle_timeout(|| Some(Duration::MAX));
     }
     assert_eq!(transport.now() - start, STALL);
 
@@ -135,6 +135,37 @@ fn a_write_stalls_from_its_last_progress() {
     assert!(!transport.is_finished(), "the driver has the output");
     transport.handle_sent(output, Err(io::ErrorKind::BrokenPipe.into()));
     assert!(transport.is_finished());
+}
+
+#[test]
+fn what_the_peer_takes_from_the_kernel_is_progress() {
+    let mut transport = open();
+    queue(&mut transport, Traffic::Reply, b"reply");
+    let _output = transmit(&mut transport);
+    transport.set_time(transport.now() + STALL);
+    transport.handle_timeout(|| Some(SECOND));
+    assert!(transport.is_open());
+    assert_eq!(expire(&mut transport), STALL - SECOND);
+    assert_eq!(reason(&transport), "the peer read nothing for 60s");
+}
+
+#[test]
+fn a_partial_frame_is_overdue_after_its_time_in_all_without_our_pauses() {
+    let mut transport = open();
+    let start = transport.now();
+    for _ in 0..3 {
+        receive(&mut transport, b"x");
+        transport.expect(4);
+        pass(&mut transport, SECOND);
+        transport.set_paused(true);
+        assert_eq!(transport.overdue_at(), None);
+        pass(&mut transport, 10 * SECOND);
+        transport.set_paused(false);
+    }
+    assert_eq!(transport.overdue_at(), Some(start + STALL + 30 * SECOND));
+    receive(&mut transport, b"x");
+    transport.take(4);
+    assert_eq!(transport.overdue_at(), None);
 }
 
 #[test]
@@ -285,7 +316,7 @@ fn buffer(bytes: &[u8]) -> Buffer {
 
 fn pass(transport: &mut Transport, time: Duration) {
     transport.set_time(transport.now() + time);
-    transport.handle_timeout(|| false);
+    transport.handle_timeout(|| None);
 }
 
 /// Goes to the deadline, and returns how far off it was.

@@ -17,6 +17,7 @@ mod draining;
 mod dubbo;
 mod hooks;
 mod large_replies;
+mod memory;
 mod metrics;
 mod one_way;
 mod overload;

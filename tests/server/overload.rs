@@ -1,16 +1,14 @@
-//! Overload is answered, and many connections together cannot exhaust the server.
+//! Overload is answered.
 
 use std::io::Write;
 use std::time::Duration;
 
-use ringwire::rocketmq::{Command, Request, Router, code};
-use ringwire::{Busy, CloseReason, Pool, PoolSettings, Route, Server};
+use ringwire::rocketmq::{Command, Router, code};
+use ringwire::{Busy, Pool, PoolSettings, Route, Server};
 
-use crate::kit::{
-    Latch, PARK, Record, WORK, assert_contains, closed_count, closes_of, parking_router,
-};
+use crate::kit::{Latch, PARK, WORK, assert_contains, closed_count, parking_router};
 use crate::support::{
-    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, serve, start,
+    Raw, echo, echo_router, eventually, on_each_backend, request_frame, serve, start,
 };
 
 #[test]
@@ -167,103 +165,6 @@ fn connections_beyond_the_cap_are_closed_until_one_leaves() {
             _ = next.0.write_all(&request_frame(0, &echo("")));
             next.frame().is_ok()
         });
-    });
-}
-
-#[test]
-fn at_the_memory_budget_the_largest_holder_is_closed() {
-    on_each_backend(|runtime| {
-        let (server, closes) = closes_of(Server::builder().router(echo_router()));
-        let server = start(runtime, server.configure(|it| it.memory_budget = 1 << 20));
-        let hold = |size: usize, held: usize| {
-            let (mut peer, frame) = (
-                Raw::connect(server.local_addr()),
-                request_frame(0, &echo(pattern(1, size))),
-            );
-            peer.0.write_all(&frame[..frame.len() - 1]).unwrap();
-            eventually("it is held", || server.metrics().memory_bytes >= held);
-            (peer, frame[frame.len() - 1])
-        };
-        let (mut large, _) = hold(600_000, 1 << 20);
-        let small = [hold(10_000, 0), hold(10_000, 0)];
-        assert!(large.sees_close());
-        assert!(matches!(
-            closes.take_at(1)[..],
-            [CloseReason::OverBudget(500_000..)]
-        ));
-        for (mut peer, last) in small {
-            peer.0.write_all(&[last]).unwrap();
-            assert_eq!(peer.reply().1.body_len(), 10_000);
-        }
-        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
-    });
-}
-
-#[test]
-fn unfinished_frames_of_many_connections_stay_within_the_budget() {
-    on_each_backend(|runtime| {
-        let server = Server::builder().router(echo_router());
-        let server = start(runtime, server.configure(|it| it.memory_budget = 2 << 20));
-        let frame = request_frame(0, &echo(pattern(1, 1 << 20)));
-        let peers = [(); 20].map(|()| {
-            let mut peer = Raw::connect(server.local_addr());
-            _ = peer.0.write_all(&frame[..512 << 10]);
-            peer
-        });
-        eventually("all but four are closed", || {
-            closed_count(&server, "over_budget") >= 16
-        });
-        eventually("the rest fit", || server.metrics().memory_bytes <= 2 << 20);
-        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
-        drop(peers);
-    });
-}
-
-#[test]
-fn responders_left_by_closed_connections_hold_no_memory() {
-    on_each_backend(|runtime| {
-        let (router, parked) = parking_router();
-        let server = Server::builder().router(router);
-        let server = start(runtime, server.configure(|it| it.memory_budget = 8 << 20));
-        let mut held = Vec::new();
-        for _ in 0..12 {
-            let mut peer = Raw::connect(server.local_addr());
-            (0..16).for_each(|id| {
-                peer.request(id, &Command::new(PARK).with_body(pattern(1, 64 << 10)))
-            });
-            held.extend(parked.take_at(16));
-        }
-        eventually("they have left", || server.channels().is_empty());
-        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
-        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
-    });
-}
-
-#[test]
-fn requests_that_the_application_keeps_count_against_the_budget_until_they_are_answered() {
-    on_each_backend(|runtime| {
-        let kept = Record::new();
-        let list = kept.clone();
-        let keep = Route::deferred(async move |request: Request, responder| {
-            list.push((request.into_message(), responder));
-        });
-        let server = Server::builder().router(echo_router().with(PARK, keep));
-        let server = start(runtime, server.configure(|it| it.memory_budget = 1 << 20));
-        eventually("the server is busy", || {
-            let mut peer = Raw::connect(server.local_addr());
-            peer.request(1, &Command::new(PARK).with_body(pattern(1, 100_000)));
-            peer.call(&echo("")).code() == code::SYSTEM_BUSY
-        });
-        assert!((8..=12).contains(&kept.len()), "{}", kept.len());
-        assert_eq!(closed_count(&server, "over_budget"), 0);
-
-        let answer = |(message, responder): (_, ringwire::rocketmq::Responder)| {
-            responder.reply(Command::new(0));
-            message
-        };
-        let _still_kept: Vec<Command> = kept.take().into_iter().map(answer).collect();
-        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
-        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
     });
 }
 

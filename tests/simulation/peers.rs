@@ -207,8 +207,11 @@ async fn never_finish_frame(system: &System) -> Result<()> {
     let raw = Raw::connect(system).await?;
     let mut frame = vec![0; 2 * MEMORY_BUDGET];
     frame[..4].copy_from_slice(&(3 * MEMORY_BUDGET as u32).to_be_bytes());
-    let written = raw.stream.write_all(&frame).await;
-    ensure!(written.is_err(), "promise 6: it was let past the budget");
+    _ = timeout(5 * SECOND, raw.stream.write_all(&frame)).await;
+    let other = Raw::connect(system).await?;
+    other.send(Spec::call(Code::Async)).await?;
+    let reply = timeout(SECOND, other.receive()).await;
+    reply.context("promise 6: a partial frame holds up others")??;
     Ok(())
 }
 

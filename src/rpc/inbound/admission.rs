@@ -4,7 +4,7 @@
 //! waits, and TCP slows its sender. The two kinds have limits of their own. Calls therefore never cause
 //! a pause, which matters because the unread request may be the one that releases them.
 
-use super::answer::Answer;
+use super::answer::{Answer, ReplyTo};
 use super::responder::panicked;
 use super::service::CoreRoute;
 use crate::protocol::Refusal;
@@ -18,9 +18,9 @@ pub(super) fn refusal<P: Protocol>(
     session: &Session,
     route: &CoreRoute<P>,
     request: &Request<P>,
-    ticket: Option<P::Ticket>,
+    to: &ReplyTo<P>,
 ) -> Option<Answer<P>> {
-    let info = &route.info;
+    let (info, ticket) = (&route.info, to.ticket);
     if session.is_draining()
         && let Some(reply) = ticket.and_then(|ticket| info.protocol.going_away(ticket))
     {
@@ -30,7 +30,7 @@ pub(super) fn refusal<P: Protocol>(
     if route.handler.is_none() {
         return Some(info.refuse(Refusal::Unsupported, &P::route(request).to_string()));
     }
-    if let Some(why) = obstacle(session, ticket.is_none()) {
+    if let Some(why) = obstacle(session, ticket.is_none(), to.weight) {
         return Some(info.refuse(Refusal::Overloaded, why));
     }
     let check = route.reject.as_ref()?;
@@ -41,13 +41,14 @@ pub(super) fn refusal<P: Protocol>(
     }
 }
 
-/// Whether a one-way request may start now.
+/// Whether a one-way request may start now. It is in memory already, so the budget can gain nothing
+/// by holding back a connection's only one.
 #[inline]
 pub(super) fn has_room_for_oneway(session: &Session) -> bool {
     let (load, limits) = (session.load(true), session.transport.settings());
     (load.running as usize) < limits.max_unanswered
         && load.memory() < limits.max_unanswered_bytes
-        && session.set.owner.budget.admits_requests()
+        && (load.memory() == 0 || session.has_memory_for(0))
 }
 
 /// Whether requests must wait because the peer is not taking its replies. `stuck` is true if some
@@ -71,10 +72,11 @@ pub(super) fn may_read_ahead(session: &Session, requests: usize, bytes: usize) -
     (session.expects_replies() || session.awaits_listener())
         && requests < limits.max_unanswered
         && bytes < limits.max_unanswered_bytes
+        && session.has_memory_for(bytes)
 }
 
 #[inline]
-fn obstacle(session: &Session, oneway: bool) -> Option<&'static str> {
+fn obstacle(session: &Session, oneway: bool, weight: usize) -> Option<&'static str> {
     let (load, transport) = (session.load(false), &session.transport);
     let limits = transport.settings();
     // One request is served however large it is.
@@ -91,7 +93,7 @@ fn obstacle(session: &Session, oneway: bool) -> Option<&'static str> {
         || (has_others && bytes() >= limits.max_unanswered_bytes)
     {
         Some("too many requests on this connection are unanswered")
-    } else if !session.set.owner.budget.admits_requests() {
+    } else if !session.has_memory_for(weight) {
         Some("unfinished requests hold the server's memory budget")
     } else {
         None

@@ -79,17 +79,16 @@ impl<P: Protocol> Dispatch for Dispatcher<P> {
         if let Some(now) = turn.recorder.flush() {
             session.transport.set_time(now);
         }
-        session.transport.set_paused(!caught_up);
         // Other connections free the budget, and none of them knows to wake this one.
-        let budget = &session.set.owner.budget;
-        let awaits_budget = !self.backlog.is_empty() && !budget.admits_requests();
-        session.backlog = Backlog {
+        let awaits_budget = !self.backlog.is_empty() && !session.has_memory_for(self.backlog_bytes);
+        let backlog = Backlog {
             is_behind: !caught_up || !self.backlog.is_empty(),
             requests: self.backlog.len(),
             bytes: self.backlog_bytes,
             holds_replies: self.replies.holds_any(),
             retry_at: awaits_budget.then(|| session.transport.now() + BUDGET_CHECK),
         };
+        session.set_backlog(backlog, caught_up, turn.cx);
     }
 }
 
@@ -185,7 +184,7 @@ impl<P: Protocol> Dispatcher<P> {
             message: incoming.request,
             arrival: Arrival::next(&mut self.arrival, channel, arrived, ticket.is_none()),
         };
-        match admission::refusal(turn.session, route, &request, ticket) {
+        match admission::refusal(turn.session, route, &request, to) {
             None if route.info.hooks.is_empty() && self.starting.is_empty() => {
                 self.start(turn, route, request, to);
             }
@@ -299,6 +298,8 @@ impl<P: Protocol> Dispatcher<P> {
                 let mut late = late.expect("a responder is of its connection's protocol");
                 let answer = late.route.answer(late.outcome);
                 (self.replies).send(turn, &late.route, &mut late.to, answer, late.written);
+                // A batch of replies can be any size, so the next one must see what this has taken.
+                turn.session.account_memory();
             }
         }) {
             turn.session.abort(CloseReason::panicked(&message));

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::answer::{Answer, ReplyTo, RouteInfo};
 use crate::context::Code;
 use crate::metrics::Recorder;
-use crate::protocol::{BadFrame, Refusal};
+use crate::protocol::{BadFrame, Output, Refusal};
 use crate::rpc::eager::HookRun;
 use crate::rpc::outbound::Place;
 use crate::rpc::session::Session;
@@ -159,7 +159,7 @@ impl<P: Protocol> Replies<P> {
     ) {
         let (sent, refusal) = match to.ticket {
             None => (0, answer.refusal),
-            Some(ticket) => match encode(turn.session, route, ticket, &answer.reply) {
+            Some(ticket) => match encode(turn.session, route, ticket, &answer.reply, to.weight) {
                 Ok(sent) => (sent, answer.refusal),
                 Err(cause) => (
                     excuse(turn.session, route, ticket, cause),
@@ -174,14 +174,25 @@ impl<P: Protocol> Replies<P> {
     }
 }
 
+/// A small request can ask for a large reply, long after it was admitted. So where the budget has no
+/// room, a reply may take only the `weight` that its request gave back.
 #[inline(always)]
 fn encode<P: Protocol>(
     session: &mut Session,
     route: &RouteInfo<P>,
     ticket: P::Ticket,
     reply: &P::Reply,
+    weight: usize,
 ) -> Result<usize, BadFrame> {
-    let encode = |output: &mut _| route.protocol.encode_reply(ticket, reply, output);
+    let has_memory = session.has_memory_for(0);
+    let encode = |output: &mut Output| {
+        let limit = (!has_memory).then(|| output.memory() + weight + SHORT_REPLY);
+        route.protocol.encode_reply(ticket, reply, output)?;
+        match limit.is_some_and(|limit| output.memory() > limit) {
+            true => Err(BadFrame::Malformed(NO_MEMORY.into())),
+            false => Ok(()),
+        }
+    };
     session.transport.write(Traffic::Reply, encode)
 }
 
@@ -195,8 +206,12 @@ fn excuse<P: Protocol>(
 ) -> usize {
     let why = format!("the reply was not sent: {cause}");
     let excuse = route.refuse(Refusal::BadReply, &why);
-    encode(session, route, ticket, &excuse.reply).unwrap_or_else(|_| {
+    encode(session, route, ticket, &excuse.reply, why.len()).unwrap_or_else(|_| {
         session.reject_input(CloseReason::BadFrame(cause));
         0
     })
 }
+
+const NO_MEMORY: &str = "unsent replies and unfinished requests hold the server's memory budget";
+/// Room for any acknowledgement or refusal.
+const SHORT_REPLY: usize = 4096;

@@ -1,0 +1,298 @@
+//! One memory budget for all connections, under which only a peer that makes no progress is closed.
+
+use std::io::{Read, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+use std::time::Duration;
+
+use ringwire::rocketmq::{Command, Request, Router, code};
+use ringwire::{Body, CloseReason, Route, Runtime, Server};
+
+use crate::kit::{
+    Latch, PARK, Record, WORK, assert_contains, client_with, closed_count, closes_of,
+    parking_router, unanswered,
+};
+use crate::support::{
+    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, start,
+};
+
+#[test]
+fn one_greedy_connection_is_answered_busy_and_leaves_room_for_others() {
+    on_each_backend(|runtime| {
+        let latch = Latch::default();
+        let server = with_budget(runtime, 32 * MIB, echo_after(&latch));
+        let mut greedy = Raw::connect(server.local_addr());
+        let request = Command::new(WORK).with_body(pattern(1, MIB));
+        (0..40).for_each(|id| greedy.request(id, &request));
+        let mut codes = Vec::new();
+        while codes.last().is_none_or(|(id, _)| *id < 39) {
+            let (id, reply) = greedy.reply();
+            codes.push((id, reply.code()));
+        }
+        assert!(codes.iter().all(|(_, it)| *it == code::SYSTEM_BUSY));
+        assert!((12..=16).contains(&codes.len()), "{codes:?}");
+        assert!(server.metrics().memory_bytes <= 32 * MIB);
+        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+
+        latch.open();
+        (codes.len()..40).for_each(|_| assert_eq!(greedy.reply().1.body_len(), MIB));
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+    });
+}
+
+#[test]
+fn the_requests_of_senders_that_have_left_count_like_any_others() {
+    on_each_backend(|runtime| {
+        let latch = Latch::default();
+        let server = with_budget(runtime, 8 * MIB, echo_after(&latch));
+        let request = Command::new(WORK).with_body(pattern(1, MIB));
+        for left in 1..=6 {
+            Raw::connect(server.local_addr()).request(0, &request);
+            eventually("it has left", || closed_count(&server, "peer") == left);
+        }
+        eventually("they count", || server.metrics().memory_bytes >= 6 * MIB);
+        let reply = Raw::connect(server.local_addr()).call(&request);
+        assert_eq!(reply.code(), code::SYSTEM_BUSY);
+        assert_contains(reply.remark().unwrap(), &["memory budget"]);
+        latch.open();
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+    });
+}
+
+#[test]
+fn uploads_that_have_all_begun_are_all_served() {
+    on_each_backend(|runtime| {
+        let latch = Latch::default();
+        let server = with_budget(runtime, 64 * MIB, echo_after(&latch));
+        let frame = request_frame(0, &Command::new(WORK).with_body(pattern(1, MIB)));
+        let mut peers = [(); 40].map(|()| Raw::connect(server.local_addr()));
+        for peer in &mut peers {
+            peer.0.write_all(&frame[..16 << 10]).unwrap();
+        }
+        thread::scope(|scope| {
+            for peer in &mut peers {
+                scope.spawn(|| {
+                    peer.0.write_all(&frame[16 << 10..]).unwrap();
+                    assert_eq!(peer.reply().1.body_len(), MIB);
+                });
+            }
+            eventually("all are admitted", || unanswered(&server) == 40);
+            latch.open();
+        });
+    });
+}
+
+#[test]
+fn frames_larger_than_the_budget_finish_one_at_a_time() {
+    on_each_backend(|runtime| {
+        let discard = Router::new().route(WORK, async |_| Ok(Command::new(0)));
+        let server = with_budget(runtime, MIB, discard);
+        let request = Command::new(WORK).with_body(pattern(1, 3 * MIB));
+        thread::scope(|scope| {
+            let upload = || assert_eq!(Raw::connect(server.local_addr()).call(&request).code(), 0);
+            let uploads = [(); 12].map(|()| scope.spawn(upload));
+            eventually("all are served", || {
+                // The budget, the buffers of one frame and of its successor, and one receive for each.
+                assert!(server.metrics().memory_bytes <= MIB + 8 * MIB + 12 * (128 << 10));
+                uploads.iter().all(|upload| upload.is_finished())
+            });
+        });
+    });
+}
+
+#[test]
+fn one_way_uploads_wait_for_the_budget_and_none_is_lost() {
+    on_each_backend(|runtime| {
+        let (latch, handled) = (Latch::default(), Record::new());
+        let (gate, list) = (latch.clone(), handled.clone());
+        let router = Router::new().route(WORK, async move |request: Request| {
+            gate.opened().await;
+            list.push(request.body_len());
+            Ok(Command::new(0))
+        });
+        let server = with_budget(runtime, 4 * MIB, router);
+        let clients = [(); 4].map(|()| client_with(&server, |_| {}));
+        let request = Command::new(WORK).with_body(pattern(1, MIB / 2));
+        for client in clients.iter().cycle().take(48) {
+            client.send(request.clone()).forget().unwrap();
+        }
+        eventually("it fills", || server.metrics().memory_bytes >= 3 * MIB);
+        thread::sleep(Duration::from_millis(100));
+        assert!(server.metrics().memory_bytes <= 7 * MIB);
+        latch.open();
+        assert_eq!(handled.take_at(48), [MIB / 2; 48]);
+    });
+}
+
+#[test]
+fn a_trickler_keeps_its_memory_only_until_another_needs_it() {
+    on_each_backend(|runtime| {
+        let (server, closes) = closes_of(Server::builder().router(echo_router()));
+        let server = server.configure(|it| {
+            (it.memory_budget, it.connection.stall_timeout) = (MIB, Duration::from_secs(1));
+        });
+        let server = start(runtime, server);
+        let request = echo(pattern(1, MIB));
+        let (frame, done) = (request_frame(0, &request), AtomicBool::new(false));
+        let mut trickler = Raw::connect(server.local_addr());
+        trickler.0.write_all(&frame[..MIB / 2]).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Relaxed) && trickler.0.write_all(&[0]).is_ok() {
+                    thread::sleep(Duration::from_millis(20));
+                }
+            });
+            thread::sleep(Duration::from_millis(1300));
+            let (alone, mut other) = (closes.len(), Raw::connect(server.local_addr()));
+            let served = [other.call(&echo("small")), other.call(&request)];
+            done.store(true, Relaxed);
+            assert_eq!(alone, 0, "nobody needed its memory yet");
+            assert_eq!(served.map(|reply| reply.body_len()), [5, MIB]);
+        });
+        assert!(matches!(
+            closes.take_at(1)[0],
+            CloseReason::OverBudget(MIB..)
+        ));
+    });
+}
+
+#[test]
+fn late_replies_beyond_the_budget_fail_and_their_connection_lives() {
+    on_each_backend(|runtime| {
+        let (router, parked) = parking_router();
+        let server = with_budget(runtime, 8 * MIB, router);
+        let mut peer = Raw::connect(server.local_addr());
+        (0..64).for_each(|id| peer.request(id, &Command::new(PARK)));
+        let body = pattern(1, MIB);
+        for responder in parked.take_at(64) {
+            responder.reply(Command::new(0).with_body(body.clone()));
+        }
+        eventually("all are answered", || unanswered(&server) == 0);
+        assert!(server.metrics().memory_bytes <= 9 * MIB);
+        let replies = (0..64).map(|_| peer.reply().1);
+        let (whole, failed): (Vec<_>, Vec<_>) = replies.partition(|reply| reply.code() == 0);
+        assert!((7..32).contains(&whole.len()), "{}", whole.len());
+        assert_contains(failed[0].remark().unwrap(), &["not sent", "memory budget"]);
+        assert_eq!(peer.call(&echo(body)).body_len(), MIB);
+    });
+}
+
+#[test]
+fn a_peer_that_reads_nothing_is_closed_early_when_others_need_its_memory() {
+    on_each_backend(|runtime| {
+        let large = Command::new(0).with_body(pattern(1, 15 * MIB));
+        let router = echo_router().route(WORK, async move |_| Ok(large.clone()));
+        let server = with_budget(runtime, 8 * MIB, router);
+        let mut deaf = Raw::connect(server.local_addr());
+        deaf.request(0, &Command::new(WORK));
+        eventually("it is closed", || closed_count(&server, "over_budget") == 1);
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+    });
+}
+
+#[test]
+fn a_file_that_waits_to_be_sent_is_not_memory() {
+    on_each_backend(|runtime| {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(15 * MIB as u64).unwrap();
+        let mut body = Body::new();
+        body.push_file(file.into(), 0..15 * MIB as u64);
+        let large = Command::new(0).with_body(body);
+        let router = echo_router().route(WORK, async move |_| Ok(large.clone()));
+        let server = with_budget(runtime, 8 * MIB, router);
+        let mut slow = Raw::connect(server.local_addr());
+        slow.request(0, &Command::new(WORK));
+        slow.0.read_exact(&mut [0]).unwrap();
+        let reply = Raw::connect(server.local_addr()).call(&echo(pattern(1, MIB)));
+        assert_eq!(reply.body_len(), MIB);
+    });
+}
+
+#[test]
+fn a_slow_reader_makes_progress_although_the_kernel_takes_nothing_more() {
+    on_each_backend(|runtime| {
+        let server = Server::builder().router(echo_router()).configure(|it| {
+            it.connection.stall_timeout = Duration::from_secs(1);
+            it.connection.send_buffer = 4 * MIB;
+        });
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        socket2::SockRef::from(&peer.0)
+            .set_recv_buffer_size(32 << 10)
+            .unwrap();
+        peer.request(0, &echo(pattern(1, 12 * MIB)));
+        let mut piece = vec![0; 10_000];
+        for _ in 0..100 {
+            peer.0.read_exact(&mut piece).unwrap();
+            thread::sleep(Duration::from_millis(25));
+        }
+        assert_eq!(closed_count(&server, "stalled"), 0);
+        eventually("it is closed", || closed_count(&server, "stalled") == 1);
+    });
+}
+
+#[test]
+fn responders_left_by_closed_connections_hold_no_memory() {
+    on_each_backend(|runtime| {
+        let (router, parked) = parking_router();
+        let server = Server::builder().router(router);
+        let server = start(runtime, server.configure(|it| it.memory_budget = 8 << 20));
+        let mut held = Vec::new();
+        for _ in 0..12 {
+            let mut peer = Raw::connect(server.local_addr());
+            (0..16).for_each(|id| {
+                peer.request(id, &Command::new(PARK).with_body(pattern(1, 64 << 10)))
+            });
+            held.extend(parked.take_at(16));
+        }
+        eventually("they have left", || server.channels().is_empty());
+        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+    });
+}
+
+#[test]
+fn requests_that_the_application_keeps_count_against_the_budget_until_they_are_answered() {
+    on_each_backend(|runtime| {
+        let kept = Record::new();
+        let list = kept.clone();
+        let keep = Route::deferred(async move |request: Request, responder| {
+            list.push((request.into_message(), responder));
+        });
+        let server = Server::builder().router(echo_router().with(PARK, keep));
+        let server = start(runtime, server.configure(|it| it.memory_budget = 1 << 20));
+        eventually("the server is busy", || {
+            let mut peer = Raw::connect(server.local_addr());
+            peer.request(1, &Command::new(PARK).with_body(pattern(1, 100_000)));
+            peer.call(&echo("")).code() == code::SYSTEM_BUSY
+        });
+        assert!((8..=12).contains(&kept.len()), "{}", kept.len());
+        assert_eq!(closed_count(&server, "over_budget"), 0);
+
+        let answer = |(message, responder): (_, ringwire::rocketmq::Responder)| {
+            responder.reply(Command::new(0));
+            message
+        };
+        let _still_kept: Vec<Command> = kept.take().into_iter().map(answer).collect();
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+    });
+}
+
+fn with_budget(runtime: &Runtime, budget: usize, router: Router) -> Server {
+    let server = Server::builder().router(router);
+    start(runtime, server.configure(|it| it.memory_budget = budget))
+}
+
+/// Echoes, and for `WORK` only once the latch is open.
+fn echo_after(latch: &Latch) -> Router {
+    let latch = latch.clone();
+    echo_router().route(WORK, async move |request: Request| {
+        latch.opened().await;
+        Ok(Command::new(0).with_body(request.into_message().into_body()))
+    })
+}
+
+const MIB: usize = 1 << 20;
