@@ -21,7 +21,7 @@ pub fn json(header: &[u8]) {
     let ours = check(Header::Json, header);
     let text = String::from_utf8_lossy(header);
     if ours.is_ok() {
-        serde_json::from_str::<IgnoredAny>(&text).expect("we accept what is not JSON");
+        serde_json::from_str::<IgnoredAny>(&strict(&text)).expect("we accept what is not JSON");
     }
     // Serde would also fill a struct from an array, and it has no limit on nesting here.
     if text.trim_start().starts_with('{')
@@ -30,6 +30,20 @@ pub fn json(header: &[u8]) {
     {
         assert_eq!(ours, Ok(theirs));
     }
+}
+
+/// Escapes the control characters inside strings, which we accept and `serde_json` does not.
+fn strict(json: &str) -> String {
+    let (mut strict, mut in_string, mut escaped) = (String::new(), false, false);
+    for character in json.chars() {
+        match character {
+            ..' ' if in_string && !escaped => strict += &format!("\\u{:04x}", character as u32),
+            _ => strict.push(character),
+        }
+        in_string ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+    }
+    strict
 }
 
 fn check(format: Header, header: &[u8]) -> Result<Meaning, BadFrame> {
@@ -41,6 +55,10 @@ fn check(format: Header, header: &[u8]) -> Result<Meaning, BadFrame> {
     // A frame over the limit is read as far as it has arrived, to find the call that it answers.
     let arrived = &frame[..header.len() + 4];
     assert!(RocketMq::new().max_frame(8).measure(arrived).is_err());
+
+    // So is a header over a limit, to find the call that it costs.
+    let tight = RocketMq::new().max_header(header.len() / 2).max_fields(2);
+    _ = tight.decode(frame.clone().into());
 
     let (meaning, command) = in_proportion(header, 128, || {
         RocketMq::new().decode(frame.into()).map(Meaning::of)

@@ -29,12 +29,13 @@ pub(super) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
     if ext.end != head.len() {
         return Err(malformed("it goes on after the ext fields"));
     }
-    let mut at = ext.start;
+    let (mut at, mut field_count) = (ext.start, 0);
     while at < head.len() {
         let Some((_, value)) = field(head, at) else {
             return Err(malformed("an ext field runs past its end"));
         };
         at = value.end;
+        field_count += 1;
     }
     let start = |range: Range<usize>| match range.is_empty() {
         true => 0,
@@ -47,6 +48,7 @@ pub(super) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
             remark_at: start(remark),
             ext_at: start(ext),
         },
+        field_count,
     })
 }
 

@@ -10,7 +10,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::header::{Header, Language, Numbers, PREFIX};
+use super::limits::{self, Excess};
 use super::{Command, binary, code, json};
+use crate::log::limited;
 use crate::protocol::{
     BadFrame, Declined, Extent, Frame, Output, Protocol, Refusal, check_max_frame,
 };
@@ -28,6 +30,9 @@ use crate::units::size;
 pub struct RocketMq {
     #[serde(with = "size")]
     max_frame: usize,
+    #[serde(with = "size")]
+    max_header: usize,
+    max_fields: usize,
     version: i32,
     header: Header,
 }
@@ -44,6 +49,28 @@ impl RocketMq {
     #[must_use]
     pub fn max_frame(mut self, bytes: usize) -> Self {
         self.max_frame = bytes;
+        self
+    }
+
+    /// The longest header to accept, in bytes. The default is 256 KiB, which holds the 32 KiB of
+    /// properties that a message may have, however they are escaped.
+    ///
+    /// The message ids in the reply to a batch (`msgId`) may add eight times as much.
+    ///
+    /// A request over this limit or [`Self::max_fields`] is answered with [`code::SYSTEM_ERROR`],
+    /// and such a reply fails its call. A header is read on a core, so higher limits let one peer
+    /// keep the others waiting for longer.
+    #[must_use]
+    pub fn max_header(mut self, bytes: usize) -> Self {
+        self.max_header = bytes;
+        self
+    }
+
+    /// The most ext fields to accept in a header. The default is 1024, and a producer sends about
+    /// 14. A repeated key counts each time.
+    #[must_use]
+    pub fn max_fields(mut self, count: usize) -> Self {
+        self.max_fields = count;
         self
     }
 
@@ -122,12 +149,28 @@ impl RocketMq {
             answers,
         }
     }
+
+    /// The call that a frame answers, if enough of its header has arrived to tell.
+    #[cold]
+    fn answered_call(&self, head: &[u8], size: usize) -> Option<u64> {
+        let (header, body_at) = shape(head, size).ok()??;
+        let arrived = &head[..body_at.get().min(head.len())];
+        reply_id(match header {
+            Header::Json if arrived.len() < body_at.get() => return None,
+            Header::Json if arrived.len() - PREFIX <= self.max_header => {
+                json::parse(arrived).ok()?.numbers
+            }
+            _ => skim(header, arrived)?,
+        })
+    }
 }
 
 impl Default for RocketMq {
     fn default() -> Self {
         Self {
             max_frame: 16 << 20,
+            max_header: 256 << 10,
+            max_fields: 1024,
             version: 479,
             header: Header::Json,
         }
@@ -144,7 +187,11 @@ impl Protocol for RocketMq {
     type Ticket = Ticket;
 
     fn check(&self) -> Result<(), String> {
-        check_max_frame(self.max_frame)
+        match (self.max_header, self.max_fields) {
+            (0, _) => Err("max_header must be above zero".into()),
+            (_, 0) => Err("max_fields must be above zero".into()),
+            _ => check_max_frame(self.max_frame),
+        }
     }
 
     fn recognizes(head: &[u8]) -> Option<bool> {
@@ -164,7 +211,7 @@ impl Protocol for RocketMq {
             return Ok(Extent::Unknown);
         };
         if size > self.limit() {
-            return Err(self.too_large(size, answered_call(head, size)));
+            return Err(self.too_large(size, self.answered_call(head, size)));
         }
         Ok(match shape(head, size)? {
             Some(_) => Extent::Known(size),
@@ -178,20 +225,23 @@ impl Protocol for RocketMq {
         let (true, Some((header, body_at))) = (whole, shape(&frame, frame.len())?) else {
             return Err(BadPrefix::NotOneFrame(frame.len()).into());
         };
+        let head = &frame[..body_at.get()];
+        if let Err(excess) = limits::check_bytes(header, head, self.max_header) {
+            return refuse(header, skim(header, head), excess);
+        }
         let parsed = match header {
-            Header::Json => json::parse(&frame[..body_at.get()])?,
-            Header::Binary => binary::parse(&frame[..body_at.get()])?,
+            Header::Json => json::parse(head)?,
+            Header::Binary => binary::parse(head)?,
         };
         let numbers = parsed.numbers;
+        if let Err(excess) = limits::check_fields(parsed.field_count, self.max_fields) {
+            return refuse(header, Some(numbers), excess);
+        }
         let command = Command::received(frame, body_at, header, parsed);
         Ok(match reply_id(numbers) {
             Some(id) => Frame::Reply { id, reply: command },
             None => Frame::Request {
-                ticket: Ticket {
-                    opaque: numbers.opaque,
-                    version: numbers.version,
-                    header,
-                },
+                ticket: Ticket::new(numbers, header),
                 oneway: numbers.flag & ONEWAY != 0,
                 request: command,
             },
@@ -278,6 +328,15 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    #[inline]
+    fn new(numbers: Numbers, header: Header) -> Self {
+        Self {
+            opaque: numbers.opaque,
+            version: numbers.version,
+            header,
+        }
+    }
+
     /// The request's id, which the reply repeats: its `opaque`, read as unsigned.
     pub fn id(&self) -> u64 {
         self.opaque.cast_unsigned().into()
@@ -323,13 +382,36 @@ fn shape(head: &[u8], size: usize) -> Result<Option<(Header, NonZeroUsize)>, Bad
     }
 }
 
-/// The call that a frame answers, if enough of its header has arrived to tell.
+/// The numbers of a header, found in a time that does not depend on its length.
 #[cold]
-fn answered_call(head: &[u8], size: usize) -> Option<u64> {
-    let (header, body_at) = shape(head, size).ok()??;
-    reply_id(match header {
-        Header::Json => json::parse(head.get(..body_at.get())?).ok()?.numbers,
-        Header::Binary => binary::numbers(&head[..body_at.get().min(head.len())])?.0,
+fn skim(header: Header, head: &[u8]) -> Option<Numbers> {
+    match header {
+        Header::Json => json::numbers_at_ends(head),
+        Header::Binary => Some(binary::numbers(head)?.0),
+    }
+}
+
+/// Fails the one call whose header is over a limit, or the connection if that call is not known.
+#[cold]
+fn refuse(
+    header: Header,
+    numbers: Option<Numbers>,
+    excess: Excess,
+) -> Result<Frame<RocketMq>, BadFrame> {
+    let cause = BadFrame::Malformed(excess.to_string());
+    let Some(numbers) = numbers else {
+        return Err(cause);
+    };
+    Ok(match reply_id(numbers) {
+        Some(id) => Frame::BadReply { id, cause },
+        None if numbers.flag & ONEWAY != 0 => {
+            limited!(warn, "dropped a one-way request: {excess}");
+            Frame::Ignored
+        }
+        None => Frame::Answered {
+            ticket: Ticket::new(numbers, header),
+            reply: Command::new(code::SYSTEM_ERROR).with_remark(excess),
+        },
     })
 }
 

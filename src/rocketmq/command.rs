@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use bytes::{Buf, Bytes};
 
-use super::fields::{Fields, View};
+use super::fields::{Fields, INLINE, View};
 use super::header::{Header, Language, Layout, Parsed};
 use super::signature::{SECURITY_TOKEN, SIGNATURE};
 use super::state::{Boxed, Content, Extra};
@@ -15,8 +15,8 @@ use crate::protocol::Output;
 
 /// A request or a reply: a code, an optional remark, named text fields ("ext fields") and a body.
 ///
-/// A received command is a view of its frame. Its fields are listed when one is first asked for,
-/// and only those with JSON escapes or invalid UTF-8, which reads as U+FFFD, are copied.
+/// A received command is a view of its frame. Only fields with JSON escapes or invalid UTF-8, which
+/// reads as U+FFFD, are copied.
 ///
 /// ```
 /// # use ringwire::rocketmq::Command;
@@ -212,7 +212,13 @@ impl Command {
         let mut state = Boxed::new(code, Some(version), parsed.language, header);
         state.content = Content::Frame { frame, body_at };
         state.layout = parsed.layout;
-        Self(state)
+        let command = Self(state);
+        // Text is listed when it is first asked for, which is after a request has been weighed. So
+        // a header whose list could take much memory is listed now.
+        if body_at.get() > LONGEST_UNLISTED || parsed.field_count > INLINE {
+            command.text();
+        }
+        command
     }
 
     #[inline]
@@ -242,10 +248,14 @@ impl Command {
         }
     }
 
-    /// The bytes of the frame or body, and of any text beside it.
+    /// The bytes of the frame or body, and of the list of its text, also if that is yet to be made.
     #[inline]
     pub(super) fn weight(&self) -> usize {
-        let text = self.0.extra.get().map_or(0, |extra| extra.fields.weight());
+        let text = match self.0.extra.get() {
+            Some(extra) => size_of::<Extra>() + extra.fields.weight(),
+            None if self.0.layout != Layout::EMPTY => size_of::<Extra>(),
+            None => 0,
+        };
         (self.0.content.head().len() + text).saturating_add(self.body_len())
     }
 
@@ -335,3 +345,6 @@ impl fmt::Debug for Command {
             .finish_non_exhaustive()
     }
 }
+
+/// Above a producer's usual header. Repairing this much broken text takes at most a few KiB.
+const LONGEST_UNLISTED: usize = 1 << 10;

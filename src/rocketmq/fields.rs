@@ -107,9 +107,14 @@ impl Fields {
         copy
     }
 
-    /// Roughly the bytes that this adds to the frame's.
+    /// The bytes that this has allocated.
     pub(super) fn weight(&self) -> usize {
-        self.own.len() + self.list.len() * FIELD_OVERHEAD
+        let list = match self.list.spilled() {
+            true => self.list.capacity() * size_of::<Field>(),
+            false => 0,
+        };
+        let table = self.table.as_ref();
+        self.own.capacity() + list + table.map_or(0, |(table, _)| table.allocation_size())
     }
 
     fn copy(&mut self, text: &str) -> Text {
@@ -281,12 +286,10 @@ fn mark(key: &[u8]) -> u64 {
 }
 
 /// Room for a producer's send header, which has up to 14 fields.
-const INLINE: usize = 16;
+pub(super) const INLINE: usize = 16;
 const LONGEST_SEARCHED: usize = 32;
 const FIRST_CAPACITY: usize = 256;
 const TOLERATED_WASTE: usize = 4096;
-/// Two lengths in a binary header; four quotes, a colon and a comma in JSON.
-const FIELD_OVERHEAD: usize = 6;
 
 #[cfg(test)]
 mod tests {

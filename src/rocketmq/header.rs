@@ -84,6 +84,8 @@ pub(super) struct Parsed {
     pub(super) numbers: Numbers,
     pub(super) language: Language,
     pub(super) layout: Layout,
+    /// How many ext fields there are, with every repetition of a key.
+    pub(super) field_count: usize,
 }
 
 /// Where a header's text starts, as offsets into the frame. Zero means that there is none.

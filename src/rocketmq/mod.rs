@@ -29,6 +29,7 @@ mod command;
 mod fields;
 mod header;
 mod json;
+mod limits;
 mod signature;
 mod state;
 mod status;

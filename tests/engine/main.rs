@@ -11,6 +11,7 @@ mod calls;
 mod deadlines;
 mod frames;
 mod handlers;
+mod headers;
 mod kernel;
 mod lifecycle;
 mod overload;

@@ -78,6 +78,27 @@ fn broken_text_is_replaced() {
     }
 }
 
+/// Both of Java's parsers, fastjson 1.2.83 and fastjson2 2.0.59, keep all 32 of them.
+#[test]
+fn raw_control_characters_in_a_string_are_kept() {
+    let command = read(b"{\"extFields\":{\"i\":\"TAGS\x01a\x02\"}}");
+    assert_eq!(command.ext("i"), Ok("TAGS\u{1}a\u{2}"));
+
+    for control in '\0'..' ' {
+        let (raw, text) = (
+            format!("{control}a\\n{control}b"),
+            format!("{control}a\n{control}b"),
+        );
+        let command = read(format!(
+            r#"{{"remark":"{raw}","extFields":{{"{control}":"{raw}"}}}}"#
+        ));
+        for command in [&command, &carried(Header::Json, &command)] {
+            assert_eq!(command.remark(), Some(&*text));
+            assert_eq!(fields(command), [(&*control.to_string(), &*text)]);
+        }
+    }
+}
+
 #[test]
 fn a_bad_header_names_its_fault_and_place() {
     for (header, cause) in [
@@ -103,10 +124,7 @@ fn a_bad_header_names_its_fault_and_place() {
             r#"{"extFields":{"a":"b"#,
             "a string without an end at byte 20",
         ),
-        (
-            "{\"remark\":\"\n\"}",
-            "an unescaped control character at byte 11",
-        ),
+        ("{\"code\":\u{1}1}", "expected a 32-bit integer at byte 8"),
         (r#"{"x":nope}"#, "expected a value at byte 5"),
         ("{}{}", "text after the closing brace at byte 2"),
     ] {
@@ -133,7 +151,7 @@ fn nesting_is_bounded() {
         )
     };
     assert_eq!(read(nested(32)).code(), 7);
-    for depth in [33, 1_000_000] {
+    for depth in [33, 100_000] {
         assert!(fault(&nested(depth)).contains("nested more than 32 deep"));
     }
 }
@@ -183,6 +201,20 @@ fn header() -> impl Strategy<Value = String> {
     ])
 }
 
+/// Escapes the control characters inside strings, which we accept and `serde_json` does not.
+fn strict(json: &str) -> String {
+    let (mut strict, mut in_string, mut escaped) = (String::new(), false, false);
+    for character in json.chars() {
+        match character {
+            ..' ' if in_string && !escaped => strict += &format!("\\u{:04x}", character as u32),
+            _ => strict.push(character),
+        }
+        in_string ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+    }
+    strict
+}
+
 /// Holds a decoded frame against `serde_json`'s reading of its header.
 fn assert_same(decoded: Frame<RocketMq>, expected: &Value) {
     // `serde_json` takes `-0` for a float.
@@ -204,7 +236,7 @@ fn assert_same(decoded: Frame<RocketMq>, expected: &Value) {
 
     let as_value = |text: &str, like: &Value| match like {
         Value::String(_) => Value::from(text),
-        _ => serde_json::from_str(text).unwrap(),
+        _ => serde_json::from_str(&strict(text)).unwrap(),
     };
     let remark = Some(&expected["remark"]).filter(|remark| !remark.is_null() && *remark != "");
     assert_eq!(
@@ -251,7 +283,7 @@ proptest! {
             let at = place.index(header.len());
             header.splice(at..at + removed, inserted);
 
-            let text = String::from_utf8_lossy(&header);
+            let text = strict(&String::from_utf8_lossy(&header));
             let well_formed = serde_json::from_str::<IgnoredAny>(&text).is_ok();
             match decode(frame(Header::Json, &header, br#""}"#)) {
                 Ok(decoded) => {

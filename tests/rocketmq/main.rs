@@ -3,6 +3,7 @@
 mod commands;
 mod frames;
 mod json;
+mod limits;
 mod properties;
 mod recorded;
 #[allow(dead_code, reason = "tests/rocketmq_peers uses the rest")]

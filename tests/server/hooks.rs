@@ -343,7 +343,8 @@ fn builder(server: &Server) -> ringwire::ClientBuilder<RocketMq> {
 fn acl_does_not_sort_a_huge_header_for_a_stranger() {
     on_each_backend(|runtime| {
         let verifier = AclVerifier::new(|_| Some("secret".into()));
-        let server = serve(runtime, echo_router().hook(Arc::new(verifier)));
+        let router = echo_router().protocol(RocketMq::new().max_header(1 << 20));
+        let server = serve(runtime, router.hook(Arc::new(verifier)));
         let request = echo("").with_ext("padding", "x".repeat(300 << 10));
         let reply = Raw::connect(server.local_addr()).call(&request);
         assert_eq!(reply.code(), 16);

@@ -1,11 +1,13 @@
 //! The JSON header.
 //!
-//! The syntax is that of RFC 8259, which is all that any peer writes. Invalid UTF-8 and lone
-//! surrogates are let through and read as U+FFFD.
+//! The syntax is that of RFC 8259, except that a string may hold control characters as they are:
+//! Java accepts them, and a .NET client separates message properties with the bytes 01 and 02.
+//! Invalid UTF-8 and lone surrogates are let through and read as U+FFFD.
 
 mod read;
 mod scan;
 mod write;
 
-pub(super) use read::{each_member, index, parse};
+pub(super) use read::{each_member, index, numbers_at_ends, parse};
+pub(super) use scan::next_special;
 pub(super) use write::write;

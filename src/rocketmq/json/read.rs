@@ -1,9 +1,11 @@
 //! Reads a JSON header in two passes: one that checks it, and one, on demand, that lists its text.
 
+use memchr::memmem;
+
 use super::scan::{Fault, Kind, Scanner, Token, unescape};
 use crate::protocol::BadFrame;
 use crate::rocketmq::fields::{Fields, Text};
-use crate::rocketmq::header::{Language, Layout, PREFIX, Parsed};
+use crate::rocketmq::header::{Language, Layout, Numbers, PREFIX, Parsed};
 
 /// Checks the header of `head`, which is a frame without its body.
 pub(in crate::rocketmq) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
@@ -12,6 +14,35 @@ pub(in crate::rocketmq) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
         Ok(parsed) => Ok(parsed),
         Err(fault) => Err(malformed(fault, scanner.at - PREFIX)),
     }
+}
+
+/// Finds what it takes to answer a header that is too long to read, by looking only at its ends.
+///
+/// Peers write the numbers either before the long text or after it. An ext field can have the same
+/// key as one of them, so a key that stands before two different numbers gives no result.
+pub(in crate::rocketmq) fn numbers_at_ends(head: &[u8]) -> Option<Numbers> {
+    let ends = [
+        PREFIX..head.len().min(PREFIX + END),
+        head.len().saturating_sub(END).max(PREFIX)..head.len(),
+    ];
+    let find = |key: &str| {
+        let mut found = ends.iter().flat_map(|end| {
+            memmem::find_iter(&head[end.clone()], key).filter_map(|at| {
+                let value = &head[end.start + at + key.len()..];
+                let mut scanner = Scanner::new(&value[..value.len().min(LONGEST_NUMBER)], 0);
+                // The mark after it shows that the number is whole.
+                let number = scanner.int().ok()?;
+                scanner.more(b'}').is_ok().then_some(number)
+            })
+        });
+        let first = found.next()?;
+        found.all(|other| other == first).then_some(first)
+    };
+    Some(Numbers {
+        opaque: find(r#""opaque":"#)?,
+        flag: find(r#""flag":"#)?,
+        ..Numbers::default()
+    })
 }
 
 /// Lists the text of a header that [`parse`] has accepted, and in which no fault is left to find.
@@ -76,8 +107,11 @@ fn header(scanner: &mut Scanner<'_>) -> Result<Parsed, Fault> {
             Key::ExtFields => {
                 let null = scanner.peek() == Some(b'n') && scanner.eat(b"null");
                 let start = scanner.at as u32;
-                let absent = null || !members(scanner, |_, _| ())?;
-                parsed.layout.ext_at = if absent { 0 } else { start };
+                parsed.field_count = match null {
+                    true => 0,
+                    false => members(scanner, |_, _| ())?,
+                };
+                parsed.layout.ext_at = if parsed.field_count == 0 { 0 } else { start };
             }
             Key::Other => _ = scanner.value()?,
         }
@@ -89,18 +123,16 @@ fn header(scanner: &mut Scanner<'_>) -> Result<Parsed, Fault> {
     }
 }
 
-/// Reads an object, and says whether it had any members.
+/// Reads an object, and counts its members.
 #[inline(always)]
-fn members(scanner: &mut Scanner<'_>, mut visit: impl FnMut(Token, Token)) -> Result<bool, Fault> {
-    if !scanner.open()? {
-        return Ok(false);
-    }
-    loop {
+fn members(scanner: &mut Scanner<'_>, mut visit: impl FnMut(Token, Token)) -> Result<usize, Fault> {
+    let (mut more, mut count) = (scanner.open()?, 0);
+    while more {
         visit(scanner.key()?, scanner.value()?);
-        if !scanner.more(b'}')? {
-            return Ok(true);
-        }
+        count += 1;
+        more = scanner.more(b'}')?;
     }
+    Ok(count)
 }
 
 #[inline(always)]
@@ -169,3 +201,8 @@ impl Key {
 fn malformed(fault: Fault, at: usize) -> BadFrame {
     BadFrame::Malformed(format!("bad JSON header: {fault} at byte {at}"))
 }
+
+/// How much of each end of a header is searched for its numbers. A Java exception's remark fits.
+const END: usize = 4 << 10;
+/// A 32-bit number, with room for some whitespace and the mark after it.
+const LONGEST_NUMBER: usize = 32;

@@ -145,7 +145,8 @@ impl<'a> Scanner<'a> {
                     self.at += escape(&self.bytes[self.at..]).ok_or(Fault::Escape)?.1;
                     kind = Kind::Escaped;
                 }
-                Some(_) => return Err(Fault::Control),
+                // A control character, which stands for itself.
+                Some(_) => self.at += 1,
                 None => return Err(Fault::Unclosed),
             }
         }
@@ -268,8 +269,6 @@ pub(super) enum Fault {
     Int,
     #[error("a bad escape")]
     Escape,
-    #[error("an unescaped control character")]
-    Control,
     #[error("a string without an end")]
     Unclosed,
     #[error("a value nested more than {MAX_DEPTH} deep")]
@@ -280,7 +279,7 @@ pub(super) enum Fault {
 
 /// The position of the first quote, backslash or control character from `at` on, or the length.
 #[inline(always)]
-pub(super) fn next_special(bytes: &[u8], mut at: usize) -> usize {
+pub(in crate::rocketmq) fn next_special(bytes: &[u8], mut at: usize) -> usize {
     while let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk) {
         match specials(chunk) {
             0 => at += 16,
@@ -316,9 +315,10 @@ pub(super) fn unescape(raw: &[u8], out: &mut String) {
     loop {
         let (plain, tail) = rest.split_at(next_special(rest.as_bytes(), 0));
         out.push_str(plain);
-        let Some((unit, mut len)) = escape(tail.as_bytes()) else {
+        let Some(&special) = tail.as_bytes().first() else {
             return;
         };
+        let (unit, mut len) = escape(tail.as_bytes()).unwrap_or((special.into(), 1));
         let character = char::from_u32(unit.into()).or_else(|| {
             let (low, low_len) = escape(&tail.as_bytes()[len..])?;
             let pair = char::decode_utf16([unit, low]).next()?.ok()?;
