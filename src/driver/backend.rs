@@ -8,7 +8,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::task::LocalSet;
 
-use super::{Alarm, Completion, Driver, Readiness, Received, Socket, tokio_uring, uring};
+use super::{Alarm, Completion, Driver, Readiness, Received, RingSize, Socket, tokio_uring, uring};
 use crate::Error;
 use crate::buffer::Buffers;
 
@@ -119,28 +119,6 @@ impl FromStr for Backend {
 /// What a core does with its driver.
 pub(crate) trait Work {
     async fn run(self, driver: impl Driver + 'static, alarm: Alarm);
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct RingSize {
-    pub(crate) entries: u32,
-    pub(crate) buffers: u16,
-    /// How many rings share the limit on locked memory.
-    pub(crate) rings: usize,
-}
-
-impl RingSize {
-    /// Tries ever smaller rings for as long as locked memory is what fails.
-    fn shrinking<T>(mut self, build: impl Fn(Self) -> io::Result<T>) -> io::Result<T> {
-        loop {
-            match build(self) {
-                Err(error) if error.raw_os_error() == Some(libc::ENOMEM) && self.entries > 8 => {
-                    self.entries /= 2;
-                }
-                other => return other,
-            }
-        }
-    }
 }
 
 async fn prove_and_run(mut driver: impl Driver + 'static, work: impl Work) -> io::Result<()> {

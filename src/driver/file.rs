@@ -6,11 +6,10 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use rustix::io::Errno;
 
-use super::thread::spawn_blocking;
-use super::{Completion, is_transient, send_now};
+use super::thread::{spawn_blocking, without_sigpipe};
+use super::{Completion, is_transient, send_now, writable};
 use crate::buffer::{FileRange, LOAD_AT_ONCE, Output};
 
 /// Sends some of `output` on a duplicate of the socket, files by `sendfile`.
@@ -20,7 +19,7 @@ pub(crate) async fn send(key: usize, socket: OwnedFd, output: Box<Output>) -> Co
     loop {
         let before = state.1.len();
         let job = spawn_blocking(move || {
-            let result = push(&state.0, &mut state.1);
+            let result = without_sigpipe(|| push(&state.0, &mut state.1));
             (state, result)
         });
         let result;
@@ -30,7 +29,7 @@ pub(crate) async fn send(key: usize, socket: OwnedFd, output: Box<Output>) -> Co
         };
         let result = match result {
             Err(error) if is_transient(&error) && state.1.len() < before => Ok(()),
-            Err(error) if is_transient(&error) => match writable(&state.0).await {
+            Err(error) if is_transient(&error) => match writable(state.0.as_fd()).await {
                 Ok(()) => continue,
                 failed => failed,
             },
@@ -49,12 +48,6 @@ pub(crate) async fn load(key: usize, mut output: Box<Output>) -> Completion {
     }
 }
 
-async fn writable(socket: &socket2::Socket) -> io::Result<()> {
-    // SAFETY: the borrow keeps the descriptor open for as long as the registration lives.
-    let watch = unsafe { AsyncFd::register_with_interest(socket.as_fd(), Interest::WRITABLE)? };
-    watch.writable().await.map(drop)
-}
-
 /// Sends until the output is empty, the socket is full, or it is another connection's turn.
 fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
     let stop_at = output.len().saturating_sub(SEND_AT_ONCE);
@@ -63,9 +56,16 @@ fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
             Some(range) => {
                 let mut offset = range.offset;
                 let len = range.len.min(SEND_AT_ONCE);
-                match rustix::fs::sendfile(socket, &range.file, Some(&mut offset), len)? {
-                    0 => return Err(FileRange::cut_short()),
-                    sent => sent,
+                match rustix::fs::sendfile(socket, &range.file, Some(&mut offset), len) {
+                    Ok(0) => return Err(FileRange::cut_short()),
+                    Ok(sent) => sent,
+                    // Not every file system or sandbox has `sendfile`. If the file itself is at
+                    // fault, reading it fails too.
+                    Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
+                        output.load_files(LOAD_AT_ONCE)?;
+                        continue;
+                    }
+                    Err(error) => return Err(error.into()),
                 }
             }
             None => send_now(socket, output)?,

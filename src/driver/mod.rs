@@ -10,6 +10,7 @@ pub(crate) mod file;
 #[cfg_attr(not(feature = "testing"), allow(dead_code))]
 pub(crate) mod memory;
 mod readiness;
+mod ring_size;
 pub(crate) mod thread;
 mod tokio_uring;
 mod uring;
@@ -20,11 +21,15 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::task::Context;
 use std::time::Duration;
 
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
 pub(crate) use self::alarm::Alarm;
 pub use self::backend::Backend;
-pub(crate) use self::backend::{RingSize, Work};
+pub(crate) use self::backend::Work;
 pub(crate) use self::cache::prefetch;
 pub(crate) use self::readiness::Readiness;
+pub(crate) use self::ring_size::RingSize;
 use crate::buffer::{Buffer, Output};
 
 /// A completion-based view of a core's sockets.
@@ -200,6 +205,13 @@ fn send_now(socket: &socket2::Socket, output: &Output) -> io::Result<usize> {
         0
     };
     socket.send_vectored_with_flags(slices, flags | more)
+}
+
+/// Waits until a socket that the core's epoll does not watch yet has room, or has failed.
+async fn writable(socket: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the borrow keeps the descriptor open for as long as the registration lives.
+    let watch = unsafe { AsyncFd::register_with_interest(socket, Interest::WRITABLE)? };
+    watch.writable().await.map(drop)
 }
 
 fn is_transient(error: &io::Error) -> bool {

@@ -6,14 +6,15 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker, ready};
 
 use crossbeam_queue::SegQueue;
 use futures_util::task::AtomicWaker;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 
-use super::{Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Received, Socket, Table};
+use super::{Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Received, Socket, Table, send_now};
 use crate::buffer::{Buffer, Buffers, Output};
 
 pub(crate) struct Readiness {
@@ -59,14 +60,10 @@ impl Readiness {
         let slot = self.sockets.get(key)?;
         let output = slot.send.as_ref()?;
         let cx = &mut Context::from_waker(&slot.waker);
-        let stream = Pin::new(&mut slot.stream);
         let written = match output.as_slice() {
             _ if slot.shut_down => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
-            Some(slice) => stream.poll_write(cx, slice),
-            None => {
-                let mut slices = [IoSlice::new(&[]); MAX_SLICES];
-                stream.poll_write_vectored(cx, output.gather(&mut slices))
-            }
+            Some(slice) => Pin::new(&mut slot.stream).poll_write(cx, slice),
+            None => slot.stream.poll_send_parts(cx, output),
         };
         match written {
             Poll::Ready(result) => Some(Completion::sent(key, slot.send.take()?, result)),
@@ -138,11 +135,37 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }
+
+    fn poll_send_parts(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &Output,
+    ) -> Poll<io::Result<usize>> {
+        let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+        Pin::new(self).poll_write_vectored(cx, output.gather(&mut slices))
+    }
 }
 
 impl Stream for TcpStream {
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         Some(self.as_fd())
+    }
+
+    /// Unlike tokio's plain write, its vectored one raises SIGPIPE on a closed socket.
+    fn poll_send_parts(
+        &mut self,
+        cx: &mut Context<'_>,
+        output: &Output,
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.poll_write_ready(cx))?;
+            match self.try_io(Interest::WRITABLE, || {
+                send_now(&SockRef::from(&*self), output)
+            }) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                sent => return Poll::Ready(sent),
+            }
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The driver for kernels without buffer rings, built on the `tokio-uring` crate.
 //!
-//! Its operations are futures that cannot be cancelled, so each socket gets a reading and a writing
-//! task that see them through.
+//! Its reads are futures that cannot be cancelled, so each socket gets a task that sees them through.
+//! Sends are plain system calls, and a second task waits while the socket is full.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -12,7 +12,6 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{future, io};
 
-use rustix::process::{Resource, getrlimit};
 use socket2::SockRef;
 use tokio::task::{AbortHandle, spawn_local};
 use tokio_uring::buf::fixed::FixedBufPool;
@@ -20,23 +19,24 @@ use tokio_uring::buf::{IoBuf, IoBufMut};
 use tokio_uring::net::TcpStream;
 
 use super::{
-    Alarm, Completion, Driver, MAX_SLICES, RECEIVE_SIZE, RingSize, SMALL_RECEIVE_SIZE, Socket,
-    Table, is_transient, send_now,
+    Alarm, Completion, Driver, RECEIVE_SIZE, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
+    is_transient, send_now, writable,
 };
 use crate::buffer::{Buffer, Buffers, Output};
 
-pub(super) fn executor(mut size: RingSize) -> io::Result<(tokio_uring::Runtime, RingSize)> {
-    // Without fast poll, every waiting receive would occupy a kernel thread.
-    if !io_uring::IoUring::new(1)?.params().is_feature_fast_poll() {
-        return Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP));
+/// Without fast poll, every waiting receive would occupy a kernel thread.
+pub(super) fn check_fast_poll() -> io::Result<()> {
+    match io_uring::IoUring::new(1)?.params().is_feature_fast_poll() {
+        true => Ok(()),
+        false => Err(io::Error::from_raw_os_error(libc::EOPNOTSUPP)),
     }
-    // A busy thread submits only when this queue is full, so it is kept short.
-    let completions = size.entries * 4;
-    size.entries = size.entries.min(MAX_ENTRIES);
+}
+
+pub(super) fn executor(size: RingSize) -> io::Result<(tokio_uring::Runtime, RingSize)> {
     let mut builder = tokio_uring::builder();
     builder
-        .entries(size.entries)
-        .uring_builder(tokio_uring::uring_builder().setup_cqsize(completions));
+        .entries(size.submissions())
+        .uring_builder(tokio_uring::uring_builder().setup_cqsize(size.completions()));
     Ok((tokio_uring::Runtime::new(&builder)?, size))
 }
 
@@ -57,7 +57,7 @@ impl TokioUring {
         spawn_local(force_submissions(
             shared.clone(),
             Alarm::new()?,
-            size.entries,
+            size.submissions(),
         ));
         Ok(Self {
             shared,
@@ -91,17 +91,10 @@ impl Driver for TokioUring {
     }
 
     fn send(&mut self, key: usize, output: Box<Output>) {
-        // Through the crate's ring a write costs one more sleep and wake-up of the thread, so that
-        // is kept for a socket that is full.
-        let sent = self
-            .descriptor(key)
-            .map(|socket| send_now(&SockRef::from(&socket), &output));
-        match sent {
-            Some(Ok(len)) => self
-                .shared
-                .completed
-                .push(Completion::sent(key, output, Ok(len))),
-            _ => self.sockets[key].orders.sends.push(output),
+        let orders = &self.sockets[key].orders;
+        match send_now(&SockRef::from(&orders.socket()), &output) {
+            Err(error) if is_transient(&error) => orders.sends.push(output),
+            result => (self.shared.completed).push(Completion::sent(key, output, result)),
         }
     }
 
@@ -115,8 +108,7 @@ impl Driver for TokioUring {
     }
 
     fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>> {
-        // SAFETY: the slot keeps the stream open for as long as `self` is borrowed.
-        Some(unsafe { BorrowedFd::borrow_raw(self.sockets[key].orders.stream.as_raw_fd()) })
+        Some(self.sockets[key].orders.socket())
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
@@ -162,11 +154,16 @@ struct Orders {
     sends: Queue<Box<Output>>,
 }
 
-/// Registers as many buffers as the limit on locked memory allows. Half of it is left for the rings
-/// themselves, so that no core fails to start because of an earlier one's buffers.
+impl Orders {
+    fn socket(&self) -> BorrowedFd<'_> {
+        // SAFETY: the stream stays open for as long as `self` is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) }
+    }
+}
+
+/// Registers this core's share of buffers, or fewer if other processes have taken locked memory.
 fn register(size: RingSize) -> Option<FixedBufPool<Vec<u8>>> {
-    let limit = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX) as usize;
-    let share = limit / 2 / size.rings / RECEIVE_SIZE;
+    let share = size.registered_bytes / RECEIVE_SIZE;
     let count = share.min(size.buffers.into()).min(MAX_REGISTERED);
     let counts = std::iter::successors(Some(count), |count| Some(count / 2));
     let registered = counts.take_while(|count| *count > 0).find_map(|count| {
@@ -215,24 +212,12 @@ async fn read_once(
     (result, room.buffer)
 }
 
+/// Sends on a socket that was full. The crate's own writes would raise SIGPIPE on a closed one.
 async fn write(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
-    let mut lent = Rc::new(None);
     loop {
         let output = orders.sends.next().await;
-        *Rc::get_mut(&mut lent).expect("no write is in flight") = Some(output);
-        shared.note_operation();
-        let result = {
-            let mut pieces = Piece::all(&lent).take(MAX_SLICES).peekable();
-            match (pieces.next(), pieces.peek()) {
-                (Some(only), None) => orders.stream.write(only).submit().await.0,
-                (first, _) => {
-                    let pieces = first.into_iter().chain(pieces).collect();
-                    orders.stream.writev(pieces).await.0
-                }
-            }
-        };
-        let output = Rc::get_mut(&mut lent).and_then(Option::take);
-        let output = output.expect("the write has dropped its pieces");
+        let result = writable(orders.socket()).await;
+        let result = result.and_then(|()| send_now(&SockRef::from(&orders.socket()), &output));
         shared.completed.push(Completion::sent(key, output, result));
     }
 }
@@ -326,38 +311,6 @@ unsafe impl IoBufMut for Room {
     }
 }
 
-/// One slice of an output, which it keeps alive even if the writing task is dropped.
-struct Piece {
-    _output: Rc<Option<Box<Output>>>,
-    slice: *const [u8],
-}
-
-impl Piece {
-    fn all(output: &Rc<Option<Box<Output>>>) -> impl Iterator<Item = Self> {
-        let slices = output.iter().flat_map(|output| output.slices());
-        slices.map(|slice| Self {
-            _output: output.clone(),
-            slice,
-        })
-    }
-}
-
-// SAFETY: the slice points into an output that cannot change or go while this shares its `Rc`.
-unsafe impl IoBuf for Piece {
-    fn stable_ptr(&self) -> *const u8 {
-        self.slice.cast()
-    }
-
-    fn bytes_init(&self) -> usize {
-        self.slice.len()
-    }
-
-    fn bytes_total(&self) -> usize {
-        self.slice.len()
-    }
-}
-
-const MAX_ENTRIES: u32 = 64;
 /// Registered buffers are resident, and count against a limit that all rings of a user share.
 const MAX_REGISTERED: usize = 64;
 const CHECK: Duration = Duration::from_millis(20);

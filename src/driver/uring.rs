@@ -49,8 +49,8 @@ impl Uring {
             .setup_taskrun_flag()
             .setup_single_issuer()
             .setup_submit_all()
-            .setup_cqsize(size.entries * 4)
-            .build(size.entries)?;
+            .setup_cqsize(size.completions())
+            .build(size.submissions())?;
         // SAFETY: `Drop` frees the buffer ring only if no operation is outstanding.
         let offered = unsafe { BufferRing::register(&ring, size.buffers, buffers)? };
         // Sockets are polled, so kernel workers should never start. If one does it blocks on its

@@ -44,13 +44,13 @@ pub(super) fn start(settings: &RuntimeSettings) -> Result<Started, Error> {
 /// Starts every core or none.
 fn start_on(backend: Backend, settings: &RuntimeSettings) -> io::Result<Started> {
     let count = NonZero::new(settings.cores).map_or_else(thread::available_parallelism, Ok)?;
+    let size = RingSize::shared(backend, count, settings.ring_entries, settings.ring_buffers)?;
     let (mut cores, mut threads) = (Vec::new(), Vec::new());
     let all = (0..count.get()).try_for_each(|index| {
         let (ready, report) = mpsc::channel();
-        let mut settings = settings.clone();
-        settings.cores = count.get();
+        let settings = settings.clone();
         let thread = thread::Builder::new().name(format!("ringwire-core-{index}"));
-        threads.push(thread.spawn(move || run(index, backend, &settings, ready))?);
+        threads.push(thread.spawn(move || run(index, backend, size, &settings, ready))?);
         cores.push(report.recv().map_err(io::Error::other)??);
         Ok(())
     });
@@ -66,18 +66,12 @@ fn start_on(backend: Backend, settings: &RuntimeSettings) -> io::Result<Started>
     })
 }
 
-fn run(index: usize, backend: Backend, settings: &RuntimeSettings, ready: Ready) {
-    driver::thread::block_sigpipe();
+fn run(index: usize, backend: Backend, size: RingSize, settings: &RuntimeSettings, ready: Ready) {
     if settings.pin
         && let Err(error) = driver::thread::pin(index)
     {
         tracing::warn!(core = index, %error, "cannot pin a core to a CPU");
     }
-    let size = RingSize {
-        entries: settings.ring_entries,
-        buffers: settings.ring_buffers,
-        rings: settings.cores,
-    };
     let buffers = Buffers::new(settings.buffer_pool, settings.pinned_buffers);
     let work = Serve {
         index,

@@ -1,16 +1,20 @@
 //! Kernels and containers that refuse, limit or interrupt.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use ringwire::rocketmq::{Command, Router};
-use ringwire::{Backend, Error, Route, Runtime, RuntimeSettings, block_on};
+use ringwire::{Backend, Body, Error, Route, Runtime, RuntimeSettings, block_on};
 use rustix::process::{Pid, Resource, Rlimit, Signal, Uid, geteuid, kill_process, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity, set_thread_uid};
 use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp};
 use seccompiler::{SeccompCondition, SeccompFilter, SeccompRule};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::fixtures::*;
 use crate::process::*;
@@ -111,21 +115,125 @@ fn sixteen_cores_in_64_kib_of_locked_memory_all_start_or_name_the_limit() {
     });
 }
 
+/// Where rings count against the limit, three at their usual size would take all of it.
+#[test]
+fn several_cores_share_64_kib_of_locked_memory() {
+    for_a_new_user(|| {
+        limit_locked_memory(64 << 10);
+        assert_serves_on(Backend::TokioUring, runtime(Backend::TokioUring, 7));
+    });
+}
+
+/// Of the 16 pages, `uring` needs three for each core and `tokio-uring` two.
+#[test]
+fn a_back_end_that_cannot_fit_leaves_locked_memory_to_the_next() {
+    for_a_new_user(|| {
+        limit_locked_memory(64 << 10);
+        let runtime = runtime(Backend::Auto, 6).unwrap();
+        assert_ne!(runtime.backend(), Backend::Epoll);
+        assert_serves(&runtime);
+    });
+}
+
 #[test]
 fn registered_buffers_leave_locked_memory_for_the_later_rings() {
+    for_a_new_user(|| {
+        limit_locked_memory(4 << 20);
+        assert_serves_on(Backend::TokioUring, runtime(Backend::TokioUring, 16));
+    });
+}
+
+#[test]
+fn where_sendfile_is_refused_a_file_is_read_instead() {
     alone(|| {
-        // Any other user shares the limit with the rings of the tests that run beside this one.
-        if !geteuid().is_root() {
-            return writeln!(
-                io::stderr(),
-                "skipped: only root can become a user with no rings"
-            )
-            .unwrap();
+        let content = pattern(3, 2 * MIB + 1);
+        for errno in [libc::EINVAL, libc::ENOSYS, libc::EOPNOTSUPP, libc::EPERM] {
+            refuse(libc::SYS_sendfile, None, errno);
+            on_each_backend_with(one_core, |runtime| {
+                let server = serve(runtime, echo_router());
+                let request = echo("").with_body(in_a_file(&content));
+                assert!(client_of(&server).call(request).wait().unwrap().body() == content);
+            });
         }
-        if works(Backend::TokioUring) {
-            limit_locked_memory(4 << 20);
-            assert_serves_on(Backend::TokioUring, runtime(Backend::TokioUring, 16));
-        }
+    });
+}
+
+/// Since Linux 5.10 `sendfile` fails on this file, as on any whose file system cannot splice.
+#[test]
+fn a_file_that_cannot_be_spliced_is_sent() {
+    const PATH: &str = "/proc/self/cmdline";
+    let content = fs::read(PATH).unwrap();
+    on_each_backend_with(one_core, |runtime| {
+        let server = serve(runtime, echo_router());
+        let mut body = Body::new();
+        body.push_file(Arc::new(File::open(PATH).unwrap()), 1..content.len() as u64);
+        let reply = client_of(&server).call(echo("").with_body(body)).wait();
+        assert_eq!(reply.unwrap().body(), &content[1..]);
+    });
+}
+
+#[test]
+fn a_process_that_a_handler_starts_has_no_signal_blocked() {
+    fn blocked_in_child() -> String {
+        let mut cat = std::process::Command::new("cat");
+        let status = String::from_utf8(cat.arg("/proc/self/status").output().unwrap().stdout);
+        let status = status.unwrap();
+        status
+            .lines()
+            .find(|line| line.starts_with("SigBlk"))
+            .unwrap()
+            .into()
+    }
+
+    let expected = blocked_in_child();
+    on_each_backend_with(one_core, |runtime| {
+        // This leaves the core a blocking thread that has sent a file.
+        let server = serve(runtime, echo_router());
+        let request = echo("").with_body(in_a_file(b"file"));
+        client_of(&server).call(request).wait().unwrap();
+
+        let pool = runtime.workers().clone();
+        let everywhere = runtime.spawn(0, async move || {
+            [
+                blocked_in_child(),
+                tokio::task::spawn_blocking(blocked_in_child).await.unwrap(),
+                pool.run(blocked_in_child).await.unwrap(),
+            ]
+        });
+        assert_eq!(block_on(everywhere).unwrap(), [&*expected; 3]);
+    });
+}
+
+/// The signal would kill a host program that does not ignore it, as Rust's own do.
+#[test]
+fn sending_to_a_peer_that_has_left_raises_no_sigpipe() {
+    alone(|| {
+        let listener = tokio::runtime::Runtime::new().unwrap();
+        let kinds = [SignalKind::pipe(), SignalKind::user_defined1()];
+        let [mut sigpipe, mut last] =
+            listener.block_on(async { kinds.map(|it| signal(it).unwrap()) });
+
+        let content = pattern(1, 8 * MIB);
+        on_each_backend_with(one_core, |runtime| {
+            for body in [Body::from(content.clone()), in_a_file(&content)] {
+                let (router, parked) = router();
+                let server = serve(runtime, router);
+                let mut peer = Raw::connect(server.local_addr());
+                peer.request(0, &park());
+                let (request, responder) = parked.next();
+                drop(peer);
+                block_on(request.channel().closed());
+                assert!(!block_on(
+                    responder.reply_confirmed(Command::new(0).with_body(body))
+                ));
+            }
+        });
+
+        // Once this one has been heard, so has any signal before it.
+        kill_process(rustix::process::getpid(), Signal::USR1).unwrap();
+        listener.block_on(last.recv());
+        listener.shutdown_timeout(PATIENCE);
+        assert_ne!(sigpipe.recv().now_or_never(), Some(Some(())));
     });
 }
 
@@ -302,7 +410,7 @@ fn a_system_resolver_that_hangs_holds_up_no_core() {
         let name = format!("localhost:{}", server.local_addr().port());
         let by_name = launch(client.at(&name).call(echo("by name")));
 
-        let (mut options, mut pipe) = (std::fs::File::options(), None);
+        let (mut options, mut pipe) = (File::options(), None);
         options.write(true).custom_flags(libc::O_NONBLOCK);
         eventually("the resolver reads the pipe", || {
             pipe = options.open(scratch.join("pipe")).ok();
@@ -348,6 +456,28 @@ fn runtime(backend: Backend, cores: usize) -> Result<Runtime, Error> {
     let mut settings = RuntimeSettings::default();
     (settings.backend, settings.cores) = (backend, cores);
     Runtime::new(settings)
+}
+
+fn in_a_file(content: &[u8]) -> Body {
+    let (mut body, mut file) = (Body::new(), tempfile::tempfile().unwrap());
+    file.write_all(content).unwrap();
+    body.push_file(Arc::new(file), 0..content.len() as u64);
+    body
+}
+
+/// Runs a test that needs all of its locked memory. Any user but the one that root turns into
+/// shares that with the rings of the tests that run beside it.
+fn for_a_new_user(test: impl FnOnce()) {
+    alone(|| {
+        if !geteuid().is_root() {
+            _ = writeln!(
+                io::stderr(),
+                "skipped: only root can become a user with no rings"
+            );
+        } else if works(Backend::TokioUring) {
+            test();
+        }
+    });
 }
 
 fn works(backend: Backend) -> bool {
