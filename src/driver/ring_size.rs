@@ -1,7 +1,7 @@
 //! How large the rings of a runtime are, given that they share the limit on locked memory.
 //!
-//! Registered buffers always count against that limit. Rings do up to Linux 5.11, and again on recent
-//! kernels. The account is the user's, so other runtimes and processes draw on it too.
+//! Registered buffers always count against that limit. Rings do up to Linux 5.11, and again on some
+//! later kernels. The account is the user's, so other runtimes and processes draw on it too.
 
 use std::io;
 use std::num::NonZero;

@@ -55,7 +55,7 @@ impl RocketMq {
     /// The longest header to accept, in bytes. The default is 256 KiB, which holds the 32 KiB of
     /// properties that a message may have, however they are escaped.
     ///
-    /// The message ids in the reply to a batch (`msgId`) may add eight times as much.
+    /// The reply to a batch, which is one long list of message ids, may be eight times as long.
     ///
     /// A request over this limit or [`Self::max_fields`] is answered with [`code::SYSTEM_ERROR`],
     /// and such a reply fails its call. A header is read on a core, so higher limits let one peer

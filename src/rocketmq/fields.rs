@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, Write};
 use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::ops::Range;
 
 use hashbrown::HashTable;
@@ -20,10 +21,11 @@ pub(super) struct Fields {
     /// Where the frame's header is all ASCII from, if that is known.
     ascii_from: Option<usize>,
     own: String,
-    /// The length of `own` when it last held no replaced text.
-    compacted: usize,
-    /// Positions in `list`, once it is too long to search.
-    table: Option<(HashTable<usize>, RandomState)>,
+    /// The bytes of text that has been replaced or removed, and of the places that it took in `list`.
+    waste: usize,
+    /// The hash and position of each key in `list`, once that is too long to search. Keys can be
+    /// long, so a growing table does not hash them again.
+    table: Option<(HashTable<(u64, usize)>, RandomState)>,
 }
 
 impl Fields {
@@ -47,7 +49,7 @@ impl Fields {
         if bytes.is_ascii() || str::from_utf8(bytes).is_ok() {
             return Text::in_frame(range);
         }
-        self.write(|own| own.push_str(&String::from_utf8_lossy(bytes)))
+        self.write(|own| push_repaired(bytes, own))
     }
 
     /// Keeps whatever `write` appends.
@@ -66,7 +68,8 @@ impl Fields {
     pub(super) fn put(&mut self, frame: &[u8], key: Text, value: Text) {
         let name = key.bytes(frame, &self.own);
         if let Some(position) = self.position(frame, name) {
-            self.list[position].value = value;
+            let old = mem::replace(&mut self.list[position].value, value);
+            self.waste += key.own_len() + old.own_len();
             return;
         }
         self.marks |= mark(name);
@@ -84,13 +87,18 @@ impl Fields {
 
     pub(super) fn set_remark(&mut self, frame: &[u8], remark: impl Display) {
         self.reclaim(frame);
+        self.waste += self.remark.own_len();
         self.remark = self.format(remark);
     }
 
     /// Returns whether the field was there.
     pub(super) fn remove(&mut self, frame: &[u8], key: &str) -> bool {
-        self.position(frame, key.as_bytes())
-            .is_some_and(|position| std::mem::take(&mut self.list[position].value) != Text::NULL)
+        let position = self.position(frame, key.as_bytes());
+        let value = position.map_or(Text::NULL, |at| mem::take(&mut self.list[at].value));
+        if value != Text::NULL {
+            self.waste += key.len() + value.own_len() + size_of::<Field>();
+        }
+        value != Text::NULL
     }
 
     /// The same content with no tie to the frame and no replaced text.
@@ -103,7 +111,6 @@ impl Fields {
             let (key, value) = (copy.copy(key), copy.copy(value));
             copy.put(&[], key, value);
         }
-        copy.compacted = copy.own.len();
         copy
     }
 
@@ -128,7 +135,7 @@ impl Fields {
 
     /// Keeps a command that is edited over and over from growing.
     fn reclaim(&mut self, frame: &[u8]) {
-        if self.own.len() > 2 * self.compacted + TOLERATED_WASTE {
+        if self.waste > self.own.len() / 2 + TOLERATED_WASTE {
             *self = self.copied(frame);
         }
     }
@@ -149,17 +156,17 @@ impl Fields {
         match &self.table {
             None => self.list.iter().position(is_it),
             Some((table, hasher)) => table
-                .find(hasher.hash_one(key), |&at| is_it(&self.list[at]))
-                .copied(),
+                .find(hasher.hash_one(key), |&(_, at)| is_it(&self.list[at]))
+                .map(|&(_, at)| at),
         }
     }
 
     #[cold]
     fn extend_table(&mut self, frame: &[u8]) {
         let (table, hasher) = self.table.get_or_insert_default();
-        let hash = |&at: &usize| hasher.hash_one(self.list[at].key.bytes(frame, &self.own));
         for at in table.len()..self.list.len() {
-            table.insert_unique(hash(&at), at, hash);
+            let hash = hasher.hash_one(self.list[at].key.bytes(frame, &self.own));
+            table.insert_unique(hash, (hash, at), |&(hash, _)| hash);
         }
     }
 }
@@ -261,6 +268,10 @@ impl Text {
         self.0 & Self::OWN != 0
     }
 
+    fn own_len(self) -> usize {
+        if self.is_own() { self.range().len() } else { 0 }
+    }
+
     #[inline]
     fn range(self) -> Range<usize> {
         self.0 as u32 as usize..((self.0 & !Self::OWN) >> 32) as usize
@@ -276,6 +287,18 @@ impl Text {
 struct Field {
     key: Text,
     value: Text,
+}
+
+/// Appends `bytes`, with U+FFFD for each piece of invalid UTF-8.
+fn push_repaired(bytes: &[u8], out: &mut String) {
+    for chunk in bytes.utf8_chunks() {
+        if !chunk.valid().is_empty() {
+            out.push_str(chunk.valid());
+        }
+        if !chunk.invalid().is_empty() {
+            out.push(char::REPLACEMENT_CHARACTER);
+        }
+    }
 }
 
 /// One of 64 bits, by which most keys differ. Keys of one letter all do.
@@ -302,10 +325,21 @@ mod tests {
         for round in 0..100_000 {
             fields.set(&[], "offset", round);
             fields.set_remark(&[], round);
+            fields.set(&[], &round.to_string(), "");
+            assert!(fields.remove(&[], &round.to_string()));
+            assert!(fields.weight() < 8 * TOLERATED_WASTE);
         }
-        assert!(fields.own.len() < 2 * TOLERATED_WASTE);
         let view = View::new(&[], &fields);
         assert_eq!(view.remark(), Some("99999"));
         assert!(view.iter().eq([("kept", "yes"), ("offset", "99999")]));
+    }
+
+    #[test]
+    fn text_that_is_only_added_is_never_compacted() {
+        let (frame, mut fields) = (b"-remark", Fields::default());
+        fields.remark = fields.view(frame, 1..7);
+        (0..10_000).for_each(|key| fields.set(frame, &key.to_string(), "value"));
+        // Compacting would have copied it out of the frame.
+        assert!(!fields.remark.is_own());
     }
 }

@@ -18,7 +18,7 @@ pub(super) enum Excess {
 #[inline]
 pub(super) fn check_bytes(format: Header, head: &[u8], limit: usize) -> Result<(), Excess> {
     let size = head.len() - PREFIX;
-    match size <= limit || size - limit <= message_ids_len(format, &head[PREFIX..], limit) {
+    match size <= limit || is_list_of_ids(format, &head[PREFIX..], limit) {
         true => Ok(()),
         false => Err(Excess::Bytes { size, limit }),
     }
@@ -32,25 +32,27 @@ pub(super) fn check_fields(count: usize, limit: usize) -> Result<(), Excess> {
     }
 }
 
-/// The length of the `msgId` value, as far as it is plain ASCII and within its own limit.
+/// Whether a header is little else than a `msgId` of plain ASCII, for which the limit is higher.
 ///
 /// The reply to a batch lists an id for each message, close to 2 MiB for the largest batch that a
 /// stock broker takes. A limit that high for any text would let escapes and broken UTF-8, which
 /// take many times as long to read, hold a core.
 #[cold]
-fn message_ids_len(format: Header, header: &[u8], limit: usize) -> usize {
+fn is_list_of_ids(format: Header, header: &[u8], limit: usize) -> bool {
+    if header.len() > limit.saturating_mul(LIMIT_FACTOR_FOR_IDS) {
+        return false;
+    }
     let (key, gap): (&[u8], _) = match format {
         Header::Json => (br#""msgId":""#, 0),
         Header::Binary => (b"\0\x05msgId", size_of::<u32>()),
     };
-    let found = memmem::find(&header[..limit], key);
-    let Some(rest) = found.and_then(|at| header.get(at + key.len() + gap..)) else {
-        return 0;
-    };
-    let rest = &rest[..rest.len().min(limit.saturating_mul(IDS_PER_HEADER_BYTE))];
-    let ids = &rest[..next_special(rest, 0)];
-    if ids.is_ascii() { ids.len() } else { 0 }
+    let beside_ids = limit.min(MOST_BESIDE_IDS);
+    let found = memmem::find(&header[..beside_ids], key);
+    let rest = found.and_then(|at| header.get(at + key.len() + gap..));
+    let ids = rest.map_or(&[][..], |rest| &rest[..next_special(rest)]);
+    header.len() - ids.len() <= beside_ids && ids.is_ascii()
 }
 
-/// How many bytes of message ids are allowed for each byte of `max_header`.
-const IDS_PER_HEADER_BYTE: usize = 8;
+const LIMIT_FACTOR_FOR_IDS: usize = 8;
+/// The rest of such a reply is a few hundred bytes.
+const MOST_BESIDE_IDS: usize = 4 << 10;

@@ -134,7 +134,7 @@ fn ten_thousand_mixed_failures_leave_every_permit_and_no_entry() {
         assert_eq!(pending(&client.metrics()), 0);
         assert_eq!(room(&client, || delay(10)).await, 8);
         assert_eq!(
-            room(&client, || delay(10).with_body(vec![0; BYTES / 2 - 100])).await,
+            room(&client, || delay(10).with_body(vec![0; BYTES / 2 - 1000])).await,
             2
         );
     });

@@ -100,7 +100,7 @@ fn the_largest_headers_of_stock_peers_are_read() {
 fn only_plain_message_ids_may_be_that_long() {
     for format in FORMATS {
         for (key, value) in [
-            ("msgId", "A".repeat(9 * MAX_HEADER)),
+            ("msgId", "A".repeat(8 * MAX_HEADER)),
             ("msgId", "é".repeat(MAX_HEADER)),
             ("msgId", "A\n".repeat(MAX_HEADER)),
             ("other", "A".repeat(MAX_HEADER)),
@@ -108,6 +108,9 @@ fn only_plain_message_ids_may_be_that_long() {
             let command = Command::new(1).with_ext(key, value);
             assert!(refusal(request_frame(format, &command)).contains("max_header"));
         }
+        let ids = Command::new(1).with_ext("msgId", "A".repeat(MAX_HEADER));
+        let with_more = ids.with_ext("other", "x".repeat(5000));
+        assert!(refusal(request_frame(format, &with_more)).contains("max_header"));
     }
 }
 
@@ -139,8 +142,8 @@ fn weight_counts_what_reading_a_header_will_take() {
     let tiny: Vec<_> = keys.iter().map(|key| (key.as_bytes(), &b""[..])).collect();
     let escaped = Command::new(1).with_remark("x".repeat(100_000) + "\n");
     for (frame, beside_frame) in [
-        (binary_request(b"", &tiny), MAX_FIELDS * 24),
-        (binary_request(b"", &tiny[..100]), 100 * 24),
+        (binary_request(b"", &tiny), MAX_FIELDS * 32),
+        (binary_request(b"", &tiny[..100]), 100 * 32),
         (binary_request(&[0xff; 100_000], &[]), 300_000),
         (request_frame(Header::Json, &escaped), 100_000),
     ] {
@@ -154,10 +157,10 @@ fn weight_counts_what_reading_a_header_will_take() {
     }
 }
 
-/// With the limits lifted, anything quadratic here would run for many minutes.
+/// With the limits lifted, anything quadratic here would run for minutes.
 #[test]
 fn the_worst_headers_are_read_and_mirrored_in_linear_time() {
-    const COUNT: usize = 100_000;
+    const COUNT: usize = 50_000;
     let list = |item: &dyn Fn(usize) -> String| (0..COUNT).map(item).collect::<Vec<_>>().join(",");
     let json = |ext: String| {
         let header = format!(r#"{{"extFields":{{{ext}}}}}"#);

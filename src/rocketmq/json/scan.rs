@@ -10,7 +10,7 @@ use wide::u8x16;
 pub(super) struct Scanner<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) at: usize,
-    /// A bit for each special byte among the 64 before `window_end`. Strings are short, so one
+    /// A bit for each quote and backslash among the 64 before `window_end`. Strings are short, so one
     /// look at the text serves several of them.
     specials: u64,
     window_end: usize,
@@ -145,14 +145,12 @@ impl<'a> Scanner<'a> {
                     self.at += escape(&self.bytes[self.at..]).ok_or(Fault::Escape)?.1;
                     kind = Kind::Escaped;
                 }
-                // A control character, which stands for itself.
-                Some(_) => self.at += 1,
-                None => return Err(Fault::Unclosed),
+                _ => return Err(Fault::Unclosed),
             }
         }
     }
 
-    /// Moves to the next special byte, or to the end.
+    /// Moves to the next quote or backslash, or to the end.
     #[inline(always)]
     fn skip_plain(&mut self) {
         loop {
@@ -166,11 +164,12 @@ impl<'a> Scanner<'a> {
             let window = self.bytes[..self.window_end].last_chunk::<64>();
             let Some(window) = window.filter(|_| self.at < self.window_end) else {
                 self.window_end = 0;
-                return self.at = next_special(self.bytes, self.at);
+                return self.at = next_of::<false>(self.bytes, self.at);
             };
             let chunks = window.as_chunks().0.iter();
-            self.specials =
-                chunks.rfold(0, |later, chunk| later << 16 | u64::from(specials(chunk)));
+            self.specials = chunks.rfold(0, |later, chunk| {
+                later << 16 | u64::from(specials::<false>(chunk))
+            });
         }
     }
 
@@ -277,28 +276,36 @@ pub(super) enum Fault {
     Trailing,
 }
 
-/// The position of the first quote, backslash or control character from `at` on, or the length.
+/// The position of the first quote, backslash or control character, or the length.
 #[inline(always)]
-pub(in crate::rocketmq) fn next_special(bytes: &[u8], mut at: usize) -> usize {
+pub(in crate::rocketmq) fn next_special(bytes: &[u8]) -> usize {
+    next_of::<true>(bytes, 0)
+}
+
+/// The same from `at` on. Control characters matter only to a writer, which has to escape them.
+#[inline(always)]
+fn next_of<const CONTROLS: bool>(bytes: &[u8], mut at: usize) -> usize {
     while let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk) {
-        match specials(chunk) {
+        match specials::<CONTROLS>(chunk) {
             0 => at += 16,
             mask => return at + mask.trailing_zeros() as usize,
         }
     }
-    while !matches!(bytes.get(at), None | Some(b'"' | b'\\' | ..0x20)) {
+    let is_special = |byte| matches!(byte, b'"' | b'\\') || (CONTROLS && byte < 0x20);
+    while bytes.get(at).is_some_and(|&byte| !is_special(byte)) {
         at += 1;
     }
     at
 }
 
-/// A bit for each quote, backslash and control character.
+/// A bit for each quote and backslash, and for each control character if `CONTROLS`.
 #[inline(always)]
-fn specials(chunk: &[u8; 16]) -> u32 {
+fn specials<const CONTROLS: bool>(chunk: &[u8; 16]) -> u32 {
     let chunk = u8x16::from_array(*chunk);
-    let special = chunk.simd_eq(u8x16::splat(b'"'))
-        | chunk.simd_eq(u8x16::splat(b'\\'))
-        | chunk.simd_eq(chunk.min(u8x16::splat(0x1f)));
+    let mut special = chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'));
+    if CONTROLS {
+        special |= chunk.simd_eq(chunk.min(u8x16::splat(0x1f)));
+    }
     special.to_bitmask()
 }
 
@@ -313,12 +320,11 @@ pub(super) fn unescape(raw: &[u8], out: &mut String) {
         }
     };
     loop {
-        let (plain, tail) = rest.split_at(next_special(rest.as_bytes(), 0));
+        let (plain, tail) = rest.split_at(next_of::<false>(rest.as_bytes(), 0));
         out.push_str(plain);
-        let Some(&special) = tail.as_bytes().first() else {
+        let Some((unit, mut len)) = escape(tail.as_bytes()) else {
             return;
         };
-        let (unit, mut len) = escape(tail.as_bytes()).unwrap_or((special.into(), 1));
         let character = char::from_u32(unit.into()).or_else(|| {
             let (low, low_len) = escape(&tail.as_bytes()[len..])?;
             let pair = char::decode_utf16([unit, low]).next()?.ok()?;

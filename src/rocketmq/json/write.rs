@@ -76,7 +76,7 @@ fn int<const N: usize>(lead: &[u8; N], number: i32, out: &mut Vec<u8>) {
 fn string(mut rest: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     loop {
-        let (plain, tail) = rest.split_at(next_special(rest, 0));
+        let (plain, tail) = rest.split_at(next_special(rest));
         out.extend_from_slice(plain);
         let Some((&special, tail)) = tail.split_first() else {
             return out.push(b'"');
