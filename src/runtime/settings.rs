@@ -23,7 +23,7 @@ pub struct RuntimeSettings {
     #[serde(with = "humantime_serde")]
     pub busy_poll: Duration,
     /// The size of each ring's submission queue. 512 by default, and at most 64 on `tokio-uring`.
-    /// It is halved until the rings of all cores fit in half of the limit on locked memory.
+    /// It is halved while the rings of all cores would take over half of the limit on locked memory.
     pub ring_entries: u32,
     /// The most receive buffers, of 32 KiB, that each ring offers the kernel, rounded down to a power
     /// of two. It offers fewer under a light load. 256 by default.

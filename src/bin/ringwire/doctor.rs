@@ -128,7 +128,7 @@ fn limits() -> Vec<Vec<String>> {
             "locked memory",
             rlimit(Resource::Memlock, text::size),
             [
-                "Rings and registered buffers count against it, and shrink when it is short.",
+                "All cores share it for buffers and, on some kernels, rings. Both shrink to fit.",
                 "Change: ulimit -l, systemd's LimitMEMLOCK=, docker --ulimit memlock=",
             ],
         ),
