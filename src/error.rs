@@ -258,6 +258,9 @@ pub enum CloseReason {
     /// The socket, or a file being sent, failed.
     #[error("{0}")]
     Io(Arc<io::Error>),
+    /// Its keys have encrypted nearly as many records as is safe, and TLS 1.2 cannot change them.
+    #[error("its TLS 1.2 keys are used up; TLS 1.3 has no such limit")]
+    RecordLimit,
 }
 
 impl CloseReason {
@@ -265,7 +268,12 @@ impl CloseReason {
     pub fn is_fault(&self) -> bool {
         !matches!(
             self,
-            Self::Peer | Self::Local | Self::Stopped | Self::GoingAway | Self::Idle(_)
+            Self::Peer
+                | Self::Local
+                | Self::Stopped
+                | Self::GoingAway
+                | Self::Idle(_)
+                | Self::RecordLimit
         )
     }
 
@@ -291,6 +299,7 @@ impl CloseReason {
             Self::Handshake(_) => "handshake",
             Self::OverBudget(_) => "over_budget",
             Self::Io(_) => "io",
+            Self::RecordLimit => "record_limit",
         }
     }
 }

@@ -34,8 +34,8 @@ pub use crate::buffer::Output;
 
 /// A framed request-and-reply wire format, together with its settings.
 ///
-/// The methods run on a core. They must be quick, and must not panic on any input. Any that a later
-/// release adds will have a default.
+/// The methods run on a core, except for what the protocol [calls slow](Self::is_slow_to_decode). They
+/// must be quick, and must not panic on any input. Any that a later release adds will have a default.
 pub trait Protocol: Default + Send + Sync + 'static {
     /// The scheme of the protocol's URLs, and its label in logs and metrics.
     const NAME: &'static str;
@@ -71,6 +71,17 @@ pub trait Protocol: Default + Send + Sync + 'static {
 
     /// Decodes one whole frame, as delimited by [`Self::measure`]. An error closes the connection.
     fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame>;
+
+    /// Whether decoding this whole frame could take more than a millisecond or two. It is then decoded
+    /// on another thread, while its connection waits.
+    fn is_slow_to_decode(_frame: &[u8]) -> bool {
+        false
+    }
+
+    /// The same for encoding a reply, which is then dropped on that thread too.
+    fn is_slow_to_encode(_reply: &Self::Reply) -> bool {
+        false
+    }
 
     /// Appends a request. Whatever was appended before an error is discarded.
     fn encode_request(
@@ -124,6 +135,12 @@ pub trait Protocol: Default + Send + Sync + 'static {
     /// Whether a reply says that the request was not run and may be sent elsewhere.
     fn declined(_reply: &Self::Reply) -> Option<Declined> {
         None
+    }
+
+    /// The refusal or failure that a reply amounts to, if any. The metrics count its request as that,
+    /// also where a handler or [`Self::decode`] has made the reply.
+    fn counts_as(reply: &Self::Reply) -> Option<Refusal> {
+        Self::declined(reply).map(|_| Refusal::Overloaded)
     }
 }
 
@@ -193,6 +210,8 @@ pub enum Frame<P: Protocol> {
     Ignored,
     /// The peer takes back its [`GoingAway`](Self::GoingAway).
     Staying,
+    /// A one-way request that cannot be read. It is counted as failed, and the connection lives on.
+    Unreadable,
 }
 
 /// A notice from one transport to the other.

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
-use std::iter;
+use std::{iter, mem};
 
 use bytes::{Buf, Bytes};
 
@@ -198,6 +198,16 @@ impl Output {
             small if small.len() < SPLICE_FROM => self.packed.extend_from_slice(small),
             _ => self.splice(Part::Memory(bytes.slice(start..))),
         }
+    }
+
+    /// Appends all of an output of which nothing has been sent, copying only small pieces.
+    pub(crate) fn append(&mut self, mut other: Self) {
+        let (packed, mut from) = (Bytes::from(mem::take(&mut other.packed)), 0);
+        for (at, part) in other.spliced.drain(..) {
+            self.put_bytes(&packed.slice(..at), mem::replace(&mut from, at));
+            self.splice(part);
+        }
+        self.put_bytes(&packed, from);
     }
 
     fn put_parts(&mut self, body: &Body) {

@@ -45,6 +45,10 @@ impl Attachments {
     #[inline]
     pub(super) fn read(reader: &mut Reader) -> Result<Self, BadFrame> {
         let received = match reader.read_value()? {
+            Value::Map(map) if map.len() > MAX_RECEIVED => {
+                let cause = format!("there are more than {MAX_RECEIVED} attachments");
+                return Err(BadFrame::Malformed(cause));
+            }
             Value::Map(map) => Some(map),
             Value::Null => None,
             _ => return Err(BadFrame::Malformed("the attachments are not a map".into())),
@@ -98,3 +102,6 @@ impl fmt::Debug for Attachments {
             .finish()
     }
 }
+
+/// Each look-up goes through them all, on a core. Real peers send a few dozen at most.
+const MAX_RECEIVED: usize = 4096;

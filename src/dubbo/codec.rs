@@ -209,6 +209,16 @@ impl Protocol for Dubbo {
     }
 
     #[inline]
+    fn is_slow_to_decode(frame: &[u8]) -> bool {
+        frame.len() > MAX_QUICK_FRAME
+    }
+
+    #[inline]
+    fn is_slow_to_encode(reply: &Reply) -> bool {
+        reply.is_slow_to_write()
+    }
+
+    #[inline]
     fn encode_request(
         &self,
         id: u64,
@@ -295,6 +305,11 @@ impl Protocol for Dubbo {
     fn declined(reply: &Reply) -> Option<Declined> {
         (reply.status() == status::THREADPOOL_EXHAUSTED).then_some(Declined::Busy)
     }
+
+    #[inline]
+    fn counts_as(reply: &Reply) -> Option<Refusal> {
+        reply.counts_as()
+    }
 }
 
 /// What a reply must know of its request.
@@ -378,7 +393,7 @@ fn unreadable(header: Header, cause: BadFrame) -> Frame<Dubbo> {
             ticket: Ticket::of(header),
             reply,
         },
-        false => Frame::Ignored,
+        false => Frame::Unreadable,
     }
 }
 
@@ -392,3 +407,5 @@ pub(super) fn bad_request(cause: &dyn std::fmt::Display) -> Reply {
 const MAX_BODY: usize = i32::MAX as usize;
 /// Java's own bound is 50 bytes or less.
 const MAX_EVENT: usize = 64;
+/// Each byte can be a value, and this many values take a millisecond or two.
+const MAX_QUICK_FRAME: usize = 64 << 10;

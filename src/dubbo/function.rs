@@ -3,14 +3,13 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::codec::bad_request;
 use super::signature::for_each_arity;
 use super::{Exception, Reply, Request, status};
 use crate::HandlerError;
 
 /// An async function of the shape that [`Method`](super::Method) describes. This trait is sealed.
 #[diagnostic::on_unimplemented(
-    note = "write each parameter's type, which must be `DeserializeOwned`, after an optional `Request`",
+    note = "write each parameter's type, which must be `DeserializeOwned + Send`, after an optional `Request`",
     note = "return `Result<T, HandlerError>`, where `T` is `Serialize` or a `Reply`"
 )]
 pub trait AsyncMethod<Parameters>: InvokeAsync<Parameters> {}
@@ -24,14 +23,30 @@ pub trait BlockingMethod<Parameters>: InvokeBlocking<Parameters> {}
 
 /// What an [`AsyncMethod`] does. Users cannot name it, which seals that trait.
 pub trait InvokeAsync<Parameters>: Send + Sync + 'static {
-    /// Converts the arguments, calls the function and converts its result.
-    fn invoke(&self, request: Request) -> impl Future<Output = Result<Reply, HandlerError>>;
+    /// Its parameters, as a tuple.
+    type Arguments: Send + 'static;
+
+    /// Converts the arguments, or says why they do not fit.
+    fn convert(request: &Request) -> Result<Self::Arguments, String>;
+
+    /// Calls the function and converts its result.
+    fn invoke(
+        &self,
+        request: Request,
+        arguments: Self::Arguments,
+    ) -> impl Future<Output = Result<Reply, HandlerError>>;
 }
 
 /// The same for a [`BlockingMethod`].
 pub trait InvokeBlocking<Parameters>: Send + Sync + 'static {
-    /// Converts the arguments, calls the function and converts its result.
-    fn invoke(&self, request: Request) -> Result<Reply, HandlerError>;
+    /// Its parameters, as a tuple.
+    type Arguments;
+
+    /// Converts the arguments, or says why they do not fit.
+    fn convert(request: &Request) -> Result<Self::Arguments, String>;
+
+    /// Calls the function and converts its result.
+    fn invoke(&self, request: Request, arguments: Self::Arguments) -> Result<Reply, HandlerError>;
 }
 
 #[diagnostic::do_not_recommend]
@@ -64,7 +79,7 @@ impl<T: Serialize> IntoReply for T {
 /// Implements one of the two `Invoke` traits for one list of parameters, with or without the request.
 macro_rules! implement {
     (
-        $trait:ident, $callable:ident, [$($async:tt $await:tt)?], $marker:ty,
+        $trait:ident, $callable:ident, [$($bound:tt)*], [$($async:tt $await:tt)?], $marker:ty,
         $request:ident, [$($passed:ident: $Request:ty)?], $open_ended:literal,
         $($type:ident $name:ident),*
     ) => {
@@ -74,17 +89,24 @@ macro_rules! implement {
             Function: Send + Sync + 'static,
             Returned: IntoReply,
             $($type: DeserializeOwned,)*
+            ($($type,)*): $($bound)*,
         {
-            $($async)? fn invoke(&self, $request: Request) -> Result<Reply, HandlerError> {
-                let mut arguments = Cursor { request: &$request, taken: 0 };
-                let mut convert = || {
-                    arguments.expect(<[&str]>::len(&[$(stringify!($name)),*]), $open_ended)?;
-                    Ok::<_, String>(($(arguments.take::<$type>()?,)*))
-                };
-                match convert() {
-                    Ok(($($name,)*)) => conclude(self($($passed,)? $($name),*)$(.$await)?),
-                    Err(cause) => Ok(bad_request(&cause)),
-                }
+            type Arguments = ($($type,)*);
+
+            #[inline]
+            fn convert(request: &Request) -> Result<Self::Arguments, String> {
+                let mut arguments = Cursor { request, taken: 0 };
+                arguments.expect(<[&str]>::len(&[$(stringify!($name)),*]), $open_ended)?;
+                Ok(($(arguments.take::<$type>()?,)*))
+            }
+
+            #[allow(unused_variables, reason = "not every function takes the request")]
+            $($async)? fn invoke(
+                &self,
+                $request: Request,
+                ($($name,)*): Self::Arguments,
+            ) -> Result<Reply, HandlerError> {
+                conclude(self($($passed,)? $($name),*)$(.$await)?)
             }
         }
     };
@@ -92,10 +114,10 @@ macro_rules! implement {
 
 macro_rules! methods {
     ($($parameters:tt)*) => {
-        implement!(InvokeAsync, AsyncFn, [async await], (), request, [], false, $($parameters)*);
-        implement!(InvokeBlocking, Fn, [], (), request, [], false, $($parameters)*);
-        implement!(InvokeAsync, AsyncFn, [async await], Request, request, [request: Request], true, $($parameters)*);
-        implement!(InvokeBlocking, Fn, [], Request, request, [request: Request], true, $($parameters)*);
+        implement!(InvokeAsync, AsyncFn, [Send + 'static], [async await], (), request, [], false, $($parameters)*);
+        implement!(InvokeBlocking, Fn, [Sized], [], (), request, [], false, $($parameters)*);
+        implement!(InvokeAsync, AsyncFn, [Send + 'static], [async await], Request, request, [request: Request], true, $($parameters)*);
+        implement!(InvokeBlocking, Fn, [Sized], [], Request, request, [request: Request], true, $($parameters)*);
     };
 }
 for_each_arity!(methods);

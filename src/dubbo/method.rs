@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 
-use super::{AsyncMethod, BlockingMethod, Dubbo, Reply, Request, status};
-use crate::java::Text;
+use super::codec::bad_request;
+use super::{AsyncMethod, BlockingMethod, Dubbo, Invocation, Reply, Request};
+use crate::java::{Text, Value};
 use crate::{Pool, Route};
 
 /// A function that implements a Java method, and where and how often it runs.
@@ -46,26 +47,12 @@ pub struct Method {
 impl Method {
     /// An async function. It runs on its connection's core, and must not block.
     pub fn new<Parameters>(function: impl AsyncMethod<Parameters>) -> Self {
-        let function = Arc::new(function);
-        Self::of(false, move |admission| {
-            let function = function.clone();
-            Route::new(async move |request| match admission.admit(&request) {
-                Ok(_running) => function.invoke(request).await,
-                Err(why) => Ok(Reply::failure(status::SERVICE_ERROR, why)),
-            })
-        })
+        Self::of_async(Arc::new(function))
     }
 
     /// A synchronous function. It runs where [`Route::blocking`] would.
     pub fn blocking<Parameters>(function: impl BlockingMethod<Parameters>) -> Self {
-        let function = Arc::new(function);
-        Self::of(true, move |admission| {
-            let function = function.clone();
-            Route::blocking(move |request| match admission.admit(&request) {
-                Ok(_running) => function.invoke(request),
-                Err(why) => Ok(Reply::failure(status::SERVICE_ERROR, why)),
-            })
-        })
+        Self::of_blocking(Arc::new(function))
     }
 
     /// Runs a blocking function on this pool. When the pool is full, calls get status 100.
@@ -100,6 +87,37 @@ impl Method {
         }
     }
 
+    fn of_async<Parameters, F: AsyncMethod<Parameters>>(function: Arc<F>) -> Self {
+        let convert: fn(&Request) -> _ = F::convert;
+        Self::of(false, move |admission| {
+            let function = function.clone();
+            let route = Route::new(async move |request: Request| {
+                let _running = match admission.admit(&request) {
+                    Ok(running) => running,
+                    Err(why) => return Ok(Reply::denied(why)),
+                };
+                match (request.take_prepared()).unwrap_or_else(|| F::convert(&request)) {
+                    Ok(arguments) => function.invoke(request, arguments).await,
+                    Err(cause) => Ok(bad_request(&cause)),
+                }
+            });
+            route.preparing(is_slow_to_convert, convert)
+        })
+    }
+
+    fn of_blocking<Parameters, F: BlockingMethod<Parameters>>(function: Arc<F>) -> Self {
+        Self::of(true, move |admission| {
+            let function = function.clone();
+            Route::blocking(move |request| match admission.admit(&request) {
+                Ok(_running) => match F::convert(&request) {
+                    Ok(arguments) => function.invoke(request, arguments),
+                    Err(cause) => Ok(bad_request(&cause)),
+                },
+                Err(why) => Ok(Reply::denied(why)),
+            })
+        })
+    }
+
     fn of(blocks: bool, route: impl Fn(Admission) -> Route<Dubbo> + Send + Sync + 'static) -> Self {
         Self {
             route: Arc::new(route),
@@ -116,6 +134,16 @@ impl fmt::Debug for Method {
             .field("blocks", &self.blocks)
             .finish_non_exhaustive()
     }
+}
+
+/// Text and bytes convert at the speed of a copy. What a list, map or object costs cannot be told from
+/// its size, since references in it are followed.
+fn is_slow_to_convert(call: &Invocation) -> bool {
+    let is_slow = |argument: &Value| match argument {
+        Value::List(_) | Value::Map(_) | Value::Object(_) => true,
+        other => other.is_slow_to_write(),
+    };
+    call.arguments().iter().any(is_slow)
 }
 
 /// What a call must pass before its method runs.

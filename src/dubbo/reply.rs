@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::header::Header;
 use super::{Attachments, Error, Exception, PROTOCOL_VERSION, Ticket, fastjson2, status};
 use crate::java::{self, Format, Limits, Reader, Text, Value, Writer};
-use crate::protocol::BadFrame;
+use crate::protocol::{BadFrame, Refusal};
 
 /// What came of an invocation: a value, an exception, or a [status] that says why neither.
 ///
@@ -67,6 +67,7 @@ impl Reply {
     pub fn status(&self) -> u8 {
         match self.outcome {
             Outcome::Failed(status, _) => status,
+            Outcome::Denied(_) => status::SERVICE_ERROR,
             _ => status::OK,
         }
     }
@@ -76,8 +77,8 @@ impl Reply {
         match &self.outcome {
             Outcome::Returned(value) => Ok(value),
             Outcome::Threw(exception) => Err(Error::Thrown(exception.clone())),
-            Outcome::Failed(status, message) => Err(Error::Status {
-                status: *status,
+            Outcome::Failed(_, message) | Outcome::Denied(message) => Err(Error::Status {
+                status: self.status(),
                 message: message.to_string(),
             }),
         }
@@ -104,6 +105,30 @@ impl Reply {
     pub fn body(&self) -> Option<(Format, &Bytes)> {
         let received = self.received.as_ref()?;
         Some((received.format, &received.body))
+    }
+
+    pub(super) fn denied(message: String) -> Self {
+        Self::with(Outcome::Denied(message.into()))
+    }
+
+    /// An exception is the method's result, and so no failure of the server's.
+    #[inline]
+    pub(super) fn counts_as(&self) -> Option<Refusal> {
+        match self.outcome {
+            Outcome::Returned(_) | Outcome::Threw(_) => None,
+            Outcome::Denied(_) => Some(Refusal::Rejected),
+            Outcome::Failed(status::THREADPOOL_EXHAUSTED, _) => Some(Refusal::Overloaded),
+            Outcome::Failed(..) => Some(Refusal::Failed),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_slow_to_write(&self) -> bool {
+        match &self.outcome {
+            Outcome::Returned(value) => value.is_slow_to_write(),
+            Outcome::Threw(thrown) => Value::from(thrown.object().clone()).is_slow_to_write(),
+            Outcome::Failed(_, message) | Outcome::Denied(message) => message.len() > 1 << 20,
+        }
     }
 
     #[inline]
@@ -168,7 +193,9 @@ impl Reply {
             writer.write_value(value)
         };
         match (&self.outcome, ticket.generic) {
-            (Outcome::Failed(_, message), _) => return writer.write_string(message),
+            (Outcome::Failed(_, message) | Outcome::Denied(message), _) => {
+                return writer.write_string(message);
+            }
             (Outcome::Returned(Value::Null), _) => writer.write_byte(NULL + offset),
             (Outcome::Returned(value), false) => result(VALUE, value)?,
             (Outcome::Returned(value), true) => result(VALUE, &value.generalize(limits)?)?,
@@ -217,6 +244,8 @@ enum Outcome {
     Returned(Value),
     Threw(Exception),
     Failed(u8, Text),
+    /// Status 70, because the service has turned the call away.
+    Denied(Text),
 }
 
 #[derive(Clone)]

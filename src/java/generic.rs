@@ -26,17 +26,16 @@ impl Value {
         walk.nodes.seal(root, true)
     }
 
-    /// Whether writing, generalizing or dropping this is more work than for so many numbers. It
-    /// takes no longer to tell than in proportion to `elements`.
+    /// Whether writing, generalizing or dropping this could take a millisecond. Telling is much quicker.
     ///
     /// All that the value keeps alive counts, so a small part of a large body is large.
-    #[cfg_attr(not(test), expect(dead_code))]
-    pub(crate) fn is_larger_than(&self, elements: usize) -> bool {
-        self.spend_work(elements).is_none()
+    #[inline]
+    pub(crate) fn is_slow_to_write(&self) -> bool {
+        self.spend_work(16 << 10).is_none()
     }
 
-    /// What is left of `elements` after this value, for summing [`Self::is_larger_than`] over several.
-    pub(crate) fn spend_work(&self, elements: usize) -> Option<usize> {
+    /// What is left of `elements` after this value, where a number is one element of work.
+    pub(super) fn spend_work(&self, elements: usize) -> Option<usize> {
         match self.node() {
             Some(node) => node.spend_work(elements),
             None => self.spend_on_payload(elements.checked_sub(1)?),
@@ -167,17 +166,25 @@ mod tests {
             ),
             (list(named.clone().into(), 10), list(named.into(), 20)),
         ] {
-            assert!(!small.is_larger_than(1000) && large.is_larger_than(1000));
+            assert!(small.spend_work(1000).is_some() && large.spend_work(1000).is_none());
         }
         let doubled = (0..100).fold(Value::Null, |inner, _| list(inner, 2));
-        assert!(doubled.is_larger_than(1000));
+        assert!(doubled.spend_work(1000).is_none());
     }
 
     #[test]
     fn a_cycle_is_little_work_and_a_part_counts_for_its_whole() {
         let read = |body: Vec<u8>| Reader::new(Format::Hessian2, body.into()).read_value();
-        assert!(!read(b"\x79Q\x90".into()).unwrap().is_larger_than(10));
+        assert!(read(b"\x79Q\x90".into()).unwrap().spend_work(10).is_some());
         let whole = read([&b"W\x78"[..], &[b'N'; 100], b"Z"].concat()).unwrap();
-        assert!(whole.as_list().unwrap().get(0).unwrap().is_larger_than(100));
+        assert!(
+            whole
+                .as_list()
+                .unwrap()
+                .get(0)
+                .unwrap()
+                .spend_work(100)
+                .is_none()
+        );
     }
 }

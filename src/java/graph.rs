@@ -19,6 +19,7 @@ use super::object::Object;
 use super::slot::{Slot, spell};
 use super::text::Text;
 use super::value::Value;
+use crate::runtime::drop_off_core;
 
 /// One list, map or object. Nodes are equal when Java's `==` would say so.
 #[derive(Clone)]
@@ -396,6 +397,10 @@ impl Graph {
 impl Drop for Graph {
     /// Takes over the values of each graph that dies with this one, so that no drop nests.
     fn drop(&mut self) {
+        if self.slots.len() > MAX_QUICK_DROP {
+            let (nodes, slots) = (mem::take(&mut self.nodes), mem::take(&mut self.slots));
+            return drop_off_core((nodes, slots, mem::take(&mut self.values)));
+        }
         while let Some(value) = self.values.pop() {
             if let Value::List(List(node)) | Value::Map(Map(node)) | Value::Object(Object(node)) =
                 value
@@ -406,6 +411,9 @@ impl Drop for Graph {
         }
     }
 }
+
+/// A graph with more children takes about a millisecond to free.
+const MAX_QUICK_DROP: usize = 1 << 17;
 
 /// A node's shape, counted from the plain ones on, and where its children are.
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use crate::dubbo::Exception;
 use crate::java::{self, Value};
 use crate::log::{Escaped, limited};
 use crate::workers::NotRun;
-use crate::{Busy, HandlerError, PoolError, Request, Router, lock, panic};
+use crate::{Busy, HandlerError, PoolError, Request, Route, Router, lock, panic};
 
 /// Handlers by event name: what Otter calls an endpoint. The [heart event](Heart) needs none, and
 /// never reaches one.
@@ -38,7 +38,7 @@ impl Handlers {
     /// If the event has one already.
     #[must_use]
     #[track_caller]
-    pub fn with<E: Event>(
+    pub fn with<E: Event + Send>(
         self,
         handler: impl AsyncFn(E) -> Result<E::Reply, HandlerError> + Send + Sync + 'static,
     ) -> Self {
@@ -47,15 +47,17 @@ impl Handlers {
     }
 
     /// Adds or replaces a handler, and returns whether it replaced one.
-    pub fn insert<E: Event>(
+    pub fn insert<E: Event + Send>(
         &self,
         handler: impl AsyncFn(E) -> Result<E::Reply, HandlerError> + Send + Sync + 'static,
     ) -> bool {
-        let handler = erase(async move |_: String, event: Value| {
-            let event = java::from_value(&event).map_err(Fault::Mismatch)?;
-            let reply = handler(event).await.map_err(Fault::of::<E>)?;
-            java::to_value(&reply).map_err(|error| Fault::Failed(error.into()))
-        });
+        let handler = erase(
+            |event| java::from_value(&event),
+            async move |_: String, event: E| {
+                let reply = handler(event).await.map_err(busy_if_harmless::<E>)?;
+                Ok(java::to_value(&reply)?)
+            },
+        );
         let replaced = lock(&self.0).handlers.insert(E::NAME, handler);
         replaced.is_some()
     }
@@ -72,9 +74,7 @@ impl Handlers {
         &self,
         handler: impl AsyncFn(String, Value) -> Result<Value, HandlerError> + Send + Sync + 'static,
     ) -> bool {
-        let handler = erase(async move |name: String, event: Value| {
-            handler(name, event).await.map_err(Fault::Failed)
-        });
+        let handler = erase(Ok, handler);
         let replaced = lock(&self.0).fallback.replace(handler);
         replaced.is_some()
     }
@@ -88,39 +88,56 @@ impl Handlers {
     /// A router that serves these handlers over one carrier. A server can take several.
     pub fn router<C: Carrier>(&self) -> Router<C> {
         let handlers = self.clone();
+        let open = Arc::new(move |request: &Request<C>| handlers.open(C::unpack_event(request)));
+        let open_large = open.clone();
         let serve = async move |request: Request<C>| -> Result<C::Reply, HandlerError> {
-            let outcome = match C::unpack_event(&request) {
-                Ok(event) => handlers.accept(event).await?,
-                Err(why) => Err(error::mismatch("", why)),
+            let outcome = match request.take_prepared().unwrap_or_else(|| open(&request)) {
+                Opened::Event(name, start) => Self::run(&name, start).await?,
+                Opened::Answered(outcome) => outcome,
             };
-            Ok(C::pack_reply(outcome)?)
+            Ok(match outcome.as_ref().is_ok_and(Value::is_slow_to_write) {
+                true => (request.channel().off_core(|| C::pack_reply(outcome))).await?,
+                false => C::pack_reply(outcome)?,
+            })
         };
-        let router = Router::new().protocol(C::for_events());
-        router.route(C::event_route(), serve)
+        let route = Route::new(serve).preparing(|_| true, move |request| open_large(request));
+        (Router::new().protocol(C::for_events())).with(C::event_route(), route)
+    }
+
+    /// Does all the work whose amount the peer decides.
+    fn open(&self, event: Result<Value, java::Error>) -> Opened {
+        let refuse = |exception| Opened::Answered(Err(exception));
+        let event = match event {
+            Ok(event) => event,
+            Err(why) => return refuse(error::mismatch("", why)),
+        };
+        let Some(name) = event::name_of(&event) else {
+            return refuse(error::mismatch("", "this is no event with a type"));
+        };
+        if name == Heart::NAME {
+            return Opened::Answered(Ok(event));
+        }
+        let Some(handler) = lock(&self.0).find(&name) else {
+            return refuse(error::no_handler(&name));
+        };
+        match handler(event) {
+            Ok(start) => Opened::Event(name, start),
+            Err(why) => refuse(error::mismatch(&name, why)),
+        }
     }
 
     /// The outer error is one that the engine turns into a busy reply.
-    async fn accept(&self, event: Value) -> Result<Result<Value, Exception>, HandlerError> {
-        let Some(name) = event::name_of(&event) else {
-            return Ok(Err(error::mismatch("", "this is no event with a type")));
-        };
-        if name == Heart::NAME {
-            return Ok(Ok(event));
-        }
-        let Some(handler) = lock(&self.0).find(&name) else {
-            return Ok(Err(error::no_handler(&name)));
-        };
-        let cause = match panic::catch_async(handler(name.clone(), event)).await {
+    async fn run(name: &str, start: Start) -> Result<Result<Value, Exception>, HandlerError> {
+        let cause = match panic::catch_async(start(name.into())).await {
             Ok(Ok(reply)) => return Ok(Ok(reply)),
-            Ok(Err(Fault::Mismatch(why))) => return Ok(Err(error::mismatch(&name, why))),
-            Ok(Err(Fault::Failed(error))) if error.is::<Busy>() || error.is::<NotRun>() => {
+            Ok(Err(error)) if error.is::<Busy>() || error.is::<NotRun>() => {
                 return Err(error);
             }
-            Ok(Err(Fault::Failed(error))) => cause_of(error),
+            Ok(Err(error)) => cause_of(error),
             Err(panic) => Exception::runtime(format!("it panicked: {panic}")),
         };
-        limited!(warn, "the handler of {} failed: {cause}", Escaped(&name));
-        Ok(Err(error::failed(&name, &cause)))
+        limited!(warn, "the handler of {} failed: {cause}", Escaped(name));
+        Ok(Err(error::failed(name, &cause)))
     }
 }
 
@@ -142,32 +159,35 @@ impl Registry {
     }
 }
 
-type Handler = Arc<dyn Fn(String, Value) -> Running + Send + Sync>;
-type Running = LocalBoxFuture<'static, Result<Value, Fault>>;
+/// Converts an event, on any thread, and gives what starts its handler on the core.
+type Handler = Arc<dyn Fn(Value) -> Result<Start, java::Error> + Send + Sync>;
+type Start = Box<dyn FnOnce(String) -> LocalBoxFuture<'static, Result<Value, HandlerError>> + Send>;
 
-enum Fault {
-    Mismatch(java::Error),
-    Failed(HandlerError),
+enum Opened {
+    Event(String, Start),
+    /// It needs no handler, or cannot have one.
+    Answered(Result<Value, Exception>),
 }
 
-impl Fault {
-    /// A caller that hears busy sends again, though the handler may have done part of its work.
-    fn of<E: Event>(error: HandlerError) -> Self {
-        match error.downcast_ref::<PoolError>() {
-            None | Some(PoolError::Panicked(_)) => Self::Failed(error),
-            Some(refusal) if E::IDEMPOTENT => Self::Failed(NotRun(refusal.clone()).into()),
-            Some(_) => Self::Failed(error),
-        }
+/// A caller that hears busy sends again, though the handler may have done part of its work.
+fn busy_if_harmless<E: Event>(error: HandlerError) -> HandlerError {
+    match error.downcast_ref::<PoolError>() {
+        None | Some(PoolError::Panicked(_)) => error,
+        Some(refusal) if E::IDEMPOTENT => NotRun(refusal.clone()).into(),
+        Some(_) => error,
     }
 }
 
-fn erase(
-    handler: impl AsyncFn(String, Value) -> Result<Value, Fault> + Send + Sync + 'static,
+fn erase<E: Send + 'static>(
+    convert: fn(Value) -> Result<E, java::Error>,
+    handler: impl AsyncFn(String, E) -> Result<Value, HandlerError> + Send + Sync + 'static,
 ) -> Handler {
     let handler = Arc::new(handler);
-    Arc::new(move |name: String, event: Value| {
-        let handler = handler.clone();
-        async move { handler(name, event).await }.boxed_local()
+    Arc::new(move |event| {
+        let (handler, event) = (handler.clone(), convert(event)?);
+        Ok(Box::new(|name| {
+            async move { handler(name, event).await }.boxed_local()
+        }))
     })
 }
 

@@ -310,6 +310,15 @@ impl Protocol for RocketMq {
     }
 
     #[inline]
+    fn counts_as(reply: &Command) -> Option<Refusal> {
+        match reply.code() {
+            code::SYSTEM_ERROR => Some(Refusal::Failed),
+            code::REQUEST_CODE_NOT_SUPPORTED => Some(Refusal::Unsupported),
+            _ => Self::declined(reply).map(|_| Refusal::Overloaded),
+        }
+    }
+
+    #[inline]
     fn declined(reply: &Command) -> Option<Declined> {
         match reply.code() {
             code::SYSTEM_BUSY => Some(Declined::Busy),
@@ -406,7 +415,7 @@ fn refuse(
         Some(id) => Frame::BadReply { id, cause },
         None if numbers.flag & ONEWAY != 0 => {
             limited!(warn, "dropped a one-way request: {excess}");
-            Frame::Ignored
+            Frame::Unreadable
         }
         None => Frame::Answered {
             ticket: Ticket::new(numbers, header),

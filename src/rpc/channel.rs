@@ -123,6 +123,15 @@ impl Channel {
         self.until(|| self.0.retired.get().cloned()).await
     }
 
+    /// Does work for this connection that would hold up its core. A panic there goes on here.
+    pub(crate) fn off_core<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = T> + use<T, F> {
+        let job = self.0.owner.runtime.off_core(work);
+        async { (job.await).unwrap_or_else(|message| std::panic::resume_unwind(Box::new(message))) }
+    }
+
     /// For a message that means nothing to a session that has ended.
     pub(crate) fn post(&self, message: Message) {
         _ = self.0.mailbox.post(message, |message| message);

@@ -2,15 +2,15 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use super::budget::Load;
 use super::channel::Channel;
 use super::extensions::Extensions;
-use crate::Protocol;
 use crate::context::Code;
 use crate::units::after;
+use crate::{Protocol, lock};
 
 /// A request from a peer: the protocol's message, which it dereferences to, and where it came from.
 pub struct Request<P: Protocol> {
@@ -66,6 +66,16 @@ impl<P: Protocol> Request<P> {
         self.message
     }
 
+    /// What [`Route::preparing`](crate::Route::preparing) has made of it, if it is large.
+    #[inline]
+    pub(crate) fn take_prepared<T: Send + 'static>(&self) -> Option<T> {
+        lock(&self.extensions().get::<Prepared<T>>()?.0).take()
+    }
+
+    pub(super) fn set_prepared<T: Send + 'static>(&mut self, value: T) {
+        (self.extensions_mut()).insert(Prepared(Mutex::new(Some(value))));
+    }
+
     #[inline]
     pub(super) fn code_of_handler(&self) -> Code {
         match self.is_oneway() {
@@ -98,6 +108,8 @@ impl<P: Protocol<Request: fmt::Debug>> fmt::Debug for Request<P> {
             .finish_non_exhaustive()
     }
 }
+
+struct Prepared<T>(Mutex<Option<T>>);
 
 /// What the requests of one read have in common. Sharing it keeps a request at two words, which move
 /// in registers. A request that needs its own gets a copy.

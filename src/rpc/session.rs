@@ -289,8 +289,8 @@ impl Session {
     #[inline]
     pub(super) fn end_turn(&mut self) -> bool {
         let transport = &self.transport;
-        if matches!(self.state, State::Open) && transport.is_open() && !transport.input_has_ended()
-        {
+        let is_well = transport.is_open() && !transport.nears_record_limit();
+        if matches!(self.state, State::Open) && is_well && !transport.input_has_ended() {
             return false;
         }
         let before = mem::discriminant(&self.state);
@@ -391,7 +391,8 @@ impl Session {
         let [calls, oneway] = &self.loads;
         // Nobody waits for a one-way request's responder, so to keep one means that work goes on.
         let parked = oneway.unanswered > 0 && self.transport.now() < until;
-        let has_work = calls.running + oneway.running > 0 || parked || self.backlog.holds_replies;
+        let requests = (calls.running + oneway.running) as usize + self.backlog.requests;
+        let has_work = requests > 0 || parked || self.backlog.holds_replies;
         let finished = !has_work && self.mail.is_empty() && self.channel.0.mailbox.close_if_empty();
         // A stop returns when this goes. One that is finished keeps it until its memory is given back.
         self.counted.take_if(|_| !finished);
@@ -433,6 +434,11 @@ impl Session {
 
     fn advance(&mut self) {
         let now = self.transport.now();
+        if self.transport.nears_record_limit() {
+            // A client moves to a new connection. A server can only drain this one.
+            let drain = (!self.set.owner.dials).then(|| after(now, LEAVE_WITHIN));
+            self.wind_down(CloseReason::RecordLimit, drain);
+        }
         if let State::Opening(Some(it)) | State::WindingDown(it) = &self.state
             && self.wind_down_deadline(it).is_some_and(|at| at <= now)
         {
@@ -629,6 +635,8 @@ impl Drop for Session {
 const QUIET: Duration = Duration::from_secs(1);
 /// How long replies are still written after the peer's end of stream.
 const REPLIES_WITHIN: Duration = Duration::from_secs(5);
+/// How long a peer gets to leave a connection whose keys are nearly used up.
+const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 /// How long a connection's first request waits for the listener.
 const LISTENER_WITHIN: Duration = Duration::from_secs(1);
 /// How long a reply that is overdue is still expected, if there is no `stall_timeout`.

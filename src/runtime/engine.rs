@@ -1,6 +1,6 @@
 //! A core's loop, the same for every driver.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::mem;
 use std::net::Shutdown;
@@ -18,7 +18,7 @@ use crate::driver::{Alarm, Completion, Driver, Received, Socket, file, prefetch,
 use crate::log::limited;
 use crate::transport::{Receive, Transmit};
 use crate::units::now;
-use crate::{CloseReason, context, panic};
+use crate::{CloseReason, context, panic, shrink};
 
 pub(super) struct Engine<D: Driver> {
     core: Arc<Core>,
@@ -29,6 +29,8 @@ pub(super) struct Engine<D: Driver> {
     sockets: usize,
     /// Connections that messages or timers have touched in this turn.
     touched: Vec<usize>,
+    /// Receives of TLS handshakes, one for each at most. Each may cost a millisecond of signing.
+    handshakes: VecDeque<Completion>,
     /// Transmits that involve files.
     files: JoinSet<Completion>,
     timers: BTreeSet<(Instant, usize)>,
@@ -49,6 +51,7 @@ impl<D: Driver> Engine<D> {
             slots: Slab::new(),
             sockets: 0,
             touched: Vec::new(),
+            handshakes: VecDeque::new(),
             files: JoinSet::new(),
             timers: BTreeSet::new(),
             alarm,
@@ -80,7 +83,8 @@ impl<D: Driver> Engine<D> {
                 return Poll::Ready(Slice::Stopped);
             }
             let idle = || self.now.saturating_duration_since(self.last_work);
-            if drained && !busy_poll.is_zero() && idle() < busy_poll {
+            let spins = || !busy_poll.is_zero() && idle() < busy_poll;
+            if drained && (!self.handshakes.is_empty() || spins()) {
                 break;
             }
             if drained && self.set_alarm(cx) && self.core.try_sleep(cx.waker()) {
@@ -92,8 +96,25 @@ impl<D: Driver> Engine<D> {
             }
         }
         self.driver.submit();
+        if !self.handshakes.is_empty() {
+            context::turn(|| self.shake_hands());
+        }
         self.watch_buffers();
         Poll::Ready(Slice::Spent)
+    }
+
+    /// Open connections go first, so handshakes get only a moment at the end of each slice.
+    fn shake_hands(&mut self) {
+        let end = now() + HANDSHAKES_PER_SLICE;
+        while let Some(completion) = self.handshakes.pop_front() {
+            self.complete(completion);
+            self.now = now();
+            if self.now >= end {
+                break;
+            }
+        }
+        shrink(&mut self.handshakes);
+        self.driver.submit();
     }
 
     /// Does a bounded amount of each kind of work, and returns whether the driver has no more.
@@ -113,7 +134,12 @@ impl<D: Driver> Engine<D> {
                 return true;
             };
             self.look_ahead();
-            self.complete(completion);
+            match completion {
+                Completion::Received(key, Received::Bytes(_)) if self.slots[key].shakes_hands => {
+                    self.handshakes.push_back(completion);
+                }
+                _ => self.complete(completion),
+            }
             if self.now >= slice_end {
                 break;
             }
@@ -160,6 +186,7 @@ impl<D: Driver> Engine<D> {
             socket: Some(share),
             timer: None,
             touched: false,
+            shakes_hands: false,
             receiving: false,
             sending: false,
             panics: 0,
@@ -223,6 +250,7 @@ impl<D: Driver> Engine<D> {
         let transport = slot.connection.transport();
         self.now = self.now.max(transport.now());
         self.last_work = self.now;
+        slot.shakes_hands = transport.shakes_hands();
 
         if let Some(transmit) = transport.poll_transmit() {
             toggle(&mut slot.sending, true);
@@ -363,6 +391,7 @@ struct Slot {
     socket: Option<Arc<()>>,
     timer: Option<Instant>,
     touched: bool,
+    shakes_hands: bool,
     /// What the driver has been given, to check its rule of one receive and one send at a time.
     receiving: bool,
     sending: bool,
@@ -400,7 +429,8 @@ enum Slice {
 const SLICE: Duration = Duration::from_millis(1);
 /// Ends a slice where the clock cannot, as in a simulation.
 const TURNS_PER_SLICE: usize = 16;
-const MESSAGES_PER_TURN: usize = 1024;
+const HANDSHAKES_PER_SLICE: Duration = Duration::from_micros(250);
+const MESSAGES_PER_TURN: usize = 128;
 const COMPLETIONS_PER_TURN: usize = 128;
 /// Ends a connection whose every turn panics, without waiting for its work.
 const MAX_PANICS: u16 = 1000;

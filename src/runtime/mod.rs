@@ -20,14 +20,14 @@ use tokio::sync::oneshot;
 pub(crate) use self::core::{Connection, Next};
 use self::core::{Core, Message, Open};
 pub use self::settings::RuntimeSettings;
-pub(crate) use self::task::Owned;
+pub(crate) use self::task::{Owned, drop_off_core};
 pub use self::task::{Task, block_on};
 use crate::buffer::BufferUse;
 use crate::context::on_core;
 use crate::driver::Socket;
 use crate::driver::memory::Network;
 use crate::log::limited;
-use crate::{Backend, Error, Pool, PoolSettings, lock};
+use crate::{Backend, Error, Pool, PoolSettings, lock, panic};
 
 /// A set of cores, shared by any number of servers and clients.
 ///
@@ -51,8 +51,13 @@ impl Runtime {
     /// Starts the cores: all of them, or none.
     pub fn new(settings: RuntimeSettings) -> Result<Self, Error> {
         settings.check()?;
-        let pools = pools(&settings, true)?;
-        Ok(Self::assemble(threads::start(&settings)?, pools, None))
+        let workers = Pool::with_threads("public", &settings.workers, true)?;
+        Ok(Self::assemble(
+            threads::start(&settings)?,
+            workers,
+            None,
+            true,
+        ))
     }
 
     /// The back end in use, which is never [`Backend::Auto`].
@@ -105,7 +110,7 @@ impl Runtime {
     /// stops everything, but does not wait.
     pub fn shutdown(&self) {
         self.0.stop();
-        let pools = [&self.0.workers, &self.0.events];
+        let pools = [&self.0.workers, &self.0.events, &self.0.codecs];
         if on_core() || pools.iter().any(|pool| pool.is_current()) {
             return;
         }
@@ -146,13 +151,24 @@ impl Runtime {
             cores: (0..cores).map(start).collect(),
             threads: Vec::new(),
         };
-        let pools = pools(&settings, real).expect("the default settings are valid");
-        Self::assemble(started, pools, Some(network))
+        let workers = fixed_pool("public", settings.workers.threads, real);
+        Self::assemble(started, workers, Some(network), real)
     }
 
     /// The one thread that delivers connection events in order.
     pub(crate) fn events(&self) -> &Pool {
         &self.0.events
+    }
+
+    /// Decodes, converts or encodes something that would hold up a core, and yields the result or the
+    /// message of its panic. Each job stands for a connection or an accepted request, which bounds them.
+    pub(crate) fn off_core<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, String>> + use<T, F> {
+        let (done, result) = oneshot::channel();
+        self.0.codecs.insist(|| _ = done.send(panic::catch(work)));
+        async { result.await.unwrap_or_else(|_| Err("it never ran".into())) }
     }
 
     /// By core.
@@ -206,26 +222,27 @@ impl Runtime {
         &self.0.cores[self.0.turn.fetch_add(1, Relaxed) % self.cores()].tokio
     }
 
-    fn assemble(started: threads::Started, pools: [Pool; 2], network: Option<Network>) -> Self {
-        let [workers, events] = pools;
+    fn assemble(
+        started: threads::Started,
+        workers: Pool,
+        network: Option<Network>,
+        real: bool,
+    ) -> Self {
         Self(Arc::new(Shared {
             backend: started.backend,
+            codecs: fixed_pool("codecs", started.cores.len(), real),
             cores: started.cores,
             turn: AtomicUsize::new(0),
             threads: Mutex::new(started.threads),
             workers,
-            events,
+            events: fixed_pool("events", 1, real),
             network,
         }))
     }
 }
 
-/// The public pool, and the one for events.
-fn pools(settings: &RuntimeSettings, real: bool) -> Result<[Pool; 2], Error> {
-    Ok([
-        Pool::with_threads("public", &settings.workers, real)?,
-        Pool::with_threads("events", &PoolSettings::fixed(1), real)?,
-    ])
+fn fixed_pool(name: &str, threads: usize, real: bool) -> Pool {
+    Pool::with_threads(name, &PoolSettings::fixed(threads), real).expect("the settings are valid")
 }
 
 impl fmt::Debug for Runtime {
@@ -241,6 +258,7 @@ struct Shared {
     threads: Mutex<Vec<JoinHandle<()>>>,
     workers: Pool,
     events: Pool,
+    codecs: Pool,
     network: Option<Network>,
 }
 

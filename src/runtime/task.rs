@@ -3,10 +3,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::context::on_core;
+use crate::context::{self, on_core};
+use crate::driver::thread::spawn_blocking;
 
 /// The result of a future running on a core: `None` if it panicked, was refused, or the runtime
 /// shut down.
@@ -55,6 +57,14 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
             Poll::Ready(output) => return output,
             Poll::Pending => thread::park(),
         }
+    }
+}
+
+/// Drops a value of many allocations without holding up a core.
+#[cold]
+pub(crate) fn drop_off_core(value: impl Send + 'static) {
+    if context::thread() == context::Thread::Core && Handle::try_current().is_ok() {
+        spawn_blocking(|| drop(value));
     }
 }
 

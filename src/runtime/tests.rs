@@ -68,8 +68,8 @@ fn two_cores(network: Network, broken: [Rc<Cell<bool>>; 2]) -> Runtime {
         cores: broken.into_iter().enumerate().map(start).collect(),
         threads: Vec::new(),
     };
-    let pools = pools(&RuntimeSettings::default(), false).unwrap();
-    Runtime::assemble(started, pools, Some(network))
+    let workers = fixed_pool("public", 1, false);
+    Runtime::assemble(started, workers, Some(network), false)
 }
 
 /// Panics after a send, once the flag is set.

@@ -2,6 +2,7 @@
 
 mod accept;
 mod builder;
+mod cgroup;
 mod settings;
 
 use std::net::SocketAddr;

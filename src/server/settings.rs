@@ -4,6 +4,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::cgroup;
 use crate::tls::ServerTls;
 use crate::units::size;
 use crate::{CallSettings, ConnectionSettings, Dispatch, Error};
@@ -22,9 +23,9 @@ pub struct ServerSettings {
     /// delivered. 100,000 by default.
     pub max_connections: usize,
     /// The most that all connections together may hold in partial frames, unsent output and the
-    /// requests that handlers have. At the limit, if requests are the larger part, calls are answered
-    /// busy and one-way requests wait. Otherwise the connection that holds most is closed. 1 GiB by
-    /// default.
+    /// requests that handlers have. Near it, large frames are read one at a time, calls are answered
+    /// busy and one-way requests wait. The default is 1 GiB, or a quarter of the cgroup's memory limit
+    /// if that is less.
     #[serde(with = "size")]
     pub memory_budget: usize,
     /// How long a drain waits before it closes what is left. 30 s by default.
@@ -77,7 +78,7 @@ impl Default for ServerSettings {
             advertise: None,
             backlog: 4096,
             max_connections: 100_000,
-            memory_budget: 1 << 30,
+            memory_budget: cgroup::memory_limit().map_or(1 << 30, |all| (all / 4).min(1 << 30)),
             grace: Duration::from_secs(30),
             dispatch: None,
             trusted_proxies: Vec::new(),

@@ -123,6 +123,10 @@ impl Transport {
         if self.phase > Phase::Flushing || self.outbox.is_transmitting() {
             return None;
         }
+        // At the limit itself rustls would end the stream in mid-frame.
+        if self.tls.as_ref().is_some_and(|tls| tls.nears_limit(64)) {
+            self.close(CloseReason::RecordLimit, Linger::ForPeer);
+        }
         let flushing = self.phase == Phase::Flushing;
         if let Some(tls) = &mut self.tls
             && flushing
@@ -187,6 +191,19 @@ impl Transport {
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
         self.phase == Phase::Open
+    }
+
+    /// Whether the next bytes may belong to a TLS handshake.
+    #[inline]
+    pub(crate) fn shakes_hands(&self) -> bool {
+        self.phase == Phase::Opening
+            && (self.tls.is_some() || self.preamble.as_ref().is_some_and(|it| it.tls.is_some()))
+    }
+
+    /// Whether its keys are nearly used up, so that it should end at the next good moment.
+    #[inline]
+    pub(crate) fn nears_record_limit(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.nears_limit(8))
     }
 
     /// Why our side is closing or closed.

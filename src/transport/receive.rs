@@ -6,6 +6,7 @@ use std::time::Instant;
 use bytes::Bytes;
 
 use super::preamble::Next;
+use super::tls::MAX_RECORD;
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
 use crate::buffer::Buffer;
@@ -262,4 +263,4 @@ impl Transport {
 /// Enough that a connection with large frames now and then seldom pays for a cancellation.
 const CALM_READS: u8 = 4;
 /// What one receive can decrypt to: its own bytes, and the record that it completes.
-const MAX_PLAINTEXT: usize = RECEIVE_SIZE + (16 << 10);
+const MAX_PLAINTEXT: usize = RECEIVE_SIZE + MAX_RECORD;

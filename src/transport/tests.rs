@@ -93,6 +93,18 @@ fn it_lingers_until_the_peer_has_been_silent_for_a_second() {
 }
 
 #[test]
+fn a_peer_that_never_stops_sending_has_the_stall_timeout_to_leave() {
+    let mut transport = lingering(Linger::ForPeer);
+    let start = transport.now();
+    while transport.deadline().is_some() {
+        receive(&mut transport, b"more");
+        transport.take(4);
+        pass(&mut transport, SECOND / 2);
+    }
+    assert_eq!(transport.now() - start, STALL);
+}
+
+#[test]
 fn a_peer_whose_input_is_discarded_cannot_prolong_the_lingering() {
     let mut transport = lingering(Linger::ForPeer);
     transport.discard_input();

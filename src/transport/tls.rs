@@ -1,24 +1,40 @@
 use std::io::{BufRead, IoSlice, Write};
 
 use bytes::Bytes;
+use rustls::SupportedCipherSuite;
 
 use crate::CloseReason;
 use crate::buffer::Output;
 
 /// A TLS session, fed and drained through memory.
-pub(super) struct Tls(rustls::Connection);
+pub(super) struct Tls {
+    session: rustls::Connection,
+    /// How many records it has encrypted, and how many it may.
+    records: u64,
+    record_limit: u64,
+}
 
 impl Tls {
     pub(super) fn new(session: impl Into<rustls::Connection>) -> Box<Self> {
-        Box::new(Self(session.into()))
+        Box::new(Self {
+            session: session.into(),
+            records: 0,
+            record_limit: u64::MAX,
+        })
     }
 
     pub(super) fn is_handshaking(&self) -> bool {
-        self.0.is_handshaking()
+        self.session.is_handshaking()
+    }
+
+    /// Whether less than one of so many `parts` is left of the records that its keys may encrypt.
+    #[inline]
+    pub(super) fn nears_limit(&self, parts: u64) -> bool {
+        self.records > self.record_limit - self.record_limit / parts
     }
 
     pub(super) fn peer_certificates(&self) -> Vec<Bytes> {
-        let chain = self.0.peer_certificates().unwrap_or_default();
+        let chain = self.session.peer_certificates().unwrap_or_default();
         chain.iter().map(|der| der.to_vec().into()).collect()
     }
 
@@ -30,9 +46,9 @@ impl Tls {
         mut plaintext: impl FnMut(&[u8]),
     ) -> Result<bool, CloseReason> {
         while !records.is_empty() {
-            self.0.read_tls(&mut records)?;
-            let state = self.0.process_new_packets().map_err(explain)?;
-            let mut reader = self.0.reader();
+            self.session.read_tls(&mut records)?;
+            let state = self.session.process_new_packets().map_err(explain)?;
+            let mut reader = self.session.reader();
             while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
                 plaintext(chunk);
                 let len = chunk.len();
@@ -48,26 +64,31 @@ impl Tls {
     /// Encrypts the start of `plain`, up to its first file range, and returns how much that was.
     pub(super) fn seal(&mut self, plain: &mut Output, records: &mut Vec<u8>) -> usize {
         let mut total = 0;
-        while total < SEAL_AT_ONCE && !self.0.is_handshaking() {
+        while total < SEAL_AT_ONCE && !self.session.is_handshaking() {
             let mut slices = [IoSlice::new(&[]); 16];
             let slices = plain.gather(&mut slices);
-            let Ok(taken @ 1..) = self.0.writer().write_vectored(slices) else {
+            let Ok(taken @ 1..) = self.session.writer().write_vectored(slices) else {
                 break;
             };
             plain.advance(taken);
             total += taken;
+            self.records += taken.div_ceil(MAX_RECORD) as u64;
             self.flush(records);
+        }
+        // TLS 1.3 changes its keys in time. TLS 1.2 cannot, and with AES-GCM has 2^24 records.
+        if let Some(SupportedCipherSuite::Tls12(suite)) = self.session.negotiated_cipher_suite() {
+            self.record_limit = suite.common.confidentiality_limit;
         }
         total
     }
 
     /// Moves out the records that rustls holds.
     pub(super) fn flush(&mut self, records: &mut Vec<u8>) {
-        while self.0.wants_write() && matches!(self.0.write_tls(records), Ok(1..)) {}
+        while self.session.wants_write() && matches!(self.session.write_tls(records), Ok(1..)) {}
     }
 
     pub(super) fn say_goodbye(&mut self) {
-        self.0.send_close_notify();
+        self.session.send_close_notify();
     }
 }
 
@@ -109,3 +130,4 @@ fn explain(error: rustls::Error) -> CloseReason {
 
 /// Bounds the ciphertext that waits for the socket, and the time one connection takes of a turn.
 const SEAL_AT_ONCE: usize = 256 << 10;
+pub(super) const MAX_RECORD: usize = 16 << 10;

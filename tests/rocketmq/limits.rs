@@ -54,7 +54,7 @@ fn a_reply_over_a_limit_fails_its_call_and_a_one_way_request_gets_no_answer() {
         assert!(cause.to_string().contains("over the limit"), "{cause}");
 
         let oneway = encode(&RocketMq::new().header(format), 1, true, command).unwrap();
-        assert!(matches!(decode(oneway), Ok(Frame::Ignored)));
+        assert!(matches!(decode(oneway), Ok(Frame::Unreadable)));
     }
 }
 

@@ -25,6 +25,8 @@ mod panics;
 mod pools;
 mod process;
 mod proxy;
+#[cfg(feature = "rustls-0_23")]
+mod record_limit;
 mod tls;
 mod tls_client;
 #[cfg(feature = "zookeeper")]

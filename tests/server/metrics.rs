@@ -1,9 +1,10 @@
 //! Snapshots and Prometheus text.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringwire::rocketmq::{Command, Router};
+use ringwire::rocketmq::{AclVerifier, Command, Router, code};
 use ringwire::{Pool, PoolSettings, Route, Server, testing};
 
 use crate::kit::{Latch, PARK, WORK, assert_contains, client_with, parking_router, simulated};
@@ -39,6 +40,24 @@ fn each_route_has_its_counts_and_bytes_and_peers_cannot_add_routes() {
             10 * request_frame(0, &request).len() as u64
         );
         assert!((10_000..12_000).contains(&routes[3].bytes_sent));
+    });
+}
+
+#[test]
+fn a_hooks_refusal_and_a_handlers_own_busy_reply_are_not_successes() {
+    on_each_backend(|runtime| {
+        let busy = || Router::new().route(WORK, async |_| Ok(Command::new(code::SYSTEM_BUSY)));
+        for router in [busy(), busy().hook(Arc::new(AclVerifier::new(|_| None)))] {
+            let server = serve(runtime, router);
+            assert_ne!(
+                Raw::connect(server.local_addr())
+                    .call(&Command::new(WORK))
+                    .code(),
+                0
+            );
+            let route = server.metrics().routes.remove(0);
+            assert_eq!((route.requests, route.failed, route.refused), (1, 0, 1));
+        }
     });
 }
 

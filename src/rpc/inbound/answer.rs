@@ -20,6 +20,14 @@ pub(super) struct Answer<P: Protocol> {
     pub(super) refusal: Option<Refusal>,
 }
 
+impl<P: Protocol> Answer<P> {
+    /// What the metrics take it for. `None` is a success.
+    #[inline]
+    pub(super) fn counts_as(&self) -> Option<Refusal> {
+        self.refusal.or_else(|| P::counts_as(&self.reply))
+    }
+}
+
 /// What its reply must know of a request.
 pub(super) struct ReplyTo<P: Protocol> {
     /// None for a one-way request.

@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 
 use super::admission;
 use super::answer::{Answer, ReplyTo};
-use super::frames::{self, Incoming};
+use super::frames::{self, Decoding, Incoming};
 use super::handler::Started;
 use super::reply::{Replies, Turn};
 use super::responder::{LateReply, Responder};
@@ -21,7 +21,7 @@ use crate::rpc::eager::HookRun;
 use crate::rpc::hook::Handled;
 use crate::rpc::request::{Arrival, Request};
 use crate::rpc::session::{Backlog, Session};
-use crate::units::limit_after;
+use crate::units::{self, limit_after};
 use crate::{CloseReason, Error, Pool, Protocol, RouteMetrics, panic, shrink};
 
 /// A [`Dispatcher`] with its protocol erased.
@@ -36,6 +36,7 @@ pub(in crate::rpc) trait Dispatch {
 struct Dispatcher<P: Protocol> {
     service: Rc<CoreService<P>>,
     arrival: Option<Arc<Arrival>>,
+    decoding: Option<Box<Decoding<P>>>,
     /// Decoded and not admitted, because the listener has yet to hear of the connection or a one-way
     /// request has no room. Each with the time when it was read.
     backlog: VecDeque<(Incoming<P>, Instant)>,
@@ -67,9 +68,9 @@ impl<P: Protocol> Dispatch for Dispatcher<P> {
         self.replies.confirm(turn.session);
         self.read_mail(turn);
         self.replies.flush(turn);
-        let has_input = !turn.session.transport.input().is_empty();
-        let caught_up = !(has_input || self.has_unstarted()) || self.serve_requests(turn, protocol);
-        if has_input {
+        let has_work = !turn.session.transport.input().is_empty() || self.has_unstarted();
+        let caught_up = !has_work || self.serve_requests(turn, &service, protocol);
+        if has_work {
             // Replies that have just come may have made room for calls.
             self.replies.flush(turn);
         }
@@ -81,10 +82,11 @@ impl<P: Protocol> Dispatch for Dispatcher<P> {
         }
         // Other connections free the budget, and none of them knows to wake this one.
         let awaits_budget = !self.backlog.is_empty() && !session.has_memory_for(self.backlog_bytes);
+        let decoding = self.decoding.as_ref().map(|it| it.size);
         let backlog = Backlog {
             is_behind: !caught_up || !self.backlog.is_empty(),
-            requests: self.backlog.len(),
-            bytes: self.backlog_bytes,
+            requests: self.backlog.len() + usize::from(decoding.is_some()),
+            bytes: self.backlog_bytes + decoding.unwrap_or(0),
             holds_replies: self.replies.holds_any(),
             retry_at: awaits_budget.then(|| session.transport.now() + BUDGET_CHECK),
         };
@@ -95,24 +97,38 @@ impl<P: Protocol> Dispatch for Dispatcher<P> {
 impl<P: Protocol> Dispatcher<P> {
     /// Returns whether it got to the end of the input. If not, reading must pause.
     #[inline]
-    fn serve_requests(&mut self, turn: &mut Turn<'_, '_>, protocol: &P) -> bool {
-        let routes = self.service.routes(&turn.session.set.owner);
+    fn serve_requests(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        service: &CoreService<P>,
+        protocol: &P,
+    ) -> bool {
+        let routes = service.routes(&turn.session.set.owner);
         let now = turn.session.transport.now();
         let mut last: Option<(&P::Route, &Rc<CoreRoute<P>>)> = None;
+        let mut clock_at = turn
+            .session
+            .transport
+            .input()
+            .len()
+            .saturating_sub(CLOCK_EVERY);
         loop {
+            if clock_at > 0 && has_overrun(turn, now, &mut clock_at) {
+                return false;
+            }
             let is_behind = self.has_unstarted();
             if (is_behind && !self.catch_up(turn, &routes)) || self.is_congested(turn.session) {
                 return false;
             }
-            let Some(incoming) = frames::next(turn.session, protocol) else {
+            let Some(incoming) = frames::next(turn.session, service, protocol, &mut self.decoding)
+            else {
                 return true;
             };
             let Some(incoming) = incoming else {
                 continue;
             };
             if !(self.backlog.is_empty() && self.may_admit(turn.session, &incoming)) {
-                self.backlog_bytes += incoming.weight();
-                self.backlog.push_back((incoming, now));
+                self.push_backlog(incoming, now);
                 continue;
             }
             let key = P::route(&incoming.request);
@@ -127,6 +143,14 @@ impl<P: Protocol> Dispatcher<P> {
     /// Moves on the requests that wait, as far as they can go. Returns whether more may be read.
     #[inline(never)]
     fn catch_up(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
+        if let Some(decoding) = &mut self.decoding
+            && let Poll::Ready(incoming) = decoding.poll(turn.session, &self.service, turn.cx)
+        {
+            self.decoding = None;
+            if let Some(incoming) = incoming {
+                self.push_backlog(incoming, turn.session.transport.last_read());
+            }
+        }
         loop {
             // Ahead of any pause, since other connections may be behind this one in the pool's line.
             (self.awaits_room).take_if(|wait| wait.as_mut().poll(turn.cx).is_ready());
@@ -137,11 +161,12 @@ impl<P: Protocol> Dispatcher<P> {
                 continue;
             }
             let Some((first, _)) = self.backlog.front() else {
-                return true;
+                return self.decoding.is_none();
             };
             if !self.may_admit(turn.session, first) {
                 let (requests, bytes) = (self.backlog.len(), self.backlog_bytes);
-                return admission::may_read_ahead(turn.session, requests, bytes);
+                return self.decoding.is_none()
+                    && admission::may_read_ahead(turn.session, requests, bytes);
             }
             let (incoming, arrived) = self.pop_backlog();
             let route = routes.by_key.get(P::route(&incoming.request));
@@ -185,7 +210,10 @@ impl<P: Protocol> Dispatcher<P> {
             arrival: Arrival::next(&mut self.arrival, channel, arrived, ticket.is_none()),
         };
         match admission::refusal(turn.session, route, &request, to) {
-            None if route.info.hooks.is_empty() && self.starting.is_empty() => {
+            None if route.info.hooks.is_empty()
+                && self.starting.is_empty()
+                && !prepares(route, &request, to) =>
+            {
                 self.start(turn, route, request, to);
             }
             None => self.run_hooks(turn.session, route.clone(), request, to.take()),
@@ -203,11 +231,19 @@ impl<P: Protocol> Dispatcher<P> {
     ) {
         let (info, transport) = (route.info.clone(), &session.transport);
         let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
+        let prepare = route.prepare.clone().filter(|_| to.weight > PREPARE_FROM);
         let hooks = HookRun::start(request.code_of_handler(), deadline, async move {
             for hook in info.hooks.iter() {
                 if let Err(refusal) = hook.before_handle(&mut request).await {
                     return (request, Some(refusal));
                 }
+            }
+            if let Some(prepare) = prepare.and_then(|choose| choose(&request)) {
+                let job = request.channel().clone().off_core(move || {
+                    prepare(&mut request);
+                    request
+                });
+                request = job.await;
             }
             (request, None)
         });
@@ -309,7 +345,13 @@ impl<P: Protocol> Dispatcher<P> {
 
     #[inline]
     fn has_unstarted(&self) -> bool {
-        !self.starting.is_empty() || self.awaits_room.is_some() || !self.backlog.is_empty()
+        let waits = self.awaits_room.is_some() || self.decoding.is_some();
+        waits || !self.starting.is_empty() || !self.backlog.is_empty()
+    }
+
+    fn push_backlog(&mut self, incoming: Incoming<P>, arrived: Instant) {
+        self.backlog_bytes += incoming.weight();
+        self.backlog.push_back((incoming, arrived));
     }
 
     fn pop_backlog(&mut self) -> (Incoming<P>, Instant) {
@@ -320,6 +362,26 @@ impl<P: Protocol> Dispatcher<P> {
         }
         first
     }
+}
+
+#[inline]
+fn prepares<P: Protocol>(route: &CoreRoute<P>, request: &Request<P>, to: &ReplyTo<P>) -> bool {
+    to.weight > PREPARE_FROM && (route.prepare.as_ref()).is_some_and(|it| it(request).is_some())
+}
+
+/// Whether a turn that has much input to get through should leave the rest to the next. The clock is
+/// read when the input is down to `clock_at` bytes.
+fn has_overrun(turn: &mut Turn<'_, '_>, start: Instant, clock_at: &mut usize) -> bool {
+    let left = turn.session.transport.input().len();
+    if left > *clock_at || left == 0 {
+        return false;
+    }
+    *clock_at = left.saturating_sub(CLOCK_EVERY);
+    let has_overrun = units::now().saturating_duration_since(start) > LONGEST_TURN;
+    if has_overrun {
+        turn.cx.waker().wake_by_ref();
+    }
+    has_overrun
 }
 
 /// A [`Service`] with its protocol erased.
@@ -364,6 +426,7 @@ impl<P: Protocol> AnyService for Service<P> {
         Box::new(Dispatcher {
             service: CoreService::get(self, channel.core),
             arrival: None,
+            decoding: None,
             backlog: VecDeque::new(),
             backlog_bytes: 0,
             starting: VecDeque::new(),
@@ -383,3 +446,8 @@ impl<P: Protocol> AnyService for Service<P> {
 }
 
 const BUDGET_CHECK: Duration = Duration::from_millis(10);
+const LONGEST_TURN: Duration = Duration::from_millis(2);
+/// No less than an ordinary receive brings, which therefore never pays for the clock.
+const CLOCK_EVERY: usize = 32 << 10;
+/// No lighter request is even asked whether it is slow to convert.
+const PREPARE_FROM: usize = 16 << 10;

@@ -1,6 +1,14 @@
 //! From a transport's input to requests. Replies and notices on the way are dealt with here.
 
-use crate::protocol::{BadFrame, Declined, Extent, Frame, Protocol};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use super::service::CoreService;
+use crate::metrics::Tally;
+use crate::protocol::{BadFrame, Declined, Extent, Frame, Protocol, Refusal};
 use crate::rpc::session::Session;
 use crate::transport::{Traffic, diagnose};
 use crate::{CallError, CallErrorKind, CloseReason};
@@ -22,11 +30,45 @@ impl<P: Protocol> Incoming<P> {
     }
 }
 
-/// Takes one frame, or returns `None` if no whole one has arrived. Only a request comes out of it.
+/// A frame that is being decoded off the core. No later one is looked at meanwhile.
+pub(super) struct Decoding<P: Protocol> {
+    pub(super) size: usize,
+    frame: BoxFuture<'static, Result<Result<Frame<P>, BadFrame>, String>>,
+}
+
+impl<P: Protocol> Decoding<P> {
+    #[cold]
+    fn start(session: &Session, service: &CoreService<P>, frame: Bytes) -> Box<Self> {
+        let (size, protocol) = (frame.len(), service.service.codec.protocol.clone());
+        let frame = (session.set.owner.runtime).off_core(move || protocol.decode(frame));
+        let frame = Box::pin(frame);
+        Box::new(Self { size, frame })
+    }
+
+    /// Only a request comes out of it.
+    pub(super) fn poll(
+        &mut self,
+        session: &mut Session,
+        service: &CoreService<P>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Incoming<P>>> {
+        match ready!(self.frame.as_mut().poll(cx)) {
+            Ok(Ok(frame)) => return Poll::Ready(sort(session, service, frame, self.size)),
+            Ok(Err(cause)) => reject(session, cause, false),
+            Err(message) => session.abort(CloseReason::panicked(&message)),
+        }
+        Poll::Ready(None)
+    }
+}
+
+/// Takes one frame, or returns `None` if no whole one has arrived. Only a request comes out of it. A
+/// frame that is slow to decode goes into `decoding`.
 #[inline(always)]
 pub(super) fn next<P: Protocol>(
     session: &mut Session,
+    service: &CoreService<P>,
     protocol: &P,
+    decoding: &mut Option<Box<Decoding<P>>>,
 ) -> Option<Option<Incoming<P>>> {
     let transport = &mut session.transport;
     let head = transport.input();
@@ -36,7 +78,12 @@ pub(super) fn next<P: Protocol>(
     let (size, frame) = match protocol.measure(head) {
         Ok(Extent::Known(len)) if len <= head.len() => {
             assert!(len > 0, "a frame cannot be empty");
-            (len, protocol.decode(transport.take(len)))
+            let frame = transport.take(len);
+            if P::is_slow_to_decode(&frame) {
+                *decoding = Some(Decoding::start(session, service, frame));
+                return Some(None);
+            }
+            (len, protocol.decode(frame))
         }
         Ok(Extent::Known(len)) => {
             transport.expect(len);
@@ -48,24 +95,12 @@ pub(super) fn next<P: Protocol>(
         }
         Ok(Extent::Skip(len, frame)) => {
             transport.skip(len);
-            (0, Ok(frame))
+            (len, Ok(frame))
         }
         Err(cause) => (0, Err(cause)),
     };
     match frame {
-        Ok(Frame::Request {
-            ticket,
-            oneway,
-            request,
-        }) => {
-            let ticket = (!oneway).then_some(ticket);
-            return Some(Some(Incoming {
-                request,
-                ticket,
-                size,
-            }));
-        }
-        Ok(other) => handle(session, protocol, other),
+        Ok(frame) => return Some(sort(session, service, frame, size)),
         Err(cause) => reject(session, cause, size == 0),
     }
     Some(None)
@@ -83,7 +118,42 @@ pub(super) fn send_signal<P: Protocol>(session: &mut Session, protocol: &P) {
     }
 }
 
-fn handle<P: Protocol>(session: &mut Session, protocol: &P, frame: Frame<P>) {
+/// Passes a request on, and deals with anything else.
+#[inline(always)]
+fn sort<P: Protocol>(
+    session: &mut Session,
+    service: &CoreService<P>,
+    frame: Frame<P>,
+    size: usize,
+) -> Option<Incoming<P>> {
+    match frame {
+        Frame::Request {
+            ticket,
+            oneway,
+            request,
+        } => Some(Incoming {
+            request,
+            ticket: (!oneway).then_some(ticket),
+            size,
+        }),
+        other => {
+            handle(session, service, other, size);
+            None
+        }
+    }
+}
+
+fn handle<P: Protocol>(
+    session: &mut Session,
+    service: &CoreService<P>,
+    frame: Frame<P>,
+    size: usize,
+) {
+    let count_unreadable = |sent, refusal| {
+        let mut tally = Tally::default();
+        tally.count(size, sent, Some(refusal));
+        service.unreadable.record(tally, Duration::ZERO);
+    };
     let matched = match frame {
         Frame::Reply { id, reply } => {
             // First, so that the call's next attempt avoids this connection.
@@ -94,10 +164,16 @@ fn handle<P: Protocol>(session: &mut Session, protocol: &P, frame: Frame<P>) {
         }
         Frame::BadReply { id, cause } => fail_call(session, id, &cause),
         Frame::Answered { ticket, reply } => {
+            let protocol = &service.service.codec.protocol;
             let encode = |output: &mut _| protocol.encode_reply(ticket, &reply, output);
-            _ = session.transport.write(Traffic::Reply, encode);
+            let sent = session.transport.write(Traffic::Reply, encode);
+            // A heartbeat is no request.
+            if let Some(refusal) = P::counts_as(&reply) {
+                count_unreadable(sent.unwrap_or(0), refusal);
+            }
             return;
         }
+        Frame::Unreadable => return count_unreadable(0, Refusal::Failed),
         Frame::GoingAway => return session.channel.set_going_away(true),
         Frame::Staying => return session.channel.set_going_away(false),
         Frame::Ignored | Frame::Request { .. } => return,

@@ -26,7 +26,7 @@ pub(super) struct Turn<'a, 'cx> {
 
 /// A connection's replies that are not written yet.
 pub(super) struct Replies<P: Protocol> {
-    /// Those that wait for their hooks, or behind a call or reply that does.
+    /// Those that wait for their hooks or their encoding, or behind a call or reply that does.
     held: VecDeque<Held<P>>,
     /// Who wants to know that the stream has been written up to a position.
     confirmations: VecDeque<(u64, oneshot::Sender<()>)>,
@@ -37,8 +37,14 @@ struct Held<P: Protocol> {
     route: Arc<RouteInfo<P>>,
     /// It counts as a running request meanwhile, which is what bounds these.
     to: ReplyTo<P>,
-    answer: HookRun<Answer<P>>,
+    answer: HookRun<Ready<P>>,
     written: Option<oneshot::Sender<()>>,
+}
+
+enum Ready<P: Protocol> {
+    Answer(Answer<P>),
+    /// What is left of an answer that was slow to encode, and what that counts as.
+    Encoded(Result<Output, BadFrame>, Option<Refusal>),
 }
 
 impl<P: Protocol> Replies<P> {
@@ -68,8 +74,9 @@ impl<P: Protocol> Replies<P> {
         // The engine's own answers keep no place. Were they held, refusals would pile up unbounded.
         let keeps_place = || to.ticket.is_some() && answer.refusal.is_none();
         let is_behind = self.holds_any() || turn.session.holds_back(place);
-        match to.handled.is_some() || (is_behind && keeps_place()) {
-            false => self.write(turn, route, to, &answer, written),
+        let takes_time = to.handled.is_some() || P::is_slow_to_encode(&answer.reply);
+        match takes_time || (is_behind && keeps_place()) {
+            false => self.write_answer(turn, route, to, &answer, written),
             true => self.hold(turn, route.clone(), to.take(), answer, written),
         }
     }
@@ -105,17 +112,22 @@ impl<P: Protocol> Replies<P> {
         mut answer: Answer<P>,
         written: Option<oneshot::Sender<()>>,
     ) {
-        let transport = &turn.session.transport;
+        let (transport, channel) = (&turn.session.transport, &turn.session.channel);
         let answer = match to.handled.take() {
-            None => HookRun::done(answer),
-            Some(handled) => {
+            None if !P::is_slow_to_encode(&answer.reply) => HookRun::done(Ready::Answer(answer)),
+            handled => {
                 let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
-                let route = route.clone();
+                let (route, channel, ticket) = (route.clone(), channel.clone(), to.ticket);
                 HookRun::start(Code::OutputHook, deadline, async move {
-                    for hook in route.hooks.iter() {
-                        hook.before_reply(&handled, &mut answer.reply).await;
+                    if let Some(handled) = handled {
+                        for hook in route.hooks.iter() {
+                            hook.before_reply(&handled, &mut answer.reply).await;
+                        }
                     }
-                    answer
+                    if !P::is_slow_to_encode(&answer.reply) {
+                        return Ready::Answer(answer);
+                    }
+                    (channel.off_core(move || encode_apart(&route, ticket, answer))).await
                 })
             }
         };
@@ -142,10 +154,31 @@ impl<P: Protocol> Replies<P> {
             };
             let held = self.held.pop_front().expect("it was just seen");
             turn.session.release(held.to.load());
-            let answer = answer.unwrap_or_else(|error| held.route.answer(Err(error.into())));
-            self.write(turn, &held.route, &held.to, &answer, held.written);
+            let (route, to) = (&held.route, &held.to);
+            match answer.unwrap_or_else(|error| Ready::Answer(route.answer(Err(error.into())))) {
+                Ready::Answer(answer) => self.write_answer(turn, route, to, &answer, held.written),
+                Ready::Encoded(frame, counts_as) => {
+                    let append = |_, output: &mut Output| frame.map(|frame| output.append(frame));
+                    self.write(turn, route, to, counts_as, held.written, append);
+                }
+            }
         }
         shrink(&mut self.held);
+    }
+
+    #[inline(always)]
+    fn write_answer(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: &RouteInfo<P>,
+        to: &ReplyTo<P>,
+        answer: &Answer<P>,
+        written: Option<oneshot::Sender<()>>,
+    ) {
+        let encode =
+            |ticket, output: &mut _| route.protocol.encode_reply(ticket, &answer.reply, output);
+        let written = written.filter(|_| answer.refusal.is_none());
+        self.write(turn, route, to, answer.counts_as(), written, encode);
     }
 
     #[inline(always)]
@@ -154,40 +187,57 @@ impl<P: Protocol> Replies<P> {
         turn: &mut Turn<'_, '_>,
         route: &RouteInfo<P>,
         to: &ReplyTo<P>,
-        answer: &Answer<P>,
+        counts_as: Option<Refusal>,
         written: Option<oneshot::Sender<()>>,
+        encode: impl FnOnce(P::Ticket, &mut Output) -> Result<(), BadFrame>,
     ) {
-        let (sent, refusal) = match to.ticket {
-            None => (0, answer.refusal),
-            Some(ticket) => match encode(turn.session, route, ticket, &answer.reply, to.weight) {
-                Ok(sent) => (sent, answer.refusal),
+        let session = &mut *turn.session;
+        let (sent, counts_as) = match to.ticket {
+            None => (0, counts_as),
+            Some(ticket) => match queue(session, to.weight, |output| encode(ticket, output)) {
+                Ok(sent) => {
+                    if let Some(written) = written.filter(|_| sent > 0) {
+                        (self.confirmations).push_back((session.transport.queued(), written));
+                    }
+                    (sent, counts_as)
+                }
                 Err(cause) => (
-                    excuse(turn.session, route, ticket, cause),
+                    excuse(session, route, ticket, cause),
                     Some(Refusal::BadReply),
                 ),
             },
         };
-        (turn.recorder.tally(&route.meter, to.arrived)).count(to.size, sent, refusal);
-        if let Some(written) = written.filter(|_| sent > 0 && refusal.is_none()) {
-            (self.confirmations).push_back((turn.session.transport.queued(), written));
-        }
+        (turn.recorder.tally(&route.meter, to.arrived)).count(to.size, sent, counts_as);
     }
+}
+
+fn encode_apart<P: Protocol>(
+    route: &RouteInfo<P>,
+    ticket: Option<P::Ticket>,
+    answer: Answer<P>,
+) -> Ready<P> {
+    let mut frame = Output::new();
+    let encode = |ticket| {
+        route
+            .protocol
+            .encode_reply(ticket, &answer.reply, &mut frame)
+    };
+    let encoded = ticket.map_or(Ok(()), encode);
+    Ready::Encoded(encoded.map(|()| frame), answer.counts_as())
 }
 
 /// A small request can ask for a large reply, long after it was admitted. So where the budget has no
 /// room, a reply may take only the `weight` that its request gave back.
 #[inline(always)]
-fn encode<P: Protocol>(
+fn queue(
     session: &mut Session,
-    route: &RouteInfo<P>,
-    ticket: P::Ticket,
-    reply: &P::Reply,
     weight: usize,
+    encode: impl FnOnce(&mut Output) -> Result<(), BadFrame>,
 ) -> Result<usize, BadFrame> {
     let has_memory = session.has_memory_for(0);
     let encode = |output: &mut Output| {
         let limit = (!has_memory).then(|| output.memory() + weight + SHORT_REPLY);
-        route.protocol.encode_reply(ticket, reply, output)?;
+        encode(output)?;
         match limit.is_some_and(|limit| output.memory() > limit) {
             true => Err(BadFrame::Malformed(NO_MEMORY.into())),
             false => Ok(()),
@@ -206,7 +256,8 @@ fn excuse<P: Protocol>(
 ) -> usize {
     let why = format!("the reply was not sent: {cause}");
     let excuse = route.refuse(Refusal::BadReply, &why);
-    encode(session, route, ticket, &excuse.reply, why.len()).unwrap_or_else(|_| {
+    let encode = |output: &mut _| route.protocol.encode_reply(ticket, &excuse.reply, output);
+    queue(session, why.len(), encode).unwrap_or_else(|_| {
         session.reject_input(CloseReason::BadFrame(cause));
         0
     })

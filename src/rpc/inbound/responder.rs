@@ -170,7 +170,7 @@ impl<P: Protocol> LateReply<P> {
     /// For a request that was parked beyond the end of its session.
     fn count_unsent(self) {
         let mut tally = Tally::default();
-        tally.count(self.to.size, 0, self.route.answer(self.outcome).refusal);
+        tally.count(self.to.size, 0, self.route.answer(self.outcome).counts_as());
         let latency = now().saturating_duration_since(self.to.arrived);
         self.route.meter.record(tally, latency);
     }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::handler::{self, Blocking, BlockingFn, Deferred, Handler, Inspect};
+use super::handler::{self, Blocking, BlockingFn, Deferred, Handler, Inspect, Prepare};
 use super::responder::Responder;
 use crate::rpc::hook::{AnyHook, Hook};
 use crate::rpc::request::Request;
@@ -178,6 +178,7 @@ pub struct Route<P: Protocol> {
     pub(super) pool: Option<Pool>,
     order: Option<Inspect<P, u64>>,
     pub(super) reject: Option<Inspect<P, bool>>,
+    pub(super) prepare: Option<Prepare<P>>,
 }
 
 impl<P: Protocol> Route<P> {
@@ -250,6 +251,19 @@ impl<P: Protocol> Route<P> {
         self
     }
 
+    /// Has `convert` run off the core for a large request that `is_slow`, after its hooks and in its
+    /// turn. The handler gets the result from [`Request::take_prepared`], and converts others itself.
+    pub(crate) fn preparing<T: Send + 'static>(
+        mut self,
+        is_slow: fn(&P::Request) -> bool,
+        convert: impl Fn(&Request<P>) -> T + Send + Sync + 'static,
+    ) -> Self {
+        let work = Arc::new(move |request: &mut Request<P>| request.set_prepared(convert(request)));
+        let choose = move |request: &Request<P>| is_slow(request).then(|| work.clone() as _);
+        self.prepare = Some(Arc::new(choose));
+        self
+    }
+
     /// A core's instance of the handler. `workers` is for a blocking one that names no pool.
     pub(super) fn instantiate(&self, workers: Option<&Pool>) -> Box<dyn Handler<P>> {
         match &self.kind {
@@ -268,6 +282,7 @@ impl<P: Protocol> Route<P> {
             pool: None,
             order: None,
             reject: None,
+            prepare: None,
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::answer::RouteInfo;
-use super::handler::{Handler, Inspect};
+use super::handler::{Handler, Inspect, Prepare};
 use super::router::{Entry, Router};
 use crate::metrics::Meter;
 use crate::rpc::hook::Codec;
@@ -41,11 +41,18 @@ impl<P: Protocol> Service<P> {
             .filter(|metrics| metrics.requests > 0)
             .collect()
     }
+
+    fn meter(&self, label: &str, core: usize) -> Arc<Meter> {
+        let mut meters = lock(&self.meters);
+        meters.entry((label.into(), core)).or_default().clone()
+    }
 }
 
 /// A service on one core, shared by that core's connections to it.
 pub(super) struct CoreService<P: Protocol> {
     pub(super) service: Arc<Service<P>>,
+    /// Counts the requests whose route cannot be told.
+    pub(super) unreadable: Arc<Meter>,
     core: usize,
     routes: RefCell<Option<Rc<Routes<P>>>>,
 }
@@ -54,6 +61,7 @@ impl<P: Protocol> CoreService<P> {
     pub(super) fn get(service: Arc<Service<P>>, core: usize) -> Rc<Self> {
         // The cores of a simulation share one thread.
         context::shared([Arc::as_ptr(&service).addr(), core], || Self {
+            unreadable: service.meter("(unreadable)", core),
             service,
             core,
             routes: RefCell::new(None),
@@ -76,16 +84,14 @@ impl<P: Protocol> CoreService<P> {
     fn copy_routes(&self, version: u64, owner: &Owner) -> Routes<P> {
         // Labels come from the router alone, so peers cannot add to them.
         let copy = |label: String, entry: Option<Entry<P>>| {
-            let (router, mut meters) = (&self.service.router, lock(&self.service.meters));
+            let router = &self.service.router;
             let route = entry.as_ref().map(|entry| &entry.route);
             Rc::new(CoreRoute {
                 handler: route.map(|route| route.instantiate(owner.handler_pool())),
                 reject: route.and_then(|route| route.reject.clone()),
+                prepare: route.and_then(|route| route.prepare.clone()),
                 info: Arc::new(RouteInfo {
-                    meter: meters
-                        .entry((label.clone(), self.core))
-                        .or_default()
-                        .clone(),
+                    meter: self.service.meter(&label, self.core),
                     label,
                     protocol: router.protocol.clone(),
                     hooks: entry.iter().flat_map(|it| router.hooks_of(it)).collect(),
@@ -118,5 +124,6 @@ pub(super) struct CoreRoute<P: Protocol> {
     /// `None` stands for the requests that have no route.
     pub(super) handler: Option<Box<dyn Handler<P>>>,
     pub(super) reject: Option<Inspect<P, bool>>,
+    pub(super) prepare: Option<Prepare<P>>,
     pub(super) info: Arc<RouteInfo<P>>,
 }

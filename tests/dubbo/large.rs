@@ -1,0 +1,115 @@
+//! Large bodies are worked on off the cores, without changing what callers and handlers see.
+
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use ringwire::Server;
+use ringwire::dubbo::{Dubbo, Invocation, Service, status};
+use ringwire::java::Value;
+use serde::{Deserialize, Deserializer};
+
+use crate::support::{eventually, on_each_backend, start};
+use crate::wire::{FORMATS, Peer, consumer, greeter, hi, refusal, reply_in, request_frame, serve};
+
+#[test]
+fn a_large_argument_is_converted_off_the_core_and_its_handler_keeps_its_turn() {
+    on_each_backend(|runtime| {
+        let started = Arc::new(Mutex::new(Vec::new()));
+        let list = started.clone();
+        let service = Service::new("a.Hi").method("count", async move |numbers: Numbers| {
+            let moved = numbers.converted_on != thread::current().id();
+            list.lock().unwrap().push((numbers.len, moved));
+            Ok(numbers.len as i32)
+        });
+        let server = start(runtime, Server::builder().router(service));
+        let mut peer = Peer::connect(&server);
+        // The first is decoded off the core too, and the third only converted there.
+        let lengths = [300_000, 1, 20_000, 2];
+        let frames = lengths.map(|len| request_frame(&Dubbo::new(), len as u64, &count(len)));
+        peer.send(&frames.concat());
+        for len in lengths {
+            let (id, reply) = reply_in(peer.frame());
+            assert_eq!((id, reply.decode::<usize>().unwrap()), (len as u64, len));
+        }
+        let expected = [(300_000, true), (1, false), (20_000, true), (2, false)];
+        assert_eq!(*started.lock().unwrap(), expected);
+    });
+}
+
+#[test]
+fn a_list_that_fits_the_budget_once_read_is_served_and_comes_back_whole() {
+    let server = Server::builder().router(greeter());
+    let server = server.configure(|it| it.memory_budget = 64 << 20);
+    let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
+    let numbers = Vec::from_iter(0..600_000);
+    for (_, query) in FORMATS {
+        let consumer = consumer(server.local_addr(), query);
+        let back = consumer.call::<Vec<i32>>("same(java.util.List)", (&numbers,));
+        assert!(back.wait().unwrap() == numbers);
+    }
+    eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+}
+
+#[test]
+fn a_large_reply_keeps_its_place_and_fails_alone_if_it_is_too_large() {
+    let server = serve(greeter());
+    let mut peer = Peer::connect(&server);
+    let text = |len: i32| Invocation::new("text(int)", (len,)).to("a.Hi");
+    let calls = [text(4 << 20), hi("Bo"), text(9 << 20), hi("Al")];
+    let frames = (calls.iter().zip(0..)).map(|(call, id)| request_frame(&Dubbo::new(), id, call));
+    peer.send(&Vec::from_iter(frames).concat());
+    let replies = [(); 4].map(|()| reply_in(peer.frame()));
+    assert_eq!(replies.each_ref().map(|(id, _)| *id), [0, 1, 2, 3]);
+    assert_eq!(replies[0].1.decode::<String>().unwrap().len(), 4 << 20);
+    assert_eq!(refusal(replies[2].1.value()).0, status::BAD_RESPONSE);
+    assert_eq!(replies[3].1.value().unwrap(), &Value::from("hi Al"));
+}
+
+#[test]
+fn a_large_one_way_request_is_handled_although_its_sender_has_left() {
+    let handled = Arc::new(Mutex::new(0));
+    let sum = handled.clone();
+    let server = serve(
+        Service::new("a.Hi").method("count", async move |numbers: Numbers| {
+            *sum.lock().unwrap() += numbers.len;
+            Ok(())
+        }),
+    );
+    let mut frame = request_frame(&Dubbo::new(), 1, &count(300_000)).to_vec();
+    frame[2] &= !TWO_WAY;
+    Peer::connect(&server).send(&frame);
+    ringwire::block_on(server.drain());
+    assert_eq!(*handled.lock().unwrap(), 300_000);
+}
+
+#[test]
+fn thousands_of_attachments_are_refused() {
+    let server = serve(greeter());
+    let call = (0..5000).fold(hi("Bo"), |call, key| {
+        call.with_attachment(key.to_string(), "")
+    });
+    let (_, reply) = Peer::connect(&server).exchange(&request_frame(&Dubbo::new(), 1, &call));
+    let (status, message) = refusal(reply.value());
+    assert_eq!(status, status::BAD_REQUEST);
+    assert!(message.contains("more than 4096 attachments"), "{message}");
+}
+
+fn count(len: usize) -> Invocation {
+    Invocation::new("count(java.util.List)", (vec![7; len],)).to("a.Hi")
+}
+
+struct Numbers {
+    len: usize,
+    converted_on: thread::ThreadId,
+}
+
+impl<'de> Deserialize<'de> for Numbers {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(Self {
+            len: Vec::<i32>::deserialize(from)?.len(),
+            converted_on: thread::current().id(),
+        })
+    }
+}
+
+const TWO_WAY: u8 = 0x40;
