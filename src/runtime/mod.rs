@@ -230,7 +230,7 @@ impl Runtime {
     ) -> Self {
         Self(Arc::new(Shared {
             backend: started.backend,
-            codecs: fixed_pool("codecs", started.cores.len(), real),
+            codecs: fixed_pool("codecs", started.cores.len().max(1), real),
             cores: started.cores,
             turn: AtomicUsize::new(0),
             threads: Mutex::new(started.threads),
