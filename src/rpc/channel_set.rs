@@ -10,7 +10,7 @@ use super::mailbox::Message;
 use super::owner::Owner;
 use crate::units::{after, now};
 use crate::watched::Watched;
-use crate::{lock, panic};
+use crate::{Pool, lock, panic};
 
 /// How far a server is in stopping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -192,28 +192,40 @@ impl Membership {
     }
 
     fn deliver(self: &Arc<Self>, event: Event) {
-        let pool = self.set.owner.event_pool(matches!(event, Event::Error(_)));
         let this = self.clone();
-        let job = move || {
-            let connected = matches!(event, Event::Connected);
-            if let Some(listener) = &this.set.listeners.on_event {
-                panic::contain("the event listener", || listener(&this.channel, event));
-            }
-            if connected {
-                this.channel.post(Message::Heard);
-            }
-            let mut events = lock(&this.events);
-            events.pop_front();
-            let next = events.front().map(|(event, _)| event.clone());
-            drop(events);
-            if let Some(next) = next {
-                this.deliver(next);
-            }
-        };
-        match pool {
-            Some(pool) => pool.insist(job),
-            None => job(),
+        match self.pool_for(&event) {
+            Some(pool) => pool.insist(move || this.hear(event)),
+            None => this.hear(event),
         }
+    }
+
+    fn hear(self: &Arc<Self>, event: Event) {
+        let (pool, connected) = (self.pool_for(&event), matches!(event, Event::Connected));
+        if let Some(listener) = &self.set.listeners.on_event {
+            panic::contain("the event listener", || listener(&self.channel, event));
+        }
+        if connected {
+            self.channel.post(Message::Heard);
+        }
+        let mut events = lock(&self.events);
+        events.pop_front();
+        let Some((next, _)) = events.front() else {
+            return;
+        };
+        let next = next.clone();
+        drop(events);
+        // In the same job if it can be, since a simulation's clock waits only for the jobs it has queued.
+        match pool
+            .zip(self.pool_for(&next))
+            .is_some_and(|(a, b)| a.is_same(b))
+        {
+            true => self.hear(next),
+            false => self.deliver(next),
+        }
+    }
+
+    fn pool_for(&self, event: &Event) -> Option<&Pool> {
+        self.set.owner.event_pool(matches!(event, Event::Error(_)))
     }
 }
 

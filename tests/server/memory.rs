@@ -150,10 +150,9 @@ fn a_trickler_keeps_its_memory_only_until_another_needs_it() {
             assert_eq!(alone, 0, "nobody needed its memory yet");
             assert_eq!(served.map(|reply| reply.body_len()), [5, MIB]);
         });
-        assert!(matches!(
-            closes.take_at(1)[0],
-            CloseReason::OverBudget(MIB..)
-        ));
+        let closes = closes.take_at(2);
+        let is_trickler = |it: &_| matches!(it, CloseReason::OverBudget(MIB..));
+        assert!(closes.iter().any(is_trickler), "{closes:?}");
     });
 }
 

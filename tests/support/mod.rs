@@ -154,6 +154,8 @@ impl<S: Read + Write> Raw<S> {
     pub fn sees_close(&mut self) -> bool {
         match self.0.read(&mut [0]) {
             Ok(len) => len == 0,
+            // Another test's child process has ended. With a timeout, a read is not restarted.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => self.sees_close(),
             Err(error) => error.kind() == io::ErrorKind::ConnectionReset,
         }
     }
