@@ -28,6 +28,16 @@
       </dependencies>
     </profile>
     <profile>
+      <id>3.2</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.dubbo</groupId>
+          <artifactId>dubbo</artifactId>
+          <version>3.2.16</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>2.7</id>
       <dependencies>
         <dependency>
