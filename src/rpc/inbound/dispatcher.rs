@@ -441,7 +441,7 @@ impl<P: Protocol> AnyService for Service<P> {
 
     fn pools(&self) -> Vec<Pool> {
         let entries = self.router.entries().into_values();
-        entries.filter_map(|it| it.route.pool.clone()).collect()
+        entries.flat_map(|it| it.route.pools()).collect()
     }
 }
 

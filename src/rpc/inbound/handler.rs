@@ -101,6 +101,18 @@ impl<P: Protocol, F: AsyncFn(Request<P>, Responder<P>) + 'static> Handler<P> for
     }
 }
 
+/// Starts the handler whose index `choose` gives.
+pub(super) struct OneOf<P: Protocol> {
+    pub(super) handlers: Vec<Box<dyn Handler<P>>>,
+    pub(super) choose: Inspect<P, usize>,
+}
+
+impl<P: Protocol> Handler<P> for OneOf<P> {
+    fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
+        self.handlers[(self.choose)(&request)].start(request, defer)
+    }
+}
+
 pub(super) struct Blocking<P: Protocol> {
     pub(super) handler: BlockingFn<P>,
     /// With none, it runs on the core.

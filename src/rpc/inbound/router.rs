@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::handler::{self, Blocking, BlockingFn, Deferred, Handler, Inspect, Prepare};
+use super::handler::{self, Blocking, BlockingFn, Deferred, Handler, Inspect, OneOf, Prepare};
 use super::responder::Responder;
 use crate::rpc::hook::{AnyHook, Hook};
 use crate::rpc::request::Request;
@@ -175,7 +175,7 @@ impl<P: Protocol> fmt::Debug for Router<P> {
 /// protocol's failure reply. A disconnect never cancels a handler.
 pub struct Route<P: Protocol> {
     kind: Kind<P>,
-    pub(super) pool: Option<Pool>,
+    pool: Option<Pool>,
     order: Option<Inspect<P, u64>>,
     pub(super) reject: Option<Inspect<P, bool>>,
     pub(super) prepare: Option<Prepare<P>>,
@@ -264,6 +264,28 @@ impl<P: Protocol> Route<P> {
         self
     }
 
+    /// Hands each request to the handler of the route whose index `choose` gives, so that handlers of
+    /// different kinds can share a key. `choose` runs on the core, perhaps repeatedly, and must not panic.
+    pub(crate) fn one_of(
+        routes: Vec<Self>,
+        choose: impl Fn(&Request<P>) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        debug_assert!(routes.iter().all(|route| route.reject.is_none()));
+        let choose = Arc::new(choose);
+        let each = Vec::from_iter(routes.iter().map(|route| route.prepare.clone()));
+        let mut route = Self::of(Kind::OneOf(routes, choose.clone()));
+        route.prepare = Some(Arc::new(move |it| each[choose(it)].as_ref()?(it)));
+        route
+    }
+
+    /// The pools that it names.
+    pub(super) fn pools(&self) -> Vec<Pool> {
+        match &self.kind {
+            Kind::OneOf(routes, _) => routes.iter().flat_map(Self::pools).collect(),
+            _ => Vec::from_iter(self.pool.clone()),
+        }
+    }
+
     /// A core's instance of the handler. `workers` is for a blocking one that names no pool.
     pub(super) fn instantiate(&self, workers: Option<&Pool>) -> Box<dyn Handler<P>> {
         match &self.kind {
@@ -272,6 +294,10 @@ impl<P: Protocol> Route<P> {
                 handler: handler.clone(),
                 pool: self.pool.as_ref().or(workers).cloned(),
                 order: self.order.clone(),
+            }),
+            Kind::OneOf(routes, choose) => Box::new(OneOf {
+                handlers: routes.iter().map(|it| it.instantiate(workers)).collect(),
+                choose: choose.clone(),
             }),
         }
     }
@@ -297,6 +323,7 @@ enum Kind<P: Protocol> {
     /// Makes each core its own instance.
     OnCore(Box<dyn Fn() -> Box<dyn Handler<P>> + Send + Sync>),
     Blocking(BlockingFn<P>),
+    OneOf(Vec<Route<P>>, Inspect<P, usize>),
 }
 
 struct Table<P: Protocol> {
