@@ -64,10 +64,15 @@ impl Exception {
 
     /// The exception that caused it. Causes come from the peer, and may form a cycle.
     pub fn cause(&self) -> Option<Self> {
-        let cause = self.0.get("cause")?;
-        // Java marks a cause that was never set by pointing it at the exception itself.
-        let is_set = !cause.is_same(&self.0.clone().into());
-        cause.as_object().filter(|_| is_set).cloned().map(Self)
+        let other = |field| {
+            let value = self.0.get(field)?;
+            // Java marks a cause that was never set by pointing it at the exception itself.
+            let is_set = !value.is_same(&self.0.clone().into());
+            value.as_object().filter(|_| is_set).cloned()
+        };
+        let is_throwable = |object: &Object| object.get("detailMessage").is_some();
+        let wrapped = || WRAPPERS.into_iter().filter_map(other).find(is_throwable);
+        other("cause").or_else(wrapped).map(Self)
     }
 
     /// The whole object, with any fields of its own.
@@ -145,6 +150,10 @@ fn text(value: Option<Value>) -> Option<Text> {
 
 /// The name that every release knows.
 const GENERIC: &str = "com.alibaba.dubbo.rpc.service.GenericException#-1182299763306599962";
+/// Classes that are older than `Throwable.cause` keep their cause in a field of their own:
+/// `InvocationTargetException`, `UndeclaredThrowableException`, `PrivilegedActionException`,
+/// `ClassNotFoundException`, `RemoteException` and their like.
+const WRAPPERS: [&str; 5] = ["target", "undeclaredThrowable", "exception", "ex", "detail"];
 /// References let a small body repeat a frame or a cause without end. Java keeps as many frames.
 const MAX_FRAMES: usize = 1024;
 /// Java's frames have up to eight, and all are searched for each part of a line.

@@ -16,7 +16,7 @@ use crate::{Pool, Route};
 ///
 /// The function takes up to eight parameters of serde types, where a [`Value`](crate::java::Value)
 /// stands for any Java type. It may take the [`Request`] before them, for its attachments and
-/// channel; it then accepts further arguments too, which is how overloads are served.
+/// channel; it then accepts further arguments too.
 ///
 /// It returns a serde type, or a [`Reply`] to send attachments. An error that is an
 /// [`Exception`](super::Exception) is thrown as it is, and [`Busy`](crate::Busy) gives status 100.

@@ -34,6 +34,7 @@ mod header;
 mod invocation;
 mod key;
 mod method;
+mod overloads;
 mod provider;
 mod reply;
 mod signature;

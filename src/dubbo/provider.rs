@@ -4,19 +4,22 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::{AsyncMethod, Method, Router, ServiceKey};
+use super::overloads::Overloads;
+use super::{AsyncMethod, Error, Method, Router, ServiceKey, signature};
 use crate::java::{Text, Value};
 use crate::lock;
 
 /// A Java interface, implemented by Rust functions.
 ///
-/// Methods are found by name, also through `$invoke`, and every service answers `$echo`. Give a
-/// service to [`ServerBuilder::router`](crate::ServerBuilder::router), or several to a [`Provider`].
+/// Methods are found by name or [by signature](Self::with), also through `$invoke`, and every service
+/// answers `$echo`.
+///
+/// Give a service to [`ServerBuilder::router`](crate::ServerBuilder::router), or several to a [`Provider`].
 #[derive(Clone)]
 #[must_use]
 pub struct Service {
     key: ServiceKey,
-    methods: BTreeMap<Text, Method>,
+    methods: BTreeMap<Text, Overloads>,
     token: Option<Text>,
     executes: usize,
 }
@@ -51,7 +54,7 @@ impl Service {
     }
 
     /// Answers with status 70 while a method is running this many times. Zero, the default, is no
-    /// limit.
+    /// limit. Each overload is counted apart.
     pub fn executes(mut self, limit: usize) -> Self {
         self.executes = limit;
         self
@@ -63,15 +66,31 @@ impl Service {
         self.with(name, Method::new(function))
     }
 
-    /// Adds a method.
+    /// Adds a method, under a name such as `"find"` or a signature such as `"find(long)"`.
+    ///
+    /// A signature serves one overload, with types spelled as for [`descriptor`](super::descriptor).
+    /// A bare name serves the calls that fit no signature. Without one, they get status 70.
+    ///
+    /// ```
+    /// use ringwire::dubbo::{Method, Service};
+    ///
+    /// let users = Service::new("com.example.Users")
+    ///     .method("find(long)", async |id: i64| Ok(format!("user {id}")))
+    ///     .with("find(String)", Method::blocking(|name: String| Ok(name)));
+    /// ```
     ///
     /// # Panics
     ///
-    /// If it has one of that name already.
+    /// If it has that name or signature already, or the signature is malformed.
     #[track_caller]
     pub fn with(mut self, name: &str, method: Method) -> Self {
-        let earlier = self.methods.insert(name.into(), method);
-        assert!(earlier.is_none(), "{}#{name} is added twice", self.key);
+        let (bare, descriptor) = match name_and_descriptor(name) {
+            Ok(parts) => parts,
+            Err(error) => panic!("{error}"),
+        };
+        let overloads = self.methods.entry(bare.into()).or_default();
+        let replaced = overloads.insert(descriptor, method);
+        assert!(!replaced, "{}#{name} is added twice", self.key);
         self
     }
 
@@ -163,8 +182,8 @@ impl Provider {
             let echo = Method::new(async |value: Value| Ok(value));
             self.router.insert((key.clone(), ECHO), echo.route(None, 0));
         }
-        for (name, method) in &service.methods {
-            let route = method.route(service.token.clone(), service.executes);
+        for (name, overloads) in &service.methods {
+            let route = overloads.route(|it| it.route(service.token.clone(), service.executes));
             self.router.insert((key.clone(), name.clone()), route);
         }
         let is_gone = |name: &&str| *name != ECHO && !service.methods.contains_key(*name);
@@ -197,6 +216,14 @@ impl From<Provider> for Router {
     fn from(provider: Provider) -> Self {
         provider.router
     }
+}
+
+fn name_and_descriptor(name: &str) -> Result<(&str, Option<String>), Error> {
+    if !name.contains('(') {
+        return Ok((name, None));
+    }
+    let (name, types) = signature::split(name)?;
+    Ok((name, Some(signature::descriptor(types)?)))
 }
 
 const ECHO: &str = "$echo";

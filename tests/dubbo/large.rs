@@ -37,6 +37,17 @@ fn a_large_argument_is_converted_off_the_core_and_its_handler_keeps_its_turn() {
 }
 
 #[test]
+fn an_overload_s_large_argument_is_converted_off_the_core_too() {
+    let moved = async |numbers: Numbers| Ok(numbers.converted_on != thread::current().id());
+    let service = Service::new("a.Hi")
+        .method("count(int)", async |_: i32| Ok(false))
+        .method("count(java.util.List)", moved);
+    let server = serve(service);
+    let reply = consumer(server.local_addr(), "").invoke(count(20_000));
+    assert!(reply.wait().unwrap().decode::<bool>().unwrap());
+}
+
+#[test]
 fn a_list_that_fits_the_budget_once_read_is_served_and_comes_back_whole() {
     let server = Server::builder().router(greeter());
     let server = server.configure(|it| it.memory_budget = 64 << 20);

@@ -2,10 +2,12 @@
 
 mod consumers;
 mod counting;
+mod exceptions;
 mod faults;
 mod frames;
 mod large;
 mod liveness;
+mod overloads;
 mod ports;
 mod properties;
 mod providers;
