@@ -39,7 +39,7 @@ mod provider;
 mod reply;
 mod signature;
 pub mod status;
-mod url;
+pub(crate) mod url;
 
 pub use attachments::Attachments;
 pub use codec::{Dubbo, Ticket};

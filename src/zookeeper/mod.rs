@@ -21,6 +21,7 @@
 //! # Ok(()) }
 //! ```
 
+mod address;
 mod node;
 mod providers;
 mod registration;
@@ -50,13 +51,16 @@ pub struct Registry {
 impl Registry {
     /// A registry at addresses such as `"zk1:2181,zk2:2181"`, with the default settings. It connects
     /// in the background, and keeps trying.
+    ///
+    /// Java's form works too: `"zookeeper://zk1?backup=zk2,zk3"`. Its `group` and `session` parameters
+    /// replace the [settings](RegistrySettings) `root` and `session_timeout`. The default port is 2181.
     pub fn new(addresses: &str) -> Result<Self, Error> {
         Self::with_settings(addresses, RegistrySettings::default())
     }
 
     /// The same with other settings.
-    pub fn with_settings(addresses: &str, settings: RegistrySettings) -> Result<Self, Error> {
-        let servers = Endpoint::parse_list(addresses.trim().trim_start_matches("zookeeper://"))?;
+    pub fn with_settings(addresses: &str, mut settings: RegistrySettings) -> Result<Self, Error> {
+        let servers = address::parse(addresses, &mut settings)?;
         let servers: Vec<&str> = servers.iter().map(Endpoint::address).collect();
         let root = settings.root.trim_matches('/');
         Error::unless(

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use url::form_urlencoded;
-
+use crate::dubbo::url::syntax;
 use crate::dubbo::{Service, ServiceKey};
 use crate::{Endpoint, Error};
 
@@ -56,8 +55,7 @@ pub(super) fn decode(name: &str, service: &ServiceKey) -> Option<Endpoint> {
     let url = url.strip_prefix("dubbo://")?;
     let (place, query) = url.split_once('?').unwrap_or((url, ""));
     let (authority, path) = place.split_once('/')?;
-    let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-    let parameters: BTreeMap<&str, &str> = pairs.collect();
+    let parameters = syntax::parameters(query);
 
     let text = |name| parameters.get(name).copied().unwrap_or_default();
     let offered = ServiceKey::new(parameters.get("interface").unwrap_or(&path).to_string())
@@ -145,6 +143,13 @@ mod tests {
         ] {
             assert_eq!(found(other), None, "{other}");
         }
+    }
+
+    #[test]
+    fn an_old_provider_s_defaults_count() {
+        let endpoint = found("dubbo://a:1/a.Hi?default.version=1.0&default.weight=7").unwrap();
+        assert_eq!(endpoint.weight(), 7);
+        assert_eq!(found("dubbo://a:1/a.Hi?version=1.0&default.group=b"), None);
     }
 
     #[test]

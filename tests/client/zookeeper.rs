@@ -14,7 +14,7 @@ fn settings_that_cannot_work_are_refused_by_name() {
         let refused = Registry::with_settings(addresses, settings);
         refused.unwrap_err().to_string()
     };
-    assert!(refusal("127.0.0.1", |_| {}).contains("host:port"));
+    assert!(refusal("127.0.0.1:zk", |_| {}).contains("host:port"));
     assert!(refusal("127.0.0.1:0", |s| s.root = "/a//b".into()).contains("root"));
     assert!(refusal("127.0.0.1:0", |s| s.session_timeout = ms(5)).contains("session_timeout"));
 }

@@ -104,7 +104,9 @@ fn each_side_follows_the_providers_of_the_other() {
     println!("one that leaves spares the entry that its successor has taken over");
     let (server, predecessor) = provider(&registry, 30885);
     let old = owner(30885).unwrap();
-    let successor = register(&Registry::new(ZOOKEEPER).unwrap(), &server, 30885);
+    // Nothing listens on port 1 in this namespace, so only the backup can answer.
+    let with_backup = format!("zookeeper://127.0.0.1:1?backup={ZOOKEEPER}");
+    let successor = register(&Registry::new(&with_backup).unwrap(), &server, 30885);
     // The successor would make a deleted entry again, so it is told by when it was made.
     let made = || {
         let (name, _) = node(30885)?;

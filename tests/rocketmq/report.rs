@@ -6,7 +6,6 @@ use std::fmt;
 use bytes::Bytes;
 use ringwire::protocol::{Frame, Protocol};
 use ringwire::rocketmq::{Command, Header, RocketMq};
-use url::form_urlencoded;
 
 /// A `Message` of `ci/peers/rocketmq`.
 #[derive(Clone, Default, PartialEq)]

@@ -30,10 +30,8 @@ impl Url {
     }
 
     fn timeout(&self) -> Option<Duration> {
-        let millis = self
-            .query
-            .rsplit('&')
-            .find_map(|pair| pair.strip_prefix("timeout="))?;
+        let last = |key| (self.query.rsplit('&')).find_map(|pair| pair.strip_prefix(key));
+        let millis = last("timeout=").or_else(|| last("default.timeout="))?;
         millis
             .parse()
             .ok()

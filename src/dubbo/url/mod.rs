@@ -1,5 +1,7 @@
 //! A consumer's URL, and the settings that its parameters stand for.
 
+pub(crate) mod syntax;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -26,22 +28,14 @@ impl Url {
         let rest = place.strip_prefix("dubbo://");
         let rest = rest.ok_or_else(|| unusable("is not a Dubbo URL"))?;
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let parameters: BTreeMap<_, _> = url::form_urlencoded::parse(query.as_bytes())
-            .into_owned()
-            .filter(|(_, value)| !value.is_empty())
-            .collect();
+        let parameters = syntax::given_parameters(query);
         let path = Some(path).filter(|path| !path.is_empty());
-        let path = path.or(parameters.get("interface").map(String::as_str));
-        let endpoint = |host: &str| match host.ends_with(']') || !host.contains(':') {
-            true => format!("{host}:{DEFAULT_PORT}").parse(),
-            false => host.parse(),
-        };
-        let hosts = hosts.split(',').map(str::trim);
+        let path = path.or(parameters.get("interface").copied());
+        let owned = |(key, value): (&str, &str)| (key.into(), value.into());
         Ok(Self {
-            endpoints: (hosts.filter(|host| !host.is_empty()).map(endpoint))
-                .collect::<Result<_, _>>()?,
+            endpoints: syntax::endpoints(hosts, DEFAULT_PORT)?,
             path: path.ok_or_else(|| unusable("names no service"))?.into(),
-            parameters,
+            parameters: parameters.into_iter().map(owned).collect(),
             fail_fast: false,
         })
     }

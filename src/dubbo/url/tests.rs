@@ -31,12 +31,38 @@ fn a_malformed_url_is_refused_without_quoting_its_token() {
         ("http://a/b", "is not a Dubbo URL"),
         ("dubbo://a:1", "names no service"),
         ("dubbo://a:port/b", "is not an address"),
+        ("dubbo://bo:sesame@a:1/b", "password"),
     ];
     for (url, words) in cases {
         let error = Url::parse(&format!("{url}?token=sesame")).err().unwrap();
         let text = error.to_string();
         assert!(text.contains(words) && !text.contains("sesame"), "{text}");
     }
+}
+
+#[test]
+fn values_are_taken_as_they_are_written() {
+    let (_, reference) = apply("token=ab+cd%41==&group=a+b").unwrap();
+    let (invocation, _) = reference.address(Invocation::new("hi()", ()));
+    assert_eq!(invocation.attachments().get("token"), Some("ab+cd%41=="));
+    assert_eq!(invocation.service().group(), Some("a+b"));
+}
+
+#[test]
+fn a_default_supplies_a_key_that_is_absent() {
+    for (query, millis) in [
+        ("default.timeout=250", 250),
+        ("default.timeout=250&timeout=9", 9),
+        ("timeout=9&default.timeout=250", 9),
+        ("default.timeout=250&timeout=", 1000),
+    ] {
+        assert_eq!(settings(query).calls.timeout.as_millis(), millis, "{query}");
+    }
+    let (_, reference) = apply("default.version=2&default.hi.timeout=7&default.threads=1").unwrap();
+    let (invocation, _) = reference.address(Invocation::new("hi()", ()));
+    assert_eq!(invocation.service().version(), Some("2"));
+    assert_eq!(invocation.timeout(), Some(Duration::from_millis(7)));
+    assert_eq!(reference.ignored, ["threads"]);
 }
 
 #[test]
