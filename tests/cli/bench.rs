@@ -43,6 +43,15 @@ fn only_expected_codes_count_as_ok() {
 }
 
 #[test]
+fn a_rate_may_be_below_one_call_a_second() {
+    let (_server, url) = scripted(echo_router());
+    let flags = "--rate 0.5 --duration 2100ms --warmup 0s --timeout 30s --json";
+    let report = run(&format!("bench {url} {flags}")).succeeds().json();
+    assert_eq!([&report["scheduled"], &report["ok"]], [2, 2]);
+    assert_eq!(report["rate"], 0.5);
+}
+
+#[test]
 fn the_request_is_the_one_described() {
     let (_server, url) = scripted(Router::new().route(105, async |request| {
         let seen = (request.ext("topic")?, request.header(), request.body_len());

@@ -64,7 +64,8 @@ fn mistakes_exit_with_2_and_name_the_fix() {
             format!("call {dubbo}/a.B --method a --arg int:true"),
             "true is no int",
         ),
-        (format!("bench {rocketmq} --rate 0"), "at least 1"),
+        (format!("bench {rocketmq} --rate 0"), "from 0.001"),
+        (format!("bench {rocketmq} --rate 0.01"), "no call is due"),
         (format!("bench {rocketmq} --rate NaN"), "10k"),
         (format!("bench {rocketmq} --duration 0s"), "more than zero"),
         (

@@ -5,6 +5,7 @@ mod local;
 mod pace;
 mod plan;
 mod progress;
+mod rate;
 mod report;
 mod run;
 mod sweep;
@@ -18,6 +19,7 @@ use ringwire::{Backend, RuntimeSettings};
 
 use self::local::{Server, Servers};
 use self::plan::{Shape, Workload};
+use self::rate::Rate;
 use self::report::{Outputs, Report, Section, Series};
 use self::run::{Load, Run, Runner};
 use self::sweep::{Sweep, Verdict};
@@ -243,9 +245,9 @@ impl Turn<'_> {
             runs.extend(self.run(runner, &self.title, load).await?);
             return Ok(());
         };
-        let mut sweep = Sweep::starting_at(first);
+        let mut sweep = Sweep::starting_at(first.rounded_up());
         while let Some(rate) = sweep.rate().filter(|_| !runner.interrupted) {
-            load.rate = Some(rate);
+            load.rate = Some(Rate::whole(rate));
             let title = format!("{} at {}/s", self.title, text::count(rate));
             if let Some(run) = self.run(runner, &title, load).await? {
                 sweep.learn(Verdict::of(&run, limit));

@@ -11,10 +11,12 @@ use rustix::time::{
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
+use super::rate::Rate;
+
 /// One core's share of a run's evenly spaced calls: of those numbered from 0, every `cores`th.
 pub struct Schedule {
     pub origin: Instant,
-    pub rate: u64,
+    pub rate: Rate,
     pub core: u64,
     pub cores: u64,
 }
@@ -22,16 +24,13 @@ pub struct Schedule {
 impl Schedule {
     /// When this core's call number `call` is to be sent.
     pub fn due(&self, call: u64) -> Instant {
-        let overall = u128::from(call * self.cores + self.core);
-        self.origin + Duration::from_nanos_u128(overall * NANOS / u128::from(self.rate))
+        self.origin + self.rate.time_of(call * self.cores + self.core)
     }
 
     /// How many of this core's calls are due before `time`.
     pub fn before(&self, time: Instant) -> u64 {
-        let overall = ((time - self.origin).as_nanos() * u128::from(self.rate)).div_ceil(NANOS);
-        (overall as u64)
-            .saturating_sub(self.core)
-            .div_ceil(self.cores)
+        let overall = self.rate.calls_in(time - self.origin);
+        overall.saturating_sub(self.core).div_ceil(self.cores)
     }
 
     /// How many of these calls are due at `time` or later.
@@ -63,8 +62,6 @@ impl Timer {
     }
 }
 
-const NANOS: u128 = 1_000_000_000;
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -74,7 +71,7 @@ mod tests {
         let origin = Instant::now();
         let share = |core| Schedule {
             origin,
-            rate: 7000,
+            rate: Rate::whole(7000),
             core,
             cores: 3,
         };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::rate::Rate;
 use super::run::Load;
 use crate::flags::{self, misuse};
 use crate::request::{Request, RequestFlags};
@@ -22,8 +23,8 @@ pub struct Shape {
     #[arg(long, value_parser = flags::body_size, conflicts_with_all = ["body", "arg"])]
     size: Option<usize>,
     /// Calls per second, whatever the server does; latency counts from each call's scheduled time
-    #[arg(short, long, value_name = "N", value_parser = flags::positive)]
-    rate: Option<usize>,
+    #[arg(short, long, value_name = "N")]
+    rate: Option<Rate>,
     /// Find the highest rate with p99 under this, starting at --rate or 1k
     #[arg(long, value_name = "P99", value_parser = flags::period)]
     pub sweep: Option<Duration>,
@@ -76,7 +77,7 @@ impl Shape {
         mut request: RequestFlags,
         local: bool,
     ) -> anyhow::Result<Workload> {
-        let rate = self.rate.or(self.sweep.map(|_| 1000));
+        let rate = self.rate.or(self.sweep.map(|_| Rate::whole(1000)));
         let (duration, warmup) = match local || self.sweep.is_some() {
             true => (Duration::from_secs(2), Duration::from_millis(250)),
             false => (Duration::from_secs(10), Duration::from_secs(1)),
@@ -84,12 +85,17 @@ impl Shape {
         let load = Load {
             connections: self.connections.unwrap_or(8),
             depth: self.depth.unwrap_or(if rate.is_some() { 1024 } else { 1 }),
-            rate: rate.map(|rate| rate as u64),
+            rate,
             duration: self.duration.unwrap_or(duration),
             warmup: self.warmup.unwrap_or(warmup),
         };
         if load.connections * self.depth.unwrap_or(1) > MAX_IN_FLIGHT {
             return Err(misuse("--connections times --depth must be at most 1M"));
+        }
+        let end = load.warmup + load.duration;
+        let is_too_slow = |rate: Rate| rate.calls_in(end) == rate.calls_in(load.warmup);
+        if self.sweep.is_none() && rate.is_some_and(is_too_slow) {
+            return Err(misuse("at this --rate, no call is due within --duration"));
         }
         let depth = load.depth.min(MAX_IN_FLIGHT / load.connections);
         request.default_to_echo(scheme, self.size);
@@ -124,7 +130,7 @@ impl Workload {
 }
 
 /// The protocol, connections, depth, payload size and rate.
-type Standard = (Scheme, usize, Option<usize>, usize, Option<usize>);
+type Standard = (Scheme, usize, Option<usize>, usize, Option<Rate>);
 
 /// On three back ends these take some 40 seconds.
 const STANDARD: &[Standard] = &[
@@ -132,7 +138,7 @@ const STANDARD: &[Standard] = &[
     (Scheme::RocketMq, 64, Some(1), 128, None),
     (Scheme::RocketMq, 4, Some(64), 128, None),
     (Scheme::RocketMq, 4, Some(8), 64 << 10, None),
-    (Scheme::RocketMq, 8, None, 128, Some(20_000)),
+    (Scheme::RocketMq, 8, None, 128, Some(Rate::whole(20_000))),
     (Scheme::Dubbo, 4, Some(64), 128, None),
 ];
 

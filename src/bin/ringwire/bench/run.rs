@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::generator::{Orders, Outcome, generate};
 use super::pace::Schedule;
 use super::progress::Progress;
+use super::rate::Rate;
 use super::tally::{Gauges, Histogram, Interval, Recorder, Tally, Window};
 use crate::process::Interrupts;
 use crate::request::{Caller, Request};
@@ -24,7 +25,7 @@ pub struct Load {
     pub connections: usize,
     pub depth: usize,
     /// Calls per second, or none for a closed loop.
-    pub rate: Option<u64>,
+    pub rate: Option<Rate>,
     pub duration: Duration,
     pub warmup: Duration,
 }
@@ -35,7 +36,7 @@ impl Load {
         let connections = text::counted(self.connections, "connection");
         match self.rate {
             None => format!("{connections} × {} deep", self.depth),
-            Some(rate) => format!("{} calls/s over {connections}", text::count(rate)),
+            Some(rate) => format!("{rate} calls/s over {connections}"),
         }
     }
 }
@@ -227,8 +228,8 @@ impl Run {
         if self.measured < self.load.duration {
             warnings.push(format!("interrupted after {}", text::time(self.measured)));
         }
-        if let Some(rate) = self.load.rate.filter(|_| self.fell_short()) {
-            let (asked, got) = (text::count(rate), text::count(self.rate() as u64));
+        if let Some(asked) = self.load.rate.filter(|_| self.fell_short()) {
+            let got = Rate::about(self.rate());
             warnings.push(format!(
                 "{asked} calls/s were asked for, but only {got}/s succeeded"
             ));

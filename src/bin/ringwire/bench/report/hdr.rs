@@ -27,7 +27,7 @@ pub fn render(report: &Report) -> anyhow::Result<Vec<u8>> {
         for series in &section.series {
             for run in &series.runs {
                 let mut tag = format!("{number}/{}", series.name.replace(',', "+"));
-                tag.extend(run.load.rate.map(|rate| format!("/{rate}")));
+                tag.extend(run.load.rate.map(|rate| format!("/{}", rate.number())));
                 let tag = Tag::new(&tag).filter(|_| several);
                 let offset = run.started.duration_since(started)?;
                 for (start, length, interval) in run.intervals() {

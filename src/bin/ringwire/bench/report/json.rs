@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::{PERCENTILES, Report, Series};
+use crate::bench::rate::Rate;
 use crate::bench::run::Run;
 use crate::bench::sweep;
 use crate::bench::tally::{Group, Histogram};
@@ -30,7 +31,7 @@ fn result(report: &Report, series: &Series) -> Value {
     if let Some(limit) = report.sweep {
         result["sweep"] = json!({
             "p99_limit_us": limit.as_nanos() as f64 / 1e3,
-            "highest_rate": sweep::best(&series.runs, limit).and_then(|run| run.load.rate),
+            "highest_rate": sweep::best(&series.runs, limit).and_then(|run| run.load.rate).map(Rate::number),
             "steps": Vec::from_iter(series.runs.iter().map(figures)),
         });
     }
@@ -41,7 +42,7 @@ fn figures(run: &Run) -> Value {
     json!({
         "connections": run.load.connections,
         "depth": run.load.depth,
-        "rate": run.load.rate,
+        "rate": run.load.rate.map(Rate::number),
         "duration_s": run.measured.as_secs_f64(),
         "scheduled": run.scheduled,
         "ok": run.tally.ok,

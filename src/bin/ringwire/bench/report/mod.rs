@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use super::rate::Rate;
 use super::run::Run;
 use super::sweep;
 use crate::flags::misuse;
@@ -59,10 +60,7 @@ impl Report {
         let limit = text::time(self.sweep?);
         let best = sweep::best(&series.runs, self.sweep?).and_then(|run| run.load.rate);
         let mut finding = match best {
-            Some(rate) => format!(
-                "{} calls/s is the highest rate with p99 under {limit}",
-                text::count(rate)
-            ),
+            Some(rate) => format!("{rate} calls/s is the highest rate with p99 under {limit}"),
             None => format!("no rate kept p99 under {limit}"),
         };
         let above = series.runs.iter().filter(|run| run.load.rate > best);
@@ -90,12 +88,12 @@ impl Report {
 
     fn row(&self, name: &str, run: &Run) -> Vec<String> {
         let name = match self.sweep.and(run.load.rate) {
-            Some(rate) if self.local => format!("{name} at {}/s", text::count(rate)),
-            Some(rate) => format!("at {}/s", text::count(rate)),
+            Some(rate) if self.local => format!("{name} at {rate}/s"),
+            Some(rate) => format!("at {rate}/s"),
             None => name.into(),
         };
         let mark = if run.generator_was_limit() { " *" } else { "" };
-        let mut row = vec![name + mark, text::count(run.rate().round() as u64)];
+        let mut row = vec![name + mark, Rate::about(run.rate()).to_string()];
         row.extend(
             [0.5, 0.99, 0.999, 1.0].map(|quantile| match run.latency.is_empty() {
                 true => "-".into(),

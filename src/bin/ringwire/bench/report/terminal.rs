@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{PERCENTILES, Report};
+use crate::bench::rate::Rate;
 use crate::bench::run::Run;
 use crate::bench::tally::{Group, Histogram};
 use crate::text;
@@ -55,12 +56,8 @@ pub fn render(report: &Report) -> String {
 
 fn summary(run: &Run) -> String {
     let tally = &run.tally;
-    let mut rate = format!("{} calls/s", text::count(run.rate().round() as u64));
-    rate.extend(
-        run.load
-            .rate
-            .map(|asked| format!(", of {} asked for", text::count(asked))),
-    );
+    let mut rate = format!("{} calls/s", Rate::about(run.rate()));
+    rate.extend(run.load.rate.map(|asked| format!(", of {asked} asked for")));
     let [all, ok, failed, timed_out, unsent] = [
         run.scheduled,
         tally.ok,
