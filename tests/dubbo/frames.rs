@@ -299,10 +299,9 @@ fn what_real_providers_sent_is_understood() {
         assert!(trace.starts_with(start), "{trace}");
         assert!(trace.contains("\nCaused by: java.lang.IllegalStateException: closed\n"));
 
-        assert_eq!(
-            reply_in(sent("busy")).1.status(),
-            status::THREADPOOL_EXHAUSTED
-        );
+        let (status, message) = refusal(reply_in(sent("busy")).1.value());
+        assert_eq!(status, status::THREADPOOL_EXHAUSTED);
+        assert!(message.starts_with("Server side("), "{message}");
         let meaning = |name| Dubbo::new().decode(sent(name)).unwrap();
         assert!(matches!(meaning("heartbeat-reply"), Frame::Ignored));
         assert!(matches!(meaning("read-only"), Frame::GoingAway));
@@ -325,6 +324,6 @@ fn recorded(line: &str, role: &str, name: &str) -> Bytes {
     bytes(frames.find(|(known, _)| *known == name).unwrap().1)
 }
 
-const LINES: [&str; 3] = ["2.6", "2.7", "3.3"];
+const LINES: [&str; 4] = ["2.6", "2.7", "3.2", "3.3"];
 const BOOM: &str = "43 1a6a6176612e6c616e672e52756e74696d65457863657074696f6e 91
     0d64657461696c4d657373616765 60 04626f6f6d";

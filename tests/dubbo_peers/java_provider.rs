@@ -1,28 +1,34 @@
 //! We call Java, whose providers ci/peers/dubbo/peer/Provider.java sets up.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::net::SocketAddr;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ringwire::dubbo::{Arguments, Consumer, Error, Exception, Invocation, status};
 use ringwire::java::{Array, BigDecimal, Date, Value};
-use ringwire::{CallErrorKind, CloseReason, block_on};
+use ringwire::{CallErrorKind, Channel, Server};
 use serde::de::DeserializeOwned;
 
 use crate::jvm::{self, Jvm};
-use crate::shop::{Item, Size};
+use crate::shop::{self, Item, Size};
 use crate::support::{PATIENCE, eventually};
 use crate::tap::{self, Java, Tap};
 
 #[test]
 #[ignore = "needs Java peers: run ci/interop/dubbo.sh"]
 fn a_java_provider_cannot_tell_our_consumer_from_its_own() {
-    let mut java = Jvm::start(&["peer.Provider", "20880"]);
+    // Not 20880, since Dubbo 3.2 takes the first free port from there for its metadata service.
+    let mut java = Jvm::start(&[
+        "-Ddubbo.service.shutdown.wait=4000",
+        "peer.Provider",
+        "20860",
+    ]);
     java.expect("ready");
     let [main, narrow, watchful, streams] =
-        [20880, 20881, 20882, 20883].map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+        [20860, 20861, 20862, 20863].map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
     let [calls, busy, beats] = [main, narrow, watchful].map(|to| Tap::before(to, Java::Listens));
 
     // That port drops a connection after three silent seconds. Only 2.6 sends heartbeats itself.
@@ -39,9 +45,9 @@ fn a_java_provider_cannot_tell_our_consumer_from_its_own() {
     generic(&shop);
     one_way(&consumer(main, "note.return=false"));
     routing(main);
-    exhaustion(&consumer(busy.address, "group=narrow"), &shop);
+    exhaustion(busy.address, &shop);
     oversize(main);
-    if jvm::line() != "3.3" {
+    if jvm::line().starts_with("2.") {
         let shop = consumer(streams, "group=streams&serialization=java");
         values(&shop);
         exceptions(&shop);
@@ -49,7 +55,7 @@ fn a_java_provider_cannot_tell_our_consumer_from_its_own() {
     std::thread::sleep(idle_until.saturating_duration_since(Instant::now()));
     assert_eq!(connections(), before);
     drop(idle);
-    read_only(&mut java, &shop);
+    shutdown(&mut java, main);
 
     let frames = [
         ("value", calls.find(0x00, "peer.Shop$Item")),
@@ -58,6 +64,15 @@ fn a_java_provider_cannot_tell_our_consumer_from_its_own() {
         ("heartbeat-reply", beats.find(0x20, "")),
         ("read-only", calls.find(0xa0, "R")),
     ];
+    // Failures and events come in the provider's own first choice, whatever the call used.
+    let preferred = if jvm::line() == "3.2" {
+        FASTJSON2
+    } else {
+        HESSIAN2
+    };
+    for (name, frame) in [&frames[2], &frames[4]] {
+        assert_eq!(frame[2] & 0x1f, preferred, "{name}");
+    }
     tap::record("provider", &frames);
 }
 
@@ -93,6 +108,7 @@ fn values(shop: &Consumer) {
     assert_eq!(call::<Option<Item>>(shop, MARK_UP, ((),)), None);
     assert_eq!(call::<Option<i32>>(shop, "successor(Integer)", ((),)), None);
     assert_eq!(call::<i32>(shop, "successor(Integer)", (41,)), 42);
+    assert_eq!(call::<String>(shop, "find(long)", (7i64,)), "by id 7");
     assert_eq!(call::<String>(shop, "$echo(Object)", ("ping",)), "ping");
 
     let traced = Invocation::new("trace()", ()).with_attachment("trace", "4bf92f");
@@ -119,6 +135,8 @@ fn exceptions(shop: &Consumer) {
     );
     let cause = illegal.cause().unwrap().to_string();
     assert_eq!(cause, "java.lang.IllegalStateException: closed");
+    let cause = fail("wrapped").cause().unwrap().to_string();
+    assert_eq!(cause, "java.lang.IllegalStateException: sold out");
 }
 
 fn generic(shop: &Consumer) {
@@ -160,10 +178,17 @@ fn routing(address: SocketAddr) {
     ));
 }
 
-fn exhaustion(narrow: &Consumer, observer: &Consumer) {
-    let held = hold(narrow, observer);
-    let (status, _) = refused(narrow.call::<String>("name()", ()).wait());
+fn exhaustion(address: SocketAddr, observer: &Consumer) {
+    let narrow = consumer(address, "group=narrow");
+    let held = hold(&narrow, observer);
+    let (status, message) = refused(narrow.call::<String>("name()", ()).wait());
     assert_eq!(status, status::THREADPOOL_EXHAUSTED);
+    assert!(message.contains("EXHAUSTED"), "{message}");
+
+    let (_ours, both) = beside_ours(address, "narrow", "");
+    for _ in 0..20 {
+        assert_eq!(call::<String>(&both, "name()", ()), "rust");
+    }
     call::<()>(observer, "release()", ());
     assert_eq!(held.recv_timeout(PATIENCE).unwrap().unwrap(), "java");
 }
@@ -190,12 +215,35 @@ fn oversize(address: SocketAddr) {
     assert_eq!(connections(), before);
 }
 
-/// Java sends the event, waits for its consumers to leave, and then closes.
-fn read_only(java: &mut Jvm, shop: &Consumer) {
-    let channel = shop.client().channels().remove(0);
+/// Java sends the read-only event, serves on for a while, and closes. No call may fail meanwhile.
+fn shutdown(java: &mut Jvm, address: SocketAddr) {
+    let (_ours, both) = beside_ours(address, "", "retries=0&connections=2");
+    let name = || call::<String>(&both, "name()", ());
+    eventually("Java has a call", || name() == "java");
+    eventually("all are connected", || both.client().channels().len() == 4);
+    let mut channels = both.client().channels();
+    channels.retain(|channel| channel.peer_addr() == address);
+
     java.dismiss();
-    let reason = block_on(channel.closed());
-    assert!(matches!(reason, CloseReason::Peer), "{reason}");
+    // Round robin alternates, so this many in a row show that Java is being avoided.
+    eventually("Java is avoided", || (0..10).all(|_| name() == "rust"));
+    assert!(channels.iter().all(Channel::is_connected));
+    let alone = both.at(&address.to_string());
+    assert_eq!(call::<String>(&alone, "name()", ()), "java");
+    eventually("Java has ended", || {
+        name();
+        java.has_ended()
+    });
+}
+
+/// A provider of ours, and a consumer that calls it and Java's in turn.
+fn beside_ours(java: SocketAddr, group: &'static str, query: &str) -> (Server, Consumer) {
+    let service = shop::service("rust", &Arc::default()).group(group);
+    let server = Server::builder().router(service).bind("127.0.0.1:0");
+    let server = server.unwrap().start().unwrap();
+    let hosts = format!("{java},{}", server.local_addr());
+    let query = format!("loadbalance=roundrobin&group={group}&{query}");
+    (server, consumer(hosts, &query))
 }
 
 fn hold(shop: &Consumer, observer: &Consumer) -> mpsc::Receiver<Result<String, Error>> {
@@ -211,11 +259,8 @@ fn await_note(shop: &Consumer, note: &str) {
     eventually("Java has the note", || notes().iter().any(|it| it == note));
 }
 
-fn consumer(address: SocketAddr, query: &str) -> Consumer {
-    Consumer::new(&format!(
-        "dubbo://{address}/peer.Shop?timeout=30000&{query}"
-    ))
-    .unwrap()
+fn consumer(hosts: impl Display, query: &str) -> Consumer {
+    Consumer::new(&format!("dubbo://{hosts}/peer.Shop?timeout=30000&{query}")).unwrap()
 }
 
 #[track_caller]
@@ -258,5 +303,7 @@ fn item(name: &str) -> Item {
     }
 }
 
+const HESSIAN2: u8 = 2;
+const FASTJSON2: u8 = 23;
 const JOIN: &str = "join(String, String)";
 const MARK_UP: &str = "markUp(peer.Shop$Item)";

@@ -16,7 +16,7 @@ pub struct Jvm {
 }
 
 impl Jvm {
-    /// `arguments` are the main class and its own.
+    /// `arguments` are any options, the main class and its own.
     pub fn start(arguments: &[&str]) -> Self {
         let file = std::env::var("JAVA_ARGUMENTS").expect("ci/interop/dubbo.sh runs this test");
         let (reader, writer) = std::io::pipe().unwrap();
@@ -55,6 +55,10 @@ impl Jvm {
                 Err(why) => panic!("Java never said {word:?}: {why}"),
             }
         }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Ends its input, which asks it to finish.

@@ -83,6 +83,11 @@ pub fn service(name: &'static str, ledger: &Arc<Ledger>) -> Service {
             Ok(Keys(map.into_keys().collect()))
         })
         .method("successor", async |n: Option<i32>| Ok(n.map(|n| n + 1)))
+        .method("find(long)", async |id: i64| Ok(format!("by id {id}")))
+        .with(
+            "find(String)",
+            Method::blocking(|name: String| Ok(format!("by name {name}"))),
+        )
         .method("identity", async |value: Value| Ok(value))
         .with(
             "fail",

@@ -9,7 +9,7 @@ among_dubbo_peers() {
     isolated sh -c "ip address add $own_address/32 dev lo"' && "$@"' sh "$@"
 }
 
-# Builds the peers for one line of Dubbo (3.3, 2.7 or 2.6), and prints the path of a file of
+# Builds the peers for one line of Dubbo (3.3, 3.2, 2.7 or 2.6), and prints the path of a file of
 # arguments that starts them: java @FILE peer.Provider.
 build_dubbo_peers() {
     local line=$1 out=$PWD/target/peers/dubbo/$1
@@ -25,7 +25,7 @@ build_dubbo_peers() {
 
     printf '%s\n' "127.0.0.1 peer.test localhost" "$own_address $(uname -n)" >"$out/hosts"
     printf '"%s"\n' -cp "$out/classes$(printf ':%s' "$out"/jars/*.jar)" \
-        --add-opens=java.base/java.{lang,math,util}=ALL-UNNAMED \
+        --add-opens=java.base/java.{lang,lang.reflect,math,util}=ALL-UNNAMED \
         "-Djdk.net.hosts.file=$out/hosts" "-Duser.home=$out/home" -Djava.net.preferIPv4Stack=true \
         -Ddubbo.application.logger=jdk >"$out/arguments"
     echo "$out/arguments"

@@ -91,6 +91,8 @@ public final class Consumer {
         same(null, shop.markUp(null));
         same(null, shop.successor(null));
         same(42, shop.successor(41));
+        same("by id 7", shop.find(7));
+        same("by name 7", shop.find("7"));
 
         tea.spare = tea;
         Shop.Item cycle = (Shop.Item) shop.identity(tea);
@@ -121,6 +123,8 @@ public final class Consumer {
         GenericService shop = reference.get();
         same("ab", shop.$invoke("join", new String[] {"java.lang.String", "java.lang.String"}, new Object[] {"a", "b"}));
         same(3L, shop.$invoke("sum", new String[] {"int[]"}, new Object[] {new int[] {1, 2}}));
+        same("by id 7", shop.$invoke("find", new String[] {"long"}, new Object[] {7}));
+        same("by name 7", shop.$invoke("find", new String[] {"java.lang.String"}, new Object[] {"7"}));
 
         Map<String, Object> tea = new HashMap<>(Map.of("name", "tea", "id", 7, "size", "SMALL", "price", "1.25"));
         Map<?, ?> dearer = (Map<?, ?>) shop.$invoke("markUp", new String[] {"peer.Shop$Item"}, new Object[] {tea});
@@ -201,7 +205,7 @@ public final class Consumer {
         return item;
     }
 
-    private static Object fail(Shop shop, String how) throws Shop.SoldOut {
+    private static Object fail(Shop shop, String how) throws Exception {
         shop.fail(how);
         return null;
     }

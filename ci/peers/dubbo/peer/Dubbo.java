@@ -28,6 +28,14 @@ final class Dubbo {
         ProtocolConfig protocol = new ProtocolConfig("dubbo", port);
         protocol.setId("port" + port);
         protocol.setHost(HOST);
+        if (IS_3) {
+            // This fills in the preferred serializations, as Spring would. 2.6 lacks the method.
+            try {
+                ProtocolConfig.class.getMethod("refresh").invoke(protocol);
+            } catch (ReflectiveOperationException failure) {
+                throw new AssertionError(failure);
+            }
+        }
         return protocol;
     }
 

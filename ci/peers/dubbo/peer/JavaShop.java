@@ -1,5 +1,6 @@
 package peer;
 
+import java.lang.reflect.InvocationTargetException;
 import java.math.BigDecimal;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -67,16 +68,27 @@ public final class JavaShop implements Shop {
     }
 
     @Override
+    public String find(long id) {
+        return "by id " + id;
+    }
+
+    @Override
+    public String find(String name) {
+        return "by name " + name;
+    }
+
+    @Override
     public Object identity(Object value) {
         return value;
     }
 
     @Override
-    public void fail(String how) throws SoldOut {
+    public void fail(String how) throws SoldOut, InvocationTargetException {
         note(how);
         switch (how) {
             case "declared" -> throw new SoldOut("no more tea");
             case "illegal" -> throw new IllegalArgumentException("not that one", new IllegalStateException("closed"));
+            case "wrapped" -> throw new InvocationTargetException(new IllegalStateException("sold out"));
             default -> throw new RuntimeException("it broke");
         }
     }

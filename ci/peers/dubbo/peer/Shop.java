@@ -1,6 +1,7 @@
 package peer;
 
 import java.io.Serializable;
+import java.lang.reflect.InvocationTargetException;
 import java.math.BigDecimal;
 import java.util.Date;
 import java.util.List;
@@ -26,10 +27,15 @@ public interface Shop {
 
     Integer successor(Integer number);
 
+    /** These two say which of them was called. */
+    String find(long id);
+
+    String find(String name);
+
     Object identity(Object value);
 
-    /** Throws as {@code how} says: declared, illegal, or anything else for a RuntimeException. */
-    void fail(String how) throws SoldOut;
+    /** Throws as {@code how} says: declared, illegal, wrapped, or anything else for a RuntimeException. */
+    void fail(String how) throws SoldOut, InvocationTargetException;
 
     /** Takes a note, as {@link #fail} does too. */
     void note(String text);
