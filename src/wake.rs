@@ -13,11 +13,11 @@ use super::sync::{Condvar, Mutex};
 
 /// Tells producers whether their one consumer needs waking.
 #[derive(Default)]
-pub(super) struct Bell {
+pub(super) struct SleepFlag {
     armed: AtomicBool,
 }
 
-impl Bell {
+impl SleepFlag {
     /// The consumer is about to sleep. It must look for work once more afterwards.
     pub(super) fn arm(&self) {
         self.armed.store(true, Relaxed);
@@ -30,7 +30,7 @@ impl Bell {
     }
 
     /// Whether the producer that has just published work must wake the consumer.
-    pub(super) fn ring(&self) -> bool {
+    pub(super) fn must_wake(&self) -> bool {
         fence(SeqCst);
         let disarm = || self.armed.compare_exchange(true, false, Relaxed, Relaxed);
         self.armed.load(Relaxed) && disarm().is_ok()

@@ -11,7 +11,7 @@ use loom::sync::Notify;
 use loom::sync::atomic::{AtomicBool, AtomicUsize};
 use loom::thread::{self, JoinHandle};
 
-use crate::wake::{Bell, Sleepers};
+use crate::wake::{SleepFlag, Sleepers};
 
 /// What `wake.rs` takes from `std::sync` in the library.
 mod sync {
@@ -89,7 +89,7 @@ fn closing_a_pool_ends_every_worker() {
 #[derive(Default)]
 struct Core {
     inbox: Queue,
-    bell: Bell,
+    sleep: SleepFlag,
     waker: Waker,
     stopped: AtomicBool,
 }
@@ -97,7 +97,7 @@ struct Core {
 impl Core {
     fn post(&self) {
         self.inbox.push();
-        if self.bell.ring() {
+        if self.sleep.must_wake() {
             self.waker.0.notify();
         }
         while self.stopped.load(Relaxed) && self.inbox.pop() {}
@@ -105,14 +105,14 @@ impl Core {
 
     fn serve(&self, mut messages: usize) {
         loop {
-            self.bell.disarm();
+            self.sleep.disarm();
             while self.inbox.pop() {
                 messages -= 1;
             }
             if messages == 0 {
                 return;
             }
-            self.bell.arm();
+            self.sleep.arm();
             if self.inbox.is_empty() {
                 self.waker.0.wait();
             }
@@ -121,7 +121,7 @@ impl Core {
 
     fn close(&self) {
         self.stopped.store(true, Relaxed);
-        self.bell.arm();
+        self.sleep.arm();
         while self.inbox.pop() {}
     }
 }

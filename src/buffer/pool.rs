@@ -13,16 +13,16 @@ use super::Output;
 /// back while views remain is *pinned*: the pool keeps its handle and reuses the memory once the
 /// last view is gone.
 #[derive(Clone)]
-pub(crate) struct Buffers(Rc<RefCell<Shelves>>);
+pub(crate) struct Buffers(Rc<RefCell<State>>);
 
 impl Buffers {
     /// A pool that keeps at most `idle_limit` unused bytes, and asks for frames to be copied out
     /// while more than `pin_limit` bytes are pinned.
     pub(crate) fn new(idle_limit: usize, pin_limit: usize) -> Self {
-        Self(Rc::new(RefCell::new(Shelves {
+        Self(Rc::new(RefCell::new(State {
             idle_limit,
             pin_limit,
-            ..Shelves::default()
+            ..State::default()
         })))
     }
 
@@ -45,25 +45,25 @@ impl Buffers {
     }
 
     pub(crate) fn take_output(&self) -> Box<Output> {
-        let shelves = &mut *self.0.borrow_mut();
-        let output = shelves.outputs.pop();
-        shelves.usage.idle -= output.as_ref().map_or(0, |output| output.capacity());
+        let state = &mut *self.0.borrow_mut();
+        let output = state.outputs.pop();
+        state.usage.idle -= output.as_ref().map_or(0, |output| output.capacity());
         output.unwrap_or_default()
     }
 
     pub(crate) fn give_output(&self, mut output: Box<Output>) {
         output.clear();
-        let shelves = &mut *self.0.borrow_mut();
-        if shelves.reserve(output.capacity().max(1)) {
-            shelves.usage.idle += output.capacity();
-            shelves.outputs.push(output);
+        let state = &mut *self.0.borrow_mut();
+        if state.reserve(output.capacity().max(1)) {
+            state.usage.idle += output.capacity();
+            state.outputs.push(output);
         }
     }
 
     /// Whether so much is pinned that further frames should be copied out.
     pub(crate) fn is_overpinned(&self) -> bool {
-        let shelves = self.0.borrow();
-        shelves.usage.pinned > shelves.pin_limit
+        let state = self.0.borrow();
+        state.usage.pinned > state.pin_limit
     }
 
     pub(crate) fn usage(&self) -> BufferUse {
@@ -72,16 +72,16 @@ impl Buffers {
 
     /// Frees what has not been needed since the last call.
     pub(crate) fn trim(&self) {
-        let shelves = &mut *self.0.borrow_mut();
-        shelves.sweep();
-        for shelf in &mut shelves.free {
-            for bytes in shelf.drain_unused() {
-                shelves.usage.idle -= bytes.capacity();
+        let state = &mut *self.0.borrow_mut();
+        state.sweep();
+        for list in &mut state.free {
+            for bytes in list.drain_unused() {
+                state.usage.idle -= bytes.capacity();
                 release(bytes);
             }
         }
-        for output in shelves.outputs.drain_unused() {
-            shelves.usage.idle -= output.capacity();
+        for output in state.outputs.drain_unused() {
+            state.usage.idle -= output.capacity();
         }
     }
 }
@@ -129,26 +129,26 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let shelves = &mut *self.pool.0.borrow_mut();
-        shelves.usage.receiving -= self.size;
-        shelves.give(mem::take(&mut self.bytes), self.size);
+        let state = &mut *self.pool.0.borrow_mut();
+        state.usage.receiving -= self.size;
+        state.give(mem::take(&mut self.bytes), self.size);
     }
 }
 
 #[derive(Default)]
-struct Shelves {
+struct State {
     idle_limit: usize,
     pin_limit: usize,
     usage: BufferUse,
-    /// One shelf for each power of two.
-    free: [Shelf<BytesMut>; LARGEST.ilog2() as usize + 1],
-    outputs: Shelf<Box<Output>>,
+    /// One list for each power of two.
+    free: [FreeList<BytesMut>; LARGEST.ilog2() as usize + 1],
+    outputs: FreeList<Box<Output>>,
     pinned: Vec<(BytesMut, usize)>,
     /// The length of `pinned` at which another sweep pays for itself.
     sweep_at: usize,
 }
 
-impl Shelves {
+impl State {
     fn take(&mut self, size: usize) -> BytesMut {
         self.usage.receiving += size;
         let reused = self.pop(size).or_else(|| {
@@ -192,14 +192,14 @@ impl Shelves {
     }
 }
 
-/// A stack that knows how deep it has been dug into, so that the rest can be freed.
+/// A stack that knows how many of its items have not been needed, so that those can be freed.
 #[derive(Default)]
-struct Shelf<T> {
+struct FreeList<T> {
     items: Vec<T>,
     untouched: usize,
 }
 
-impl<T> Shelf<T> {
+impl<T> FreeList<T> {
     fn push(&mut self, item: T) {
         self.items.push(item);
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::channel::Channel;
 use super::channel_set::{ChannelSet, Counted, Listeners};
-use super::inbound::{AnyService, Dispatch};
+use super::inbound::{AnyDispatcher, AnyService};
 use super::owner::{Owner, OwnerSettings};
 use super::session::Session;
 use crate::buffer::Buffers;
@@ -128,7 +128,7 @@ impl Connections {
 pub(super) struct Connection {
     pub(super) session: Session,
     /// `None` until the protocol is known.
-    dispatcher: Option<Box<dyn Dispatch>>,
+    dispatcher: Option<Box<dyn AnyDispatcher>>,
     services: Arc<[Arc<dyn AnyService>]>,
 }
 

@@ -1,6 +1,6 @@
 //! What servers and clients share: requests and calls over a transport.
 //!
-//! Each file uses only those above it.
+//! Each file uses only those above it. The blank lines keep rustfmt from sorting them.
 
 mod budget;
 mod eager;

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use crate::buffer::{BufferUse, Buffers};
 use crate::driver::Socket;
 use crate::transport::Transport;
-use crate::wake::Bell;
+use crate::wake::SleepFlag;
 use crate::{CloseReason, panic};
 
 /// A core as other threads see it.
@@ -18,7 +18,7 @@ pub(super) struct Core {
     pub(super) index: usize,
     pub(super) tokio: tokio::runtime::Handle,
     inbox: SegQueue<Message>,
-    bell: Bell,
+    sleep: SleepFlag,
     waker: OnceLock<Waker>,
     /// Whether its loop has ended, on request or by a panic.
     ended: AtomicBool,
@@ -85,7 +85,7 @@ impl Core {
             index,
             tokio: tokio::runtime::Handle::current(),
             inbox: SegQueue::new(),
-            bell: Bell::default(),
+            sleep: SleepFlag::default(),
             waker: OnceLock::new(),
             ended: AtomicBool::new(false),
             stop_requested: Notify::new(),
@@ -98,10 +98,10 @@ impl Core {
     /// Hands over a message. A core whose loop has ended drops it.
     pub(super) fn post(&self, message: Message) {
         self.inbox.push(message);
-        if self.bell.ring() {
+        if self.sleep.must_wake() {
             self.waker.get().inspect(|waker| waker.wake_by_ref());
         }
-        // The bell's fence pairs with the one in `end`, so one of the two sees this message.
+        // The flag's fence pairs with the one in `end`, so one of the two sees this message.
         if self.has_ended() {
             self.empty_inbox();
         }
@@ -138,19 +138,19 @@ impl Core {
     }
 
     pub(super) fn wake_up(&self) {
-        self.bell.disarm();
+        self.sleep.disarm();
     }
 
     /// Whether the core may sleep. If so, the next message wakes `waker`, which never changes.
     pub(super) fn try_sleep(&self, waker: &Waker) -> bool {
         self.waker.get_or_init(|| waker.clone());
-        self.bell.arm();
+        self.sleep.arm();
         self.inbox.is_empty()
     }
 
     pub(super) fn end(&self) {
         self.ended.store(true, Relaxed);
-        self.bell.arm();
+        self.sleep.arm();
         self.empty_inbox();
     }
 

@@ -13,7 +13,7 @@ use crate::lock;
 #[derive(Default)]
 pub(super) struct Queue {
     ready: SegQueue<Turn>,
-    lanes: OnceLock<Box<[Lane]>>,
+    partitions: OnceLock<Box<[Partition]>>,
 }
 
 impl Queue {
@@ -21,11 +21,11 @@ impl Queue {
         let Some(order) = order else {
             return self.ready.push(Turn::Single(entry));
         };
-        let index = order as usize % LANES;
-        let lane = &self.lanes()[index];
-        lane.entries.push(entry);
-        if lane.len.fetch_add(1, AcqRel) == 0 {
-            self.ready.push(Turn::Lane(index));
+        let index = order as usize % PARTITIONS;
+        let partition = &self.partitions()[index];
+        partition.entries.push(entry);
+        if partition.len.fetch_add(1, AcqRel) == 0 {
+            self.ready.push(Turn::Partition(index));
         }
     }
 
@@ -34,11 +34,11 @@ impl Queue {
         match self.ready.pop() {
             None => return false,
             Some(Turn::Single(entry)) => run(entry),
-            Some(Turn::Lane(index)) => {
-                let lane = &self.lanes()[index];
-                lane.entries.pop().map(run);
-                if lane.len.fetch_sub(1, AcqRel) > 1 {
-                    self.ready.push(Turn::Lane(index));
+            Some(Turn::Partition(index)) => {
+                let partition = &self.partitions()[index];
+                partition.entries.pop().map(run);
+                if partition.len.fetch_sub(1, AcqRel) > 1 {
+                    self.ready.push(Turn::Partition(index));
                 }
             }
         }
@@ -50,9 +50,9 @@ impl Queue {
         self.ready.is_empty()
     }
 
-    fn lanes(&self) -> &[Lane] {
-        self.lanes
-            .get_or_init(|| (0..LANES).map(|_| Lane::default()).collect())
+    fn partitions(&self) -> &[Partition] {
+        self.partitions
+            .get_or_init(|| (0..PARTITIONS).map(|_| Partition::default()).collect())
     }
 }
 
@@ -80,15 +80,15 @@ pub(super) type Contested = Arc<Mutex<Option<Job>>>;
 
 enum Turn {
     Single(Entry),
-    Lane(usize),
+    Partition(usize),
 }
 
-/// Jobs that run in order. A lane with entries is in `ready` or with a worker, never both.
+/// Jobs that run in order. A partition with entries is in `ready` or with a worker, never both.
 #[derive(Default)]
-struct Lane {
+struct Partition {
     entries: SegQueue<Entry>,
     len: AtomicUsize,
 }
 
-/// Keys that share a lane also wait for each other.
-const LANES: usize = 1021;
+/// Keys that share a partition also wait for each other.
+const PARTITIONS: usize = 1021;

@@ -25,7 +25,7 @@ use crate::units::{self, limit_after};
 use crate::{CloseReason, Error, Pool, Protocol, RouteMetrics, panic, shrink};
 
 /// A [`Dispatcher`] with its protocol erased.
-pub(in crate::rpc) trait Dispatch {
+pub(in crate::rpc) trait AnyDispatcher {
     /// Reads the session's messages, starts the handlers of the requests that have arrived, and writes
     /// whatever is ready.
     fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>);
@@ -55,7 +55,7 @@ struct Starting<P: Protocol> {
     hooks: HookRun<(Request<P>, Option<P::Reply>)>,
 }
 
-impl<P: Protocol> Dispatch for Dispatcher<P> {
+impl<P: Protocol> AnyDispatcher for Dispatcher<P> {
     fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>) {
         let service = self.service.clone();
         let protocol = &*service.service.codec.protocol;
@@ -394,7 +394,7 @@ pub(crate) trait AnyService: Send + Sync {
 
     /// Makes a connection one of this service's.
     #[expect(private_interfaces, reason = "only `rpc` calls it")]
-    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn Dispatch>;
+    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn AnyDispatcher>;
 
     fn route_metrics(&self) -> Vec<RouteMetrics>;
 
@@ -416,7 +416,7 @@ impl<P: Protocol> AnyService for Service<P> {
     }
 
     #[expect(private_interfaces, reason = "only `rpc` calls it")]
-    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn Dispatch> {
+    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn AnyDispatcher> {
         let (channel, owner) = (&session.channel.0, &session.set.owner);
         (channel.protocol).get_or_init(|| (P::NAME, self.codec.clone()));
         // Where the protocol has heartbeats, clients send them by default and servers do not.

@@ -16,7 +16,7 @@ mod reply;
 
 mod dispatcher;
 
-pub(super) use self::dispatcher::{AnyService, Dispatch};
+pub(super) use self::dispatcher::{AnyDispatcher, AnyService};
 pub use self::responder::Responder;
 pub use self::router::{Route, Router};
 pub(crate) use self::service::Service;
