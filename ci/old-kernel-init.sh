@@ -1,7 +1,8 @@
 #!/bin/busybox sh
 # The first process of the machines that ci/old-kernel.sh boots.
 # shellcheck shell=dash
-auto=$1 filter=$2
+# The kernel passes these on from its command line.
+: "${auto:?}" "${filter=}"
 
 /bin/busybox --install -s /bin
 export PATH=/bin
@@ -41,8 +42,8 @@ else
     run root 8192 engine
     run root 8192 server
     run root 8192 soak
-    # That one test has to change its user.
-    run nobody 64 engine --skip registered_buffers_leave
+    # Those tests have to change their user.
+    run nobody 64 engine --skip registered_buffers_leave --skip several_cores_share --skip cannot_fit
     run nobody 64 soak
 fi
 
@@ -50,4 +51,4 @@ grep 'skipped in' /log && touch /failed
 grep -q 'test result: ok. [1-9]' /log || touch /failed
 dmesg | grep -E 'BUG:|WARNING:|Oops' && touch /failed
 [ -e /failed ] || echo "all passed on Linux $(uname -r)"
-reboot -f
+poweroff -f
