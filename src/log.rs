@@ -1,4 +1,4 @@
-//! Logging that a peer can neither flood nor forge.
+//! Logging that a peer can neither flood nor forge, and that holds no secrets.
 
 use std::fmt::{self, Display, Write};
 use std::sync::LazyLock;
@@ -57,6 +57,37 @@ impl<T: Display> Display for Escaped<T> {
     }
 }
 
+/// Displays a user's address, URL or setting in quotes, without the parts that may be secret.
+pub(crate) struct Redacted<'a>(pub(crate) &'a str);
+
+impl Display for Redacted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = self.0;
+        let parameters = text.find(['?', '=']).map_or(text.len(), |at| at + 1);
+        let host = text.rfind('@').unwrap_or(0);
+        // With an `@` among the parameters, any part could be a password or a token.
+        if host >= parameters && host > 0 || is_key_material(text) {
+            return f.write_str("\"…\"");
+        }
+        let cut = |is_cut| if is_cut { "…" } else { "" };
+        let (before, after) = (cut(host > 0), cut(parameters < text.len()));
+        let shown = text[host..parameters].escape_debug();
+        write!(f, "\"{before}{shown}{after}\"")
+    }
+}
+
+/// Whether text looks like PEM, like the base64 inside it, or like the base64 of a whole PEM file,
+/// as a Kubernetes secret has it.
+pub(crate) fn is_key_material(text: &str) -> bool {
+    let text = text.trim();
+    let is_base64 = |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || "+/=\\".contains(c);
+    // DER starts with a sequence, and PEM with dashes. The shortest key, Ed25519, takes 64 characters.
+    let is_encoded = (text.starts_with('M') || text.starts_with("LS0t")) && text.len() >= 64;
+    text.contains("-BEGIN ")
+        || text.contains("-END ")
+        || (is_encoded && text.chars().all(is_base64))
+}
+
 const WINDOW_MILLIS: u64 = 5000;
 const LINES_PER_WINDOW: u64 = 10;
 
@@ -70,6 +101,23 @@ mod tests {
             Escaped("订单 \"a\"\r\n\x1b[2J\u{202e}").to_string(),
             r#"订单 "a"\r\n\u{1b}[2J\u{202e}"#
         );
+    }
+
+    #[test]
+    fn passwords_parameters_and_keys_are_redacted() {
+        let key = format!("MC4CAQAw{}", "a/".repeat(28));
+        for (text, shown) in [
+            ("", ""),
+            ("订单:1\n", r"订单:1\n"),
+            ("zookeeper://me:p@ss@zk:2181?password=x", "…@zk:2181?…"),
+            ("a:1&token=x", "a:1&token=…"),
+            ("a:1?token=x@y", "…"),
+            ("me:x?y@a:1", "…"),
+            ("-----BEGIN PRIVATE KEY----- x", "…"),
+            (&key, "…"),
+        ] {
+            assert_eq!(Redacted(text).to_string(), format!("\"{shown}\""));
+        }
     }
 
     #[test]
