@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::Error;
+use crate::log::Redacted;
 
 /// Somewhere a client can call: `host:port`, with a weight and metadata for choosing it.
 ///
@@ -14,7 +15,7 @@ use crate::Error;
 /// assert_eq!((endpoint.host(), endpoint.port()), ("::1", 9876));
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Endpoint {
     pub(super) address: Arc<str>,
     port: u16,
@@ -25,6 +26,10 @@ pub struct Endpoint {
 impl Endpoint {
     /// Parses addresses separated by commas or semicolons.
     pub fn parse_list(addresses: &str) -> Result<Vec<Self>, Error> {
+        // A password may hold a comma, and its first half would then be quoted as an address.
+        if addresses.contains('@') {
+            return Err(not_an_address(addresses));
+        }
         let given = addresses
             .split([',', ';'])
             .filter(|text| !text.trim().is_empty());
@@ -104,9 +109,7 @@ impl FromStr for Endpoint {
                 format!("{}:{port}", host.to_ascii_lowercase()),
                 port,
             )),
-            _ => Err(Error::Config(format!(
-                "{text:?} is not an address; expected host:port, or [::1]:port for IPv6"
-            ))),
+            _ => Err(not_an_address(text)),
         }
     }
 }
@@ -123,6 +126,17 @@ impl fmt::Display for Endpoint {
     }
 }
 
+/// Shows only the keys of the metadata, where a registry puts a provider's token.
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint")
+            .field("address", &self.address)
+            .field("weight", &self.weight)
+            .field("metadata", &self.metadata.keys())
+            .finish()
+    }
+}
+
 /// A source of a client's endpoints, such as a registry.
 pub trait Discovery: Send + 'static {
     /// Calls `update` with the whole list, at first and after every change.
@@ -133,4 +147,11 @@ pub trait Discovery: Send + 'static {
         self,
         update: impl Fn(Vec<Endpoint>) + Send + Sync + 'static,
     ) -> impl Future<Output = ()> + Send;
+}
+
+fn not_an_address(text: &str) -> Error {
+    let text = Redacted(text);
+    Error::Config(format!(
+        "{text} is not an address; expected host:port, or [::1]:port for IPv6"
+    ))
 }

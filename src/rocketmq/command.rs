@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 
 use super::fields::{Fields, INLINE, View};
 use super::header::{Header, Language, Layout, Parsed};
-use super::signature::{SECURITY_TOKEN, SIGNATURE};
+use super::signature::redact;
 use super::state::{Boxed, Content, Extra};
 use super::typed::ExtError;
 use super::{binary, json};
@@ -332,10 +332,7 @@ impl Command {
 /// Leaves out the body and any credentials, so that they stay out of logs.
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = |(key, value)| match key {
-            SECURITY_TOKEN | SIGNATURE => (key, "…"),
-            _ => (key, value),
-        };
+        let shown = |(key, value)| (key, redact(key, value));
         let ext = fmt::from_fn(|f| f.debug_map().entries(self.ext_fields().map(shown)).finish());
         f.debug_struct("Command")
             .field("code", &self.0.code)

@@ -50,6 +50,17 @@ pub(crate) fn verify(command: &Command, secret: &str) -> bool {
     matches(None) || (may_be_unsigned && matches(Some(UNIQUE_KEY_QUERY)))
 }
 
+/// An ext field's value as errors and `Debug` show it. Besides the fields of a signature, this hides
+/// those such as `secretKey`, with which RocketMQ's tools manage accounts.
+pub(super) fn redact<'a>(key: &str, value: &'a str) -> &'a str {
+    let key = key.to_ascii_lowercase();
+    let words = ["signature", "token", "secret", "password"];
+    match words.iter().any(|word| key.contains(word)) {
+        true => "…",
+        false => value,
+    }
+}
+
 fn key(secret: &str) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_bytes())
 }
@@ -69,8 +80,8 @@ fn content(command: &Command, unsigned: Option<&str>) -> io::Result<Vec<u8>> {
 
 /// The ext field that says whose secret to verify with.
 pub(crate) const ACCESS_KEY: &str = "AccessKey";
-pub(crate) const SECURITY_TOKEN: &str = "SecurityToken";
-pub(crate) const SIGNATURE: &str = "Signature";
+const SECURITY_TOKEN: &str = "SecurityToken";
+const SIGNATURE: &str = "Signature";
 
 /// Clients up to 4.9.3 leave this field out of the signature.
 const UNIQUE_KEY_QUERY: &str = "_UNIQUE_KEY_QUERY";

@@ -7,6 +7,7 @@ use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
 use serde::{Deserialize, Serialize, forward_to_deserialize_any};
 
+use super::signature::redact;
 use super::{Command, json};
 
 impl Command {
@@ -111,7 +112,7 @@ impl ExtError {
     fn in_field(self, key: &str, value: &str) -> Self {
         Self::Invalid {
             field: excerpt(key),
-            value: excerpt(value),
+            value: excerpt(redact(key, value)),
             cause: self.to_string(),
         }
     }

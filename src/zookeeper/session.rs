@@ -27,7 +27,7 @@ impl Sessions {
             }
             // Dropping a session closes it, which removes its nodes at once.
             if let Some(last) = current.send_replace(None).map(|last| last.state_watcher()) {
-                _ = timeout(PAUSE, ended(last)).await;
+                _ = muted(timeout(PAUSE, ended(last))).await;
             }
         };
         let thread = std::thread::Builder::new().name("ringwire-zk".into());
@@ -91,20 +91,31 @@ fn is_lost_connection(error: &zk::Error) -> bool {
 async fn renew(ensemble: &str, lifetime: Duration, current: &watch::Sender<Option<zk::Client>>) {
     loop {
         let connector = zk::Client::connector().with_session_timeout(lifetime);
-        match connector.connect(ensemble).await {
+        match muted(connector.connect(ensemble)).await {
             Ok(session) => {
-                let states = session.state_watcher();
+                let mut states = session.state_watcher();
                 tracing::info!(ensemble, id = %session.session_id(), "a ZooKeeper session began");
                 current.send_replace(Some(session));
-                ended(states).await;
+                while !states.state().is_terminated() {
+                    if muted(states.changed()).await == zk::SessionState::Disconnected {
+                        limited!(warn, ensemble, "lost the connection to ZooKeeper");
+                    }
+                }
                 tracing::warn!(ensemble, "the ZooKeeper session ended; starting another");
             }
             Err(error) => {
                 tracing::warn!(ensemble, "cannot reach ZooKeeper: {}", Escaped(error));
-                sleep(PAUSE).await;
+                muted(sleep(PAUSE)).await;
             }
         }
     }
+}
+
+/// Silences this thread while it waits, which is when the client library's tasks run. They log the
+/// paths that they ask for, and the name of a provider's node holds its token.
+async fn muted<T>(waiting: impl Future<Output = T>) -> T {
+    let _muted = tracing::dispatcher::set_default(&tracing::Dispatch::none());
+    waiting.await
 }
 
 async fn ended(mut states: StateWatcher) {

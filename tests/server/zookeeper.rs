@@ -34,16 +34,19 @@ fn a_reset_is_no_refusal_and_zookeeper_3_4_is_called_too_old() {
             let id = second.await_request(operation);
             second.reply(id, error);
         }
-        let mut refusals = Vec::new();
+        let (mut lines, mut refusals) = (Vec::new(), Vec::new());
         eventually("a refusal is logged", || {
-            refusals.extend(
-                log.take()
-                    .into_iter()
-                    .filter(|line| line.contains("refused")),
-            );
+            lines.extend(log.take());
+            refusals = lines
+                .iter()
+                .filter(|line| line.contains("refused"))
+                .cloned()
+                .collect();
             !refusals.is_empty()
         });
         assert_contains(&refusals[0], &["/dubbo/a.Who", "3.5 or later"]);
+        // The client library's lines can hold a provider's token, so ours stand in for them.
+        assert!(!lines.concat().contains("zookeeper_client"), "{lines:?}");
     });
 }
 

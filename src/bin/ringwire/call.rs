@@ -132,13 +132,14 @@ fn attachments(reply: &dubbo::Reply) -> String {
         .filter(|(key, _)| key.as_str() != "dubbo");
     let lines = own.map(|(key, value)| {
         let value = serde_json::to_string(&value).unwrap_or_else(|error| format!("({error})"));
+        let value = shown(&key, &value);
         format!("attachment: {}={}", text::line(&key), text::json(value))
     });
     lines.collect()
 }
 
 fn as_json(command: &Command) -> Value {
-    let ext = command.ext_fields();
+    let ext = (command.ext_fields()).map(|(key, value)| (key, shown(key, value)));
     let ext: Map<_, _> = ext.map(|(key, value)| (key.into(), value.into())).collect();
     let remark = command.remark().unwrap_or_default();
     let mut reply = json!({ "code": command.code(), "remark": remark, "ext": ext });
@@ -150,18 +151,30 @@ fn as_json(command: &Command) -> Value {
 }
 
 fn as_text(command: &Command) -> String {
-    let mut shown = format!("code: {}\n", command.code());
+    let mut lines = format!("code: {}\n", command.code());
     if let Some(remark) = command.remark() {
-        shown += &format!("remark: {}\n", text::line(remark));
+        lines += &format!("remark: {}\n", text::line(remark));
     }
     for (key, value) in command.ext_fields() {
-        shown += &format!("ext: {}={}\n", text::line(key), text::line(value));
+        lines += &format!(
+            "ext: {}={}\n",
+            text::line(key),
+            text::line(shown(key, value))
+        );
     }
     if command.body_len() > 0 {
         let size = text::counted(command.body_len(), "byte");
-        shown += &format!("body: {size}\n\n{}", readable(command.body()));
+        lines += &format!("body: {size}\n\n{}", readable(command.body()));
     }
-    shown
+    lines
+}
+
+/// A server that mirrors a request's fields sends our own credentials back.
+fn shown<'a>(key: &str, value: &'a str) -> &'a str {
+    match key {
+        "SecurityToken" | "Signature" | "token" => "…",
+        _ => value,
+    }
 }
 
 fn readable(body: &[u8]) -> String {

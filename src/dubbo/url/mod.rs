@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::{Dubbo, Invocation, ServiceKey};
 use crate::java::{Format, Text};
+use crate::log::Redacted;
 use crate::{Balance, Call, ClientBuilder, ClientSettings, Endpoint, Error, Protocol, Start};
 
 /// Parameters are taken out as they are understood, so those that are left have no effect.
@@ -20,20 +21,23 @@ pub(super) struct Url {
 impl Url {
     pub(super) fn parse(url: &str) -> Result<Self, Error> {
         let (place, query) = url.trim().split_once('?').unwrap_or((url.trim(), ""));
-        // The query is left out of errors, because it may hold a token.
         let unusable = |why| {
             let form = "expected dubbo://host:port/com.example.Service";
-            Error::Config(format!("{place:?} {why}; {form}"))
+            Error::Config(format!("{} {why}; {form}", Redacted(url.trim())))
         };
         let rest = place.strip_prefix("dubbo://");
         let rest = rest.ok_or_else(|| unusable("is not a Dubbo URL"))?;
+        if rest.contains('@') {
+            return Err(unusable("has a user or password"));
+        }
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let parameters = syntax::given_parameters(query);
         let path = Some(path).filter(|path| !path.is_empty());
         let path = path.or(parameters.get("interface").copied());
         let owned = |(key, value): (&str, &str)| (key.into(), value.into());
         Ok(Self {
-            endpoints: syntax::endpoints(hosts, DEFAULT_PORT)?,
+            endpoints: syntax::endpoints(hosts, DEFAULT_PORT)
+                .map_err(|_| unusable("has a host that is not an address"))?,
             path: path.ok_or_else(|| unusable("names no service"))?.into(),
             parameters: parameters.into_iter().map(owned).collect(),
             fail_fast: false,
@@ -249,7 +253,12 @@ impl Url {
             return Ok(None);
         };
         let key = key.escape_debug();
-        let cause = || format!("the URL parameter {key} is {text:?}; expected {expected}");
+        let cause = || {
+            format!(
+                "the URL parameter {key} is {}; expected {expected}",
+                Redacted(&text)
+            )
+        };
         parse(&text).map(Some).ok_or_else(|| Error::Config(cause()))
     }
 }
