@@ -98,9 +98,16 @@ impl Hook<RocketMq> for AclVerifier {
             "" => "the request is not signed",
             _ => "the access key or the signature is wrong",
         };
-        let access_key = &access_key[..access_key.floor_char_boundary(64)];
-        limited!(warn, peer = %request.channel().peer_addr(), ?access_key, "refused: {why}");
+        // One that is not known may be a secret that was put in its place.
+        let access_key = secret
+            .is_some()
+            .then(|| &access_key[..access_key.floor_char_boundary(64)]);
+        limited!(warn, peer = %request.channel().peer_addr(), access_key, "refused: {why}");
         Err(Command::new(code::NO_PERMISSION).with_remark(why))
+    }
+
+    fn authenticates(&self) -> bool {
+        true
     }
 }
 

@@ -55,6 +55,12 @@ pub trait Hook<P: Protocol>: Send + Sync + 'static {
     ) -> impl Future<Output = ()> + Send {
         async {}
     }
+
+    /// Whether [`before_handle`](Self::before_handle) refuses every request whose sender is not known.
+    /// [`require_authentication`](crate::ServerSettings::require_authentication) asks for such a hook.
+    fn authenticates(&self) -> bool {
+        false
+    }
 }
 
 /// What is still known of a request when its reply is ready.
@@ -103,6 +109,8 @@ pub(super) trait AnyHook<P: Protocol>: Send + Sync {
         request: &'a P::Request,
         reply: &'a mut P::Reply,
     ) -> Done<'a>;
+
+    fn authenticates(&self) -> bool;
 }
 
 impl<P: Protocol, H: Hook<P>> AnyHook<P> for H {
@@ -125,6 +133,10 @@ impl<P: Protocol, H: Hook<P>> AnyHook<P> for H {
         reply: &'a mut P::Reply,
     ) -> Done<'a> {
         Box::pin(Hook::after_reply(self, from, request, reply))
+    }
+
+    fn authenticates(&self) -> bool {
+        Hook::authenticates(self)
     }
 }
 

@@ -18,6 +18,7 @@ pub(super) struct AcceptLoop {
     pub(super) connections: Connections,
     pub(super) tls: Option<Arc<Acceptor>>,
     pub(super) proxies: Vec<IpNet>,
+    pub(super) require_proxy_header: bool,
     pub(super) max_connections: usize,
     pub(super) backlog: u32,
 }
@@ -69,6 +70,7 @@ impl AcceptLoop {
         let sender = peer.ip().to_canonical();
         let preamble = Preamble {
             proxy: self.proxies.iter().any(|network| network.contains(&sender)),
+            proxy_optional: !self.require_proxy_header,
             tls: self.tls.as_ref().and_then(|tls| tls.config()),
             tls_required: self.tls.as_ref().is_some_and(|tls| tls.is_required()),
         };

@@ -67,6 +67,16 @@ impl ServerBuilder {
             !names.is_empty() && names.windows(2).all(|pair| pair[0] != pair[1]),
             "a server needs a router, and only one for each protocol",
         )?;
+        if settings.require_authentication
+            && let Some(open) = parts.services.iter().find(|it| !it.authenticates())
+        {
+            return Err(Error::Config(format!(
+                "the settings require authentication, as aclEnable, authenticationEnabled or \
+                 authorizationEnabled does in a broker.conf, but the {} router has no hook that \
+                 authenticates; add one, such as AclVerifier, or turn require_authentication off",
+                open.name()
+            )));
+        }
         let (tls, proxies) = (Acceptor::new(&settings.tls)?, settings.proxies()?);
         let common = OwnerSettings {
             connection: &settings.connection,
@@ -93,6 +103,7 @@ impl ServerBuilder {
             connections,
             tls,
             proxies,
+            require_proxy_header: settings.require_proxy_header,
             max_connections: settings.max_connections,
             backlog: settings.backlog,
         };

@@ -5,6 +5,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::cgroup;
+use crate::log::Redacted;
 use crate::tls::ServerTls;
 use crate::units::size;
 use crate::{CallSettings, ConnectionSettings, Dispatch, Error};
@@ -34,9 +35,16 @@ pub struct ServerSettings {
     /// Where synchronous code runs. By default none of it runs on a core.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispatch: Option<Dispatch>,
-    /// Addresses and networks, such as `10.0.0.0/8`, whose connections may start with a PROXY
+    /// Addresses and networks, such as `10.0.0.0/8`, whose connections start with a PROXY
     /// protocol header, v1 or v2. None by default.
     pub trusted_proxies: Vec<String>,
+    /// Closes a trusted proxy's connection if it has no header. On by default, because behind a
+    /// balancer that sends none, any client can send its own and claim any address.
+    pub require_proxy_header: bool,
+    /// Keeps the server from starting unless each of its routers has a hook that
+    /// [authenticates](crate::Hook::authenticates). Off by default; `aclEnable=true` in a
+    /// `broker.conf` turns it on.
+    pub require_authentication: bool,
     /// Each connection's socket options, limits and timeouts.
     pub connection: ConnectionSettings,
     /// Calls to clients.
@@ -64,7 +72,8 @@ impl ServerSettings {
             let address = || text.trim().parse::<IpAddr>().ok().map(IpNet::from);
             network.or_else(address).ok_or_else(|| {
                 Error::Config(format!(
-                    "trusted_proxies: {text:?} is no IP address or network"
+                    "trusted_proxies: {} is no IP address or network",
+                    Redacted(text)
                 ))
             })
         };
@@ -82,6 +91,8 @@ impl Default for ServerSettings {
             grace: Duration::from_secs(30),
             dispatch: None,
             trusted_proxies: Vec::new(),
+            require_proxy_header: true,
+            require_authentication: false,
             connection: ConnectionSettings::default(),
             calls: CallSettings::default(),
             tls: ServerTls::default(),

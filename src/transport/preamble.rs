@@ -13,6 +13,8 @@ use crate::protocol::BadFrame;
 pub(crate) struct Preamble {
     /// Whether the sender is trusted to say whom it forwards for.
     pub(crate) proxy: bool,
+    /// Whether such a sender may also leave that unsaid.
+    pub(crate) proxy_optional: bool,
     pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
     pub(crate) tls_required: bool,
 }
@@ -38,6 +40,8 @@ impl Preamble {
                 Err(proxy_header::Error::BufferTooShort) => return Ok(Next::Unknown),
                 Err(error) => return Err(refuse(format_args!("bad PROXY header: {error}"))),
             }
+        } else if self.proxy && !self.proxy_optional {
+            return Err(refuse(NO_HEADER));
         }
         self.proxy = false;
         match (intake.bytes().first(), &self.tls) {
@@ -82,6 +86,8 @@ fn refuse(why: impl ToString) -> CloseReason {
     CloseReason::Handshake(why.to_string())
 }
 
+const NO_HEADER: &str = "the peer is in trusted_proxies and sent no PROXY header; \
+    have it send one, or turn require_proxy_header off";
 const PROXY_V1: &[u8] = b"PROXY ";
 const PROXY_V2: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 const TLS_HANDSHAKE: u8 = 0x16;

@@ -32,7 +32,8 @@ const HEADERS: [(&[u8], Option<&str>); 6] = [
 #[test]
 fn a_trusted_header_names_the_peer_whether_it_comes_in_pieces_or_with_the_request() {
     on_each_backend(|runtime| {
-        let server = start(runtime, builder(&["127.0.0.0/8"]));
+        let server = builder(&["127.0.0.0/8"]).configure(|it| it.require_proxy_header = false);
+        let server = start(runtime, server);
         for ((header, origin), piece) in HEADERS
             .into_iter()
             .flat_map(|case| [(case, 1), (case, 1000)])
@@ -56,6 +57,7 @@ fn tls_is_detected_after_a_header_in_the_same_packet() {
     let ca = Authority::new("ca");
     on_each_backend(|runtime| {
         let server = builder(&["127.0.0.1"]).configure(|settings| {
+            settings.require_proxy_header = false;
             settings.tls = ca.server_tls();
             settings.tls.mode = Some(TlsMode::Enforcing);
         });
@@ -70,6 +72,33 @@ fn tls_is_detected_after_a_header_in_the_same_packet() {
                 origin.or(Some(&own))
             );
         }
+    });
+}
+
+#[test]
+fn by_default_a_trusted_sender_needs_a_header_and_nobody_else_does() {
+    on_each_backend(|runtime| {
+        let (server, closes) = closes_of(builder(&["127.0.0.1"]));
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(1, &Command::new(WORK));
+        assert!(peer.sees_close());
+        eventually("it is counted", || closed_count(&server, "handshake") == 1);
+        assert!(closes.take().is_empty() && server.metrics().routes.is_empty());
+
+        let mut peer = Raw::connect(server.local_addr());
+        for byte in V1 {
+            peer.0.write_all(&[*byte]).unwrap();
+        }
+        assert_eq!(peer.call(&Command::new(WORK)).remark(), HEADERS[0].1);
+
+        let server = start(runtime, builder(&["127.0.9.0/24"]));
+        assert_eq!(
+            Raw::connect(server.local_addr())
+                .call(&Command::new(WORK))
+                .code(),
+            0
+        );
     });
 }
 

@@ -24,6 +24,7 @@ pub fn server(input: &[u8]) {
 async fn play(world: &World, setup: Setup, steps: Vec<Step>) {
     let server = new_server(world, true).configure(|settings| {
         settings.trusted_proxies = vec!["127.0.0.1".into()];
+        settings.require_proxy_header = false;
         setup.apply(&mut settings.connection);
         // A handshake would not fit.
         if setup.has(Setup::TIGHT) && !setup.has(Setup::TLS) {

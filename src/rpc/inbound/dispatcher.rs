@@ -390,6 +390,8 @@ pub(crate) trait AnyService: Send + Sync {
 
     fn check(&self) -> Result<(), Error>;
 
+    fn authenticates(&self) -> bool;
+
     fn recognizes(&self, head: &[u8]) -> Option<bool>;
 
     /// Makes a connection one of this service's.
@@ -409,6 +411,10 @@ impl<P: Protocol> AnyService for Service<P> {
     fn check(&self) -> Result<(), Error> {
         let named = |why| Error::Config(format!("{why}, in the {} settings", P::NAME));
         self.codec.protocol.check().map_err(named)
+    }
+
+    fn authenticates(&self) -> bool {
+        self.router.authenticates()
     }
 
     fn recognizes(&self, head: &[u8]) -> Option<bool> {

@@ -114,6 +114,11 @@ impl<P: Protocol> Router<P> {
         self
     }
 
+    /// Only its own hooks count. Those that came with routes would miss a route that is added later.
+    pub(super) fn authenticates(&self) -> bool {
+        self.hooks.iter().any(|hook| hook.authenticates())
+    }
+
     /// Changes whenever the routes do.
     pub(super) fn version(&self) -> u64 {
         self.table.version.load(Ordering::Acquire)
