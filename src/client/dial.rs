@@ -12,7 +12,7 @@ use super::{ClientSettings, Endpoint};
 use crate::log::limited;
 use crate::rpc::{Connections, Message};
 use crate::runtime::net::{self, Established};
-use crate::tls::Connector;
+use crate::tls::{Connector, Tickets};
 use crate::transport::Opening;
 use crate::units::{after, now};
 use crate::{Channel, lock, panic};
@@ -30,17 +30,17 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    /// `known` is what the name last resolved to, which stands in if it does not resolve now.
     pub(super) async fn dial(
         &self,
         endpoint: &Endpoint,
-        known: &mut Vec<SocketAddr>,
+        history: &mut History,
     ) -> Result<Dialed, String> {
+        let History { known, tickets } = history;
         let limit = *lock(&self.connect_timeout);
         let deadline = after(now(), limit);
         let tls = match &self.tls {
             Some(tls) => Some(
-                tls.session(endpoint.host())
+                tls.session(endpoint.host(), tickets)
                     .await
                     .map_err(|e| e.to_string())?,
             ),
@@ -117,6 +117,14 @@ impl Dialer {
         }
         outcome
     }
+}
+
+/// What one connection to an address leaves for the next.
+#[derive(Default)]
+pub(super) struct History {
+    /// What the name last resolved to, which stands in if it does not resolve now.
+    known: Vec<SocketAddr>,
+    tickets: Tickets,
 }
 
 /// A client's connection. Once this is dropped, it closes as soon as its calls have ended.

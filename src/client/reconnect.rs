@@ -1,12 +1,11 @@
 //! Keeping one connection to one address alive.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::dial::{Dialed, Dialer};
+use super::dial::{Dialed, Dialer, History};
 use super::outage::OutageLog;
 use super::{Backoff, Endpoint};
 use crate::units::now;
@@ -44,8 +43,7 @@ pub(super) struct Reconnector {
     wanted: Arc<Wanted>,
     report: Box<dyn Fn(Change) + Send + Sync>,
     log: OutageLog,
-    /// What the endpoint's name last resolved to.
-    known: Vec<SocketAddr>,
+    history: History,
     /// Failures since the last connection that lasted.
     failures: u32,
     doubt: Option<Doubt>,
@@ -65,7 +63,7 @@ impl Reconnector {
             wanted,
             report,
             log: OutageLog::new(logs.then_some(endpoint), dialer.settings.outage_alarm),
-            known: Vec::new(),
+            history: History::default(),
             failures: 0,
             doubt: None,
         }
@@ -74,7 +72,7 @@ impl Reconnector {
     pub(super) async fn run(mut self) {
         loop {
             self.wanted.until(|wanted| *wanted).await;
-            let dialed = self.dialer.dial(&self.endpoint, &mut self.known).await;
+            let dialed = self.dialer.dial(&self.endpoint, &mut self.history).await;
             (self.report)(Change::Dialed(
                 dialed.as_deref().cloned().map_err(String::clone),
             ));
@@ -165,7 +163,7 @@ impl Reconnector {
     /// server by now, through a balancer or after a restart.
     async fn find_successor(&mut self) -> Result<Option<Dialed>, String> {
         self.wanted.until(|wanted| *wanted).await;
-        let successor = self.dialer.dial(&self.endpoint, &mut self.known).await?;
+        let successor = self.dialer.dial(&self.endpoint, &mut self.history).await?;
         // A Java server that is stopping still accepts connections, and closes them at once.
         sleep(SUCCESSOR_TRIAL).await;
         Ok(Some(successor).filter(|it| it.takes_calls() && !it.is_going_away()))

@@ -24,13 +24,17 @@
 //! ```
 
 mod client;
+mod encrypted;
+mod files;
 mod pem;
 mod server;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use client::ClientTls;
-pub(crate) use client::Connector;
+pub(crate) use client::{Connector, Tickets};
+pub use encrypted::Password;
 pub use pem::Pem;
 pub(crate) use server::Acceptor;
 pub use server::{ClientAuth, ServerTls, TlsMode};
@@ -39,3 +43,10 @@ pub use server::{ClientAuth, ServerTls, TlsMode};
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
+
+/// A resumed handshake verifies no certificate and gives new tickets, so one that has expired could
+/// be honoured for ever. Each side therefore voids its tickets this often.
+const VERIFY_EVERY: Duration = Duration::from_secs(12 * 3600);
+
+#[cfg(test)]
+mod tests;

@@ -1,12 +1,16 @@
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustls::ServerConfig;
-use rustls::server::WebPkiClientVerifier;
+use rustls::crypto::aws_lc_rs::Ticketer;
+use rustls::server::{ServerSessionMemoryCache, WebPkiClientVerifier};
 use serde::{Deserialize, Serialize};
 
-use super::Pem;
+use super::files::Files;
+use super::pem::Content;
+use super::{Password, Pem, VERIFY_EVERY};
 use crate::driver::thread::spawn_blocking;
+use crate::units::now;
 use crate::{Error, lock};
 
 /// A server's TLS.
@@ -20,9 +24,12 @@ pub struct ServerTls {
     /// The server's certificate chain, its own certificate first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cert: Option<Pem>,
-    /// Its private key: unencrypted PKCS#1, PKCS#8 or SEC1.
+    /// Its private key: PKCS#1, PKCS#8 or SEC1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<Pem>,
+    /// The password, if the key is encrypted PKCS#8.
+    #[serde(skip_serializing)]
+    pub key_password: Option<Password>,
     /// The authorities that client certificates must come from. Without it none is asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_ca: Option<Pem>,
@@ -42,6 +49,11 @@ pub struct ServerTls {
 
 impl ServerTls {
     pub(crate) fn check(&self) -> Result<(), Error> {
+        Pem::check([
+            ("cert", &self.cert),
+            ("key", &self.key),
+            ("client_ca", &self.client_ca),
+        ])?;
         if self.mode() == TlsMode::Disabled || self.ready_made().is_some() {
             return Ok(());
         }
@@ -76,6 +88,7 @@ impl Default for ServerTls {
             mode: None,
             cert: None,
             key: None,
+            key_password: None,
             client_ca: None,
             client_auth: None,
             reload: Duration::from_secs(1),
@@ -112,9 +125,9 @@ pub enum ClientAuth {
 /// The configuration for new handshakes, kept up to date with the files.
 pub(crate) struct Acceptor {
     settings: ServerTls,
-    config: Mutex<Option<Arc<ServerConfig>>>,
-    /// What the files held at the last look, or why they could not be read.
-    seen: Mutex<Result<Vec<u8>, String>>,
+    /// With the time when its ticket key was made.
+    config: Mutex<Option<(Arc<ServerConfig>, Instant)>>,
+    files: Files,
 }
 
 impl Acceptor {
@@ -130,10 +143,10 @@ impl Acceptor {
         }
         let mut acceptor = Self {
             settings: settings.clone(),
-            config: Mutex::new(settings.ready_made()),
-            seen: Mutex::new(Ok(Vec::new())),
+            config: Mutex::default(),
+            files: Files::default(),
         };
-        match acceptor.config() {
+        match settings.ready_made() {
             Some(_) => acceptor.settings.reload = Duration::ZERO,
             None => _ = acceptor.load()?,
         }
@@ -141,7 +154,19 @@ impl Acceptor {
     }
 
     pub(crate) fn config(&self) -> Option<Arc<ServerConfig>> {
-        lock(&self.config).clone()
+        let mut current = lock(&self.config);
+        let Some((config, since)) = current.as_mut() else {
+            return self.settings.ready_made();
+        };
+        if now().saturating_duration_since(*since) >= VERIFY_EVERY
+            && let Ok(ticketer) = Ticketer::new()
+        {
+            let config = Arc::make_mut(config);
+            (config.ticketer, *since) = (ticketer, now());
+            // For TLS 1.2 clients that know no tickets, such as older JDKs.
+            config.session_storage = ServerSessionMemoryCache::new(256);
+        }
+        Some(config.clone())
     }
 
     pub(crate) fn is_required(&self) -> bool {
@@ -161,28 +186,17 @@ impl Acceptor {
         }
     }
 
-    /// Reads the files and returns whether they changed. A fault is reported once, not at each look.
+    /// Reads the files and returns whether they changed.
     fn load(&self) -> Result<bool, Error> {
-        let (Some(cert), Some(key)) = (&self.settings.cert, &self.settings.key) else {
+        let tls = &self.settings;
+        let files = [&tls.cert, &tls.key, &tls.client_ca];
+        self.files.reload(files, |files| self.configure(files))
+    }
+
+    fn configure(&self, files: [Option<Content<'_>>; 3]) -> Result<(), Error> {
+        let [Some(cert), Some(key), client_ca] = files else {
             return Err(Error::Config(INCOMPLETE.into()));
         };
-        let client_ca = self.settings.client_ca.as_ref().map(Pem::read).transpose();
-        let files = cert
-            .read()
-            .and_then(|cert| Ok((cert, key.read()?, client_ca?)));
-        let seen = files
-            .as_ref()
-            .map_err(Error::to_string)
-            .map(|(cert, key, ca)| {
-                let all = [cert, key].into_iter().chain(ca);
-                all.flat_map(|file| file.bytes.iter().copied().chain([0]))
-                    .collect()
-            });
-        if std::mem::replace(&mut *lock(&self.seen), seen.clone()) == seen {
-            return Ok(false);
-        }
-
-        let (cert, key, client_ca) = files?;
         let invalid = |error: &dyn std::error::Error| Error::Config(error.to_string());
         let verifier = match client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
@@ -195,13 +209,16 @@ impl Acceptor {
                 verifier.build().map_err(|error| invalid(&error))?
             }
         };
-        let config = ServerConfig::builder_with_provider(super::provider())
+        let mut config = ServerConfig::builder_with_provider(super::provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| invalid(&error))?
             .with_client_cert_verifier(verifier)
-            .with_cert_resolver(cert.identity(&key)?);
-        *lock(&self.config) = Some(Arc::new(config));
-        Ok(true)
+            .with_cert_resolver(cert.identity(&key, self.settings.key_password.as_ref())?);
+        // Clients keep their own sessions, so any number can resume. The key is new with each change
+        // of the files, so that a client whose authority was removed is verified again.
+        config.ticketer = Ticketer::new().map_err(|error| invalid(&error))?;
+        *lock(&self.config) = Some((Arc::new(config), now()));
+        Ok(())
     }
 }
 
