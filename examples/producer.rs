@@ -16,7 +16,7 @@ use clap::Parser;
 use ringwire::rocketmq::{AclSigner, Client, Command};
 use ringwire::tls::{ClientTls, Pem};
 
-use crate::common::flags::Account;
+use crate::common::flags::account;
 use crate::common::wire::{MASTER, SendHeader, TopicRoute, WRITABLE, code};
 
 /// Sends each line of standard input as a message.
@@ -32,7 +32,7 @@ struct Flags {
     timeout: Duration,
     /// Sign requests with this account
     #[arg(long, value_name = "KEY:SECRET")]
-    acl: Option<Account>,
+    acl: Option<String>,
     /// Use TLS, and trust the authorities in this PEM file
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
@@ -63,11 +63,12 @@ fn main() -> anyhow::Result<()> {
 }
 
 /// One client serves for the name servers, which are its endpoints, and for every broker.
-fn connect(flags: &Flags) -> Result<Client, ringwire::Error> {
+fn connect(flags: &Flags) -> anyhow::Result<Client> {
     let mut client = Client::builder()
         .addresses(&flags.namesrv)
         .configure(|settings| settings.calls.timeout = flags.timeout);
-    if let Some(Account { key, secret }) = &flags.acl {
+    if let Some(acl) = &flags.acl {
+        let (key, secret) = account(acl)?;
         client = client.hook(Arc::new(AclSigner::new(key, secret)));
     }
     if let Some(ca) = &flags.tls_ca {
@@ -75,7 +76,7 @@ fn connect(flags: &Flags) -> Result<Client, ringwire::Error> {
         tls.ca = Some(Pem::from(ca));
         client = client.configure(|settings| settings.tls = Some(tls));
     }
-    client.build()
+    Ok(client.build()?)
 }
 
 /// Every queue of the topic that takes writes, as its broker and its id there.

@@ -15,15 +15,17 @@ mod log;
 mod name_servers;
 mod queue;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use ringwire::config::Config;
 use ringwire::rocketmq::AclVerifier;
 use ringwire::tls::TlsMode;
 use ringwire::{Event, Pool, PoolSettings, Server};
 
-use crate::common::flags::{Account, Certificate};
+use crate::common::flags::{Certificate, account};
 use crate::handlers::Broker;
 use crate::name_servers::NameServers;
 
@@ -42,9 +44,12 @@ struct Flags {
     /// A topic to serve; may be repeated
     #[arg(long = "topic", value_name = "NAME", default_value = "orders")]
     topics: Vec<String>,
+    /// Take the server's settings from a broker.conf, tls.properties or TOML; may be repeated
+    #[arg(long, value_name = "FILE")]
+    config: Vec<PathBuf>,
     /// Serve only requests signed with this account
     #[arg(long, value_name = "KEY:SECRET")]
-    acl: Option<Account>,
+    acl: Option<String>,
     #[command(flatten)]
     certificate: Certificate,
 }
@@ -53,21 +58,25 @@ struct Flags {
 async fn main() -> anyhow::Result<()> {
     let flags = Flags::parse();
     common::start_logging();
+    let config = Config::load_all(&flags.config)?;
     // It lives as long as the process, so handlers can share a plain reference.
     let broker: &Broker = Box::leak(Box::new(Broker::new(&flags.topics)?));
 
     let mut router = broker.router(&Pool::new("store", PoolSettings::fixed(2))?);
-    if let Some(Account { key, secret }) = flags.acl {
+    if let Some(acl) = &flags.acl {
+        let (key, secret) = account(acl)?;
         let secret_of = move |claimed: &str| (claimed == key).then(|| secret.clone());
         router = router.hook(Arc::new(AclVerifier::new(secret_of)));
     }
     let server = Server::builder()
-        .router(router)
+        .router(router.protocol(config.rocketmq))
         .on_event(|channel, event| {
             if let Event::Closed(_) = event {
                 broker.groups.disconnect(channel);
             }
         })
+        // With `aclEnable=true` among them, `bind` fails unless the verifier was added above.
+        .configure(|s| *s = config.server)
         .configure(|s| flags.certificate.apply(&mut s.tls, TlsMode::Enforcing))
         .bind(&flags.listen)?
         .start()?;

@@ -1,8 +1,8 @@
 //! The command-line flags for TLS and ACL.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
+use anyhow::Context;
 use ringwire::tls::{Pem, ServerTls, TlsMode};
 
 #[derive(clap::Args)]
@@ -18,25 +18,15 @@ pub struct Certificate {
 impl Certificate {
     /// Turns TLS on, if the flags were given.
     pub fn apply(self, tls: &mut ServerTls, mode: TlsMode) {
-        tls.mode = self.tls_cert.is_some().then_some(mode);
-        tls.cert = self.tls_cert.map(Pem::File);
-        tls.key = self.tls_key.map(Pem::File);
+        if let Some((cert, key)) = self.tls_cert.zip(self.tls_key) {
+            (tls.cert, tls.key) = (Some(Pem::File(cert)), Some(Pem::File(key)));
+            tls.mode = Some(mode);
+        }
     }
 }
 
-/// `KEY:SECRET`
-#[derive(Clone)]
-pub struct Account {
-    pub key: String,
-    pub secret: String,
-}
-
-impl FromStr for Account {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (key, secret) = text.split_once(':').ok_or("expected KEY:SECRET")?;
-        let (key, secret) = (key.to_owned(), secret.to_owned());
-        Ok(Self { key, secret })
-    }
+/// Splits `KEY:SECRET`. As a parser for clap, it would have a mistyped secret printed.
+pub fn account(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, secret) = text.split_once(':').context("--acl takes KEY:SECRET")?;
+    Ok((key.into(), secret.into()))
 }

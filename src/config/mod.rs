@@ -34,7 +34,7 @@ use serde::{Deserialize, Serialize};
 
 use self::properties::Properties;
 use crate::dubbo::Dubbo;
-use crate::log::Escaped;
+use crate::log::{Escaped, Redacted, is_key_material};
 use crate::rocketmq::RocketMq;
 use crate::server::is_host_and_port;
 use crate::{ClientSettings, Error, Protocol, RuntimeSettings, ServerSettings};
@@ -75,7 +75,7 @@ impl Config {
     /// Reads at most one TOML file, and lays RocketMQ's files over it. Among those, the last one to
     /// set a key wins.
     pub fn load_all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self, Error> {
-        let (mut toml, mut properties) = (None, Properties::default());
+        let (mut toml, mut properties) = (None, Properties::new(rocketmq::keys().chain(tls::KEYS)));
         for path in paths {
             let path = path.as_ref();
             let ends_in = |end| {
@@ -101,11 +101,19 @@ impl Config {
     fn read_toml(path: &Path) -> Result<Self, Error> {
         let text = read_text(path)?;
         let config: Self = toml::from_str(&text).map_err(|mut error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = memchr::memchr_iter(b'\n', before).count() + 1;
+            let span = error.span().unwrap_or_default();
+            let line = memchr::memchr_iter(b'\n', &text.as_bytes()[..span.start]).count() + 1;
             // Without its input, the error names the key instead of quoting the line.
             error.set_input(None);
-            let reason = error.to_string().trim_end().replace("\nin `", ", in `");
+            let mut reason = error.to_string().trim_end().replace("\nin `", ", in `");
+            // It still quotes a value of the wrong type, which is harmless only if that is one word.
+            let value = text.get(span).unwrap_or_default().trim_matches(['"', '\'']);
+            let is_table = value.starts_with(['[', '{']);
+            if !is_table
+                && (is_key_material(value) || value.len() > 1 && value.contains(['@', '?', '=']))
+            {
+                reason = reason.replace(error.message(), "this value does not belong here");
+            }
             refuse(format_args!("{}:{line}", path.display()), reason)
         })?;
         config.check().map_err(|why| refuse(path.display(), why))?;
@@ -116,7 +124,10 @@ impl Config {
     fn check(&self) -> Result<(), String> {
         let (server, client) = (&self.server, &self.client);
         if let Some(listen) = self.listen.as_ref().filter(|it| !is_host_and_port(it)) {
-            return Err(format!("listen must be host:port, not {listen:?}"));
+            return Err(format!(
+                "listen must be host:port, not {}",
+                Redacted(listen)
+            ));
         }
         let client_tls = client.tls.as_ref().map_or(Ok(()), |tls| tls.check());
         let tables = [

@@ -9,31 +9,41 @@ use java_properties::{LineContent, PropertiesIter};
 
 use super::{read_text, refuse};
 use crate::Error;
+use crate::log::{Redacted, is_key_material};
+use crate::tls::Password;
 
 /// The keys of some files that nobody has taken yet, in lower case.
-#[derive(Default)]
 pub(super) struct Properties {
+    /// The keys that mean something to us.
+    known: Vec<&'static str>,
     entries: BTreeMap<String, Vec<Entry>>,
     warnings: Vec<String>,
 }
 
 impl Properties {
+    pub(super) fn new(known: impl Iterator<Item = &'static str>) -> Self {
+        Self {
+            known: known.collect(),
+            entries: BTreeMap::new(),
+            warnings: Vec::new(),
+        }
+    }
+
     pub(super) fn read(&mut self, path: &Path) -> Result<(), Error> {
+        let text = read_text(path)?.replace("\r\n", "\n");
         // The parser would unescape comments, and stumble over a Windows path in one.
-        let text = read_text(path)?;
-        let is_comment = |line: &str| line.trim_start().starts_with('#') && !line.contains('\r');
-        let lines = text.lines();
-        let text: String = lines
-            .flat_map(|line| [if is_comment(line) { "" } else { line }, "\n"])
+        let is_comment = |line: &str| line.trim_start_matches(blank).starts_with(['#', '!']);
+        let lines: Vec<&str> = (text.split(['\r', '\n']))
+            .map(|line| if is_comment(line) { "" } else { line })
             .collect();
+        self.refuse_hidden_keys(path, &lines)?;
+        let text = lines.join("\n") + "\n";
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
             let line = line.map_err(|error| refuse(path.display(), error))?;
             let place = format!("{}:{}", path.display(), line.line_number());
             let LineContent::KVPair(key, value) = line.consume_content() else {
                 continue;
             };
-            // Spaces of any kind, and the mark that joining two files leaves, cannot hide a key.
-            let blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
             let (key, value) = (key.trim_matches(blank), value.trim_matches(blank));
             if key.starts_with('[') {
                 return Err(refuse(
@@ -50,6 +60,9 @@ impl Properties {
             // As among the JVM's options, which is where RocketMQ wants some of its keys.
             let key = key.strip_prefix("-D").unwrap_or(key);
             let same_key = self.entries.entry(key.to_ascii_lowercase()).or_default();
+            // Without its `=`, a password is part of the key.
+            let password = key.to_ascii_lowercase().find("password");
+            let key = &key[..password.map_or(key.len(), |at| at + "password".len())];
             same_key.push(Entry {
                 place: format!("{place}: {key}"),
                 value: value.into(),
@@ -60,6 +73,7 @@ impl Properties {
 
     /// The last entry for `key`, unless its value is empty.
     pub(super) fn take(&mut self, key: &str) -> Option<Entry> {
+        debug_assert!(self.known.contains(&key), "{key} is not listed");
         let mut earlier = self.entries.remove(&key.to_ascii_lowercase())?;
         let last = earlier.pop()?;
         for entry in earlier.iter().filter(|entry| entry.value != last.value) {
@@ -85,6 +99,48 @@ impl Properties {
     pub(super) fn into_warnings(self) -> Vec<String> {
         self.warnings
     }
+
+    /// Java would read such a key as part of another's value. If it was the one that turns on TLS
+    /// or ACL, the server would start without.
+    fn refuse_hidden_keys(&self, path: &Path, lines: &[&str]) -> Result<(), Error> {
+        let place = |number| format!("{}:{number}", path.display());
+        let mut is_continued = false;
+        for (number, line) in (1..).zip(lines) {
+            let line = line.trim_start_matches(blank).to_ascii_lowercase();
+            let line = line.strip_prefix("-d").unwrap_or(&line);
+            let (first, rest) =
+                (line.split_once(|c| blank(c) || "=:＝：".contains(c))).unwrap_or((line, ""));
+            let mut known = self.known.iter();
+            if is_continued && let Some(key) = known.find(|key| key.eq_ignore_ascii_case(first)) {
+                let why = format!(
+                    "the backslash at its end makes line {number}, which sets {key}, part of this \
+                     value; double the backslash or remove it"
+                );
+                return Err(refuse(place(number - 1), why));
+            }
+            // Files that were joined without a line end, or the JVM's options on one line.
+            let value = rest.split(" #").next().unwrap_or_default();
+            for (at, _) in value.match_indices('=') {
+                let before = value[..at].trim_end_matches(blank).as_bytes();
+                let precedes = |key: &&&str| {
+                    before[before.len().saturating_sub(key.len())..]
+                        .eq_ignore_ascii_case(key.as_bytes())
+                };
+                if let Some(key) = self.known.iter().find(precedes) {
+                    let why =
+                        format!("{key} is part of another key's value; give it a line of its own");
+                    return Err(refuse(place(number), why));
+                }
+            }
+            is_continued = line.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1;
+        }
+        Ok(())
+    }
+}
+
+/// Spaces of any kind, and the mark that joining two files leaves, cannot hide a key.
+fn blank(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
 }
 
 /// One line. Its value may be a password, so only the methods that parse it ever quote it.
@@ -97,6 +153,9 @@ pub(super) struct Entry {
 impl Entry {
     pub(super) fn text(&self) -> Result<&str, Error> {
         let value = &self.value;
+        if is_key_material(value.trim_matches(['"', '\''])) {
+            return Err(self.refuse("expected the path of a PEM file, not its content"));
+        }
         if value.contains(|c: char| c == '\u{fffd}' || c.is_control()) {
             return Err(self.expected("UTF-8 text, with each backslash doubled"));
         }
@@ -104,6 +163,10 @@ impl Entry {
             return Err(self.expected("a value without quotes or remarks"));
         }
         Ok(value)
+    }
+
+    pub(super) fn into_password(self) -> Password {
+        self.value.into()
     }
 
     pub(super) fn parse<T: FromStr>(&self, what: &str) -> Result<T, Error> {
@@ -132,7 +195,8 @@ impl Entry {
             true => "; a comment needs a line of its own",
             false => "",
         };
-        self.refuse(format_args!("expected {what}, not {:?}{hint}", self.value))
+        let value = Redacted(&self.value);
+        self.refuse(format_args!("expected {what}, not {value}{hint}"))
     }
 
     pub(super) fn refuse(&self, reason: impl Display) -> Error {

@@ -8,6 +8,17 @@ use super::properties::{Entry, Properties};
 use crate::Error;
 use crate::rocketmq::Header;
 
+/// Every key that [`apply`] takes.
+pub(super) fn keys() -> impl Iterator<Item = &'static str> {
+    let numbers = NUMBERS.iter().map(|(key, _)| key);
+    let without_effect = WITHOUT_EFFECT.iter().flat_map(|(keys, _)| *keys);
+    numbers
+        .chain(without_effect)
+        .chain(&ACL)
+        .chain(&OTHERS)
+        .copied()
+}
+
 pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Error> {
     for (key, set) in NUMBERS {
         if let Some(entry) = file.take(key) {
@@ -35,12 +46,14 @@ pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Er
             }
         }
     }
-    for key in ["aclEnable", "authenticationEnabled", "authorizationEnabled"] {
+    for key in ACL {
         if let Some(entry) = file.take(key)
             && entry.flag()?
         {
-            let why = "requests are checked only if the application adds an AclVerifier hook";
-            file.warn(&entry, format_args!("has no effect: {why}"));
+            config.server.require_authentication = true;
+            let effect = "accounts and permissions come from the application's hooks, \
+                          not from RocketMQ's files";
+            file.warn(&entry, effect);
         }
     }
     let advice = "has no effect: use the broker.conf key for this JVM property";
@@ -103,6 +116,18 @@ fn check(config: &Config, entry: &Entry) -> Result<(), Error> {
 fn seconds(count: usize) -> Duration {
     Duration::from_secs(count as u64)
 }
+
+const ACL: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
+
+const OTHERS: [&str; 7] = [
+    "listenPort",
+    "bindAddress",
+    "writeBufferHighWaterMark",
+    "writeBufferLowWaterMark",
+    "enableShutdownGracefully",
+    "serverPooledByteBufAllocatorEnable",
+    "rocketmq.serialize.type",
+];
 
 type Setter = fn(&mut Config, usize);
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Config;
 use super::properties::{Entry, Properties};
 use crate::Error;
-use crate::tls::{ClientAuth, ClientTls, Pem, ServerTls, TlsMode};
+use crate::tls::{ClientAuth, ClientTls, Password, Pem, ServerTls, TlsMode};
 
 pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Error> {
     if let Some(entry) = file.take("tls.config.file") {
@@ -28,6 +28,7 @@ pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Er
 /// Returns whether the file itself asks for the enforcing mode.
 fn server(file: &mut Properties, tls: &mut ServerTls) -> Result<bool, Error> {
     let identity = identity(file, "tls.server", &mut tls.cert, &mut tls.key)?;
+    password(file, "tls.server.keyPassword", &mut tls.key_password);
     let client_auth = client_auth(file, tls)?;
     let mode = file.take("tls.server.mode");
     if let Some(entry) = &mode {
@@ -96,6 +97,7 @@ fn client(
 ) -> Result<(), Error> {
     let mut tls = settings.clone().unwrap_or_default();
     let identity = identity(file, "tls.client", &mut tls.cert, &mut tls.key)?;
+    password(file, "tls.client.keyPassword", &mut tls.key_password);
     let trust = file.take("tls.client.trustCertPath");
     if let Some(entry) = &trust {
         tls.ca = Some(entry.text()?.into());
@@ -142,11 +144,6 @@ fn identity(
     cert: &mut Option<Pem>,
     key: &mut Option<Pem>,
 ) -> Result<Option<Entry>, Error> {
-    if let Some(entry) = file.take(&format!("{side}.keyPassword")) {
-        let why = "has no effect: the key must be unencrypted, \
-                   and `openssl pkcs8 -topk8 -nocrypt` decrypts one";
-        file.warn(&entry, why);
-    }
     match ["certPath", "keyPath"].map(|name| file.take(&format!("{side}.{name}"))) {
         [Some(cert_path), Some(key_path)] => {
             *cert = Some(cert_path.text()?.into());
@@ -158,3 +155,29 @@ fn identity(
         [None, None] => Ok(None),
     }
 }
+
+fn password(file: &mut Properties, key: &str, password: &mut Option<Password>) {
+    if let Some(entry) = file.take(key) {
+        *password = Some(entry.into_password());
+    }
+}
+
+/// Every key that [`apply`] takes.
+pub(super) const KEYS: [&str; 16] = [
+    "useTLS",
+    "tls.enable",
+    "tls.config.file",
+    "tls.test.mode.enable",
+    "tls.server.mode",
+    "tls.server.certPath",
+    "tls.server.keyPath",
+    "tls.server.keyPassword",
+    "tls.server.need.client.auth",
+    "tls.server.trustCertPath",
+    "tls.server.authClient",
+    "tls.client.certPath",
+    "tls.client.keyPath",
+    "tls.client.keyPassword",
+    "tls.client.trustCertPath",
+    "tls.client.authServer",
+];

@@ -63,6 +63,16 @@ fn proxy_headers_are_taken_from_loopback_unless_other_networks_are_named() {
     peer.0.write_all(header).unwrap();
     assert_eq!(peer.call(&echo("a")).body(), b"a");
 
+    let mut peer = Raw::connect(served.address);
+    peer.request(1, &echo("a"));
+    assert!(peer.sees_close());
+    eventually("it says why", || {
+        served.process.stderr().contains("sent no PROXY header")
+    });
+
+    let served = Served::with("--proxy-protocol --proxy-optional");
+    assert_eq!(Raw::connect(served.address).call(&echo("a")).body(), b"a");
+
     let served = Served::with("--proxy-protocol 127.0.9.0/24,127.0.8.1");
     let mut peer = Raw::connect(served.address);
     peer.0.write_all(header).unwrap();
@@ -143,6 +153,83 @@ fn rocketmq_files_are_read() {
         write(&directory, "broker.conf", conf)
     ));
     assert!(Raw::connect(served.address).sees_close());
+}
+
+#[test]
+fn a_file_that_turns_on_acl_is_served_only_if_that_is_overridden() {
+    let directory = TempDir::new().unwrap();
+    let file = write(&directory, "broker.conf", "aclEnable=true\n");
+    run(&format!("serve --listen 127.0.0.1:0 --config {file}")).fails(2, "--ignore-acl");
+    assert_answers(Served::with(&format!("--config {file} --ignore-acl")).address);
+}
+
+#[test]
+fn a_keys_password_comes_from_the_environment() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/tls");
+    let with_key = |words: &str| {
+        let mut command = ringwire(&format!(
+            "{words} --tls-cert ec.pem --tls-key ec-encrypted.key"
+        ));
+        command
+            .current_dir(folder)
+            .env("RINGWIRE_KEY_PASSWORD", "test");
+        command
+    };
+    let served = Served::of(&mut with_key(
+        "serve --listen 127.0.0.1:0 --tls-client-ca ec.pem",
+    ));
+    let call = format!(
+        "call rocketmq://{} --code 9000 --tls-ca ec.pem --timeout 30s",
+        served.address
+    );
+    Running::start(&mut with_key(&call)).wait().succeeds();
+}
+
+#[test]
+fn secrets_in_arguments_and_mirrored_fields_are_not_printed() {
+    let served = Served::with("");
+    let address = served.address;
+    let key = "-----BEGIN PRIVATE KEY-----\nsesame\n-----END PRIVATE KEY-----";
+    for (words, last, complaint) in [
+        ("serve --tls-key", key.into(), "unexpected argument"),
+        ("serve", format!("--tls-key={key}"), "not its content"),
+        (
+            "",
+            format!("dubbo://{address}/a.B?token=sesame"),
+            "subcommand",
+        ),
+        (
+            "call",
+            format!("tri://{address}/a.B?token=sesame"),
+            "dubbo://HOST",
+        ),
+        (
+            "bench",
+            format!("dubbo://me:sesame@{address}"),
+            "without a user",
+        ),
+        ("call --attachment", "token:sesame".into(), "KEY=VALUE"),
+    ] {
+        let ended = Running::start(ringwire(words).arg(last)).wait();
+        assert!(
+            !ended.fails(2, complaint).stderr.contains("sesame"),
+            "{words}"
+        );
+    }
+    for form in ["", "--json"] {
+        let mut call = ringwire(&format!(
+            "call rocketmq://{address} --code 9001 --timeout 30s {form}"
+        ));
+        for name in ["SECRET_KEY", "SECURITY_TOKEN"] {
+            call.env(format!("RINGWIRE_{name}"), "sesame");
+        }
+        let ended = Running::start(call.env("RINGWIRE_ACCESS_KEY", "ops")).wait();
+        let stdout = &ended.succeeds().stdout;
+        assert!(
+            stdout.contains("SecurityToken") && !stdout.contains("sesame"),
+            "{stdout}"
+        );
+    }
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! Settings files.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringwire::config::Config;
-use ringwire::rocketmq::{Header, RocketMq};
+use ringwire::rocketmq::{AclSigner, AclVerifier, Command, Header, RocketMq, Router};
 use ringwire::tls::{ClientAuth, Pem, TlsMode};
-use ringwire::{Backend, Backoff, Dispatch};
+use ringwire::{Backend, Backoff, Dispatch, Server};
 
 use crate::kit::assert_contains;
 
@@ -277,11 +278,10 @@ fn keys_that_would_weaken_tls_are_reported_and_not_followed() {
         &[
             "tls.test.mode.enable: has no effect",
             "tls.server.authClient: client certificates are verified",
-            "tls.server.keyPassword: has no effect",
             "tls.server.certPath: plain connections will be refused",
             "tls.client.authServer: the server's certificate and name are verified",
             "tls.server.autClient: has no effect",
-            "aclEnable: has no effect",
+            "aclEnable: accounts and permissions come from",
         ],
     );
     assert!(!warnings.contains("hunter2"));
@@ -318,13 +318,106 @@ fn a_key_that_is_set_twice_is_reported() {
     );
 }
 
+#[test]
+fn a_key_that_is_hidden_in_another_value_is_refused() {
+    for (text, parts) in [
+        (
+            "a=b\nstorePathRootDir=D:\\store\\\ntls.config.file=tls.properties",
+            ["a.conf:2", "line 3, which sets tls.config.file"],
+        ),
+        (
+            "a=D:\\\r\n  ACLENABLE : true\r\n",
+            ["a.conf:1", "line 2, which sets aclEnable"],
+        ),
+        (
+            "a=b;\\\rc;\\\r-DuseTLS true",
+            ["a.conf:2", "line 3, which sets useTLS"],
+        ),
+        (
+            "brokerName=aaclEnable = true",
+            ["a.conf:1", "aclEnable is part of"],
+        ),
+        (
+            "-Da=b -Dtls.server.mode=enforcing",
+            ["a.conf:1", "tls.server.mode is part of"],
+        ),
+    ] {
+        assert_contains(load("a.conf", text).unwrap_err(), &parts);
+    }
+    for before in [
+        "storePathRootDir=D:\\\\store\\\\",
+        "namesrvAddr=a:1;\\\n  tls.example.com:9876",
+        "# D:\\store\\",
+        "! C:\\users\\",
+        "a=b # was listenPort=2",
+    ] {
+        let config = load("a.conf", format!("{before}\nlistenPort=1")).unwrap();
+        assert_eq!(config.listen.as_deref(), Some("0.0.0.0:1"), "{before}");
+    }
+}
+
+#[test]
+fn a_file_that_turns_on_acl_starts_only_a_guarded_server() {
+    let verifier = Arc::new(AclVerifier::new(|_| None));
+    let open = Router::new();
+    let guarded = (open.clone().hook(verifier)).route(1, async |_| Ok(Command::new(0)));
+    let signing = Router::new().hook(Arc::new(AclSigner::new("a", "b")));
+    let server = |text: &str, router: &Router| {
+        let settings = load("broker.conf", text).unwrap().server;
+        let server = Server::builder().router(router.clone());
+        server.configure(|it| *it = settings)
+    };
+    let any = "127.0.0.1:0";
+    for key in ["aclEnable", "authenticationEnabled", "authorizationEnabled"] {
+        let on = format!("{key}=true");
+        for router in [&open, &signing] {
+            let error = server(&on, router).bind(any).unwrap_err();
+            assert_contains(error, &[key, "rocketmq router", "AclVerifier"]);
+        }
+        let both = server(&on, &guarded).router(ringwire::dubbo::Router::new());
+        assert_contains(both.bind(any).unwrap_err(), &["dubbo router"]);
+
+        let overridden = server(&on, &open).configure(|it| it.require_authentication = false);
+        for allowed in [
+            server(&on, &guarded),
+            server(&format!("{key}=false"), &open),
+            overridden,
+        ] {
+            drop(allowed.bind(any).unwrap());
+        }
+    }
+}
+
+#[test]
+fn a_keys_password_comes_from_either_kind_of_file() {
+    let [cert, key] = ["ec.pem", "ec-rc4.key"].map(|name| fixture(&format!("../tls/{name}")));
+    let properties = ["server", "client"].map(|side| {
+        let (cert, key) = (cert.display(), key.display());
+        format!("tls.{side}.certPath={cert}\ntls.{side}.keyPath={key}\ntls.{side}.keyPassword=密码-test\n")
+    });
+    let toml = ["server", "client"].map(|side| {
+        format!("[{side}.tls]\ncert = {cert:?}\nkey = {key:?}\nkey_password = '密码-test'\n")
+    });
+    for (name, text) in [("tls.properties", properties), ("a.toml", toml)] {
+        let Config {
+            mut server, client, ..
+        } = load(name, text.concat()).unwrap();
+        let mut client = client.tls.unwrap();
+        (server.tls.client_ca, client.ca) = (Some((&cert).into()), Some((&cert).into()));
+        crate::support::on_each_backend(|runtime| {
+            let server = crate::tls::serve(runtime, server.tls.clone());
+            crate::tls::call(&server, Some(client.clone())).unwrap();
+        });
+    }
+}
+
 fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests/fixtures/config", name]
         .iter()
         .collect()
 }
 
-fn load(name: &str, content: impl AsRef<[u8]>) -> Result<Config, ringwire::Error> {
+pub fn load(name: &str, content: impl AsRef<[u8]>) -> Result<Config, ringwire::Error> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), content).unwrap();
     Config::load(folder.path().join(name))

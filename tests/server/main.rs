@@ -27,6 +27,8 @@ mod process;
 mod proxy;
 #[cfg(feature = "rustls-0_23")]
 mod record_limit;
+#[cfg(feature = "config")]
+mod secrets;
 mod tls;
 mod tls_client;
 #[cfg(feature = "zookeeper")]

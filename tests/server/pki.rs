@@ -31,7 +31,11 @@ impl Authority {
     }
 
     pub fn pem(&self) -> Pem {
-        Pem::Text(self.0.pem())
+        Pem::Text(self.text())
+    }
+
+    pub fn text(&self) -> String {
+        self.0.pem()
     }
 
     pub fn issue(&self, name: &str) -> Identity {

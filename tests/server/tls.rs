@@ -323,18 +323,12 @@ fn keys_in_older_formats_load() {
 
 #[test]
 fn unusable_files_and_settings_are_refused_with_the_cause_and_the_fix() {
-    let refusal = |tls| {
-        let server = Server::builder()
-            .router(echo_router())
-            .configure(|it| it.tls = tls);
-        server.bind("127.0.0.1:0").expect_err("it is refused")
-    };
     for (cert, key, parts) in [
         ("rsa-v1.pem", "rsa-pkcs8.key", ["rsa-v1.pem", "X.509 v3"]),
         (
             "ec.pem",
             "ec-encrypted.key",
-            ["ec-encrypted.key", "openssl pkcs8"],
+            ["ec-encrypted.key", "needs a password"],
         ),
         (
             "ec.pem",
@@ -348,6 +342,7 @@ fn unusable_files_and_settings_are_refused_with_the_cause_and_the_fix() {
             "ec-sec1.key",
             ["ec-sec1.key", "no PEM certificate"],
         ),
+        ("ec.pem", "ec.pem", ["ec.pem", "no PEM private key"]),
         ("absent.pem", "ec-sec1.key", ["absent.pem", "No such file"]),
     ] {
         assert_contains(refusal(from_fixtures(cert, key)), &parts);
@@ -361,19 +356,92 @@ fn unusable_files_and_settings_are_refused_with_the_cause_and_the_fix() {
 }
 
 #[test]
-fn pem_as_windows_saves_it_loads() {
-    let ca = Authority::new("ca");
-    let mut identity = ca.issue("127.0.0.1");
-    for text in [&mut identity.cert, &mut identity.key] {
-        *text = format!("\u{feff}{}", text.replace('\n', " \r\n"));
-    }
-    on_each_backend(|runtime| {
-        call(
-            &serve(runtime, identity.server_tls()),
-            Some(ca.client_tls(None)),
-        )
-        .unwrap();
+fn encrypted_keys_load_with_their_password_and_no_other() {
+    let with = |key, password: &str| {
+        let mut tls = from_fixtures("ec.pem", key);
+        tls.key_password = Some(password.into());
+        tls
+    };
+    testing::simulate(1, async |world| {
+        for (key, password) in [
+            ("ec-encrypted.key", "test"),
+            ("ec-rc4.key", "密码-test"),
+            ("ec-pkcs12-3des.key", "密码-test"),
+            ("ec-3des.key", "密码-test"),
+            ("ec-aes128-sha1.key", "密码-test"),
+            ("ec-aes192-sha512.key", "密码-test"),
+        ] {
+            let server = serve(world.runtime(), with(key, password));
+            let client = client_with(&server, |it| {
+                it.tls.get_or_insert_default().ca = Some(fixture("ec.pem"))
+            });
+            client.call(echo("")).await.unwrap();
+            for wrong in ["", "tesT"] {
+                assert_contains(refusal(with(key, wrong)), &[key, "does not decrypt"]);
+            }
+        }
     });
+    for key in ["ec-md5-des.key", "ec-scrypt.key"] {
+        assert_contains(
+            refusal(with(key, "密码-test")),
+            &[key, "openssl pkcs8 -topk8"],
+        );
+    }
+}
+
+#[test]
+fn pem_as_people_save_and_join_it_is_served_whole() {
+    let (ca, retired) = (Authority::new("ca"), Authority::new("retired"));
+    let identity = ca.issue("127.0.0.1");
+    let commented = format!("# {}\n", retired.text().replace('\n', "\n# "));
+    let forms: [fn(&str) -> String; 7] = [
+        |text| format!("\u{feff}{}", text.replace('\n', " \r\n")),
+        |text| text.trim_end().into(),
+        |text| text.replace('\n', ""),
+        |text| text.replace('\n', " "),
+        |text| text.replace('\n', "\\n"),
+        |text| text.replace('\n', "\r"),
+        |text| format!("subject=CN = a\n\t{}", text.replace('\n', "\n  ")),
+    ];
+    testing::simulate(1, async |world| {
+        for form in forms {
+            let mut tls = ServerTls::default();
+            let chain = [commented.clone(), form(&identity.cert), form(&ca.text())];
+            (tls.cert, tls.key) = (
+                Some(Pem::Text(chain.concat())),
+                Some(Pem::Text(form(&identity.key))),
+            );
+            let server = serve(world.runtime(), tls);
+            let client = client_with(&server, |it| it.tls = Some(ca.client_tls(None)));
+            client.call(echo("")).await.unwrap();
+            assert_eq!(client.channels()[0].peer_certificates().unwrap().len(), 2);
+        }
+    });
+}
+
+#[test]
+fn a_chain_with_a_damaged_issuer_is_refused() {
+    let ca = Authority::new("ca");
+    for (intact, damaged) in [
+        ("-----BEGIN", "----BEGIN"),
+        ("-----BEGIN CERTIFICATE-----", ""),
+        ("-----END CERTIFICATE-----", ""),
+        ("CERTIFICATE", "TRUSTED CERTIFICATE"),
+        ("\nM", "\n!"),
+    ] {
+        let mut identity = ca.issue("127.0.0.1");
+        identity.cert += &ca.text().replace(intact, damaged);
+        assert_contains(
+            refusal(identity.server_tls()),
+            &["a certificate in it is damaged"],
+        );
+    }
+}
+
+pub fn refusal(tls: ServerTls) -> ringwire::Error {
+    let server = Server::builder().router(echo_router());
+    let server = server.configure(|it| it.tls = tls);
+    server.bind("127.0.0.1:0").expect_err("it is refused")
 }
 
 pub fn serve(runtime: &Runtime, tls: ServerTls) -> Server {

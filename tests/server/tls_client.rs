@@ -10,7 +10,9 @@ use ringwire::rocketmq::{Client, Command};
 use ringwire::tls::ClientTls;
 use ringwire::{CallErrorKind, ClientSettings, Runtime, Server, block_on, testing};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ServerConfig, ServerConnection, StreamOwned, SupportedProtocolVersion};
+use rustls::{
+    HandshakeKind, ServerConfig, ServerConnection, StreamOwned, SupportedProtocolVersion,
+};
 
 use crate::kit::{assert_contains, client_with, simulated};
 use crate::pki::{Authority, Identity};
@@ -190,6 +192,34 @@ fn every_way_of_closing_writes_close_notify_without_waiting_for_an_answer() {
     });
 }
 
+#[test]
+fn a_connection_that_replaces_another_resumes_its_session() {
+    let ca = Authority::new("ca");
+    let identity = ca.issue("127.0.0.1");
+    on_each_backend(|runtime| {
+        for version in [&TLS12, &TLS13] {
+            let config = server_config(&identity, version);
+            let (client, listener) = dialing(runtime, |it| it.tls = Some(ca.client_tls(None)));
+            for kind in [
+                HandshakeKind::Full,
+                HandshakeKind::Resumed,
+                HandshakeKind::Resumed,
+            ] {
+                client.send(echo("hi")).forget().unwrap();
+                let session = ServerConnection::new(config.clone()).unwrap();
+                let stream = Raw::over(listener.accept().unwrap().0).0;
+                let mut peer = Raw(StreamOwned::new(session, stream));
+                peer.frame().unwrap();
+                assert_eq!(peer.0.conn.handshake_kind(), Some(kind));
+                // An answer shows that the client has read the tickets, which come before it.
+                peer.call(&echo(""));
+                drop(peer);
+                eventually("it is closed", || client.channels().is_empty());
+            }
+        }
+    });
+}
+
 /// A client that connects only when called, and the listener that it dials.
 fn dialing(runtime: &Runtime, change: impl FnOnce(&mut ClientSettings)) -> (Client, TcpListener) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -226,12 +256,19 @@ fn secure(
     identity: &Identity,
     version: &'static SupportedProtocolVersion,
 ) -> Raw<StreamOwned<ServerConnection, TcpStream>> {
+    let session = ServerConnection::new(server_config(identity, version)).unwrap();
+    Raw(StreamOwned::new(session, Raw::over(stream).0))
+}
+
+fn server_config(
+    identity: &Identity,
+    version: &'static SupportedProtocolVersion,
+) -> Arc<ServerConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[version])
         .unwrap()
         .with_no_client_auth()
         .with_cert_resolver(identity.unchecked());
-    let session = ServerConnection::new(config.into()).unwrap();
-    Raw(StreamOwned::new(session, Raw::over(stream).0))
+    config.into()
 }

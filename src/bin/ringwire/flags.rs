@@ -8,6 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use ringwire::tls::Password;
 use ringwire::{Backend, Endpoint};
 
 /// A mistake in the flags or in a file they name, which ends the command with status 2.
@@ -111,6 +113,32 @@ pub fn one_of<T: FromStr<Err = ringwire::Error> + Clone + Send + Sync + 'static>
     names: impl IntoIterator<Item = &'static str>,
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
+
+/// It comes from the environment, because every user of a machine can see flags.
+pub fn key_password() -> Option<Password> {
+    let password = std::env::var("RINGWIRE_KEY_PASSWORD").ok();
+    password.filter(|it| !it.is_empty()).map(Password::from)
+}
+
+/// Keeps clap from repeating an argument that may hold a key, a password or a token.
+pub fn redact(mut error: clap::Error) -> clap::Error {
+    let argument = match error.kind() {
+        ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+        ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+        ErrorKind::InvalidValue | ErrorKind::ValueValidation | ErrorKind::TooManyValues => {
+            ContextKind::InvalidValue
+        }
+        _ => return error,
+    };
+    let is_word = |text: &str| {
+        text.len() < 64 && (text.chars()).all(|c| c.is_alphanumeric() || "-_./@".contains(c))
+    };
+    if matches!(error.get(argument), Some(ContextValue::String(text)) if !is_word(text)) {
+        error.insert(argument, ContextValue::String("…".into()));
+        error.remove(ContextKind::Suggested);
+    }
+    error
 }
 
 /// Lets a flag that was given override a setting.

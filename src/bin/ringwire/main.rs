@@ -38,7 +38,8 @@ enum Action {
 }
 
 fn main() -> ExitCode {
-    let Cli { action, verbose } = Cli::parse();
+    let Cli { action, verbose } =
+        Cli::try_parse().unwrap_or_else(|error| flags::redact(error).exit());
     log_to_stderr(verbose, matches!(action, Action::Serve(_)));
     let outcome = match action {
         Action::Serve(serve) => serve.run(),

@@ -50,6 +50,9 @@ impl FromStr for Url {
         let scheme = scheme.ok_or(form)?;
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = place.split_once('/').unwrap_or((place, ""));
+        if place.contains('@') {
+            return Err("expected a URL without a user or password".into());
+        }
         if scheme != Scheme::Dubbo && (path, query) != ("", "") {
             return Err(format!(
                 "expected {name}://HOST:PORT, with nothing after the port"
@@ -117,7 +120,7 @@ pub struct Dial {
     /// Present this certificate chain, as PEM
     #[arg(long, value_name = "FILE", requires_all = ["url", "tls_key"])]
     tls_cert: Option<PathBuf>,
-    /// Its private key, as PEM
+    /// Its private key, as PEM; an encrypted one needs RINGWIRE_KEY_PASSWORD
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// The name that the server's certificate must have [default: the URL's host]
@@ -142,6 +145,7 @@ impl Dial {
         tls.ca = self.tls_ca.clone().map(Pem::File);
         tls.cert = self.tls_cert.clone().map(Pem::File);
         tls.key = self.tls_key.clone().map(Pem::File);
+        tls.key_password = flags::key_password();
         tls.server_name = self.tls_server_name.clone();
         tls.dangerously_skip_verification = self.tls_insecure;
         let implied = tls.ca.is_some() || tls.cert.is_some() || tls.server_name.is_some();

@@ -74,10 +74,16 @@ pub struct Serve {
     #[arg(long, value_name = "DURATION", value_parser = flags::duration)]
     #[arg(help_heading = "Connections")]
     grace: Option<Duration>,
-    /// Accept PROXY headers from these networks, or from loopback if none is given
+    /// Expect PROXY headers from these networks, or from loopback if none is given
     #[arg(long, value_name = "NETWORKS", help_heading = "Connections")]
     #[arg(num_args = 0..=1, value_delimiter = ',', default_missing_value = "127.0.0.0/8,::1")]
     proxy_protocol: Option<Vec<String>>,
+    /// Also serve connections from those networks that have no PROXY header
+    #[arg(long, help_heading = "Connections")]
+    proxy_optional: bool,
+    /// Serve everybody, although a file turns on ACL
+    #[arg(long, help_heading = "Connections")]
+    ignore_acl: bool,
 
     /// Who may connect [default: enforcing with a certificate, disabled without]
     #[arg(long, value_name = "MODE", help_heading = "TLS")]
@@ -85,7 +91,7 @@ pub struct Serve {
     /// The server's certificate chain, as PEM
     #[arg(long, value_name = "FILE", help_heading = "TLS")]
     tls_cert: Option<PathBuf>,
-    /// Its private key, as PEM
+    /// Its private key, as PEM; an encrypted one needs RINGWIRE_KEY_PASSWORD
     #[arg(long, value_name = "FILE", help_heading = "TLS")]
     tls_key: Option<PathBuf>,
     /// Require client certificates from these authorities
@@ -144,6 +150,13 @@ impl Serve {
             mut dubbo,
             ..
         } = Config::load_all(&self.config)?;
+        if std::mem::take(&mut server.require_authentication) && !self.ignore_acl {
+            return Err(flags::misuse(
+                "the settings require authentication, as aclEnable, authenticationEnabled or \
+                 authorizationEnabled does in a broker.conf, but serve has no accounts; \
+                 --ignore-acl serves everybody",
+            ));
+        }
         set(&mut runtime.backend, self.backend);
         set(&mut runtime.cores, self.cores);
         set(&mut runtime.busy_poll, self.busy_poll);
@@ -153,10 +166,12 @@ impl Serve {
         set(&mut server.dispatch, self.dispatch);
         set(&mut server.grace, self.grace);
         set(&mut server.trusted_proxies, self.proxy_protocol);
+        server.require_proxy_header &= !self.proxy_optional;
         set(&mut server.connection.idle_timeout, self.idle_timeout);
         set(&mut server.tls.mode, self.tls_mode.map(TlsMode::from));
         set(&mut server.tls.cert, self.tls_cert.map(Pem::File));
         set(&mut server.tls.key, self.tls_key.map(Pem::File));
+        set(&mut server.tls.key_password, flags::key_password());
         set(&mut server.tls.client_ca, self.tls_client_ca.map(Pem::File));
 
         if let Some(bytes) = self.max_frame {
