@@ -114,6 +114,14 @@ impl Config {
             {
                 reason = reason.replace(error.message(), "this value does not belong here");
             }
+            let is_odd_space = |c: char| !c.is_ascii() && c.is_whitespace();
+            if text
+                .lines()
+                .nth(line - 1)
+                .is_some_and(|it| it.contains(is_odd_space))
+            {
+                reason += "; the line has a space that is not ASCII, such as a no-break space";
+            }
             refuse(format_args!("{}:{line}", path.display()), reason)
         })?;
         config.check().map_err(|why| refuse(path.display(), why))?;

@@ -157,6 +157,10 @@ fn a_bad_toml_value_or_key_is_refused_with_file_key_and_reason() {
             "client.tls.cert = 'c.pem'",
             ["a.toml", "needs its key", "client.tls"],
         ),
+        (
+            "listen =\u{a0}'a:1'",
+            ["a.toml:1", "not ASCII", "no-break space"],
+        ),
         ("listen = '10911'", ["a.toml", "listen", "host:port"]),
         (
             "\"a\\u001b\" = 1",
