@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::RegistrySettings;
 use crate::dubbo::url::syntax;
-use crate::log::Escaped;
+use crate::log::{Escaped, Redacted};
 use crate::{Endpoint, Error};
 
 /// Returns the servers, and lets what the address says replace what `settings` have.
@@ -23,7 +23,7 @@ pub(super) fn parse(
     let mut parameters = syntax::given_parameters(query);
 
     let backup = parameters.remove("backup").unwrap_or_default();
-    let servers = syntax::endpoints(&format!("{hosts},{backup}"), DEFAULT_PORT)?;
+    let servers = syntax::endpoints(&format!("{hosts},{backup}"), DEFAULT_PORT, address)?;
     Error::unless(
         !servers.is_empty(),
         "no address was given; expected host:port",
@@ -33,7 +33,12 @@ pub(super) fn parse(
     }
     if let Some(text) = parameters.remove("session") {
         let expected = "expected a number of milliseconds";
-        let bad = |_| Error::Config(format!("the URL parameter session is {text:?}; {expected}"));
+        let bad = |_| {
+            Error::Config(format!(
+                "the URL parameter session is {}; {expected}",
+                Redacted(text)
+            ))
+        };
         settings.session_timeout = Duration::from_millis(text.parse().map_err(bad)?);
     }
     if !parameters.is_empty() {
@@ -80,6 +85,8 @@ mod tests {
             ("zookeeper://bo:sesame@a:1", "password"),
             ("zookeeper://bo:sesame/1@a:1", "no path"),
             ("zookeeper://a:1/chroot?password=sesame", "`group`"),
+            ("zookeeper://bo:sesame?1@a:1", "not an address"),
+            ("zookeeper://a?session=1;password=sesame", "session"),
             ("zookeeper://a?session=1s", "parameter session"),
             ("zookeeper://?backup=", "no address"),
         ] {

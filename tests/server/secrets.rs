@@ -124,11 +124,6 @@ fn credentials_in_addresses_urls_and_fields_are_not_shown() {
     ];
     for addresses in ["me:sesame@a:1", "me:sesame,x@a:1", "a:1?password=sesame"] {
         shown.push(Endpoint::parse_list(addresses).unwrap_err().to_string());
-        #[cfg(feature = "zookeeper")]
-        shown.push(format!(
-            "{:?}",
-            ringwire::zookeeper::Registry::new(addresses).unwrap_err()
-        ));
     }
     for url in [
         "dubbo://me:sesame@a:1/a.B",

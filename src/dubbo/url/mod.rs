@@ -36,8 +36,7 @@ impl Url {
         let path = path.or(parameters.get("interface").copied());
         let owned = |(key, value): (&str, &str)| (key.into(), value.into());
         Ok(Self {
-            endpoints: syntax::endpoints(hosts, DEFAULT_PORT)
-                .map_err(|_| unusable("has a host that is not an address"))?,
+            endpoints: syntax::endpoints(hosts, DEFAULT_PORT, url.trim())?,
             path: path.ok_or_else(|| unusable("names no service"))?.into(),
             parameters: parameters.into_iter().map(owned).collect(),
             fail_fast: false,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::log::Redacted;
 use crate::{Endpoint, Error};
 
 /// The parameters of a query, as Java's `URL.valueOf` reads them.
@@ -25,9 +26,8 @@ pub(crate) fn given_parameters(query: &str) -> BTreeMap<&str, &str> {
     parameters
 }
 
-/// The addresses in a list such as `a:1,b,[::1]`.
-pub(crate) fn endpoints(hosts: &str, default_port: u16) -> Result<Vec<Endpoint>, Error> {
-    // Checked first, because the error for a bad address quotes it.
+/// The addresses in a list such as `a:1,b,[::1]`, which is part of `url`.
+pub(crate) fn endpoints(hosts: &str, default_port: u16, url: &str) -> Result<Vec<Endpoint>, Error> {
     Error::unless(
         !hosts.contains('@'),
         "a user and password before the host are not supported",
@@ -37,10 +37,15 @@ pub(crate) fn endpoints(hosts: &str, default_port: u16) -> Result<Vec<Endpoint>,
         false => host.parse(),
     };
     let hosts = hosts.split([',', ';']).map(str::trim);
-    hosts
-        .filter(|host| !host.is_empty())
-        .map(endpoint)
-        .collect()
+    let endpoints = hosts.filter(|host| !host.is_empty()).map(endpoint);
+    // Only the whole URL shows whether a bad address is the start of a password with a `?` in it.
+    endpoints.collect::<Result<_, Error>>().map_err(|_| {
+        let form = "expected host:port, or [::1]:port for IPv6";
+        Error::Config(format!(
+            "a host in {} is not an address; {form}",
+            Redacted(url)
+        ))
+    })
 }
 
 const DEFAULT: &str = "default.";
