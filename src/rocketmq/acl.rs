@@ -80,16 +80,19 @@ impl AclVerifier {
 
 impl Hook<RocketMq> for AclVerifier {
     async fn before_handle(&self, request: &mut Request) -> Result<(), Command> {
-        // Verifying sorts the fields, on a core and for a peer that is not yet known.
-        if request.weight().saturating_sub(request.body_len()) > MAX_HEADER {
-            let why = "the header is over 256 KiB, too large to verify";
-            return Err(Command::new(code::NO_PERMISSION).with_remark(why));
-        }
         let access_key = request.ext_opt(ACCESS_KEY).unwrap_or_default();
         let secret = self.0(access_key);
         // An unknown key takes the same work and gets the same answer as a wrong secret.
-        let signed = signature::verify(request, secret.as_deref().unwrap_or_default());
-        if signed && secret.is_some() {
+        let (is_known, secret) = (secret.is_some(), secret.unwrap_or_default());
+        let signed = match request.weight() <= MAX_QUICK_CHECK {
+            true => signature::verify(request, &secret),
+            false => {
+                let command = Command::clone(request);
+                let verify = move || signature::verify(&command, &secret);
+                request.channel().off_core(verify).await
+            }
+        };
+        if signed && is_known {
             let user = AclUser(access_key.into());
             request.extensions_mut().insert(user);
             return Ok(());
@@ -99,9 +102,7 @@ impl Hook<RocketMq> for AclVerifier {
             _ => "the access key or the signature is wrong",
         };
         // One that is not known may be a secret that was put in its place.
-        let access_key = secret
-            .is_some()
-            .then(|| &access_key[..access_key.floor_char_boundary(64)]);
+        let access_key = is_known.then(|| &access_key[..access_key.floor_char_boundary(64)]);
         limited!(warn, peer = %request.channel().peer_addr(), access_key, "refused: {why}");
         Err(Command::new(code::NO_PERMISSION).with_remark(why))
     }
@@ -122,4 +123,5 @@ impl AclUser {
     }
 }
 
-const MAX_HEADER: usize = 256 << 10;
+/// A check sorts the fields and hashes the body, which for more than this would hold up the core.
+const MAX_QUICK_CHECK: usize = 128 << 10;

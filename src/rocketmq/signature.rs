@@ -5,6 +5,7 @@
 
 use std::io;
 
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -31,7 +32,7 @@ pub(crate) fn sign(
     for key in empty {
         command.remove_ext(&key);
     }
-    let signature = hmac::sign(&key(secret), &content(command, None)?);
+    let signature = digest(command, secret, None)?;
     command.set_ext(SIGNATURE, BASE64.encode(signature));
     Ok(())
 }
@@ -42,8 +43,8 @@ pub(crate) fn verify(command: &Command, secret: &str) -> bool {
         return false;
     };
     let matches = |unsigned: Option<&str>| {
-        content(command, unsigned)
-            .is_ok_and(|content| hmac::verify(&key(secret), &content, &signature).is_ok())
+        digest(command, secret, unsigned)
+            .is_ok_and(|right| verify_slices_are_equal(right.as_ref(), &signature).is_ok())
     };
     let may_be_unsigned = command.version() <= LAST_WITH_UNSIGNED_QUERY
         && command.ext_opt(UNIQUE_KEY_QUERY).is_some();
@@ -65,17 +66,18 @@ fn key(secret: &str) -> hmac::Key {
     hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_bytes())
 }
 
-fn content(command: &Command, unsigned: Option<&str>) -> io::Result<Vec<u8>> {
+fn digest(command: &Command, secret: &str, unsigned: Option<&str>) -> io::Result<hmac::Tag> {
     let mut fields: Vec<(&str, &str)> = command
         .ext_fields()
         .filter(|&(key, _)| key != SIGNATURE && Some(key) != unsigned)
         .collect();
     // Java's order, which differs from that of the bytes above U+FFFF.
     fields.sort_unstable_by(|a, b| a.0.encode_utf16().cmp(b.0.encode_utf16()));
-    let body = command.clone().into_body().to_bytes()?;
-    let mut pieces: Vec<&[u8]> = fields.iter().map(|(_, value)| value.as_bytes()).collect();
-    pieces.push(&body);
-    Ok(pieces.concat())
+    let values = String::from_iter(fields.into_iter().map(|(_, value)| value));
+    let mut digest = hmac::Context::with_key(&key(secret));
+    digest.update(values.as_bytes());
+    digest.update(&command.clone().into_body().to_bytes()?);
+    Ok(digest.sign())
 }
 
 /// The ext field that says whose secret to verify with.
@@ -128,7 +130,8 @@ mod tests {
         let command = keys.fold(Command::new(0), |command, (key, n)| {
             command.with_ext(key, n)
         });
-        assert_eq!(content(&command, None).unwrap(), b"1234");
+        let signature = digest(&command, "secret", None).unwrap();
+        assert!(hmac::verify(&key("secret"), b"1234", signature.as_ref()).is_ok());
     }
 
     #[test]

@@ -340,14 +340,15 @@ fn builder(server: &Server) -> ringwire::ClientBuilder<RocketMq> {
 }
 
 #[test]
-fn acl_does_not_sort_a_huge_header_for_a_stranger() {
+fn acl_checks_a_large_request_like_a_small_one() {
     on_each_backend(|runtime| {
         let verifier = AclVerifier::new(|_| Some("secret".into()));
-        let router = echo_router().protocol(RocketMq::new().max_header(1 << 20));
-        let server = serve(runtime, router.hook(Arc::new(verifier)));
-        let request = echo("").with_ext("padding", "x".repeat(300 << 10));
-        let reply = Raw::connect(server.local_addr()).call(&request);
-        assert_eq!(reply.code(), 16);
-        assert!(reply.remark().unwrap().contains("too large to verify"));
+        let server = serve(runtime, echo_router().hook(Arc::new(verifier)));
+        for (secret, code) in [("secret", 0), ("wrong", 16)] {
+            let signer = Arc::new(AclSigner::new("ops", secret));
+            let client = builder(&server).hook(signer).build().unwrap();
+            let reply = client.call(echo(vec![7; 4 << 20])).wait().unwrap();
+            assert_eq!(reply.code(), code);
+        }
     });
 }
