@@ -12,7 +12,6 @@ pub(crate) enum Thread {
     Other,
     Core,
     /// All the cores of a simulation, and its test.
-    #[cfg_attr(not(feature = "testing"), expect(dead_code))]
     Simulation,
 }
 

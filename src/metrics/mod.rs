@@ -64,9 +64,9 @@ pub struct RouteMetrics {
     pub core: usize,
     /// All requests, one-way ones included.
     pub requests: u64,
-    /// Those with no route, a handler that failed or a reply that could not be sent.
+    /// Those that could not be read, or had no route, a handler that failed or a reply that was not sent.
     pub failed: u64,
-    /// Those turned away as busy, or sent elsewhere during a drain.
+    /// Those turned away as busy or by a hook or the ACL, or sent elsewhere during a drain.
     pub refused: u64,
     /// The bytes of the requests.
     pub bytes_received: u64,

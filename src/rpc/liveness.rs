@@ -90,7 +90,8 @@ impl Liveness {
 
     #[inline]
     fn idle_deadline(&self, transport: &Transport) -> Option<Instant> {
-        let moved = transport.last_read().max(transport.last_write());
+        let last_read = transport.silent_since().unwrap_or(transport.last_read());
+        let moved = last_read.max(transport.last_write());
         limit_after(moved.max(self.last_busy), transport.settings().idle_timeout)
     }
 

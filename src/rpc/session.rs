@@ -338,9 +338,8 @@ impl Session {
     #[inline]
     pub(super) fn deadline(&self) -> Option<Instant> {
         let own = match &self.state {
-            State::Open | State::Opening(None) => None,
+            State::Open | State::Opening(None) | State::Lingering => None,
             State::Opening(Some(it)) | State::WindingDown(it) => self.wind_down_deadline(it),
-            State::Lingering => None,
             State::Closing(until) | State::Closed(until) => {
                 Some(*until).filter(|until| self.transport.now() < *until)
             }
@@ -498,8 +497,13 @@ impl Session {
         let Some(end_stream_at) = wind_down.drain else {
             return (!self.has_requests()).then_some(wind_down.since);
         };
-        // A request may be in transit until the peer has been quiet for a while.
-        let quiet_at = after(wind_down.since.max(self.transport.last_read()), QUIET);
+        // A request may be in transit until the peer has been quiet for a while, and that cannot be
+        // told while we do not read.
+        let silent_since = self
+            .transport
+            .silent_since()
+            .unwrap_or(self.transport.now());
+        let quiet_at = after(wind_down.since.max(silent_since), QUIET);
         let mid_request = self.backlog.is_behind || self.transport.is_mid_frame();
         // Java closes its connection at our end of stream, with whatever calls it has in flight. So
         // that comes early only to a peer that would otherwise never learn of the drain.

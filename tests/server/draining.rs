@@ -11,7 +11,9 @@ use tokio::time::{Instant, sleep};
 use crate::kit::{
     Latch, PARK, Record, WORK, client_with, closes_of, parking_router, simulated, unanswered,
 };
-use crate::support::{Raw, echo, echo_router, eventually, on_each_backend, pattern, serve, start};
+use crate::support::{
+    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, serve, start,
+};
 use crate::work::{Kind, calls, for_each_kind, numbered, one_way};
 
 #[test]
@@ -238,5 +240,27 @@ fn dropping_the_last_handle_stops_the_server() {
         assert_eq!(peer.call(&echo("")).code(), 0);
         drop(last);
         assert!(peer.sees_close());
+    });
+}
+
+#[test]
+fn our_own_pause_is_not_taken_for_the_peers_silence() {
+    on_each_backend(|runtime| {
+        let large = Command::new(0).with_body(vec![0; 2 << 20]);
+        let router = echo_router().route(WORK, async move |_| Ok(large.clone()));
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        let burst = (0..10).flat_map(|id| request_frame(id, &Command::new(WORK)));
+        peer.0.write_all(&Vec::from_iter(burst)).unwrap();
+        eventually("replies pile up", || {
+            server.metrics().memory_bytes > 1 << 20
+        });
+        (10..15).for_each(|id| peer.request(id, &echo("unread")));
+        std::thread::scope(|scope| {
+            scope.spawn(|| block_on(server.drain()));
+            std::thread::sleep(Duration::from_millis(1200));
+            (0..15).for_each(|id| assert_eq!(peer.reply().0, id));
+            drop(peer);
+        });
     });
 }
