@@ -89,6 +89,7 @@ impl Config {
             }
         }
         let mut config = toml.unwrap_or_default();
+        tls::read_named_files(&mut properties)?;
         rocketmq::apply(&mut properties, &mut config)?;
         tls::apply(&mut properties, &mut config)?;
         config.warnings = properties.into_warnings();
@@ -160,6 +161,11 @@ impl Config {
 
 /// UTF-8, or what a byte order mark says. Other bytes, as in a comment saved in GBK, become U+FFFD.
 fn read_text(path: &Path) -> Result<String, Error> {
+    let name = path.to_string_lossy();
+    Error::unless(
+        !is_key_material(&name) && !name.contains('\n'),
+        "expected the path of a settings file, not its content",
+    )?;
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))

@@ -51,20 +51,24 @@ impl Properties {
                     "this looks like TOML, so name the file *.toml",
                 ));
             }
-            if let Some((key, _)) = key.split_once(['＝', '：']) {
-                return Err(refuse(
-                    place,
-                    format_args!("{key} needs a plain = after it"),
-                ));
+            if key.starts_with("-----BEGIN") {
+                return Err(refuse(place, "this is PEM, which needs a file of its own"));
             }
             // As among the JVM's options, which is where RocketMQ wants some of its keys.
             let key = key.strip_prefix("-D").unwrap_or(key);
+            let name = name_in(key);
+            if name != key
+                && let Some(name) = self.known(name)
+            {
+                let why = format!("{name} needs a plain = after it, and no quotes or dashes");
+                return Err(refuse(place, why));
+            }
             let same_key = self.entries.entry(key.to_ascii_lowercase()).or_default();
             // Without its `=`, a password is part of the key.
-            let password = key.to_ascii_lowercase().find("password");
-            let key = &key[..password.map_or(key.len(), |at| at + "password".len())];
+            let password = name.to_ascii_lowercase().find("password");
+            let name = &name[..password.map_or(name.len(), |at| at + "password".len())];
             same_key.push(Entry {
-                place: format!("{place}: {key}"),
+                place: format!("{place}: {name}"),
                 value: value.into(),
             });
         }
@@ -80,6 +84,13 @@ impl Properties {
             self.warn(entry, format_args!("overridden by {}", last.place));
         }
         (!last.value.is_empty()).then_some(last)
+    }
+
+    /// An entry that is left, has a value, and whose key has this prefix.
+    pub(super) fn first_of_rest(&self, prefix: &str) -> Option<&Entry> {
+        let rest = (self.entries.iter()).filter(|(key, _)| key.starts_with(prefix));
+        rest.flat_map(|(_, all)| all)
+            .find(|entry| !entry.value.is_empty())
     }
 
     /// Reports the keys with this prefix that are left.
@@ -100,6 +111,10 @@ impl Properties {
         self.warnings
     }
 
+    fn known(&self, name: &str) -> Option<&'static str> {
+        (self.known.iter().copied()).find(|key| key.eq_ignore_ascii_case(name))
+    }
+
     /// Java would read such a key as part of another's value. If it was the one that turns on TLS
     /// or ACL, the server would start without.
     fn refuse_hidden_keys(&self, path: &Path, lines: &[&str]) -> Result<(), Error> {
@@ -110,8 +125,7 @@ impl Properties {
             let line = line.strip_prefix("-d").unwrap_or(&line);
             let (first, rest) =
                 (line.split_once(|c| blank(c) || "=:＝：".contains(c))).unwrap_or((line, ""));
-            let mut known = self.known.iter();
-            if is_continued && let Some(key) = known.find(|key| key.eq_ignore_ascii_case(first)) {
+            if is_continued && let Some(key) = self.known(first) {
                 let why = format!(
                     "the backslash at its end makes line {number}, which sets {key}, part of this \
                      value; double the backslash or remove it"
@@ -136,6 +150,18 @@ impl Properties {
         }
         Ok(())
     }
+}
+
+/// The name that the writer of a key meant. Java takes quotes and dashes for part of the key, and
+/// also the value, perhaps a password, unless ASCII separates it.
+fn name_in(key: &str) -> &str {
+    let key = key.trim_start_matches(['"', '\'', '{']);
+    let key = key
+        .strip_prefix("-D")
+        .unwrap_or(key)
+        .trim_start_matches('-');
+    let end = key.find(|c: char| !c.is_ascii() || "\"'".contains(c));
+    &key[..end.unwrap_or(key.len())]
 }
 
 /// Spaces of any kind, and the mark that joining two files leaves, cannot hide a key.

@@ -1,5 +1,6 @@
 //! RocketMQ's TLS keys. Where its meaning is not on offer, the result is stricter and is reported.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Config;
@@ -7,11 +8,19 @@ use super::properties::{Entry, Properties};
 use crate::Error;
 use crate::tls::{ClientAuth, ClientTls, Password, Pem, ServerTls, TlsMode};
 
-pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Error> {
-    if let Some(entry) = file.take("tls.config.file") {
+/// Reads the file that `tls.config.file` names, which may have any key, even that one again.
+pub(super) fn read_named_files(file: &mut Properties) -> Result<(), Error> {
+    let mut seen = BTreeSet::new();
+    while let Some(entry) = file.take("tls.config.file")
+        && seen.insert(entry.text()?.to_owned())
+    {
         let read = file.read(Path::new(entry.text()?));
         read.map_err(|error| entry.refuse(error))?;
     }
+    Ok(())
+}
+
+pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Error> {
     if let Some(entry) = file.take("tls.test.mode.enable")
         && entry.flag()?
     {
@@ -38,7 +47,9 @@ fn server(file: &mut Properties, tls: &mut ServerTls) -> Result<bool, Error> {
             ("enforcing", TlsMode::Enforcing),
         ])?);
     }
-    if let Some(entry) = mode.as_ref().or(client_auth.as_ref())
+    // A key that is left may be the certificate's, misspelt.
+    let unknown = file.first_of_rest("tls.server.");
+    if let Some(entry) = mode.as_ref().or(client_auth.as_ref()).or(unknown)
         && tls.cert.is_none()
         && tls.mode != Some(TlsMode::Disabled)
     {
@@ -162,7 +173,7 @@ fn password(file: &mut Properties, key: &str, password: &mut Option<Password>) {
     }
 }
 
-/// Every key that [`apply`] takes.
+/// Every key that is taken here.
 pub(super) const KEYS: [&str; 16] = [
     "useTLS",
     "tls.enable",

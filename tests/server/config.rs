@@ -361,6 +361,46 @@ fn a_key_that_is_hidden_in_another_value_is_refused() {
 }
 
 #[test]
+fn a_line_that_was_meant_to_guard_the_server_is_not_passed_over() {
+    for (text, part) in [
+        ("aclEnable\u{a0}true", "aclEnable needs a plain ="),
+        ("{\"aclEnable\": true}", "aclEnable needs a plain ="),
+        ("--aclEnable=true", "aclEnable needs a plain ="),
+        ("'-Dtls.server.mode=enforcing'", "tls.server.mode needs"),
+        ("tls.server.cert=a\ntls.server.key=b", "tls.server.certPath"),
+        (include_str!("../fixtures/tls/ec.pem"), "this is PEM"),
+    ] {
+        assert_contains(load("a.conf", text).unwrap_err(), &["a.conf:1", part]);
+    }
+    for text in [
+        ";aclEnable=true\n//aclEnable=true\naclEnable_old=true",
+        "tls.server.cert=a\ntls.server.mode=disabled",
+    ] {
+        assert!(!load("a.conf", text).unwrap().server.require_authentication);
+    }
+}
+
+#[test]
+fn every_key_counts_in_a_file_that_another_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second, third] = ["a.conf", "b", "c"].map(|name| folder.path().join(name));
+    for (path, next, rest) in [
+        (&first, &second, ""),
+        (&second, &third, "aclEnable=true"),
+        (
+            &third,
+            &second,
+            "tls.server.certPath=a\ntls.server.keyPath=b",
+        ),
+    ] {
+        std::fs::write(path, format!("tls.config.file={}\n{rest}", next.display())).unwrap();
+    }
+    let server = Config::load(first).unwrap().server;
+    assert!(server.require_authentication);
+    assert_eq!(server.tls.cert, Some("a".into()));
+}
+
+#[test]
 fn a_file_that_turns_on_acl_starts_only_a_guarded_server() {
     let verifier = Arc::new(AclVerifier::new(|_| None));
     let open = Router::new();
