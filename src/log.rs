@@ -63,7 +63,8 @@ pub(crate) struct Redacted<'a>(pub(crate) &'a str);
 impl Display for Redacted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = self.0;
-        let parameters = text.find(['?', '=']).map_or(text.len(), |at| at + 1);
+        // A URL that was copied from a registry has its marks percent-encoded.
+        let parameters = text.find(['?', '=', '%']).map_or(text.len(), |at| at + 1);
         let host = text.rfind('@').unwrap_or(0);
         // With an `@` among the parameters, any part could be a password or a token.
         if host >= parameters && host > 0 || is_key_material(text) {
@@ -76,16 +77,21 @@ impl Display for Redacted<'_> {
     }
 }
 
-/// Whether text looks like PEM, like the base64 inside it, or like the base64 of a whole PEM file,
-/// as a Kubernetes secret has it.
+/// Whether text holds PEM or a long stretch of base64, such as the inside of a PEM file, or a whole
+/// one as a Kubernetes secret has it.
 pub(crate) fn is_key_material(text: &str) -> bool {
-    let text = text.trim();
     let is_base64 = |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || "+/=\\".contains(c);
-    // DER starts with a sequence, and PEM with dashes. The shortest key, Ed25519, takes 64 characters.
-    let is_encoded = (text.starts_with('M') || text.starts_with("LS0t")) && text.len() >= 64;
-    text.contains("-BEGIN ")
-        || text.contains("-END ")
-        || (is_encoded && text.chars().all(is_base64))
+    // The shortest key, Ed25519, takes 64 characters. A path has the same alphabet, but in base64 each
+    // letter case makes up some two fifths.
+    let is_encoded = |run: &str| {
+        let count = |is_of_case: fn(&u8) -> bool| run.bytes().filter(is_of_case).count();
+        run.len() >= 64
+            && count(u8::is_ascii_uppercase) >= run.len() / 4
+            && count(u8::is_ascii_lowercase) >= run.len() / 10
+    };
+    text.contains("--BEGIN ")
+        || text.contains("--END ")
+        || text.split(|c| !is_base64(c)).any(is_encoded)
 }
 
 const WINDOW_MILLIS: u64 = 5000;
@@ -105,7 +111,7 @@ mod tests {
 
     #[test]
     fn passwords_parameters_and_keys_are_redacted() {
-        let key = format!("MC4CAQAw{}", "a/".repeat(28));
+        let key = "MC4CAQAwBQYDK2VwBCIEIHt0k/3vQm9xJw2LrZ8cYp5NfUe1aGd7oXsB4iTqW6hK";
         for (text, shown) in [
             ("", ""),
             ("订单:1\n", r"订单:1\n"),
@@ -114,7 +120,7 @@ mod tests {
             ("a:1?token=x@y", "…"),
             ("me:x?y@a:1", "…"),
             ("-----BEGIN PRIVATE KEY----- x", "…"),
-            (&key, "…"),
+            (key, "…"),
         ] {
             assert_eq!(Redacted(text).to_string(), format!("\"{shown}\""));
         }

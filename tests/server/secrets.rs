@@ -3,6 +3,7 @@
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
+use ringwire::config::Config;
 use ringwire::dubbo::Consumer;
 use ringwire::rocketmq::{AclSigner, AclVerifier, Client, Command};
 use ringwire::tls::{ClientTls, Pem, ServerTls};
@@ -38,7 +39,11 @@ fn a_damaged_key_is_not_quoted() {
 #[test]
 fn a_key_in_place_of_a_path_or_another_value_is_not_quoted() {
     let body: String = KEY.lines().filter(|line| !line.starts_with('-')).collect();
-    for pasted in [KEY.to_owned(), KEY.replace('\n', " "), body] {
+    let wrapped = [format!("base64:{body}"), format!("\"{body}\"")];
+    for pasted in [KEY.to_owned(), KEY.replace('\n', " "), body]
+        .into_iter()
+        .chain(wrapped)
+    {
         let mut server = ServerTls::default();
         (server.cert, server.key) = (Some("a.pem".into()), Some((&pasted).into()));
         assert!(!format!("{server:?}").contains("MII"));
@@ -71,7 +76,21 @@ fn a_key_in_place_of_a_path_or_another_value_is_not_quoted() {
             assert_keeps_key(error);
         }
         assert_keeps_key(load("a.toml", &pasted).unwrap_err());
+        assert_keeps_key(Config::load(&pasted).unwrap_err());
         assert_keeps_key(load("a.conf", format!("tls.server.mode={pasted}")).unwrap_err());
+    }
+}
+
+#[test]
+fn a_path_is_not_taken_for_a_key() {
+    for path in [
+        "/srv/FRONT-END certs/server.key",
+        "Machines/Jane/Projects/Company/Services/Broker2/src/main/resources/certs/key",
+        "/DATA/PRODUCTION/MIDDLEWARE/ROCKETMQ/CLUSTER01/BROKER02/CERTIFICATES/server.key",
+    ] {
+        let text = format!("tls.server.certPath=a\ntls.server.keyPath={path}");
+        let key = load("a.conf", text).unwrap().server.tls.key.unwrap();
+        assert_eq!(format!("{key:?}"), format!("{path:?}"));
     }
 }
 
@@ -91,6 +110,8 @@ fn a_password_in_a_settings_file_is_not_shown() {
             true,
         ),
         ("a.conf", "tls.server.keyPassword314159", true),
+        ("a.conf", "tls.server.keyPassword314159：x", true),
+        ("a.conf", "tls.client.keyPwd\u{a0}314159", true),
         (
             "a.conf",
             "-Dtls.enable=true -Dtls.client.keyPassword=314159",
@@ -133,6 +154,17 @@ fn credentials_in_addresses_urls_and_fields_are_not_shown() {
         "dubbo://a:1/a.B?timeout=5;token=sesame",
     ] {
         shown.push(Consumer::new(url).unwrap_err().to_string());
+    }
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    for url in [
+        format!("dubbo%3A%2F%2F{address}%2Fa.B%3Ftoken%3Dsesame"),
+        format!("dubbo://{address}/a.B%3Ftoken%3Dsesame"),
+        format!("dubbo://{address}/a.B&token=sesame"),
+        format!("dubbo://{address}/a.B?version=1?token=sesame"),
+        format!("dubbo://{address}/a.B?group=a;token=sesame"),
+    ] {
+        shown.push(Consumer::new(&url).unwrap_err().to_string());
     }
     shown.retain(|text| text.contains("sesame"));
     assert_eq!(shown, [""; 0]);

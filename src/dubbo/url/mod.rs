@@ -31,6 +31,10 @@ impl Url {
             return Err(unusable("has a user or password"));
         }
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        // Errors and logs name the service, so a token must not end up in its name.
+        if path.contains(['=', '%']) {
+            return Err(unusable("has no plain ? before its parameters"));
+        }
         let parameters = syntax::given_parameters(query);
         let path = Some(path).filter(|path| !path.is_empty());
         let path = path.or(parameters.get("interface").copied());
@@ -188,10 +192,14 @@ impl Url {
             }
         }
         let generic = self.flag("generic")?.unwrap_or(false);
-        let mut text = |key| self.parameters.remove(key);
+        let [version, group] = ["version", "group"].map(|key| {
+            let name = |text: &str| (!text.contains('=')).then(|| text.to_owned());
+            self.take(key, "a name, and & before the next parameter", name)
+        });
         let service = ServiceKey::new(self.path)
-            .with_version(text("version").unwrap_or_default())
-            .with_group(text("group").unwrap_or_default());
+            .with_version(version?.unwrap_or_default())
+            .with_group(group?.unwrap_or_default());
+        let mut text = |key| self.parameters.remove(key);
         let attached = [
             ("interface", "interface"),
             ("token", "token"),
