@@ -70,7 +70,7 @@ fn held(region: &Region<'_, System>) -> (usize, usize) {
 /// What services send, at its most compact.
 fn ordinary() -> Vec<(&'static str, Value)> {
     fn many<T: Into<Value>>(item: impl Fn(i32) -> T) -> Value {
-        let items = Value::from(List::new((0..20_000).map(item)));
+        let items = Value::from(List::new((0..10_000).map(item)));
         Object::new(
             "a.Page#1",
             [("tags", List::new([1]).into()), ("items", items)],
@@ -104,6 +104,22 @@ fn ordinary() -> Vec<(&'static str, Value)> {
         (
             "UUIDs",
             many(|n| text("java.util.UUID", format!("{n:08}-0000-0000-0000-{n:012}"))),
+        ),
+        (
+            "times",
+            many(|n| text("java.time.LocalDateTime", format!("{n:04}-01-01T00:00"))),
+        ),
+        (
+            "integers",
+            many(|n| text("java.math.BigInteger", n.to_string())),
+        ),
+        (
+            "enum sets",
+            many(|_| List::typed("java.util.EnumSet<a.Colour>", [constant.clone()])),
+        ),
+        (
+            "Guava's maps",
+            many(|_| Map::typed("com.google.common.collect.ImmutableMap", [(1, 2)])),
         ),
         ("long text", "é".repeat(200_000).into()),
         ("long bytes", Bytes::from(vec![7; 300_000]).into()),

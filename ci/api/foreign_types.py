@@ -10,7 +10,13 @@ from typing import Any
 
 ALLOWED = {"ringwire", "std", "core", "alloc", "bytes", "serde", "serde_core"}
 # Each of these may appear only in the file or field that its feature turns on.
-BEHIND_A_FEATURE = {"tower_service": "src/tower.rs", "rustls": "rustls"}
+BEHIND_A_FEATURE = {
+    "chrono": "src/java/types/chrono.rs",
+    "jiff": "src/java/types/jiff.rs",
+    "rust_decimal": "src/java/types/rust_decimal.rs",
+    "rustls": "rustls",
+    "tower_service": "src/tower.rs",
+}
 
 
 def mentions(node: Any) -> Iterator[int]:

@@ -1,7 +1,6 @@
 //! Hessian and Java's object stream. An input is a body of any number of values.
 
 use std::collections::BTreeMap;
-use std::io;
 
 use bytes::Bytes;
 use ringwire::java::{self, Error, ErrorKind, Format, Limits, Reader, Value, Writer};
@@ -23,7 +22,7 @@ pub fn check(format: Format, body: &[u8]) {
         let Some(once) = rewritten(target, &values) else {
             continue;
         };
-        if (format, target) == (Format::Hessian2, Format::Hessian2) {
+        if (format, target) == (Format::Hessian2, Format::Hessian2) && !is_respelled(body) {
             assert_eq!(once, values, "Hessian changed its own values");
         } else if let Some(twice) = rewritten(target, &once) {
             assert_eq!(twice, once, "a second trip through {target:?} differs");
@@ -31,10 +30,31 @@ pub fn check(format: Format, body: &[u8]) {
     }
 }
 
+/// Whether the body may name a class that Hessian writes in another form: one of the JDK's, one of
+/// Guava's, or `char[]`.
+fn is_respelled(body: &[u8]) -> bool {
+    let names = |name: &str| body.windows(name.len()).any(|part| part == name.as_bytes());
+    [
+        "java.time.",
+        "java.sql.",
+        "java.math.",
+        "java.util.UUID",
+        "java.util.Locale",
+        "java.util.Calendar",
+        "EnumSet",
+        "google",
+        "[char",
+    ]
+    .into_iter()
+    .any(names)
+}
+
 /// Does with a value what a handler or a log might.
 pub(crate) fn convert(value: &Value) {
     _ = format!("{value:?}");
-    _ = serde_json::to_writer(io::sink(), value);
+    if let Ok(json) = serde_json::to_vec(value) {
+        java::from_json("Object", &json).err().inspect(check_error);
+    }
     let errors = [
         java::from_value_with_limits::<Item>(value, limits()).err(),
         java::from_value_with_limits::<Vec<Option<Item>>>(value, limits()).err(),
@@ -104,6 +124,10 @@ struct Item {
     colour: Option<Colour>,
     born: Option<java::Date>,
     balance: Option<java::BigDecimal>,
+    at: Option<java::LocalDateTime>,
+    took: Option<java::Duration>,
+    count: Option<java::BigInteger>,
+    stamp: Option<java::Timestamp>,
     photo: Option<Bytes>,
     marks: Option<java::Array<i32>>,
     item: Option<Value>,

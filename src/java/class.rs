@@ -89,6 +89,8 @@ impl Class {
 pub(super) enum Kind {
     Plain,
     Enum,
+    /// A `java.lang.Class` that names an enum, and so can be described with no UID.
+    EnumType,
     /// Its `writeObject` may add data after the fields.
     Custom,
     /// Its `writeExternal` writes all of the object, superclasses included.

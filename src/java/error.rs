@@ -34,6 +34,11 @@ impl Error {
         Self::new(ErrorKind::Unwritable, message)
     }
 
+    pub(super) fn into_unwritable(mut self) -> Self {
+        self.0.kind = ErrorKind::Unwritable;
+        self
+    }
+
     /// Notes that the error lies under this field or key.
     pub(super) fn in_field(mut self, name: &str) -> Self {
         self.0

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use super::class::Kind;
-use super::error::Result;
+use super::error::{Error, Result};
 use super::graph::{Builder, Node, Shape};
+use super::known;
 use super::limits::{Expansion, Limits};
 use super::memory::Memory;
 use super::slot::Slot;
@@ -26,7 +27,8 @@ impl Value {
         walk.nodes.seal(root, true)
     }
 
-    /// Whether writing, generalizing or dropping this could take a millisecond. Telling is much quicker.
+    /// Whether writing, generalizing or dropping this could take a millisecond. Telling is much
+    /// quicker.
     ///
     /// All that the value keeps alive counts, so a small part of a large body is large.
     #[inline]
@@ -102,9 +104,20 @@ impl Generalizer {
             Shape::Object(class) if is_builtin(&class.name) => {
                 return self.nodes.keep(value.clone());
             }
+            Shape::Object(class) if node.children().len() > class.field_count() => {
+                let cause = format_args!("{} has a stream form of its own", class.name);
+                return Err(Error::unwritable(cause));
+            }
             Shape::Object(_) => Shape::Map(None),
             Shape::List(Some(class)) if is_array_of_objects(class) => {
                 Shape::List(Some(Text::from_static("[object")))
+            }
+            // Their elements change class, and a generic peer makes a collection of its own anyway.
+            Shape::List(Some(class)) if known::is_carried(class) => Shape::List(None),
+            Shape::Map(Some(class))
+                if known::is_carried(class) || *class == "java.util.EnumMap" =>
+            {
+                Shape::Map(Some(Text::from_static("java.util.LinkedHashMap")))
             }
             collection => collection.clone(),
         };

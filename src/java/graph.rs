@@ -9,6 +9,7 @@ use std::hash::{Hash, Hasher};
 use std::mem;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
 
 use super::class::Class;
@@ -55,6 +56,33 @@ impl Node {
         }
     }
 
+    /// A node whose last child is a run of primitives, as a class's own code writes to a stream.
+    pub(super) fn ending_in_block(
+        shape: Shape,
+        fields: impl Iterator<Item = Value>,
+        block: Bytes,
+    ) -> Self {
+        let mut node = Self::new(shape, fields.chain([block.into()]));
+        if let Some(graph) = Arc::get_mut(&mut node.graph)
+            && let Some(last) = graph.slots.last_mut()
+            && let Slot::Stored(index) = *last
+        {
+            *last = Slot::Block(index);
+        }
+        node
+    }
+
+    /// The child at `index`, if it is such a run.
+    pub(super) fn block(&self, index: usize) -> Option<&Bytes> {
+        let &Slot::Block(index) = self.slots().get(index)? else {
+            return None;
+        };
+        match &self.graph.values[index as usize] {
+            Value::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
     pub(super) fn shape(&self) -> &Shape {
         self.graph.shape(self.entry())
     }
@@ -81,9 +109,11 @@ impl Node {
         self.graph.text(*self.slots().get(index)?)
     }
 
-    /// Takes the cost of all that this node keeps alive from `left`, or gives up when that runs out.
+    /// Takes the cost of all that this node keeps alive from `left`, or gives up when that runs
+    /// out.
     ///
-    /// A graph that is held in several places is counted for each, which needs no table of those seen.
+    /// A graph that is held in several places is counted for each, which needs no table of those
+    /// seen.
     pub(super) fn spend_work(&self, mut left: usize) -> Option<usize> {
         let mut pending: SmallVec<[&Graph; 8]> = smallvec![&*self.graph];
         while let Some(graph) = pending.pop() {
@@ -157,6 +187,18 @@ pub(super) enum Shape {
 }
 
 impl Shape {
+    pub(super) fn collection(is_map: bool, class: Option<Text>) -> Self {
+        if is_map {
+            Self::Map(class)
+        } else {
+            Self::List(class)
+        }
+    }
+
+    pub(super) fn is_map(&self) -> bool {
+        matches!(self, Self::Map(_))
+    }
+
     pub(super) fn class(&self) -> Option<&Text> {
         match self {
             Self::List(class) | Self::Map(class) => class.as_ref(),
@@ -264,6 +306,18 @@ impl Builder {
         Ok(Slot::Sibling(index as u32))
     }
 
+    /// Like [`complete`](Self::complete), with children in a vector of their own.
+    pub(super) fn complete_with(
+        &mut self,
+        number: usize,
+        shape: Shape,
+        mut slots: Vec<Slot>,
+    ) -> Result<Slot> {
+        let slot = self.complete(number, shape, &mut slots, 0)?;
+        self.memory.free(slots);
+        Ok(slot)
+    }
+
     /// The node with this number, if it has begun.
     pub(super) fn find(&mut self, number: usize) -> Result<Option<Slot>> {
         if let Some(index) = number.checked_sub(self.sealed_nodes) {
@@ -291,6 +345,21 @@ impl Builder {
                 let node = self.open.values[index as usize].node()?;
                 Some((node.shape(), node.slots().len()))
             }
+            _ => None,
+        }
+    }
+
+    /// A field of a complete object that has few, unless the field is a node of the open graph.
+    pub(super) fn field(&self, object: Slot, name: &str) -> Option<Cow<'_, Value>> {
+        let (Shape::Object(class), ..=MAX_FIELDS_SEARCHED) = self.describe(object)? else {
+            return None;
+        };
+        let position = class.position(name)?;
+        match object {
+            Slot::Sibling(index) => {
+                self.value(self.open.children(&self.open.nodes[index as usize])[position])
+            }
+            Slot::Stored(index) => self.open.values[index as usize].node()?.child(position),
             _ => None,
         }
     }
@@ -431,6 +500,8 @@ static PLAIN_SHAPES: [Shape; 3] = [Shape::List(None), Shape::List(None), Shape::
 const UNFINISHED: u32 = 0;
 const PLAIN_LIST: u32 = 1;
 const PLAIN_MAP: u32 = 2;
+/// Many objects may refer to one, and nothing pays for each search of it.
+const MAX_FIELDS_SEARCHED: usize = 32;
 const RECENT_SHAPES: usize = 16;
 /// A writer enters each node in a hash table.
 const ELEMENTS_PER_NODE: usize = 4;

@@ -4,8 +4,10 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Debug};
 
+use super::bridge::json::WRITTEN;
 use super::collection::{List, Map};
 use super::graph::{Node, Shape};
+use super::known::literal_of;
 use super::limits::{Expansion, Limits};
 use super::object::Object;
 use super::value::{Value, to_char};
@@ -139,6 +141,10 @@ impl Printer {
         let Ok(depth) = self.expansion.visit(value, depth) else {
             return f.write_str("..");
         };
+        if let Some((literal, text)) = value.as_object().and_then(literal_of) {
+            write!(f, "{} ", literal.class)?;
+            return self.print(&literal.scalar(text), depth, f);
+        }
         if let Some(node) = value.node() {
             if let Some(class) = node.shape().class() {
                 write!(f, "{} ", class.escape_debug())?;
@@ -169,6 +175,7 @@ impl Printer {
             Value::Object(object) => f
                 .debug_map()
                 .entries(object.fields().map(|(name, v)| (name, child(v))))
+                .entries(object.custom_data().map(|v| (WRITTEN, child(v))))
                 .finish(),
         }
     }

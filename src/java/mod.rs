@@ -38,6 +38,7 @@ mod graph;
 mod hessian;
 mod input;
 mod inspect;
+mod known;
 mod limits;
 mod memory;
 mod object;
@@ -45,13 +46,21 @@ mod output;
 mod slot;
 mod stream;
 mod text;
+mod types;
 mod value;
 
 pub use body::{Format, Reader, Writer};
-pub use bridge::{Array, BigDecimal, Date, Element, from_value, from_value_with_limits, to_value};
+pub use bridge::{
+    Array, Date, Element, FromJson, from_json, from_value, from_value_with_limits, to_value,
+};
 pub use collection::{List, Map};
 pub use error::{Error, ErrorKind};
 pub use limits::Limits;
 pub use object::Object;
 pub use text::Text;
+pub use types::{
+    BigDecimal, BigInteger, Calendar, Duration, Instant, LocalDate, LocalDateTime, LocalTime,
+    Locale, MonthDay, OffsetDateTime, OffsetTime, Period, SqlDate, SqlTime, Timestamp, Uuid, Year,
+    YearMonth, ZoneId, ZoneOffset, ZonedDateTime, converted,
+};
 pub use value::Value;

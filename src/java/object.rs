@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::class::{Class, Field, Kind};
 use super::graph::{Node, Shape};
 use super::text::Text;
@@ -10,7 +12,10 @@ use super::value::Value;
 
 /// An instance of a class, as its fields.
 ///
-/// An enum constant has the one field `name`, and a `BigDecimal` the one field `value`.
+/// An enum constant has the one field `name`, and a `BigDecimal` the one field `value`. A date
+/// of `java.time` and its like keep the form that they were sent in; convert one with
+/// [`from_value`](super::from_value), to a type such as [`LocalDate`](super::LocalDate) or to a
+/// `String`.
 #[derive(Clone)]
 pub struct Object(pub(super) Node);
 
@@ -60,7 +65,15 @@ impl Object {
     pub fn extending(&self, parent: &Object) -> Self {
         let class = Class::clone(self.layout()).extending(Some(parent.layout().clone()));
         let own = self.values().skip(self.layout().inherited_fields());
-        Self::of(class, parent.values().chain(own))
+        let values = parent.values().chain(own);
+        match parent.first_block() {
+            Some(block) => Self(Node::ending_in_block(
+                Shape::Object(class.into()),
+                values,
+                block.clone(),
+            )),
+            None => Self::of(class, values),
+        }
     }
 
     /// A copy that keeps its superclasses, and has the class of `root` above them all.
@@ -106,12 +119,64 @@ impl Object {
     }
 
     /// What the class's own `writeObject` or `writeExternal` added to an object stream: objects,
-    /// and runs of primitives as [`Value::Bytes`]. It can be read, but not written again.
+    /// and runs of primitives as [`Value::Bytes`]. Hessian has no room for it, and an object stream
+    /// takes it back if only one of the object's classes has such code.
     pub fn custom_data(&self) -> impl Iterator<Item = Value> {
         self.0
             .children()
             .skip(self.layout().field_count())
             .map(Cow::into_owned)
+    }
+
+    /// The `java.lang.Class` of an enum.
+    pub(super) fn enum_type(name: &str) -> Self {
+        let fields = vec![Field::new(Text::from_static("name"))];
+        let mut class = Class::new(Text::from_static("java.lang.Class"), fields);
+        class.kind = Kind::EnumType;
+        Self::of(class, [name.into()])
+    }
+
+    pub(super) fn enum_type_of(constant: &Value) -> Option<Self> {
+        Some(Self::enum_type(constant.as_object()?.class()))
+    }
+
+    /// Whether this can be written to a stream as an enum constant. Hessian and JSON do not tell
+    /// one from an object with the one field `name`, but that could not be written without a UID.
+    pub(super) fn is_constant(&self) -> bool {
+        let class = self.layout();
+        let is_named = || {
+            self.get("name")
+                .is_some_and(|name| name.as_str().is_some_and(Self::is_constant_name))
+        };
+        let may_be =
+            class.uid.is_none() && class.field_count() == 1 && class.name != "java.lang.Class";
+        class.kind == Kind::Enum || may_be && is_named()
+    }
+
+    pub(super) fn is_constant_name(name: &str) -> bool {
+        let is_letter = |char: char| char.is_alphabetic() || "_$".contains(char);
+        name.starts_with(is_letter)
+            && name
+                .chars()
+                .all(|char| is_letter(char) || char.is_numeric())
+    }
+
+    /// A copy whose own code wrote these primitives.
+    pub(super) fn with_block(&self, block: Bytes) -> Self {
+        Self(Node::ending_in_block(
+            self.0.shape().clone(),
+            self.values(),
+            block,
+        ))
+    }
+
+    /// The primitives that its own code wrote first.
+    pub(super) fn first_block(&self) -> Option<&Bytes> {
+        self.0.block(self.layout().field_count())
+    }
+
+    pub(super) fn has_custom_data(&self) -> bool {
+        self.0.children().len() > self.layout().field_count()
     }
 
     pub(super) fn of(class: Class, values: impl IntoIterator<Item = Value>) -> Self {

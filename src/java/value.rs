@@ -4,8 +4,10 @@ use std::fmt;
 
 use bytes::Bytes;
 
+use super::bridge::json::NUMBER;
 use super::collection::{List, Map};
 use super::graph::Node;
+use super::known::literal_of;
 use super::object::Object;
 use super::text::Text;
 
@@ -172,7 +174,11 @@ impl Value {
                 Self::Date(_) => "a date",
                 Self::List(_) => "a list",
                 Self::Map(_) => "a map",
-                Self::Object(object) => return write!(f, "an object of {}", object.class()),
+                Self::Object(object) if object.class() == NUMBER => "a number",
+                Self::Object(object) => {
+                    let class = literal_of(object).map_or(object.class(), |(of, _)| of.class);
+                    return write!(f, "an object of {class}");
+                }
             })
         })
     }

@@ -1,6 +1,8 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use ringwire::dubbo::{Exception, Reply, Request, Service};
+use ringwire::java::{Object, Value};
 use ringwire::rocketmq::{AclVerifier, Command, Header, Router};
 use ringwire::{Route, Server};
 use serde_json::json;
@@ -207,4 +209,67 @@ fn dubbo_attachments_exceptions_and_statuses_are_shown() {
         .json();
     assert_has(error["error"].as_str().unwrap(), &["a.Broken"]);
     call(&format!("{url} --method other")).fails(1, "status 70");
+}
+
+#[test]
+fn a_call_is_generic_when_only_the_provider_knows_a_fields_type() {
+    let kind = async |request: Request, _: Value| Ok(request.is_generic());
+    let server = in_process(Server::builder().router(Service::new("a.B").method("kind", kind)));
+    let (untyped, typed) = (
+        r#"a.Bill:{"sum":1}"#,
+        r#"a.Bill:{"sum":{"class":"int","value":1}}"#,
+    );
+    for (query, argument, is_generic) in [
+        ("", untyped, true),
+        ("generic=false", untyped, false),
+        ("", typed, false),
+        ("generic=true", typed, true),
+        ("", r#"java.util.Map:{"sum":1}"#, false),
+    ] {
+        let url = format!("dubbo://{}/a.B?{query}", server.local_addr());
+        let ended = call(&format!("{url} --method kind --arg {argument}")).succeeds();
+        assert_eq!(ended.json(), is_generic, "{query} {argument}");
+    }
+}
+
+#[test]
+fn an_exception_shows_its_own_fields_and_its_causes() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = calls.clone();
+    let service = Service::new("a.B")
+        .method("refund", async move |_: Value| {
+            counted.fetch_add(1, Ordering::Relaxed);
+            let base =
+                Object::runtime_exception("no", Some(Object::runtime_exception("shut", None)));
+            let fields = [("code", Value::from(402)), ("why", HOSTILE.into())];
+            Ok(Reply::thrown(
+                Object::new("a.Refusal", fields).extending(&base),
+            ))
+        })
+        .method("unread", async || Ok(Reply::failure(40, "Fail to decode")));
+    let server = in_process(Server::builder().router(service));
+    let url = format!("dubbo://{}/a.B", server.local_addr());
+    let refund = r#"--method refund --arg a.Bill:{"sum":1}"#;
+
+    call(&format!("{url} {refund}")).fails(1, "generic=false in the URL shows them");
+    assert_eq!(calls.load(Ordering::Relaxed), 1);
+
+    let ended = call(&format!("{url}?generic=false {refund}")).fails(1, "a.Refusal");
+    let cause = "\nCaused by: java.lang.RuntimeException: shut\n";
+    assert_has(
+        &ended.stdout,
+        &["a.Refusal: no\n    fields: {\"code\":402,", cause],
+    );
+    assert!(!ended.stderr.contains("note:"));
+    assert_harmless(&ended.stdout);
+
+    let ended = call(&format!("{url}?generic=false {refund} --json")).fails(1, "a.Refusal");
+    assert_eq!(
+        ended.json()["exceptions"],
+        json!([
+            {"class": "a.Refusal", "message": "no", "fields": {"code": 402, "why": HOSTILE}},
+            {"class": "java.lang.RuntimeException", "message": "shut", "fields": {}},
+        ])
+    );
+    call(&format!("{url} --method unread")).fails(1, "status 40 when it cannot read");
 }

@@ -203,13 +203,12 @@ fn a_value_inside_a_serde_type_crosses_whole() {
 }
 
 #[test]
-fn reading_coerces_as_java_does() {
+fn reading_converts_what_it_can_keep() {
     assert_eq!(from_value::<i64>(&5.into()).unwrap(), 5);
-    assert_eq!(from_value::<i32>(&(-2.9).into()).unwrap(), -2);
+    assert_eq!(from_value::<i32>(&(-2.0).into()).unwrap(), -2);
     assert_eq!(from_value::<i32>(&true.into()).unwrap(), 1);
-    assert_eq!(from_value::<i32>(&Value::Null).unwrap(), 0);
     assert_eq!(from_value::<f64>(&5_i64.into()).unwrap(), 5.0);
-    assert!(from_value::<bool>(&2.into()).unwrap());
+    assert!(from_value::<bool>(&1.into()).unwrap());
     assert_eq!(from_value::<String>(&2.0.into()).unwrap(), "2.0");
     assert_eq!(from_value::<Colour>(&"RED".into()).unwrap(), Colour::Red);
     assert_eq!(
@@ -218,6 +217,23 @@ fn reading_coerces_as_java_does() {
     );
     let generic = Map::new([("class", "x"), ("id", "7"), ("name", "Bo")]);
     assert_eq!(from_value::<Named>(&generic.into()).unwrap(), bo().named);
+}
+
+#[test]
+fn what_would_change_a_value_is_an_error() {
+    let named = Object::new("N", [("name", "Bo".into()), ("id", Value::Null)]);
+    assert_eq!(error_of::<Named>(named), "expected i64, found null at $.id");
+    assert_eq!(
+        error_of::<bool>(Value::Null),
+        "expected a boolean, found null"
+    );
+    assert_eq!(error_of::<f64>(Value::Null), "expected f64, found null");
+    assert_eq!(error_of::<bool>(2), "expected a boolean, found an int");
+    assert_eq!(error_of::<i32>(-2.9), "expected i32, found a double");
+    assert_eq!(
+        error_of::<f32>(16_777_217),
+        "16777217 is too precise for f32"
+    );
 }
 
 #[test]

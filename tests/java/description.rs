@@ -85,8 +85,14 @@ fn scalar(value: &Value) -> Option<String> {
         ),
         Value::Date(millis) => format!("t{millis}"),
         Value::Object(object) => match object.fields().collect::<Vec<_>>().as_slice() {
-            [("name" | "value", Value::String(text))] => format!("{}.{text}", object.class()),
-            _ => return None,
+            [("name", Value::String(text))] => format!("{}.{text}", object.class()),
+            _ if object.class().starts_with("peer.") => return None,
+            // Dates, numbers and their like print as their class and their text.
+            _ => {
+                let json = serde_json::to_value(value).ok()?;
+                let text = json.get("value")?.to_string();
+                format!("{}.{}", json["class"].as_str()?, text.trim_matches('"'))
+            }
         },
         _ => return None,
     })

@@ -5,10 +5,10 @@ use std::{env, fs};
 
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use ringwire::java::{Format, List, Map, Object, Value, Writer, to_value};
+use ringwire::java::{Format, List, Map, Object, Value, Writer, from_json, to_value};
 
 use crate::description::describe;
-use crate::support::{any_value, fixture, read_all, unhex, write_all};
+use crate::support::{FORMATS, any_value, fixture, read_all, unhex, write_all};
 
 #[test]
 fn recorded_hessian_is_read_and_rewritten_byte_for_byte() {
@@ -16,6 +16,19 @@ fn recorded_hessian_is_read_and_rewritten_byte_for_byte() {
         let mut exchange = Exchange::new(Format::Hessian2);
         exchange.answer(&fixture(source));
         assert_eq!(exchange.identical_bodies, 120);
+    }
+}
+
+#[test]
+fn recorded_classes_of_the_jdk_and_guava_are_read_as_they_were_meant() {
+    for (format, source) in [
+        (Format::Hessian2, "hessian-3.2-typed"),
+        (Format::Hessian2, "hessian-4.0-typed"),
+        (Format::ObjectStream, "object-stream-typed"),
+    ] {
+        let mut exchange = Exchange::new(format);
+        exchange.answer_typed(&fixture(source));
+        assert_eq!(exchange.values_read, 120);
     }
 }
 
@@ -69,6 +82,7 @@ fn exchange_with_java(format: Format, extra: fn(&mut Exchange)) {
     let dir = PathBuf::from(env::var("PEER_DIR").unwrap());
     let mut exchange = Exchange::new(format);
     exchange.answer(&fs::read_to_string(dir.join("from-java.txt")).unwrap());
+    exchange.answer_typed(&fs::read_to_string(dir.join("typed.txt")).unwrap());
     let Exchange {
         values_read,
         identical_bodies,
@@ -90,6 +104,18 @@ fn exchange_with_java(format: Format, extra: fn(&mut Exchange)) {
     let cause = Object::runtime_exception("inner", None);
     exchange.send(&[Object::runtime_exception("outer", Some(cause)).into()]);
     exchange.send(&[to_value(&crate::bridge::bo()).unwrap()]);
+    let others = [
+        "at", "took", "count", "calendar", "locale", "colours", "items",
+    ];
+    let stamp = (
+        "stamp",
+        from_json("java.sql.Timestamp", b"-1").unwrap().value,
+    );
+    let fields = others
+        .map(|name| (name, Value::Null))
+        .into_iter()
+        .chain([stamp]);
+    exchange.send(&[Object::new("peer.Typed$Holder#6", fields).into()]);
     extra(&mut exchange);
     fs::write(dir.join("from-rust.txt"), exchange.for_java).unwrap();
 }
@@ -130,6 +156,35 @@ impl Exchange {
                 }
                 self.identical_bodies += usize::from(ours == java[1]);
             }
+        }
+    }
+
+    /// Sends each of Java's values back three ways: as it came, by way of the other format, and by
+    /// way of its JSON and its declared type.
+    fn answer_typed(&mut self, lines: &str) {
+        for line in lines.lines() {
+            let [java_type, meant, body] = line.split('\t').collect::<Vec<_>>()[..] else {
+                panic!("{line}");
+            };
+            let read = read_all(self.format, unhex(body)).unwrap();
+            let mut ways = vec![read.clone()];
+            // An object of the peer's own class cannot do without its UID.
+            if java_type != "-" {
+                let json = serde_json::to_vec(&read[0]).unwrap();
+                ways.push(vec![from_json(java_type, &json).unwrap().value]);
+                let other = FORMATS[usize::from(self.format == FORMATS[0])];
+                match write_all(other, &read) {
+                    Ok(body) => ways.push(read_all(other, body).unwrap()),
+                    Err(error) => {
+                        assert!(error.to_string().contains("to the millisecond"), "{error}")
+                    }
+                }
+            }
+            for values in ways {
+                assert_eq!(describe(&values), meant, "{java_type}");
+                self.send(&values);
+            }
+            self.values_read += 1;
         }
     }
 

@@ -102,17 +102,12 @@ fn json_that_does_not_fit_its_type_is_refused() {
         (
             "java.math.BigDecimal",
             r#""NaN""#,
-            r#""NaN" is no java.math.BigDecimal"#,
-        ),
-        (
-            "java.math.BigInteger",
-            r#""12""#,
-            "expected java.math.BigInteger, found a string",
+            r#"expected a java.math.BigDecimal, such as "19.90""#,
         ),
         (
             "java.sql.Date",
             r#""today""#,
-            "expected java.sql.Date, found a string",
+            r#"expected a java.sql.Date in milliseconds since 1970, such as "1709211909000""#,
         ),
         ("a.Day", r#""2020-01-01""#, "expected a.Day, found a string"),
     ] {

@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use ringwire::java::{
-    BigDecimal, ErrorKind, Format, Limits, List, Map, Object, Reader, Value, Writer, from_value,
-    to_value,
+    BigDecimal, Date, ErrorKind, Format, Limits, List, Map, Object, Reader, Value, Writer,
+    from_value, to_value,
 };
 use serde::{Deserialize, Serialize};
 
@@ -131,11 +131,12 @@ fn boxed_numbers_keep_their_types_and_are_written_as_the_jdk_does() {
 fn value_classes_read_as_they_do_from_hessian() {
     let expected = [
         Object::new("java.util.UUID", [("value", UUID)]).into(),
-        Value::Date(1500),
         "hi".into(),
         Object::new("java.lang.Class", [("name", "java.lang.String")]).into(),
     ];
-    assert_eq!(from_jdk("wrapped"), expected);
+    let mut read = from_jdk("wrapped");
+    assert_eq!(from_value::<Date>(&read.remove(1)).unwrap(), Date(1500));
+    assert_eq!(read, expected);
 }
 
 #[test]
@@ -164,7 +165,7 @@ fn decimals_keep_their_digits_and_scale() {
         "1.2.3",
         "1e",
         "1e-2147483648",
-        &"9".repeat(1000),
+        &"9".repeat(3000),
     ] {
         assert_eq!(
             rewritten(text).unwrap_err().kind(),
@@ -199,7 +200,7 @@ fn the_jdks_collections_become_lists_and_maps() {
         List::new([1]).into(),
         set(&[1.into()]),
         set(&[1.into()]),
-        set(std::slice::from_ref(&red)),
+        List::typed("java.util.EnumSet<peer.Generator$Colour>", [red.clone()]).into(),
         Map::typed("java.util.EnumMap", [(red, 1)]).into(),
     ];
     assert_eq!(from_jdk("small-collections"), expected);
@@ -226,12 +227,16 @@ fn a_proxy_is_its_interfaces_and_its_handler() {
 }
 
 #[test]
-fn what_a_class_wrote_itself_is_kept_but_not_written_again() {
+fn what_a_class_wrote_itself_is_kept_and_only_a_stream_takes_it_back() {
     let values = from_jdk("external");
     let data: Vec<_> = values[0].as_object().unwrap().custom_data().collect();
     assert_eq!(data, [Bytes::from(vec![0; 1030]).into(), "after".into()]);
     assert_eq!(
-        write_all(STREAM, &values).unwrap_err().kind(),
+        read_all(STREAM, write_all(STREAM, &values).unwrap()).unwrap(),
+        values
+    );
+    assert_eq!(
+        write_all(Format::Hessian2, &values).unwrap_err().kind(),
         ErrorKind::Unwritable
     );
 }

@@ -63,6 +63,9 @@ pub fn java_bodies() -> Vec<(Format, Bytes)> {
     let mut bodies = Vec::new();
     for (format, source) in sources {
         let lines = fixture(&format!("{source}-named")) + &fixture(&format!("{source}-sample"));
+        let typed = fixture(&format!("{source}-typed"));
+        let last = |line: &str| (format, unhex(line.rsplit('\t').next().unwrap()));
+        bodies.extend(typed.lines().map(last));
         bodies.extend(
             lines
                 .lines()

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::request::{Reply, Request, RequestFlags};
 use crate::target::{Dial, Url};
-use crate::{flags, heart, text};
+use crate::{exception, flags, heart, text};
 
 /// Send one request and show the reply
 ///
@@ -67,7 +67,7 @@ impl Call {
             Ok(None)
         });
         match outcome {
-            Ok(Some(reply)) => self.show(&reply),
+            Ok(Some(reply)) => self.show(&reply, &request),
             Ok(None) if self.json => text::emit("{}\n"),
             Ok(None) => Ok(()),
             Err(error) => {
@@ -79,7 +79,7 @@ impl Call {
         }
     }
 
-    fn show(&self, reply: &Reply) -> anyhow::Result<()> {
+    fn show(&self, reply: &Reply, request: &Request) -> anyhow::Result<()> {
         match reply {
             Reply::RocketMq(command) if self.json => text::emit(text::json(as_json(command))),
             Reply::RocketMq(command) if !self.raw => text::emit(as_text(command)),
@@ -93,6 +93,9 @@ impl Call {
             let why = reply
                 .complaint()
                 .map(|why| format!(": {}", text::excerpt(&why)));
+            if let Some(advice) = advice(reply, request) {
+                text::remark(format!("note: {advice}"));
+            }
             bail!(
                 "the reply is a failure ({}){}",
                 reply.label(),
@@ -109,6 +112,7 @@ impl Call {
                 let value = serde_json::to_string(value).context(unwritable)?;
                 text::json(format!(r#"{{"value":{value}}}"#))
             }
+            Err(dubbo::Error::Thrown(thrown)) if self.json => exception::as_json(&thrown),
             Err(error) if self.json => text::json(json!({ "error": error.to_string() })),
             Ok(value) => {
                 let value = text::json(serde_json::to_string_pretty(value).context(unwritable)?);
@@ -118,9 +122,34 @@ impl Call {
                     attachments(reply) + &value
                 }
             }
-            Err(dubbo::Error::Thrown(exception)) => text::paragraph(&format!("{exception:#}\n")),
+            Err(dubbo::Error::Thrown(thrown)) => exception::as_text(&thrown),
             Err(error) => text::paragraph(&format!("{error}\n")),
         })
+    }
+}
+
+/// What the user can do about a failure.
+fn advice(reply: &Reply, request: &Request) -> Option<&'static str> {
+    let Reply::Dubbo(reply) = reply else {
+        return None;
+    };
+    match reply.value().err()? {
+        dubbo::Error::Thrown(_) if request.chose_generic() => Some(
+            "this was a generic call, so that the provider would convert the arguments' fields. \
+             Its exceptions lose their own fields and causes; generic=false in the URL shows them",
+        ),
+        _ if reply.status() == dubbo::status::BAD_REQUEST => Some(
+            "Java answers status 40 when it cannot read a request. Usually the service, its \
+             version or group, the method or an --arg type is not the provider's, a field's JSON \
+             does not fit its Java type, or the provider does not allow a class or the \
+             serialization",
+        ),
+        _ if reply.status() == dubbo::status::SERVICE_ERROR && request.chose_generic() => Some(
+            "this was a generic call, so that the provider would convert the arguments' fields. \
+             If it could not convert the result, the method has run, and \
+             --attachment generic=raw.return has results sent as they are",
+        ),
+        _ => None,
     }
 }
 

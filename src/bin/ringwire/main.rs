@@ -3,6 +3,7 @@
 mod bench;
 mod call;
 mod doctor;
+mod exception;
 mod flags;
 mod heart;
 mod process;

@@ -1,19 +1,27 @@
 //! From a value to a serde type.
 
+use std::fmt::Display;
+use std::iter;
+use std::str::FromStr;
+
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer as _, Visitor};
 
-use super::{HANDOFF, Handoff, SUPER, WHOLE_VALUE};
+use super::json::VALUE;
+use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
 use crate::java::class::split_declaration;
+use crate::java::known::{Literal, literal_in, literal_of};
 use crate::java::limits::Expansion;
+use crate::java::types::{Decimal, Timestamp};
 use crate::java::value::to_char;
 use crate::java::{Error, Limits, Text, Value};
 
 /// Converts a Java value to a serde type, the reverse of [`to_value`](super::to_value).
 ///
-/// It is as lenient as Java: class names are not compared, unknown fields are dropped, a map can
-/// fill a struct and a string an enum, and numbers, booleans and their text convert to each other.
-/// Unlike in Java, a number that is out of range is an error.
+/// Class names are not compared, unknown fields are dropped, a map can fill a struct and a string
+/// an enum, and numbers, booleans and their text convert to each other. What would change a value
+/// is an error: a number out of range, a fraction for a whole number, null for anything but an
+/// `Option`.
 ///
 /// What the value shares is copied, within the default [`Limits`]. A cycle is an error if the
 /// type follows it.
@@ -45,6 +53,7 @@ struct Walk<'a> {
 impl<'a> Walk<'a> {
     fn enter(self, value: &'a Value) -> Result<Deserializer<'a>, Error> {
         let depth = self.expansion.visit(value, self.depth)?;
+        value.as_object().map_or(Ok(()), Literal::check_whole)?;
         Ok(Deserializer {
             value,
             inside: Walk { depth, ..self },
@@ -59,40 +68,70 @@ struct Deserializer<'a> {
 }
 
 impl Deserializer<'_> {
-    /// The value, or what it wraps if it is an object like `BigDecimal` or `java.sql.Date`.
+    /// The value, or its text or number if it is an object like `BigDecimal` or `java.sql.Date`.
     fn scalar(self) -> Result<Value, Error> {
-        if let Value::Object(object) = self.value
-            && object.layout().field_count() == 1
-            && let Some(inner) = object.get("value")
-        {
-            self.inside.enter(&inner)?;
-            return Ok(inner);
+        let inner = match (literal_in(self.value), self.value) {
+            (Some((literal, text)), _) => Some(literal.scalar(text)),
+            (_, Value::Object(object)) if object.layout().field_count() == 1 => object.get(VALUE),
+            _ => None,
+        };
+        match inner {
+            Some(inner) => self.inside.enter(&inner).map(drop).map(|()| inner),
+            None => Ok(self.value.clone()),
         }
-        Ok(self.value.clone())
     }
 
-    fn integer(self, expected: &dyn de::Expected) -> Result<i64, Error> {
-        // As in Java, the fraction is dropped.
-        let whole = |number: f64| (number.abs() < i64::MAX as f64).then_some(number as i64);
+    fn integer(self, expected: &dyn de::Expected) -> Result<i128, Error> {
+        // Beyond this, a double stands for many whole numbers.
+        let whole = |number: f64| {
+            (number.fract() == 0.0 && number.abs() <= 2_f64.powi(53)).then_some(number as i128)
+        };
         let number = match self.scalar()? {
-            Value::Null => Some(0),
             Value::Bool(bool) => Some(bool.into()),
             Value::Float(number) => whole(number.into()),
             Value::Double(number) => whole(number),
             Value::Char(unit) => Some(unit.into()),
-            Value::String(text) => text.parse().ok(),
-            Value::Date(millis) => Some(millis),
-            other => other.as_i64(),
+            Value::String(text) if text.len() <= MAX_NUMBER_BYTES => {
+                (text.parse().ok()).or_else(|| Decimal::parse(&text)?.rescaled(0))
+            }
+            Value::Date(millis) => Some(millis.into()),
+            other => other.as_i64().map(i128::from),
         };
         number.ok_or_else(|| self.mismatch(expected))
     }
 
-    fn float(self, expected: &dyn de::Expected) -> Result<f64, Error> {
-        match self.scalar()? {
-            Value::Float(number) => Ok(number.into()),
-            Value::Double(number) => Ok(number),
-            Value::String(text) => text.parse().map_err(|_| self.mismatch(expected)),
-            _ => Ok(self.integer(expected)? as f64),
+    /// The nearest `F` to a fraction, and a whole number only if `F` holds it.
+    fn float<F>(self, narrow: fn(f64) -> F, expected: &dyn de::Expected) -> Result<F, Error>
+    where
+        F: Copy + FromStr + Into<f64>,
+    {
+        let unfit = |why, number: &dyn Display| {
+            Err(Error::mismatch(format_args!(
+                "{number} is {why} for {expected}"
+            )))
+        };
+        let number = match self.scalar()? {
+            Value::Float(number) => number.into(),
+            Value::Double(number) => number,
+            Value::String(text) => {
+                let number: F = text.parse().map_err(|_| self.mismatch(expected))?;
+                let has_digits = text.contains(|char: char| char.is_ascii_digit());
+                return match has_digits && number.into().is_infinite() {
+                    true => unfit("out of range", &text),
+                    false => Ok(number),
+                };
+            }
+            _ => {
+                let whole = self.integer(expected)?;
+                if narrow(whole as f64).into() as i128 != whole {
+                    return unfit("too precise", &whole);
+                }
+                whole as f64
+            }
+        };
+        match number.is_finite() && narrow(number).into().is_infinite() {
+            true => unfit("out of range", &format_args!("{number:e}")),
+            false => Ok(narrow(number)),
         }
     }
 
@@ -152,7 +191,8 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     like!(deserialize_i64: deserialize_i8, deserialize_i16, deserialize_i32);
     like!(deserialize_i64: deserialize_u16, deserialize_u32, deserialize_u64);
     like!(deserialize_str: deserialize_char, deserialize_string, deserialize_identifier);
-    like!(deserialize_any: deserialize_bytes, deserialize_byte_buf, deserialize_map);
+    like!(deserialize_any: deserialize_bytes, deserialize_byte_buf);
+    like!(deserialize_i64: deserialize_i128, deserialize_u128);
     like!(deserialize_ignored_any: deserialize_unit);
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -170,49 +210,62 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             Value::Bytes(ref bytes) => visitor.visit_bytes(bytes),
             Value::List(ref list) => visitor.visit_seq(self.items(list.iter())),
             Value::Map(ref map) => visitor.visit_map(self.entries(map.iter())),
-            Value::Object(ref object) => {
-                let names = object
-                    .layout()
-                    .fields()
-                    .map(|field| field.name.clone().into());
-                visitor.visit_map(self.entries(names.zip(object.fields().map(|(_, value)| value))))
-            }
+            Value::Object(ref object) => match literal_of(object) {
+                Some((literal, text)) => {
+                    let entry = (Text::from_static(VALUE).into(), literal.scalar(text));
+                    visitor.visit_map(self.entries(iter::once(entry)))
+                }
+                None => self.deserialize_map(visitor),
+            },
         }
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let Value::Object(object) = self.value else {
+            return self.deserialize_any(visitor);
+        };
+        let names = object
+            .layout()
+            .fields()
+            .map(|field| field.name.clone().into());
+        visitor.visit_map(self.entries(names.zip(object.fields().map(|(_, value)| value))))
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let bool = match self.value {
-            Value::String(text) => text.parse().map_err(|_| self.mismatch(&visitor))?,
-            _ => self.float(&visitor)? != 0.0,
+            Value::String(text) => text.parse().ok(),
+            _ => self
+                .integer(&visitor)
+                .map(|number| (0..=1).contains(&number).then_some(number == 1))?,
         };
+        let bool = bool.ok_or_else(|| self.mismatch(&visitor))?;
         visitor.visit_bool(bool)
     }
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let number = self.integer(&visitor)?;
-        visitor.visit_i64(number)
+        match (i64::try_from(number), u64::try_from(number)) {
+            (Ok(number), _) => visitor.visit_i64(number),
+            (_, Ok(number)) => visitor.visit_u64(number),
+            _ => visitor.visit_i128(number),
+        }
     }
 
     /// Java's bytes are signed.
     fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.integer(&visitor)? {
-            number @ -128..0 => visitor.visit_u8(number as u8),
-            number => visitor.visit_i64(number),
+            number @ -128..=255 => visitor.visit_u8(number as u8),
+            _ => self.deserialize_i64(visitor),
         }
     }
 
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let number = self.float(&visitor)?;
-        if number.is_finite() && (number as f32).is_infinite() {
-            return Err(Error::mismatch(format_args!(
-                "{number:e} is out of range for f32"
-            )));
-        }
-        visitor.visit_f64(number)
+        let number = self.float(|number| number as f32, &visitor)?;
+        visitor.visit_f32(number)
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let number = self.float(&visitor)?;
+        let number = self.float(|number| number, &visitor)?;
         visitor.visit_f64(number)
     }
 
@@ -257,11 +310,24 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             HANDOFF.take();
             return result;
         }
-        // Null makes a zero of a primitive, but not of a `Date`.
         if name.contains('.') && self.value.is_null() {
             return Err(self.mismatch(&name));
         }
-        visitor.visit_newtype_struct(self)
+        let millis = match self.value {
+            Value::Date(millis) if Literal::named(name).is_some_and(|of| of.is_millis) => {
+                Some(*millis)
+            }
+            // What `getTime` gives, which for a `Timestamp` is less than it holds.
+            Value::Object(object) if name == DATE => literal_of(object)
+                .filter(|(of, _)| of.is_millis)
+                .and_then(|(_, text)| text.parse().ok())
+                .map(|timestamp: Timestamp| timestamp.millis),
+            _ => None,
+        };
+        match millis.map(Value::Long) {
+            Some(value) => visitor.visit_newtype_struct(self.inside.enter(&value)?),
+            None => visitor.visit_newtype_struct(self),
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -455,3 +521,6 @@ impl<'de> de::VariantAccess<'de> for Deserializer<'_> {
         self.deserialize_struct("", fields, visitor)
     }
 }
+
+/// Longer text is no whole number that fits, short of padding, and would be slow to parse.
+const MAX_NUMBER_BYTES: usize = 128;

@@ -1,15 +1,17 @@
 //! Between values and serde.
 
 mod de;
-mod json;
+pub(super) mod json;
+mod parse;
 mod ser;
 mod wrappers;
 
 use std::cell::Cell;
 
 pub use de::{from_value, from_value_with_limits};
+pub use parse::{FromJson, from_json};
 pub use ser::to_value;
-pub use wrappers::{Array, BigDecimal, Date, Element};
+pub use wrappers::{Array, Date, Element};
 
 use super::value::Value;
 

@@ -6,6 +6,7 @@ use serde::ser::{self, Impossible, Serialize};
 use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
 use crate::java::class::{Class, Field};
 use crate::java::graph::{Node, Shape};
+use crate::java::known::Literal;
 use crate::java::{Error, Object, Text, Value};
 
 /// Converts a serde type to the Java value that it stands for.
@@ -17,7 +18,8 @@ use crate::java::{Error, Object, Text, Value};
 ///   variant is an object of the class that the variant is named for; a newtype variant is its
 ///   contents.
 /// - A newtype named for a Java class gives that class to the list or map inside it. Around a
-///   string, it is an object with the one field `value`, as `UUID` is in Hessian.
+///   string, it is an object with the one field `value`, which for a class such as
+///   `java.time.LocalDate` is written as the instance that the string spells.
 /// - A [`Value`] stays as it is.
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
     value.serialize(Serializer).map(|made| made.value)
@@ -142,7 +144,17 @@ impl ser::Serializer for Serializer {
         let class = Text::from_static(name);
         let retyped =
             |node: &Node, shape| Node::new(shape, node.children().map(|child| child.into_owned()));
-        match to_value(inner)? {
+        let inner = to_value(inner)?;
+        if let Some(literal) = Literal::named(name) {
+            let millis = inner
+                .as_i64()
+                .filter(|_| literal.is_millis)
+                .map(|it| it.to_string());
+            if let Some(text) = inner.as_str().or(millis.as_deref()) {
+                return boxed(literal.parse(text).map_err(Error::into_unwritable)?);
+            }
+        }
+        match inner {
             Value::Long(millis) if name == DATE => boxed(Value::Date(millis)),
             Value::List(list) => boxed(retyped(&list.0, Shape::List(Some(class))).into_value()),
             Value::Map(map) => boxed(retyped(&map.0, Shape::Map(Some(class))).into_value()),

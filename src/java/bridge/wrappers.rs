@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::java::{Text, Value};
 
-/// A `java.util.Date`, in milliseconds since 1970. The `java.sql` dates can be read as one too.
+/// A `java.util.Date`, in milliseconds since 1970. A `Calendar` and the `java.sql` dates can be
+/// read as one too, to the millisecond.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -33,11 +34,6 @@ impl From<Date> for SystemTime {
         }
     }
 }
-
-/// A `java.math.BigDecimal`, as its text: `"19.90"`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename = "java.math.BigDecimal")]
-pub struct BigDecimal(pub String);
 
 /// A Java array, where a plain `Vec` would be an `ArrayList`. For `byte[]`, use `bytes::Bytes`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -81,7 +77,6 @@ elements! {
     Option<String> => "[string",
     Text => "[string",
     Date => "[date",
-    BigDecimal => "[java.math.BigDecimal",
     Value => "[object",
 }
 

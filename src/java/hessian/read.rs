@@ -9,6 +9,7 @@ use crate::java::class::{Class, Field};
 use crate::java::error::Result;
 use crate::java::graph::{Builder, Shape};
 use crate::java::input::Input;
+use crate::java::known::{self, Instance, Lifted, Lifter};
 use crate::java::limits::check_name;
 use crate::java::memory::{Memory, Vector};
 use crate::java::slot::Slot;
@@ -16,7 +17,9 @@ use crate::java::{Error, Text, Value};
 
 pub(in crate::java) struct Reader {
     pub(in crate::java) input: Input,
-    classes: Vec<Arc<Class>>,
+    /// Each with whether its objects stand for collections.
+    classes: Vec<(Arc<Class>, bool)>,
+    lifter: Lifter,
     types: Vec<Text>,
     /// A node's number is also its reference number.
     nodes: Builder,
@@ -30,6 +33,7 @@ impl Reader {
             nodes: Builder::new(Memory::new(&input.limits)),
             input,
             classes: Vec::new(),
+            lifter: Lifter::default(),
             types: Vec::new(),
             stack: Vec::new(),
         }
@@ -105,7 +109,8 @@ impl Reader {
 
     fn composite(&mut self, tag: u8, depth: usize) -> Result<Slot> {
         let depth = self.input.limits.descend(depth)?;
-        let (shape, len) = self.header(tag)?;
+        let mut is_carrier = false;
+        let (shape, len) = self.header(tag, &mut is_carrier)?;
         let number = self.nodes.begin()?;
         let first = self.stack.len();
         match len {
@@ -125,11 +130,31 @@ impl Reader {
                 .input
                 .malformed("a map ends between a key and its value"));
         }
-        self.nodes.complete(number, shape, &mut self.stack, first)
+        match shape {
+            Shape::Object(class) if is_carrier => self.carried(number, &class, first),
+            _ => self.nodes.complete(number, shape, &mut self.stack, first),
+        }
+    }
+
+    /// Completes an object, whose fields are on the stack, as the collection that it stands for.
+    #[cold]
+    fn carried(&mut self, number: usize, class: &Arc<Class>, first: usize) -> Result<Slot> {
+        let (mut instance, fields) = (Instance::new(class), self.stack.drain(first..));
+        self.nodes
+            .memory
+            .reserve(&mut instance.fields, fields.len())?;
+        instance.fields.extend(fields);
+        match self
+            .lifter
+            .lift(instance, &mut self.nodes, &mut self.input)?
+        {
+            Lifted::Node(shape, slots) => self.nodes.complete_with(number, shape, slots),
+            Lifted::Value(value) => self.nodes.keep(value),
+        }
     }
 
     /// What a composite is, and how many children it has unless they run up to an end tag.
-    fn header(&mut self, tag: u8) -> Result<(Shape, Option<usize>)> {
+    fn header(&mut self, tag: u8, is_carrier: &mut bool) -> Result<(Shape, Option<usize>)> {
         Ok(match tag {
             b'H' => (Shape::Map(None), None),
             b'M' => (Shape::Map(self.type_name()?), None),
@@ -148,10 +173,11 @@ impl Reader {
                 } else {
                     usize::from(tag - 0x60)
                 };
-                let class = self
+                let (class, carries) = self
                     .classes
                     .get(number)
                     .ok_or_else(|| self.undefined("class", number))?;
+                *is_carrier = *carries;
                 (Shape::Object(class.clone()), Some(class.field_count()))
             }
         })
@@ -166,8 +192,11 @@ impl Reader {
             self.nodes.memory.push(&mut fields, field)?;
         }
         self.nodes.memory.allocate_shared::<Class>()?;
+        let is_carrier = known::carries_collection(&name);
         let class = Arc::new(Class::new(name, fields));
-        self.nodes.memory.push(&mut self.classes, class)
+        self.nodes
+            .memory
+            .push(&mut self.classes, (class, is_carrier))
     }
 
     fn type_name(&mut self) -> Result<Option<Text>> {

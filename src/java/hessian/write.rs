@@ -1,14 +1,16 @@
 //! Writing Hessian 2, in the forms that Java picks.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{BINARY, Chunks, END, MILLIS_PER_MINUTE, STRING};
 use crate::java::class::Class;
 use crate::java::error::Result;
 use crate::java::graph::{Node, Shape};
+use crate::java::known::{self, Literal};
 use crate::java::output::{Output, Table};
 use crate::java::text::encode_unit;
-use crate::java::{Error, Text, Value};
+use crate::java::{Error, ErrorKind, Format, List, Map, Object, Text, Value};
 
 pub(in crate::java) struct Writer<'a> {
     out: Output<'a>,
@@ -66,20 +68,39 @@ impl<'a> Writer<'a> {
             Value::Short(number) => self.int(number.into()),
             Value::Int(number) => self.int(number),
             Value::Long(number) => self.long(number),
-            Value::Float(number) => self.double(number.into()),
+            Value::Float(number) => self.double(as_printed(number)),
             Value::Double(number) => self.double(number),
             Value::Char(unit) => self.units(&[unit]),
             Value::String(ref text) => self.string(text),
             Value::Bytes(ref bytes) => self.chunked(bytes, &BINARY, usize::from(u16::MAX)),
             Value::Date(millis) => self.date(millis),
-            Value::List(ref list) => self.composite(&list.0, depth)?,
-            Value::Map(ref map) => self.composite(&map.0, depth)?,
-            Value::Object(ref object) => self.composite(&object.0, depth)?,
+            Value::List(ref list) if list.class() == Some("[char") => self.chars(list)?,
+            Value::List(List(ref node))
+            | Value::Map(Map(ref node))
+            | Value::Object(Object(ref node)) => self.composite(value, node, depth)?,
         }
         self.out.check_size()
     }
 
-    fn composite(&mut self, node: &Node, depth: usize) -> Result<()> {
+    /// Java sends a `char[]` as a string, and can read it in no other way.
+    fn chars(&mut self, list: &List) -> Result<()> {
+        let unit = |(index, item)| match item {
+            Value::Char(unit) => Ok(unit),
+            _ => Err(Error::unwritable("a char[] holds only chars").in_item(index)),
+        };
+        match list
+            .iter()
+            .enumerate()
+            .map(unit)
+            .collect::<Result<Vec<_>>>()?
+        {
+            units if units.is_empty() => self.string(""),
+            units => self.units(&units),
+        }
+        Ok(())
+    }
+
+    fn composite(&mut self, value: &Value, node: &Node, depth: usize) -> Result<()> {
         if let Some(number) = self.references.get(node) {
             self.out.byte(b'Q');
             return self.index(number);
@@ -88,21 +109,25 @@ impl<'a> Writer<'a> {
         self.references.insert(node.clone(), self.next_reference);
         self.next_reference += 1;
 
-        let mut len = node.children().len();
+        let stand_in = stand_in(value, node)?;
+        let node = stand_in.as_ref().map_or(node, |object| &object.0);
         match node.shape() {
-            Shape::List(class) => self.list_header(class.as_ref(), len)?,
+            Shape::List(class) => self.list_header(class.as_ref(), node.children().len())?,
             Shape::Map(None) => self.out.byte(b'H'),
             Shape::Map(Some(class)) => {
                 self.out.byte(b'M');
                 self.type_name(class)?;
             }
-            Shape::Object(class) => {
-                self.object_header(class)?;
-                len = class.field_count();
-            }
+            Shape::Object(class) => self.object_header(class)?,
         }
-        for child in node.children().take(len) {
-            self.value(&child, depth)?;
+        // Java widens the floats of an array, where it sends a single one by its digits.
+        let holds_floats = matches!(node.shape(), Shape::List(Some(class)) if *class == "[float");
+        for (index, mut child) in node.children().enumerate() {
+            if holds_floats && let Value::Float(number) = *child {
+                child = Cow::Owned(Value::Double(number.into()));
+            }
+            self.value(&child, depth)
+                .map_err(|error| located(error, node, index))?;
         }
         if let Shape::Map(_) = node.shape() {
             self.out.byte(END);
@@ -195,7 +220,10 @@ impl<'a> Writer<'a> {
     fn double(&mut self, number: f64) {
         let whole = number as i16;
         let thousandths = (number * 1000.0) as i32;
-        if f64::from(whole) == number {
+        if number == 0.0 && number.is_sign_negative() {
+            // The short forms would drop the sign.
+            self.out.tagged(b'D', &number.to_be_bytes());
+        } else if f64::from(whole) == number {
             match whole {
                 0 => self.out.byte(0x5b),
                 1 => self.out.byte(0x5c),
@@ -273,6 +301,44 @@ impl<'a> Writer<'a> {
             self.out.put(&[tags.last, high, low]);
         }
     }
+}
+
+/// The object that Hessian sends in place of a value, if it is not sent as it is.
+#[inline]
+fn stand_in(value: &Value, node: &Node) -> Result<Option<Object>> {
+    let Value::Object(object) = value else {
+        return known::carrier(node, Format::Hessian2);
+    };
+    match Literal::convert(object, Format::Hessian2)? {
+        None if object.has_custom_data() => Err(Error::unwritable(format_args!(
+            "{} has a stream form of its own, which Hessian cannot carry",
+            object.class()
+        ))),
+        converted => Ok(converted),
+    }
+}
+
+/// Notes that `error` lies in the child at `index`.
+#[cold]
+fn located(error: Error, node: &Node, index: usize) -> Error {
+    let name = match node.shape() {
+        // A limit is reached by the whole value.
+        _ if error.kind() == ErrorKind::Limit => return error,
+        Shape::List(_) => return error.in_item(index),
+        Shape::Map(_) => node.text(index & !1),
+        Shape::Object(class) => class.fields().nth(index).map(|field| field.name.as_str()),
+    };
+    match name {
+        Some(name) => error.in_field(name),
+        None => error.in_item(index / 2),
+    }
+}
+
+/// Java sends a float as the double with the same digits: 99.8, not 99.80000305175781.
+fn as_printed(number: f32) -> f64 {
+    let printed = format!("{number:e}").parse::<f64>().ok();
+    let printed = printed.filter(|&double| double as f32 == number);
+    printed.unwrap_or(number.into())
 }
 
 const UNITS_PER_CHUNK: usize = 0x8000;

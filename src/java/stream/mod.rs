@@ -1,10 +1,8 @@
 //! Java's object stream, with the strings, bytes and null markers that Dubbo puts around objects.
 //!
-//! `read` and `write` know the grammar. `lift` and `lower` know how the JDK's own classes use it.
+//! `read` and `write` know the grammar. `lower` knows how the JDK's collections use it.
 
-mod decimal;
-mod lift;
-mod lower;
+pub(super) mod lower;
 mod read;
 mod write;
 

@@ -109,8 +109,13 @@ impl<'a> Writer<'a> {
             Value::List(list) if list.class().is_some_and(|class| class.starts_with('[')) => {
                 self.array(list, depth)?
             }
-            Value::Object(object) if object.layout().kind == Kind::Enum => self.constant(object)?,
-            _ => self.object(&form(value)?, node, depth)?,
+            Value::Object(object) if object.is_constant() => self.constant(object)?,
+            Value::Object(object) if object.layout().kind == Kind::EnumType => {
+                self.out.byte(tag::CLASS);
+                self.class(&lower::enum_class(&name_of(object)?))?;
+                self.assign(node);
+            }
+            _ => self.object(&lower::form(value)?, node, depth)?,
         }
         if let Some(blob) = blob {
             self.blobs.insert(blob, self.next_handle - 1);
@@ -145,7 +150,7 @@ impl<'a> Writer<'a> {
                 }
                 .map_err(|error| error.in_field(&field.name))?;
             }
-            if layer.kind == Kind::Custom {
+            if let Kind::Custom | Kind::External = layer.kind {
                 extras
                     .iter()
                     .try_for_each(|extra| self.extra(extra, depth))?;
@@ -162,10 +167,16 @@ impl<'a> Writer<'a> {
                 self.block(bytes);
                 self.open_block = None;
             }
-            Extra::ChildrenOf(node) => {
-                for child in node.children() {
-                    self.value(&child, depth)?;
+            Extra::ChildrenOf(node, first) => {
+                let per_item = if node.shape().is_map() { 2 } else { 1 };
+                for (index, child) in node.children().enumerate().skip(*first) {
+                    match node.block(index) {
+                        Some(block) => self.block(block),
+                        None => (self.value(&child, depth))
+                            .map_err(|error| error.in_item((index - first) / per_item))?,
+                    }
                 }
+                self.open_block = None;
             }
         }
         Ok(())
@@ -200,9 +211,7 @@ impl<'a> Writer<'a> {
         self.out.byte(tag::ENUM);
         self.class(&lower::enum_class(&constant.layout().name))?;
         self.assign(Some(&constant.0));
-        self.string(&from_value::<Text>(
-            &constant.get("name").unwrap_or_default(),
-        )?);
+        self.string(&name_of(constant)?);
         Ok(())
     }
 
@@ -243,16 +252,17 @@ impl<'a> Writer<'a> {
             ))
         })?;
         let flags = match class.kind {
-            Kind::Enum => flag::ENUM,
-            Kind::Custom => flag::WRITE_METHOD,
-            _ => 0,
+            Kind::Enum => flag::SERIALIZABLE | flag::ENUM,
+            Kind::Custom => flag::SERIALIZABLE | flag::WRITE_METHOD,
+            Kind::External => flag::EXTERNALIZABLE | flag::BLOCK_DATA,
+            _ => flag::SERIALIZABLE,
         };
         let handle = self.assign(None);
         self.classes.insert(class.clone(), handle);
         self.out.byte(tag::DESCRIPTOR);
         self.name(name)?;
         self.out.put(&uid.to_be_bytes());
-        self.out.byte(flag::SERIALIZABLE | flags);
+        self.out.byte(flags);
         self.out.put(&short_length(class.own_fields.len())?);
         for (_, field) in stream_order(class) {
             self.out.byte(field.primitive.unwrap_or(b'L'));
@@ -350,14 +360,8 @@ fn contents(value: &Value) -> &[u8] {
     }
 }
 
-fn form(value: &Value) -> Result<Form> {
-    match value {
-        Value::List(list) => lower::list(list),
-        Value::Map(map) => lower::map(map),
-        Value::Object(object) => lower::object(object),
-        Value::Date(millis) => Ok(lower::date(*millis)),
-        primitive => Ok(lower::boxed(primitive)),
-    }
+fn name_of(object: &Object) -> Result<Text> {
+    from_value(&object.get("name").unwrap_or_default())
 }
 
 /// A class's own fields with their indices, the primitive ones first.

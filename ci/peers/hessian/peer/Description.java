@@ -4,13 +4,18 @@ import java.lang.reflect.Array;
 import java.lang.reflect.Field;
 import java.lang.reflect.Modifier;
 import java.math.BigDecimal;
+import java.sql.Timestamp;
+import java.time.ZonedDateTime;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Calendar;
 import java.util.Collection;
 import java.util.Date;
+import java.util.EnumSet;
 import java.util.HashMap;
 import java.util.IdentityHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.UUID;
@@ -55,19 +60,47 @@ final class Description {
             return "s" + value.toString().length() + ":" + value.toString().hashCode();
         } else if (value instanceof byte[] bytes) {
             return "b" + bytes.length + ":" + Arrays.hashCode(bytes);
+        } else if (value instanceof Timestamp stamp) {
+            BigDecimal millis = BigDecimal.valueOf(stamp.getTime()).add(BigDecimal.valueOf(stamp.getNanos() % 1_000_000, 6));
+            return literalClass(value) + "." + millis.stripTrailingZeros().toPlainString();
+        } else if (value instanceof ZonedDateTime at && at.getZone().equals(at.getOffset())) {
+            // Its own text repeats the offset unless the zone is the very same instance.
+            return literalClass(value) + "." + at.toOffsetDateTime();
+        } else if (value instanceof Calendar calendar) {
+            return literalClass(value) + "." + calendar.getTimeInMillis();
         } else if (value instanceof Date date) {
-            return "t" + date.getTime();
+            return (date.getClass() == Date.class ? "t" : literalClass(value) + ".") + date.getTime();
         } else if (value instanceof Enum<?> constant) {
             return constant.getDeclaringClass().getName() + "." + constant.name();
-        } else if (value instanceof BigDecimal || value instanceof UUID) {
-            return value.getClass().getName() + "." + value;
+        } else if (value instanceof Number || value instanceof UUID || value instanceof Locale
+                || value.getClass().getPackageName().equals("java.time") && !value.getClass().isArray()) {
+            return literalClass(value) + "." + value;
         }
         return null;
     }
 
+    /** The public class of a date, a number or their like. */
+    static String literalClass(Object value) {
+        return value instanceof Calendar ? "java.util.Calendar" : value.getClass().getName().replace("ZoneRegion", "ZoneId");
+    }
+
+    /** The class that ringwire gives a list or a map, which for the usual ones is none. */
+    private static String className(Object value) {
+        Class<?> type = value.getClass();
+        if (value instanceof EnumSet<?> set) {
+            Enum<?> any = (set.isEmpty() ? EnumSet.complementOf(set) : set).iterator().next();
+            return "java.util.EnumSet<" + any.getDeclaringClass().getName() + ">";
+        }
+        while (type.getName().startsWith("com.google.") && !Modifier.isPublic(type.getModifiers())) {
+            type = type.getSuperclass();
+        }
+        boolean usual = type == ArrayList.class || type == HashMap.class || type.getName().startsWith("java.util.ImmutableCollections");
+        return usual ? "" : name(type);
+    }
+
     private void composite(Object value) throws ReflectiveOperationException {
         Class<?> type = value.getClass();
-        text.append(type == ArrayList.class || type == HashMap.class ? "" : name(type)).append('(');
+        text.append(className(value)).append('(');
         if (type.isArray()) {
             for (int i = 0; i < Array.getLength(value); i++) {
                 add(Array.get(value, i));

@@ -46,6 +46,11 @@ public final class HessianPeer extends Peer {
     }
 
     @Override
+    Typed.Support support() {
+        return System.getProperty("java.class.path").contains("hessian-lite-3") ? Typed.Support.HESSIAN_3 : Typed.Support.HESSIAN_4;
+    }
+
+    @Override
     Map<String, byte[]> named() throws IOException {
         byte[] chunked = new byte[8200];
         Arrays.fill(chunked, (byte) 7);

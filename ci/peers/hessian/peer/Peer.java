@@ -14,6 +14,7 @@ import java.util.Map;
  * <pre>
  * generate FILE SEED BODIES   description, body, and the last value's description and body alone
  * sample FILE                 a few short ones of those
+ * typed FILE SEED BODIES      declared type, description, body
  * named FILE                  name, body
  * verify FILE                 reads description, body; fails unless they agree
  * </pre>
@@ -23,6 +24,8 @@ abstract class Peer {
 
     abstract List<Object> read(byte[] body) throws IOException, ClassNotFoundException;
 
+    abstract Typed.Support support();
+
     abstract Map<String, byte[]> named() throws IOException;
 
     final void run(String[] args) throws Exception {
@@ -30,6 +33,7 @@ abstract class Peer {
         switch (args[0]) {
             case "generate" -> generate(file, new Generator(Long.parseLong(args[2]), true), Integer.parseInt(args[3]), Integer.MAX_VALUE);
             case "sample" -> generate(file, new Generator(1, false), 60, 1600);
+            case "typed" -> typed(file, new Typed(Long.parseLong(args[2]), support()), Integer.parseInt(args[3]));
             case "named" -> Files.write(file, named().entrySet().stream().map(body -> body.getKey() + "\t" + hex(body.getValue())).toList());
             case "verify" -> verify(file);
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
@@ -45,6 +49,15 @@ abstract class Peer {
                     out.println(line);
                     bodies--;
                 }
+            }
+        }
+    }
+
+    private void typed(Path file, Typed typed, int bodies) throws Exception {
+        try (PrintWriter out = new PrintWriter(Files.newBufferedWriter(file))) {
+            for (int i = 0; i < bodies; i++) {
+                Typed.Case next = typed.next();
+                out.println(next.type() + "\t" + record(List.of(next.value())));
             }
         }
     }

@@ -93,6 +93,11 @@ public final class StreamPeer extends Peer {
     }
 
     @Override
+    Typed.Support support() {
+        return Typed.Support.STREAM;
+    }
+
+    @Override
     Map<String, byte[]> named() throws IOException {
         Map<String, Integer> pair = Map.of("k", 1);
         List<Integer> two = List.of(1, 2);
@@ -105,7 +110,7 @@ public final class StreamPeer extends Peer {
         bodies.put("event", write(List.of(new FindNodeEvent())));
         bodies.put("boxed", write(List.of(true, (byte) -1, (short) 2, 'c', 3, 4L, 0.5f, 0.25)));
         bodies.put("wrapped", write(List.of(new UUID(1, -2), new java.sql.Timestamp(1500), new char[] {'h', 'i'}, String.class)));
-        bodies.put("huge-decimal", write(List.of(new BigDecimal(BigInteger.ONE.shiftLeft(3000)))));
+        bodies.put("huge-decimal", write(List.of(new BigDecimal(BigInteger.ONE.shiftLeft(9000)))));
         bodies.put("lists-of-1-2", write(List.of(
             new ArrayList<>(two), new LinkedList<>(two), new ArrayDeque<>(two), new PriorityQueue<>(two),
             new Vector<>(two), new HashSet<>(two), new LinkedHashSet<>(two), new TreeSet<>(two),

@@ -4,7 +4,7 @@ use std::sync::Once;
 
 use ringwire::ClientBuilder;
 use ringwire::dubbo::{self, Consumer, Dubbo, Invocation};
-use ringwire::java::Value;
+use ringwire::java::{self, ErrorKind, Value};
 
 use super::{ECHO_SIZE, payload};
 use crate::flags::{self, misuse};
@@ -19,7 +19,7 @@ pub struct DubboFlags {
     method: Option<String>,
     /// An argument, such as 'java.lang.String:"Bo"', int:7 or com.example.User:@FILE; may be repeated
     #[arg(long, value_name = "TYPE:JSON", value_parser = argument)]
-    arg: Vec<(String, Value)>,
+    arg: Vec<Argument>,
     /// An attachment; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = flags::pair)]
     attachment: Vec<(String, String)>,
@@ -33,14 +33,27 @@ impl DubboFlags {
         let echoes = self.method.get_or_insert_with(|| "echo".into()) == "echo";
         self.service = echoes.then_some("ringwire.Echo");
         if let Some(size) = size.or((echoes && self.arg.is_empty()).then_some(ECHO_SIZE)) {
-            self.arg
-                .push(("java.lang.String".into(), payload(size).into()));
+            self.arg.push(Argument {
+                java_type: "java.lang.String".into(),
+                value: payload(size).into(),
+                generic: None,
+            });
         }
     }
 }
 
+#[derive(Clone, PartialEq)]
+struct Argument {
+    java_type: String,
+    value: Value,
+    /// The value for a generic call, if it has fields whose types only the provider knows.
+    generic: Option<Value>,
+}
+
 pub struct Message {
     pub invocation: Invocation,
+    /// Whether the call is generic for its arguments' sake, and not because the URL says so.
+    pub chose_generic: bool,
     signature: String,
     url: String,
     warned: Once,
@@ -50,9 +63,22 @@ impl Message {
     pub fn new(url: &Url, flags: &DubboFlags, dial: &Dial) -> anyhow::Result<Self> {
         let missing = || misuse("a Dubbo request needs --method, such as --method greet");
         let method = flags.method.as_ref().ok_or_else(missing)?;
-        let (types, values): (Vec<_>, Vec<_>) = flags.arg.iter().cloned().unzip();
+        let asked = parameter(url, "generic").or(parameter(url, "default.generic"));
+        let needs_generic = flags.arg.iter().any(|argument| argument.generic.is_some());
+        let generic = asked.map_or(needs_generic, |asked| asked.eq_ignore_ascii_case("true"));
+        let typed = |argument: &Argument| {
+            let value = argument.generic.as_ref().filter(|_| generic);
+            (
+                argument.java_type.clone(),
+                value.unwrap_or(&argument.value).clone(),
+            )
+        };
+        let (types, values): (Vec<_>, Vec<_>) = flags.arg.iter().map(typed).unzip();
         let signature = format!("{method}({})", types.join(", "));
         let mut invocation = Invocation::new(&signature, values);
+        if generic {
+            invocation = invocation.generic();
+        }
         for (key, value) in flags.attachment.iter().cloned() {
             invocation = invocation.with_attachment(key, value);
         }
@@ -74,6 +100,7 @@ impl Message {
         let url = format!("dubbo://{}/{service}?{}", url.hosts, parameters.join("&"));
         Ok(Self {
             invocation,
+            chose_generic: generic && asked.is_none(),
             signature,
             url,
             warned: Once::new(),
@@ -100,9 +127,20 @@ impl Message {
             [Value::String(only)] => {
                 format!("Dubbo {signature}, {}", text::size(only.len() as u64))
             }
+            _ if self.invocation.is_generic() => format!("Dubbo {signature}, generic"),
             _ => format!("Dubbo {signature}"),
         }
     }
+}
+
+/// Of a repeated parameter the last counts, and an empty one is not set.
+fn parameter<'a>(url: &'a Url, key: &str) -> Option<&'a str> {
+    let mut pairs = url
+        .query
+        .rsplit('&')
+        .filter_map(|pair| pair.split_once('='));
+    let (_, value) = pairs.find(|(name, _)| name.trim() == key)?;
+    Some(value.trim()).filter(|value| !value.is_empty())
 }
 
 fn method(name: &str) -> Result<String, String> {
@@ -113,12 +151,18 @@ fn method(name: &str) -> Result<String, String> {
     }
 }
 
-fn argument(text: &str) -> Result<(String, Value), String> {
+fn argument(text: &str) -> Result<Argument, String> {
     let form = r#"expected TYPE:JSON, such as 'java.lang.String:"Bo"' or int:7"#;
     let (java_type, json) = text.split_once(':').ok_or(form)?;
     dubbo::descriptor([java_type]).map_err(|error| format!("{error}; {form}"))?;
-    let json: Value = serde_json::from_slice(&flags::content(json)?)
-        .map_err(|error| format!("the value is not JSON ({error}); {form}"))?;
-    let value = json.cast(java_type).map_err(|error| error.to_string())?;
-    Ok((java_type.into(), value))
+    let read = java::from_json(java_type, &flags::content(json)?);
+    let read = read.map_err(|error| match error.kind() {
+        ErrorKind::Malformed => format!("{error}; {form}"),
+        _ => error.to_string(),
+    })?;
+    Ok(Argument {
+        java_type: java_type.into(),
+        value: read.value,
+        generic: read.generic,
+    })
 }

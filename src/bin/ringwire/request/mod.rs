@@ -97,6 +97,11 @@ impl Request {
         }
     }
 
+    /// Whether this became a generic call without being asked to.
+    pub fn chose_generic(&self) -> bool {
+        matches!(&self.message, Message::Dubbo(message) if message.chose_generic)
+    }
+
     fn builder<P: Protocol>(&self, runtime: &Runtime) -> ClientBuilder<P> {
         let builder = Client::builder().runtime(runtime);
         builder.configure(|settings| *settings = self.settings.clone())

@@ -1,18 +1,18 @@
 //! Reading an object stream as data. No class is loaded and no code of the peer's runs.
 
 mod descriptor;
+mod fields;
 
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
-use super::lift::{Instance, Lifted};
 use super::{FIRST_HANDLE, HEADER, tag};
 use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
 use crate::java::graph::{Builder, Shape};
 use crate::java::input::Input;
+use crate::java::known::{Lifted, Lifter};
 use crate::java::limits::check_name;
 use crate::java::memory::{Memory, Vector};
 use crate::java::slot::Slot;
@@ -25,8 +25,9 @@ pub(in crate::java) struct Reader {
     block_left: usize,
     handles: Vec<Handle>,
     nodes: Builder,
-    /// How many children the JDK's wrappers have copied from what they wrap.
-    copied: usize,
+    lifter: Lifter,
+    /// Classes, which of their levels wrote no fields, and the same classes without those.
+    stripped: Vec<(Arc<Class>, u64, Arc<Class>)>,
 }
 
 impl Reader {
@@ -37,12 +38,13 @@ impl Reader {
             started: false,
             block_left: 0,
             handles: Vec::new(),
-            copied: 0,
+            lifter: Lifter::default(),
+            stripped: Vec::new(),
         }
     }
 
     pub(in crate::java) fn memory_kept(&self) -> usize {
-        self.nodes.memory_kept() - self.handles.footprint()
+        self.nodes.memory_kept() - self.handles.footprint() - self.stripped.footprint()
     }
 
     pub(in crate::java) fn is_empty(&self) -> bool {
@@ -188,32 +190,17 @@ impl Reader {
         }
         let number = self.nodes.begin()?;
         let handle = self.assign(Handle::Node(number))?;
-        let mut instance = Instance::new(&class);
-        let ancestry: SmallVec<[_; 8]> = class.ancestry().collect();
-        for layer in ancestry.into_iter().rev() {
-            for field in &layer.own_fields {
-                let slot = self.field(field.primitive, depth + 1)?;
-                self.nodes.memory.push(&mut instance.fields, slot)?;
-            }
-            if let Kind::Custom | Kind::External = layer.kind {
-                let first = instance.extras.len();
-                self.annotation(&mut instance.extras, depth + 1)?;
-                instance.writers.push((layer, first..instance.extras.len()));
-            }
-        }
-        match instance.lift(&mut self.nodes, &mut self.input, &mut self.copied)? {
-            Lifted::Node(shape, slots) => self.complete(number, shape, slots),
+        let instance = self.instance(&class, depth + 1)?;
+        match self
+            .lifter
+            .lift(instance, &mut self.nodes, &mut self.input)?
+        {
+            Lifted::Node(shape, slots) => self.nodes.complete_with(number, shape, slots),
             Lifted::Value(value) => {
                 self.handles[handle] = Handle::Value(value.clone());
                 self.nodes.keep(value)
             }
         }
-    }
-
-    fn complete(&mut self, number: usize, shape: Shape, mut slots: Vec<Slot>) -> Result<Slot> {
-        let slot = self.nodes.complete(number, shape, &mut slots, 0)?;
-        self.nodes.memory.free(slots);
-        Ok(slot)
     }
 
     fn array(&mut self, depth: usize) -> Result<Slot> {
@@ -238,7 +225,8 @@ impl Reader {
             let slot = self.field(primitive, depth + 1)?;
             self.nodes.memory.push(&mut slots, slot)?;
         }
-        self.complete(number, Shape::List(Some(class.name.clone())), slots)
+        self.nodes
+            .complete_with(number, Shape::List(Some(class.name.clone())), slots)
     }
 
     fn chars(&mut self, len: usize) -> Result<Value> {
@@ -281,7 +269,11 @@ impl Reader {
         let (number, name, mut slots) =
             (self.nodes.begin()?, self.nodes.keep(name.into())?, vec![]);
         self.nodes.memory.push(&mut slots, name)?;
-        Ok((number, self.complete(number, Shape::Object(class), slots)?))
+        Ok((
+            number,
+            self.nodes
+                .complete_with(number, Shape::Object(class), slots)?,
+        ))
     }
 
     fn field(&mut self, primitive: Option<u8>, depth: usize) -> Result<Slot> {

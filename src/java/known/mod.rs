@@ -1,0 +1,203 @@
+//! What is known of the JDK's and Guava's classes. `table` says it, and this looks it up.
+//!
+//! A collection is read as a list or a map, whatever object carried it. A [`Literal`], such as a
+//! date, stays the object that was sent, so it can be sent on unchanged; its text is the way from
+//! one format's form to the other's, to JSON, and to serde types.
+
+mod carriers;
+mod lift;
+mod literal;
+mod table;
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub(super) use lift::{Instance, Lifted, Lifter};
+pub(super) use literal::{Forms, Getters, Literal, field, literal_in, literal_of};
+
+use super::error::Result;
+use super::graph::Node;
+use super::stream::lower::Form;
+use super::{Format, Object};
+
+/// One class.
+pub(super) struct Known {
+    pub(super) name: &'static str,
+    pub(super) role: Role,
+}
+
+pub(super) enum Role {
+    /// A supertype that says nothing of a value's form.
+    Any,
+    /// The class that boxes a primitive.
+    Boxed(Boxed),
+    String,
+    Date,
+    /// An enum, or `Class`, whose instances go by their names.
+    Named,
+    Literal(Literal),
+    Collection(Collection),
+}
+
+pub(super) struct Boxed {
+    pub(super) primitive: &'static str,
+    /// The JVM's letter for the primitive.
+    pub(super) letter: u8,
+    pub(super) uid: i64,
+}
+
+pub(super) struct Collection {
+    pub(super) is_map: bool,
+    pub(super) naming: Naming,
+    /// Where an object of the class has its elements.
+    contents: Option<Contents>,
+    /// Whether Hessian sends such objects too. It has lists and maps of its own for the others.
+    in_hessian: bool,
+    written: Written,
+}
+
+/// Which class the list or map gets.
+#[derive(Clone, Copy)]
+pub(super) enum Naming {
+    /// That of the object, which may be a subclass.
+    Own,
+    /// None, which stands for `ArrayList` or `HashMap`, unless the object is of a subclass.
+    Usual,
+    Plain,
+    As(&'static str),
+    /// The first in natural order, and the second under any other comparator.
+    Sorted(&'static str, &'static str),
+    /// That of the collection that it wraps.
+    Inner,
+    /// `java.util.EnumSet<a.Colour>`, since even an empty one must know its enum.
+    EnumSet,
+}
+
+#[derive(Clone, Copy)]
+enum Contents {
+    /// The objects that the class's own code wrote, less so many first and last.
+    Written(usize, usize),
+    /// The same, and the field `tag` tells a list from a set and a map.
+    Tagged,
+    /// The collection in whichever of these fields there is.
+    Wrapped(&'static [&'static str]),
+    /// The array in the first field, as far as the second counts.
+    Counted(&'static str, &'static str),
+    /// The arrays in `keys` and `values`.
+    Zipped,
+    Fields(&'static [&'static str]),
+}
+
+#[derive(Clone, Copy)]
+enum Written {
+    /// Hessian names the class, and an object stream has the nearest ordinary collection.
+    Nearest,
+    /// Hessian names the class, and an object stream has this form.
+    Stream(fn(&Node) -> Result<Form>),
+    /// Both send another object in its place.
+    Carried(fn(&Node, Format) -> Result<Object>),
+}
+
+/// A class as Java source names it, with any type arguments: `Integer`, `int`, `java.util.Set<T>`.
+pub(super) fn declared(java_type: &str) -> Option<&'static Known> {
+    let class = java_type.split('<').next()?;
+    INDEX.declared.get(class).copied()
+}
+
+/// The classes whose instances travel as objects of `class`.
+#[inline]
+pub(super) fn sent_as(class: &str) -> &'static [&'static Known] {
+    // Most classes are the user's own, and need no hashing.
+    let prefixes = ["java.", "com.alibaba.com.caucho.", "com.google.common."];
+    match class.len() <= LONGEST_NAME && prefixes.iter().any(|prefix| class.starts_with(prefix)) {
+        true => INDEX.sent.get(class).map_or(&[], |rows| rows),
+        false => &[],
+    }
+}
+
+/// Whether Hessian sends a collection as an object of `class`.
+pub(super) fn carries_collection(class: &str) -> bool {
+    let carries = |known: &&Known| matches!(&known.role, Role::Collection(row) if row.in_hessian);
+    sent_as(class).iter().any(carries)
+}
+
+/// The class that boxes the primitive with this letter.
+pub(super) fn boxing(letter: u8) -> Option<(&'static str, &'static Boxed)> {
+    table::TABLE.iter().find_map(|known| match &known.role {
+        Role::Boxed(boxed) if boxed.letter == letter => Some((known.name, boxed)),
+        _ => None,
+    })
+}
+
+/// The object that goes in place of a list or map, if its class needs one.
+pub(super) fn carrier(node: &Node, format: Format) -> Result<Option<Object>> {
+    match written(node) {
+        Written::Carried(carry) => carry(node, format).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// The stream form of a list or map whose class has one.
+pub(super) fn stream_form(node: &Node) -> Option<Result<Form>> {
+    match written(node) {
+        Written::Nearest => None,
+        Written::Stream(form) => Some(form(node)),
+        Written::Carried(carry) => Some(carry(node, Format::ObjectStream).map(Form::of)),
+    }
+}
+
+/// Whether lists or maps of `class` travel as other objects.
+pub(super) fn is_carried(class: &str) -> bool {
+    collection(class).is_some_and(|row| matches!(row.written, Written::Carried(_)))
+}
+
+fn written(node: &Node) -> Written {
+    let row = node.shape().class().and_then(|class| collection(class));
+    let row = row.filter(|row| row.is_map == node.shape().is_map());
+    row.map_or(Written::Nearest, |row| row.written)
+}
+
+fn collection(class: &str) -> Option<&'static Collection> {
+    match &declared(class)?.role {
+        Role::Collection(collection) => Some(collection),
+        _ => None,
+    }
+}
+
+#[derive(Default)]
+struct Index {
+    declared: FxHashMap<&'static str, &'static Known>,
+    sent: FxHashMap<&'static str, SmallVec<[&'static Known; 1]>>,
+}
+
+static INDEX: LazyLock<Index> = LazyLock::new(|| {
+    let mut index = Index::default();
+    for known in table::TABLE {
+        let short = known.name.strip_prefix("java.lang.");
+        let (primitive, sent) = match &known.role {
+            Role::Boxed(boxed) => (Some(boxed.primitive), [known.name; 3]),
+            Role::Literal(literal) => (None, [known.name, literal.hessian, literal.stream]),
+            _ => (None, [known.name; 3]),
+        };
+        for name in [Some(known.name), short, primitive].into_iter().flatten() {
+            index.declared.insert(name, known);
+        }
+        for name in sent {
+            let rows = index.sent.entry(name).or_default();
+            if rows.last().is_none_or(|last| last.name != known.name) {
+                rows.push(known);
+            }
+        }
+    }
+    for (hidden, public) in table::HIDDEN_CLASSES {
+        let known = index.declared[public];
+        index.sent.entry(hidden).or_default().push(known);
+    }
+    index
+});
+
+/// No name in the table is longer.
+const LONGEST_NAME: usize = 80;
+pub(super) const ENUM_SET: &str = "java.util.EnumSet";

@@ -1,0 +1,238 @@
+//! The classes that are more than their fields.
+
+use super::Contents::{self, Counted, Fields, Tagged, Wrapped, Zipped};
+use super::Naming::{self, As, EnumSet, Inner, Own, Plain, Sorted, Usual};
+use super::{Boxed, Collection, ENUM_SET, Forms, Known, Literal, Role, Written, carriers};
+use crate::java::error::Result;
+use crate::java::graph::Node;
+use crate::java::stream::lower::{self, Form};
+use crate::java::types::*;
+use crate::java::{Format, Object};
+
+#[rustfmt::skip]
+pub(super) static TABLE: &[Known] = &[
+    boxed("java.lang.Boolean", "boolean", b'Z', -3665804199014368530),
+    boxed("java.lang.Byte", "byte", b'B', -7183698231559129828),
+    boxed("java.lang.Character", "char", b'C', 3786198910865385080),
+    boxed("java.lang.Short", "short", b'S', 7515723908773894738),
+    boxed("java.lang.Integer", "int", b'I', 1360826667806852920),
+    boxed("java.lang.Long", "long", b'J', 4290774380558885855),
+    boxed("java.lang.Float", "float", b'F', -2671257302660747028),
+    boxed("java.lang.Double", "double", b'D', -9172774392245257468),
+    class("java.lang.String", Role::String),
+    class("java.lang.CharSequence", Role::String),
+    class("java.util.Date", Role::Date),
+    class("java.lang.Object", Role::Any),
+    class("java.lang.Number", Role::Any),
+    class("java.lang.Comparable", Role::Any),
+    class("java.io.Serializable", Role::Any),
+
+    class("java.lang.Class", Role::Named),
+    class("java.lang.Thread$State", Role::Named),
+    class("java.math.RoundingMode", Role::Named),
+    class("java.net.Proxy$Type", Role::Named),
+    class("java.sql.JDBCType", Role::Named),
+    class("java.time.DayOfWeek", Role::Named),
+    class("java.time.Month", Role::Named),
+    class("java.time.format.FormatStyle", Role::Named),
+    class("java.time.format.TextStyle", Role::Named),
+    class("java.time.temporal.ChronoField", Role::Named),
+    class("java.time.temporal.ChronoUnit", Role::Named),
+    class("java.util.concurrent.TimeUnit", Role::Named),
+
+    literal::<BigDecimal>(),
+    literal::<BigInteger>(),
+    literal::<Uuid>(),
+    literal::<Locale>(),
+    literal::<Calendar>(),
+    literal::<SqlDate>(),
+    literal::<SqlTime>(),
+    literal::<Timestamp>(),
+    literal::<Duration>(),
+    literal::<Instant>(),
+    literal::<LocalDate>(),
+    literal::<LocalDateTime>(),
+    literal::<LocalTime>(),
+    literal::<MonthDay>(),
+    literal::<OffsetDateTime>(),
+    literal::<OffsetTime>(),
+    literal::<Period>(),
+    literal::<Year>(),
+    literal::<YearMonth>(),
+    literal::<ZoneId>(),
+    literal::<ZoneOffset>(),
+    literal::<ZonedDateTime>(),
+
+    // Interfaces, with the class that a value declared as one gets.
+    list("java.lang.Iterable", Plain),
+    list("java.util.Collection", Plain),
+    list("java.util.List", Plain),
+    list("java.util.Queue", As("java.util.LinkedList")),
+    list("java.util.Deque", As("java.util.LinkedList")),
+    list("java.util.Set", As("java.util.HashSet")),
+    list("java.util.SortedSet", As("java.util.TreeSet")),
+    list("java.util.NavigableSet", As("java.util.TreeSet")),
+    map("java.util.Map", Plain),
+    map("java.util.SortedMap", As("java.util.TreeMap")),
+    map("java.util.NavigableMap", As("java.util.TreeMap")),
+    map("java.util.concurrent.ConcurrentMap", As("java.util.concurrent.ConcurrentHashMap")),
+
+    list("java.util.ArrayList", Usual).holding(ALL),
+    list("java.util.LinkedList", Own).holding(ALL).streamed(lower::linked_list),
+    list("java.util.ArrayDeque", Own).holding(ALL),
+    list("java.util.PriorityQueue", Own).holding(ALL),
+    list("java.util.HashSet", Own).holding(ALL).streamed(lower::hash_set),
+    list("java.util.LinkedHashSet", Own),
+    // The comparator comes first.
+    list("java.util.TreeSet", Own).holding(Contents::Written(1, 0)).streamed(lower::tree_set),
+    list("java.util.Vector", Own).holding(Counted("elementData", "elementCount")),
+    list("java.util.Stack", Own),
+    list("java.util.concurrent.CopyOnWriteArrayList", Own).holding(ALL),
+    list("java.util.concurrent.CopyOnWriteArraySet", Own).holding(Wrapped(&["al"])),
+    // These three end with nulls.
+    list("java.util.concurrent.ConcurrentLinkedQueue", Own).holding(Contents::Written(0, 1)),
+    list("java.util.concurrent.LinkedBlockingQueue", Own).holding(Contents::Written(0, 1)),
+    map("java.util.concurrent.ConcurrentHashMap", Own).holding(Contents::Written(0, 2)),
+    map("java.util.HashMap", Usual).holding(ALL).streamed(lower::hash_map),
+    map("java.util.LinkedHashMap", Own),
+    map("java.util.TreeMap", Own).holding(ALL).streamed(lower::tree_map),
+    map("java.util.Hashtable", Own).holding(ALL),
+    map("java.util.Properties", Own),
+    map("java.util.IdentityHashMap", Own).holding(ALL),
+    map("java.util.EnumMap", Own).holding(ALL).streamed(lower::enum_map),
+
+    // Classes that nobody can name get the class of an ordinary collection.
+    list("java.util.Arrays$ArrayList", Plain).holding(Wrapped(&["a"])),
+    list("java.util.Collections$EmptyList", Plain).holding(Fields(&[])),
+    list("java.util.Collections$EmptySet", As(SET)).holding(Fields(&[])),
+    map("java.util.Collections$EmptyMap", Plain).holding(Fields(&[])),
+    list("java.util.Collections$SingletonList", Plain).holding(Fields(&["element"])),
+    list("java.util.Collections$SingletonSet", As(SET)).holding(Fields(&["element"])),
+    map("java.util.Collections$SingletonMap", Plain).holding(Fields(&["k", "v"])),
+    list("java.util.Collections$UnmodifiableCollection", Inner).holding(Wrapped(&["c"])),
+    list("java.util.Collections$SynchronizedCollection", Inner).holding(Wrapped(&["c"])),
+    map("java.util.Collections$UnmodifiableMap", Inner).holding(Wrapped(&["m"])),
+    map("java.util.Collections$SynchronizedMap", Inner).holding(Wrapped(&["m"])),
+    // What `List.of`, `Set.of` and `Map.of` make.
+    list(COLL_SER, Plain).holding(Tagged),
+
+    // Each of these travels as the objects in the rows below it.
+    list(ENUM_SET, EnumSet).carried(carriers::enum_set),
+    list(ENUM_SET_PROXY, EnumSet).holding(Wrapped(&["elements"])),
+    list(ENUM_SET_HANDLER, EnumSet).carrying(Wrapped(&["objects"])),
+
+    list(IMMUTABLE_LIST, Own).carried(carriers::guava_list),
+    list(guava!("ImmutableList$SerializedForm"), As(IMMUTABLE_LIST)).carrying(ELEMENTS),
+    list(guava!("ImmutableCollection"), As(IMMUTABLE_LIST)),
+
+    list(IMMUTABLE_SET, Own).carried(carriers::guava_list),
+    list(guava!("ImmutableSet$SerializedForm"), As(IMMUTABLE_SET)).carrying(ELEMENTS),
+    list(guava!("ImmutableEnumSet$EnumSerializedForm"), As(IMMUTABLE_SET)).carrying(DELEGATE),
+
+    list(SORTED_SET, Own).carried(carriers::guava_sorted_set),
+    list(guava!("ImmutableSortedSet$SerializedForm"), Sorted(SORTED_SET, IMMUTABLE_SET)).carrying(ELEMENTS),
+
+    map(IMMUTABLE_MAP, Own).carried(carriers::guava_map),
+    map(IMMUTABLE_MAP_FORM, As(IMMUTABLE_MAP)).carrying(Zipped),
+    map(guava!("ImmutableEnumMap$EnumSerializedForm"), As(IMMUTABLE_MAP)).carrying(DELEGATE),
+
+    map(BI_MAP, Own).carried(carriers::guava_bi_map),
+    map(guava!("ImmutableBiMap$SerializedForm"), As(BI_MAP)).carrying(Zipped),
+
+    map(SORTED_MAP, Own).carried(carriers::guava_sorted_map),
+    map(guava!("ImmutableSortedMap$SerializedForm"), Sorted(SORTED_MAP, IMMUTABLE_MAP)).carrying(Zipped),
+];
+
+/// Classes that a generic reply names, and the class in the table that each extends.
+pub(super) const HIDDEN_CLASSES: [(&str, &str); 1] = [("java.time.ZoneRegion", ZoneId::CLASS)];
+
+const ALL: Contents = Contents::Written(0, 0);
+const ELEMENTS: Contents = Wrapped(&["elements"]);
+const DELEGATE: Contents = Wrapped(&["delegate"]);
+
+pub(super) const SET: &str = "java.util.LinkedHashSet";
+pub(super) const COLL_SER: &str = "java.util.CollSer";
+pub(super) const ENUM_SET_PROXY: &str = "java.util.EnumSet$SerializationProxy";
+pub(super) const ENUM_SET_HANDLER: &str = "com.alibaba.com.caucho.hessian.io.EnumSetHandler";
+pub(super) const IMMUTABLE_MAP_FORM: &str = guava!("ImmutableMap$SerializedForm");
+pub(super) const NATURAL_ORDER: &str = guava!("NaturalOrdering");
+const IMMUTABLE_LIST: &str = guava!("ImmutableList");
+const IMMUTABLE_SET: &str = guava!("ImmutableSet");
+const IMMUTABLE_MAP: &str = guava!("ImmutableMap");
+const SORTED_SET: &str = guava!("ImmutableSortedSet");
+const SORTED_MAP: &str = guava!("ImmutableSortedMap");
+const BI_MAP: &str = guava!("ImmutableBiMap");
+
+macro_rules! guava {
+    ($class:literal) => {
+        concat!("com.google.common.collect.", $class)
+    };
+}
+use guava;
+
+const fn class(name: &'static str, role: Role) -> Known {
+    Known { name, role }
+}
+
+const fn boxed(name: &'static str, primitive: &'static str, letter: u8, uid: i64) -> Known {
+    let boxed = Boxed {
+        primitive,
+        letter,
+        uid,
+    };
+    class(name, Role::Boxed(boxed))
+}
+
+const fn literal<T: Forms>() -> Known {
+    class(T::CLASS, Role::Literal(Literal::of::<T>()))
+}
+
+const fn list(name: &'static str, naming: Naming) -> Known {
+    collection(name, false, naming)
+}
+
+const fn map(name: &'static str, naming: Naming) -> Known {
+    collection(name, true, naming)
+}
+
+const fn collection(name: &'static str, is_map: bool, naming: Naming) -> Known {
+    let collection = Collection {
+        is_map,
+        naming,
+        contents: None,
+        in_hessian: false,
+        written: Written::Nearest,
+    };
+    class(name, Role::Collection(collection))
+}
+
+impl Known {
+    /// An object stream has its elements there.
+    const fn holding(mut self, contents: Contents) -> Self {
+        self.collection().contents = Some(contents);
+        self
+    }
+
+    /// Both formats have its elements there.
+    const fn carrying(mut self, contents: Contents) -> Self {
+        self.collection().in_hessian = true;
+        self.holding(contents)
+    }
+
+    const fn streamed(mut self, form: fn(&Node) -> Result<Form>) -> Self {
+        self.collection().written = Written::Stream(form);
+        self
+    }
+
+    const fn carried(mut self, carry: fn(&Node, Format) -> Result<Object>) -> Self {
+        self.collection().written = Written::Carried(carry);
+        self
+    }
+
+    const fn collection(&mut self) -> &mut Collection {
+        match &mut self.role {
+            Role::Collection(collection) => collection,
+            _ => panic!("only a collection has elements"),
+        }
+    }
+}
