@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_local, yield_now};
 
 use super::core::{Connection, ConnectionWaker, Core, Message, Next, Open};
 use super::net;
@@ -65,10 +65,13 @@ impl<D: Driver> Engine<D> {
 
     /// Serves until told to stop. Between time slices other tasks and tokio's reactor get a turn.
     pub(super) async fn run(mut self, busy_poll: Duration) {
-        while tokio::task::unconstrained(poll_fn(|cx| self.poll_slice(cx, busy_poll))).await
-            == Slice::Spent
-        {
-            tokio::task::yield_now().await;
+        loop {
+            match tokio::task::unconstrained(poll_fn(|cx| self.poll_slice(cx, busy_poll))).await {
+                Slice::Yielded => yield_now().await,
+                // Any wake-up would end a yield of this task's own, before the reactor has had its turn.
+                Slice::Spent => _ = spawn_local(yield_now()).await,
+                Slice::Stopped => return,
+            }
         }
     }
 
@@ -100,7 +103,10 @@ impl<D: Driver> Engine<D> {
             context::turn(|| self.shake_hands());
         }
         self.watch_buffers();
-        Poll::Ready(Slice::Spent)
+        Poll::Ready(match self.now >= slice_end {
+            true => Slice::Spent,
+            false => Slice::Yielded,
+        })
     }
 
     /// Open connections go first, so handshakes get only a moment at the end of each slice.
@@ -129,9 +135,11 @@ impl<D: Driver> Engine<D> {
         while let Some(key) = self.touched.pop() {
             self.pump(key);
         }
+        // Even if those have used up the slice, or completions would get through one at a time.
+        let slice_end = slice_end.max(self.now + SLICE / 2);
         for _ in 0..COMPLETIONS_PER_TURN {
             let Some(completion) = self.next_completion(cx) else {
-                return true;
+                return self.touched.is_empty();
             };
             self.look_ahead();
             match completion {
@@ -187,6 +195,7 @@ impl<D: Driver> Engine<D> {
             timer: None,
             touched: false,
             shakes_hands: false,
+            is_slow: false,
             receiving: false,
             sending: false,
             panics: 0,
@@ -236,14 +245,18 @@ impl<D: Driver> Engine<D> {
                 Completion::Sent(_, output, result) => transport.handle_sent(output, result),
             }
         });
-        self.pump(key);
+        match slot.is_slow {
+            true => _ = self.touch(key),
+            false => self.pump(key),
+        }
     }
 
     /// A connection's turn: it serves what has come, and the driver starts whatever it wants next.
     fn pump(&mut self, key: usize) {
         let slot = &mut self.slots[key];
         slot.touched = false;
-        let is_broken = slot.panics >= MAX_PANICS;
+        let (began, is_broken) = (self.now, slot.panics >= MAX_PANICS);
+        let mut bytes = slot.connection.transport().input().len();
         if !is_broken {
             slot.guard(|connection, waker| connection.serve(&mut Context::from_waker(waker)));
         }
@@ -254,6 +267,7 @@ impl<D: Driver> Engine<D> {
 
         if let Some(transmit) = transport.poll_transmit() {
             toggle(&mut slot.sending, true);
+            bytes += transport.output_memory();
             Self::transmit(&mut self.driver, &mut self.files, key, transmit);
         }
         match transport.poll_receive() {
@@ -268,6 +282,11 @@ impl<D: Driver> Engine<D> {
             Some(Receive::Stop) => self.driver.stop_receiving(key),
             None => {}
         }
+        // A turn reads the clock only for its replies, and a piece of a large frame makes none.
+        if bytes >= CLOCK_FROM {
+            self.now = self.now.max(now());
+        }
+        slot.is_slow = self.now > began + SLICE || transport.output_memory() > LONG_OUTPUT;
         if let Some(how) = transport.poll_shutdown() {
             self.driver.shutdown(key, how);
         }
@@ -392,6 +411,9 @@ struct Slot {
     timer: Option<Instant>,
     touched: bool,
     shakes_hands: bool,
+    /// Whether its last turn took a whole slice, or left much to send. It then gets one turn in each of
+    /// the core's. With one for each completion, sends that complete at once could go on for ever.
+    is_slow: bool,
     /// What the driver has been given, to check its rule of one receive and one send at a time.
     receiving: bool,
     sending: bool,
@@ -420,8 +442,9 @@ fn toggle(outstanding: &mut bool, to: bool) {
     *outstanding = to;
 }
 
-#[derive(PartialEq)]
 enum Slice {
+    /// It ended before its time was up.
+    Yielded,
     Spent,
     Stopped,
 }
@@ -430,6 +453,9 @@ const SLICE: Duration = Duration::from_millis(1);
 /// Ends a slice where the clock cannot, as in a simulation.
 const TURNS_PER_SLICE: usize = 16;
 const HANDSHAKES_PER_SLICE: Duration = Duration::from_micros(250);
+/// The bytes from which a turn's work dwarfs a look at the clock.
+const CLOCK_FROM: usize = 16 << 10;
+const LONG_OUTPUT: usize = 1 << 20;
 const MESSAGES_PER_TURN: usize = 128;
 const COMPLETIONS_PER_TURN: usize = 128;
 /// Ends a connection whose every turn panics, without waiting for its work.
