@@ -112,7 +112,8 @@ impl Intake {
             return Bytes::new();
         };
         (self.last_frame, self.frame_len) = (len, 0);
-        if !self.copy_out {
+        // A copy of a frame that fills its buffer would take as much, and a long time to make.
+        if !self.copy_out || len >= buffer.size() / 8 * 7 {
             return buffer.split_to(len).freeze();
         }
         let frame = Bytes::copy_from_slice(&buffer[..len]);
@@ -225,6 +226,19 @@ mod tests {
         intake.expect(FRAME);
         assert_eq!(intake.lend().unwrap().capacity(), FRAME + READ_AHEAD);
         assert_eq!(buffers.take(2 << 20).room(), 2 << 20);
+    }
+
+    #[test]
+    fn only_a_frame_that_would_pin_more_than_itself_is_copied_out() {
+        for (len, is_copied) in [(40 << 10, true), (60 << 10, false)] {
+            let buffers = Buffers::new(0, 0);
+            let (mut buffer, mut intake) = (buffers.take(64 << 10), Intake::new(buffers));
+            buffer.resize(len, 7);
+            intake.fill(buffer);
+            intake.copy_out = true;
+            let address = intake.bytes().as_ptr();
+            assert_eq!(intake.split(len).as_ptr() != address, is_copied);
+        }
     }
 
     #[test]

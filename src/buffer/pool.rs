@@ -152,7 +152,9 @@ impl State {
     fn take(&mut self, size: usize) -> BytesMut {
         self.usage.receiving += size;
         let reused = self.pop(size).or_else(|| {
-            (self.pinned.len() > self.sweep_at).then(|| self.sweep())?;
+            // Beside a large buffer a sweep costs nothing, and dead ones like it must not pile up.
+            let is_cheap = size >= SWEEP_FROM && self.pinned.len() <= size / 256;
+            (is_cheap || self.pinned.len() > self.sweep_at).then(|| self.sweep())?;
             self.pop(size)
         });
         reused.unwrap_or_else(|| BytesMut::with_capacity(size))
@@ -234,6 +236,21 @@ fn release(mut bytes: BytesMut) {
     };
 }
 
+/// From now on, has the process's allocator give large blocks back to the system as they are freed.
+///
+/// Left to itself glibc comes to keep blocks of up to 32 MiB, for each thread apart, and together those
+/// can be several times what was ever in use at once.
+#[allow(unsafe_code)]
+pub(crate) fn stop_allocator_retention() {
+    // SAFETY: it takes no pointer, and sets thresholds that glibc itself moves while threads run.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
+const SWEEP_FROM: usize = 128 << 10;
 const SMALLEST: usize = 4 << 10;
 /// Larger buffers are sized exactly and never kept.
 const LARGEST: usize = 8 << 20;
@@ -259,6 +276,21 @@ mod tests {
         pool.trim();
         assert!(!pool.is_overpinned());
         assert_eq!(pool.take(SMALLEST).as_ptr(), address);
+    }
+
+    #[test]
+    fn large_buffers_do_not_pile_up_behind_small_ones_that_stay_pinned() {
+        let pool = Buffers::new(0, 0);
+        let view_of = |size| {
+            let mut buffer = pool.take(size);
+            buffer.extend_from_slice(b"frame");
+            buffer.split().freeze()
+        };
+        let _kept = [SMALLEST; 100].map(view_of);
+        for _ in 0..20 {
+            drop(view_of(1 << 20));
+            assert_eq!(pool.usage().pinned, 100 * SMALLEST + (1 << 20));
+        }
     }
 
     #[test]

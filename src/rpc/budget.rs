@@ -2,14 +2,15 @@
 
 use std::mem;
 use std::ops::{AddAssign, SubAssign};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
+use std::sync::{Arc, Once};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 
+use crate::buffer::stop_allocator_retention;
 use crate::transport::Transport;
 use crate::waiters::Waiters;
 
@@ -104,6 +105,9 @@ pub(super) struct MemoryBudget {
     is_finishing: AtomicBool,
     /// Connections whose frames cannot grow.
     waiters: Waiters,
+    /// The part of `requests` that is frames which wait to be decoded, and their line.
+    undecoded: Total,
+    decoders: Waiters,
 }
 
 impl MemoryBudget {
@@ -115,6 +119,8 @@ impl MemoryBudget {
             finishing: Total::default(),
             is_finishing: AtomicBool::new(false),
             waiters: Waiters::default(),
+            undecoded: Total::default(),
+            decoders: Waiters::default(),
         })
     }
 
@@ -125,6 +131,19 @@ impl MemoryBudget {
     /// For a request that has outlived its session.
     pub(super) fn release(&self, bytes: usize) {
         self.change(&self.requests, bytes, 0);
+    }
+
+    /// Waits in line until a frame of `len` bytes, which is charged as a request, may grow to `weight`.
+    pub(super) async fn room_to_decode(self: Arc<Self>, len: usize, weight: usize) -> Reservation {
+        let _waiting = Reservation::new(&self, |it| &it.undecoded, len);
+        self.decoders.notify();
+        let take = || {
+            // Those who wait here free nothing, so they cannot be what the first of them waits for.
+            let is_idle = self.requests.get().saturating_sub(self.undecoded.get()) <= self.eighth;
+            (is_idle || self.has_room(weight, 7, || self.frames.get()))
+                .then(|| Reservation::new(&self, |it| &it.requests, weight))
+        };
+        self.decoders.wait(take).await
     }
 
     /// Whether requests and output may take `more`, up to so many `eighths` with `frames` counted in.
@@ -163,7 +182,32 @@ impl MemoryBudget {
         }
         if to < from {
             self.waiters.notify();
+            self.decoders.notify();
         }
+    }
+}
+
+/// Bytes that count towards one of the budget's totals until this is dropped.
+pub(super) struct Reservation {
+    budget: Arc<MemoryBudget>,
+    total: fn(&MemoryBudget) -> &Total,
+    bytes: usize,
+}
+
+impl Reservation {
+    fn new(budget: &Arc<MemoryBudget>, total: fn(&MemoryBudget) -> &Total, bytes: usize) -> Self {
+        budget.change(total(budget), 0, bytes);
+        Self {
+            budget: budget.clone(),
+            total,
+            bytes,
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        (self.budget).change((self.total)(&self.budget), self.bytes, 0);
     }
 }
 
@@ -175,6 +219,8 @@ pub(super) struct Share {
     growth: Growth,
     /// When it was last found to hold memory for too long, while nobody needed that.
     excused: Instant,
+    /// Since when it had been overdue at that time.
+    overdue: Option<Instant>,
 }
 
 enum Growth {
@@ -194,6 +240,7 @@ impl Share {
             charged: [0; 3],
             growth: Growth::Free,
             excused: now,
+            overdue: None,
         }
     }
 
@@ -280,11 +327,14 @@ impl Share {
     /// Whether the peer has sat on memory for too long, and others need it.
     pub(super) fn must_yield(&mut self, transport: &Transport) -> bool {
         let now = transport.now();
-        let is_due = self.deadline(transport).is_some_and(|at| at <= now);
-        if is_due {
-            self.excused = now;
+        if self.deadline(transport).is_none_or(|at| now < at) {
+            return false;
         }
-        is_due && self.budget.is_short()
+        self.excused = now;
+        // It takes two looks. After a handler has held up the core, timers fire before the news of
+        // what the peer did meanwhile.
+        let overdue = transport.overdue_at();
+        mem::replace(&mut self.overdue, overdue) == overdue && self.budget.is_short()
     }
 
     /// The memory that the partial frame has to wait for. If there is none, it has what it needs.
@@ -306,6 +356,11 @@ impl Share {
         budget.change(&budget.requests, before[0], held[0]);
         budget.change(&budget.frames, before[1], held[1]);
         budget.change(&budget.finishing, before[2], held[2]);
+        // Reuse is quicker than fresh pages, so the allocator is left alone while memory is plentiful.
+        if budget.held() > 4 * budget.eighth {
+            static ONCE: Once = Once::new();
+            ONCE.call_once(stop_allocator_retention);
+        }
     }
 }
 
@@ -335,6 +390,6 @@ const TASK_SIZE: usize = 256;
 /// Memory is charged in these steps, so that small traffic never touches the shared totals.
 pub(super) const GRANULE: usize = 4096;
 /// The most that a frame, or all that a connection holds, can be and still count as small.
-const SMALL: usize = 32 << 10;
+pub(super) const SMALL: usize = 32 << 10;
 /// How often a connection that sits on memory looks whether others have come to need it.
-const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK: Duration = Duration::from_millis(250);

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use super::service::CoreService;
 use crate::metrics::Tally;
 use crate::protocol::{BadFrame, Declined, Extent, Frame, Protocol, Refusal};
+use crate::rpc::budget::SMALL;
 use crate::rpc::session::Session;
 use crate::transport::{Traffic, diagnose};
 use crate::{CallError, CallErrorKind, CloseReason};
@@ -30,19 +31,36 @@ impl<P: Protocol> Incoming<P> {
     }
 }
 
-/// A frame that is being decoded off the core. No later one is looked at meanwhile.
+/// A frame that is being decoded off the core, or waits for the memory to be. No later one is looked
+/// at meanwhile.
 pub(super) struct Decoding<P: Protocol> {
     pub(super) size: usize,
     frame: BoxFuture<'static, Result<Result<Frame<P>, BadFrame>, String>>,
+    /// Its bytes, unless room has been found for what they become.
+    bytes: Option<Bytes>,
 }
 
 impl<P: Protocol> Decoding<P> {
     #[cold]
     fn start(session: &Session, service: &CoreService<P>, frame: Bytes) -> Box<Self> {
         let (size, protocol) = (frame.len(), service.service.codec.protocol.clone());
+        let bytes = Some(frame.clone());
         let frame = (session.set.owner.runtime).off_core(move || protocol.decode(frame));
         let frame = Box::pin(frame);
-        Box::new(Self { size, frame })
+        Box::new(Self { size, frame, bytes })
+    }
+
+    /// Decodes a frame again when the budget has room for its `weight`.
+    #[cold]
+    fn put_off(session: &Session, service: &CoreService<P>, frame: Bytes, weight: usize) -> Self {
+        let (size, protocol) = (frame.len(), service.service.codec.protocol.clone());
+        let owner = session.set.owner.clone();
+        let frame = Box::pin(async move {
+            let _room = owner.budget.clone().room_to_decode(size, weight).await;
+            owner.runtime.off_core(move || protocol.decode(frame)).await
+        });
+        let bytes = None;
+        Self { size, frame, bytes }
     }
 
     /// Only a request comes out of it.
@@ -53,7 +71,14 @@ impl<P: Protocol> Decoding<P> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Incoming<P>>> {
         match ready!(self.frame.as_mut().poll(cx)) {
-            Ok(Ok(frame)) => return Poll::Ready(sort(session, service, frame, self.size)),
+            Ok(Ok(frame)) => {
+                let excess = excess_weight(session, &frame, self.size);
+                let Some((weight, bytes)) = excess.zip(self.bytes.take()) else {
+                    return Poll::Ready(sort(session, service, frame, self.size));
+                };
+                *self = Self::put_off(session, service, bytes, weight);
+                return self.poll(session, service, cx);
+            }
             Ok(Err(cause)) => reject(session, cause, false),
             Err(message) => session.abort(CloseReason::panicked(&message)),
         }
@@ -83,6 +108,9 @@ pub(super) fn next<P: Protocol>(
                 *decoding = Some(Decoding::start(session, service, frame));
                 return Some(None);
             }
+            if len > SMALL / MAX_GROWTH && !session.has_memory_for(len * MAX_GROWTH) {
+                return Some(decode_under_pressure(session, service, frame, decoding));
+            }
             (len, protocol.decode(frame))
         }
         Ok(Extent::Known(len)) => {
@@ -104,6 +132,36 @@ pub(super) fn next<P: Protocol>(
         Err(cause) => reject(session, cause, size == 0),
     }
     Some(None)
+}
+
+#[cold]
+fn decode_under_pressure<P: Protocol>(
+    session: &mut Session,
+    service: &CoreService<P>,
+    bytes: Bytes,
+    decoding: &mut Option<Box<Decoding<P>>>,
+) -> Option<Incoming<P>> {
+    let frame = service.service.codec.protocol.decode(bytes.clone());
+    let frame = frame.map_err(|cause| reject(session, cause, false)).ok()?;
+    let Some(weight) = excess_weight(session, &frame, bytes.len()) else {
+        return sort(session, service, frame, bytes.len());
+    };
+    *decoding = Some(Box::new(Decoding::put_off(session, service, bytes, weight)));
+    None
+}
+
+/// The weight of a request that had better wait as its `size` in bytes. A call that has no room is
+/// refused, but a one-way request is kept, and each connection could keep one of many times its size.
+fn excess_weight<P: Protocol>(session: &Session, frame: &Frame<P>, size: usize) -> Option<usize> {
+    let Frame::Request {
+        oneway: true,
+        request,
+        ..
+    } = frame
+    else {
+        return None;
+    };
+    Some(P::weight(request)).filter(|&it| it > size + SMALL && !session.has_memory_for(it))
 }
 
 /// Sends the session's heartbeat or drain notice, if one is due. Neither waits for anything.
@@ -201,3 +259,6 @@ fn fail_call(session: &mut Session, id: u64, cause: &BadFrame) -> bool {
     let error = CallError::bad_frame(cause, CallErrorKind::BadReply).sent(true);
     session.calls().answer(id, Err(error))
 }
+
+/// How many times its size a frame may weigh once decoded, under the default limits.
+const MAX_GROWTH: usize = 32;

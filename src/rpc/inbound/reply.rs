@@ -10,6 +10,7 @@ use super::answer::{Answer, ReplyTo, RouteInfo};
 use crate::context::Code;
 use crate::metrics::Recorder;
 use crate::protocol::{BadFrame, Output, Refusal};
+use crate::rpc::budget::SMALL;
 use crate::rpc::eager::HookRun;
 use crate::rpc::outbound::Place;
 use crate::rpc::session::Session;
@@ -234,9 +235,13 @@ fn queue(
     weight: usize,
     encode: impl FnOnce(&mut Output) -> Result<(), BadFrame>,
 ) -> Result<usize, BadFrame> {
-    let has_memory = session.has_memory_for(0);
+    // However little its connection holds now, a large reply must leave the last eighth to others.
+    let extra = (!session.has_memory_for(SMALL + 1)).then(|| match session.has_memory_for(0) {
+        true => SMALL,
+        false => SHORT_REPLY,
+    });
     let encode = |output: &mut Output| {
-        let limit = (!has_memory).then(|| output.memory() + weight + SHORT_REPLY);
+        let limit = extra.map(|extra| output.memory() + weight + extra);
         encode(output)?;
         match limit.is_some_and(|limit| output.memory() > limit) {
             true => Err(BadFrame::Malformed(NO_MEMORY.into())),
