@@ -1,7 +1,9 @@
-//! A server under churn, slow readers and dying peers, with every body checked.
+//! A server under churn, slow readers and dying peers, with every body checked, and a server whose
+//! peers want more memory than its budget.
 //!
 //! `cargo test` runs it small and short. `ci/soak.sh` sets `RINGWIRE_SOAK` to a duration, which
-//! runs it at full size and also demands that the server's use of resources levels off.
+//! runs it at full size and also demands that the server's use of resources levels off, and that its
+//! memory stays within the documented bound.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -14,6 +16,7 @@ mod child;
 mod clients;
 mod job;
 mod load;
+mod pressure;
 mod server;
 mod sockets;
 mod victims;
@@ -42,6 +45,35 @@ fn on_tokio_uring() -> Result<()> {
 #[test]
 fn on_epoll() -> Result<()> {
     soak(Backend::Epoll)
+}
+
+#[test]
+fn pressure_on_uring() -> Result<()> {
+    press(Backend::Uring)
+}
+
+#[test]
+fn pressure_on_tokio_uring() -> Result<()> {
+    press(Backend::TokioUring)
+}
+
+#[test]
+fn pressure_on_epoll() -> Result<()> {
+    press(Backend::Epoll)
+}
+
+fn press(backend: Backend) -> Result<()> {
+    if child::role().is_some() {
+        return pressure::server::run(backend);
+    }
+    if let Err(error) = load::runtime(backend, 1) {
+        support::skip(error);
+        return Ok(());
+    }
+    match env::var("RINGWIRE_SOAK") {
+        Ok(duration) => pressure::full(backend, humantime::parse_duration(&duration)? / 3),
+        Err(_) => pressure::brief(backend),
+    }
 }
 
 fn soak(backend: Backend) -> Result<()> {
