@@ -139,7 +139,10 @@ fn press(backend: Backend, mix: &Mix, duration: Duration) -> Result<Outcome> {
         let watched = watch();
         scene.over.store(true, Relaxed);
         watched?;
-        (peers.into_iter()).try_for_each(|peer| peer.join().expect("a peer panicked"))?;
+        let mut ended = (peers.into_iter()).map(|peer| peer.join().expect("a peer panicked"));
+        if let Some(error) = ended.find_map(Result::err) {
+            return Err(error.context(format!("closes: {}", server.sample()?.closed)));
+        }
         ordinary.join().expect("the ordinary client panicked")
     })?;
 

@@ -56,6 +56,8 @@ pub struct Sample {
     pub peak: usize,
     pub charged: usize,
     pub oneway_handled: usize,
+    /// How many connections were closed, by cause.
+    pub closed: String,
 }
 
 pub fn run(backend: Backend) -> Result<()> {
@@ -81,6 +83,7 @@ pub fn run(backend: Backend) -> Result<()> {
             peak: status("VmHWM:") << 10,
             charged: server.metrics().memory_bytes,
             oneway_handled: ONEWAY_HANDLED.load(Relaxed),
+            closed: format!("{:?}", server.metrics().connections_closed),
         })?;
     }
     Ok(())
