@@ -34,7 +34,7 @@ pub use crate::buffer::Output;
 
 /// A framed request-and-reply wire format, together with its settings.
 ///
-/// The methods run on a core, except for what the protocol [calls slow](Self::is_slow_to_decode). They
+/// The methods run on a core, except for what the protocol [finds slow](Self::decode_if_quick). They
 /// must be quick, and must not panic on any input. Any that a later release adds will have a default.
 pub trait Protocol: Default + Send + Sync + 'static {
     /// The scheme of the protocol's URLs, and its label in logs and metrics.
@@ -72,13 +72,13 @@ pub trait Protocol: Default + Send + Sync + 'static {
     /// Decodes one whole frame, as delimited by [`Self::measure`]. An error closes the connection.
     fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame>;
 
-    /// Whether decoding this whole frame could take more than a millisecond or two. It is then decoded
-    /// on another thread, while its connection waits.
-    fn is_slow_to_decode(_frame: &[u8]) -> bool {
-        false
+    /// Decodes a large frame, unless that could take more than a millisecond or two. After `None`,
+    /// [`Self::decode`] gets the frame on another thread, while its connection waits.
+    fn decode_if_quick(&self, frame: &Bytes) -> Option<Frame<Self>> {
+        self.decode(frame.clone()).ok()
     }
 
-    /// The same for encoding a reply, which is then dropped on that thread too.
+    /// Whether encoding a reply could take that long. It is then encoded and dropped on that thread.
     fn is_slow_to_encode(_reply: &Self::Reply) -> bool {
         false
     }
@@ -115,6 +115,11 @@ pub trait Protocol: Default + Send + Sync + 'static {
     /// Roughly a request's bytes on the wire or in memory, whichever is more, for limits on what is
     /// in flight or unanswered. It is asked of every request, so it must be cheap.
     fn weight(request: &Self::Request) -> usize;
+
+    /// Roughly the memory behind a reply. It counts for this much while it waits to be encoded.
+    fn reply_weight(_reply: &Self::Reply) -> usize {
+        0
+    }
 
     /// Replaces the request's views of a receive buffer by copies of their own.
     fn detach(_request: &mut Self::Request) {}

@@ -107,6 +107,14 @@ impl Body {
         }
     }
 
+    #[inline]
+    pub(crate) fn file_len(&self) -> usize {
+        self.parts()
+            .iter()
+            .map(Part::file_len)
+            .fold(0, usize::saturating_add)
+    }
+
     fn push_part(&mut self, part: Part) {
         match (&mut self.0, part) {
             (Repr::Parts(parts), part) => parts.0.push(part),

@@ -208,9 +208,14 @@ impl Protocol for Dubbo {
         Ok(decoded.unwrap_or_else(|cause| unreadable(header, cause)))
     }
 
-    #[inline]
-    fn is_slow_to_decode(frame: &[u8]) -> bool {
-        frame.len() > MAX_QUICK_FRAME
+    /// The time goes with the number of values, which only reading tells. So this tries, and gives up
+    /// early.
+    fn decode_if_quick(&self, frame: &Bytes) -> Option<Frame<Self>> {
+        let header = Header::parse(frame).ok()??;
+        let is_whole = header::LEN + header.body_len == frame.len();
+        (is_whole && !header.has(EVENT) && frame.len() <= MAX_QUICK_FRAME).then_some(())?;
+        let quick = (self.clone()).limits(self.limits.with_at_most(MAX_QUICK_ELEMENTS));
+        quick.decode_body(header, frame.slice(header::LEN..)).ok()
     }
 
     #[inline]
@@ -277,6 +282,10 @@ impl Protocol for Dubbo {
 
     fn weight(request: &Invocation) -> usize {
         request.weight()
+    }
+
+    fn reply_weight(reply: &Reply) -> usize {
+        reply.weight()
     }
 
     fn detach(request: &mut Invocation) {
@@ -407,5 +416,6 @@ pub(super) fn bad_request(cause: &dyn std::fmt::Display) -> Reply {
 const MAX_BODY: usize = i32::MAX as usize;
 /// Java's own bound is 50 bytes or less.
 const MAX_EVENT: usize = 64;
-/// Each byte can be a value, and this many values take a millisecond or two.
-const MAX_QUICK_FRAME: usize = 64 << 10;
+/// Reading this much text, or this many values, takes a millisecond or two.
+const MAX_QUICK_FRAME: usize = 256 << 10;
+const MAX_QUICK_ELEMENTS: usize = 8 << 10;

@@ -140,7 +140,11 @@ impl Invocation {
             Some(Value::String(text)) => Some(text),
             _ => None,
         };
-        let service = ServiceKey::new(attached("path").unwrap_or(path))
+        let path = match attachments.get("path") {
+            Some(other) if path != other => attached("path").unwrap_or(path),
+            _ => path,
+        };
+        let service = ServiceKey::new(path)
             .with_version(attached("version").unwrap_or(version))
             .with_group(attached("group").unwrap_or_default());
         let own = size_of::<Parts>() + count * size_of::<Value>();

@@ -122,6 +122,14 @@ impl Reply {
         }
     }
 
+    pub(super) fn weight(&self) -> usize {
+        match &self.outcome {
+            Outcome::Returned(value) => value.memory(),
+            Outcome::Threw(thrown) => Value::from(thrown.object().clone()).memory(),
+            Outcome::Failed(_, message) | Outcome::Denied(message) => message.len(),
+        }
+    }
+
     #[inline]
     pub(super) fn is_slow_to_write(&self) -> bool {
         match &self.outcome {

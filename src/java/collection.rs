@@ -111,8 +111,7 @@ impl Map {
     }
 
     fn position(&self, key: &str) -> Option<usize> {
-        let mut keys = self.0.texts().step_by(2);
-        keys.rposition(|text| text == Some(key))
+        self.0.last_pair_with(key)
     }
 
     fn value_at(&self, entry: usize) -> Option<Cow<'_, Value>> {

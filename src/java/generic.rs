@@ -36,6 +36,15 @@ impl Value {
         self.spend_work(16 << 10).is_none()
     }
 
+    /// About the memory that this keeps alive, or more. The count stops at 8 MiB, to stay quick.
+    pub(crate) fn memory(&self) -> usize {
+        let most = (8 << 20) / COPIED_BYTES_PER_ELEMENT;
+        match self {
+            Value::String(text) => text.len(),
+            _ => (most - self.spend_work(most).unwrap_or(0)) * COPIED_BYTES_PER_ELEMENT,
+        }
+    }
+
     /// What is left of `elements` after this value, where a number is one element of work.
     pub(super) fn spend_work(&self, elements: usize) -> Option<usize> {
         match self.node() {

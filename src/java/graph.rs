@@ -97,11 +97,15 @@ impl Node {
     }
 
     /// The text of each child that is a string.
-    #[inline]
-    pub(super) fn texts(
-        &self,
-    ) -> impl DoubleEndedIterator<Item = Option<&str>> + ExactSizeIterator {
+    pub(super) fn texts(&self) -> impl Iterator<Item = Option<&str>> {
         self.slots().iter().map(|&slot| self.graph.text(slot))
+    }
+
+    /// Of the children taken in pairs, the last pair that begins with this text.
+    #[inline]
+    pub(super) fn last_pair_with(&self, key: &str) -> Option<usize> {
+        let (pairs, _) = self.slots().as_chunks();
+        (pairs.iter()).rposition(|&[slot, _]| self.graph.text(slot) == Some(key))
     }
 
     #[inline]
@@ -469,6 +473,9 @@ impl Drop for Graph {
         if self.slots.len() > MAX_QUICK_DROP {
             let (nodes, slots) = (mem::take(&mut self.nodes), mem::take(&mut self.slots));
             return drop_off_core((nodes, slots, mem::take(&mut self.values)));
+        }
+        if self.values.iter().all(|value| value.node().is_none()) {
+            return;
         }
         while let Some(value) = self.values.pop() {
             if let Value::List(List(node)) | Value::Map(Map(node)) | Value::Object(Object(node)) =

@@ -93,6 +93,11 @@ impl Limits {
         (self.body_bytes.saturating_mul(ratio.max(1) as usize)).saturating_add(fixed)
     }
 
+    /// These limits, with no more than so many `elements`.
+    pub(crate) fn with_at_most(self, elements: usize) -> Self {
+        self.max_elements(self.elements.min(elements))
+    }
+
     /// These limits, with room for at least `bytes` of expansion.
     #[inline]
     pub(crate) fn with_room_for(self, bytes: usize) -> Self {

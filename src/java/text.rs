@@ -54,7 +54,7 @@ impl Text {
 
 impl Text {
     /// The strings that are in nearly every Dubbo body need neither a check nor a reference count.
-    #[inline]
+    #[inline(always)]
     pub(super) fn well_known(bytes: &[u8]) -> Option<Self> {
         const KNOWN: [&str; 10] = [
             "2.0.2",

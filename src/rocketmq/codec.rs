@@ -280,6 +280,11 @@ impl Protocol for RocketMq {
         request.weight().max(SMALLEST_FRAME)
     }
 
+    #[inline]
+    fn reply_weight(reply: &Command) -> usize {
+        reply.weight() - reply.file_len()
+    }
+
     fn detach(request: &mut Command) {
         request.detach();
     }

@@ -201,7 +201,7 @@ impl Command {
         ));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn received(
         frame: Bytes,
         body_at: NonZeroUsize,
@@ -216,6 +216,7 @@ impl Command {
         // Text is listed when it is first asked for, which is after a request has been weighed. So
         // a header whose list could take much memory is listed now.
         if body_at.get() > LONGEST_UNLISTED || parsed.field_count > INLINE {
+            std::hint::cold_path();
             command.text();
         }
         command
@@ -257,6 +258,15 @@ impl Command {
             None => 0,
         };
         (self.0.content.head().len() + text).saturating_add(self.body_len())
+    }
+
+    /// How much of the body is ranges of files.
+    #[inline]
+    pub(super) fn file_len(&self) -> usize {
+        match &self.0.content {
+            Content::Body(body) => body.file_len(),
+            _ => 0,
+        }
     }
 
     pub(super) fn detach(&mut self) {

@@ -88,8 +88,8 @@ impl SubAssign for Load {
 ///
 /// | Held | What stops |
 /// |---|---|
-/// | 6/8, or 4/8 in partial frames | Large frames grow one at a time |
-/// | 7/8 | A connection that holds much gets no more |
+/// | 6/8, or 4/8 in partial frames | Large frames grow one at a time, unless they are modest beside what is left |
+/// | 7/8, less a quarter of what it holds itself | A connection that holds much gets no more |
 /// | 8/8 | No connection does |
 ///
 /// That cannot deadlock. Requests and output go away by themselves, and partial frames count as half
@@ -133,6 +133,12 @@ impl MemoryBudget {
         self.change(&self.requests, bytes, 0);
     }
 
+    /// Room for a large reply on its way to its connection, under the rule by which it is then queued.
+    pub(super) fn reserve_for_reply(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
+        (self.has_room(SMALL + 1, 7, || self.frames.get()))
+            .then(|| Reservation::new(self, |it| &it.requests, bytes))
+    }
+
     /// Waits in line until a frame of `len` bytes, which is charged as a request, may grow to `weight`.
     pub(super) async fn room_to_decode(self: Arc<Self>, len: usize, weight: usize) -> Reservation {
         let _waiting = Reservation::new(&self, |it| &it.undecoded, len);
@@ -160,9 +166,17 @@ impl MemoryBudget {
         frames <= 4 * self.eighth && frames + self.requests.get() <= 6 * self.eighth
     }
 
-    /// Whether anybody waits for memory, or would be refused it.
+    /// Whether a frame is so much smaller than what is left that it need not wait in line. The line moves
+    /// slowly if its peers have vanished, since each is found out only when its turn comes.
+    fn is_modest(&self, frame_len: usize) -> bool {
+        let frames = self.frames.get() + frame_len.saturating_mul(16);
+        frames <= 6 * self.eighth && frames + self.requests.get() <= 7 * self.eighth
+    }
+
+    /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
     fn is_short(&self) -> bool {
-        !self.waiters.is_empty() || !self.has_room(SMALL, 7, || self.frames.get())
+        let frames = self.frames.get();
+        !self.waiters.is_empty() || !self.has_room(SMALL, 7, || frames) || frames > 7 * self.eighth
     }
 
     /// Waits in line until a frame may grow by `more`. Yields a permit if only that lets it.
@@ -216,6 +230,7 @@ pub(super) struct Share {
     budget: Arc<MemoryBudget>,
     /// What it has added to the budget's `requests`, `frames` and `finishing`.
     charged: [usize; 3],
+    is_charged: bool,
     growth: Growth,
     /// When it was last found to hold memory for too long, while nobody needed that.
     excused: Instant,
@@ -238,6 +253,7 @@ impl Share {
         Self {
             budget,
             charged: [0; 3],
+            is_charged: false,
             growth: Growth::Free,
             excused: now,
             overdue: None,
@@ -249,9 +265,13 @@ impl Share {
     #[inline]
     pub(super) fn has_room(&self, own: impl FnOnce() -> usize, more: usize) -> bool {
         let budget = &self.budget;
-        let frames = || budget.frames.get().saturating_sub(self.charged[1]);
-        budget.has_room(more, 7, frames)
-            || (own() + more <= SMALL && budget.has_room(more, 8, frames))
+        budget.requests.get() <= budget.eighth || {
+            let frames = || budget.frames.get().saturating_sub(self.charged[1]);
+            let own = own();
+            // A connection stops at four times what is left, so that no single one takes it all.
+            budget.has_room(more + own / 4, 7, frames)
+                || (own + more <= SMALL && budget.has_room(more, 8, frames))
+        }
     }
 
     /// Sets what the connection holds: the transport's buffers, and this much in requests.
@@ -259,6 +279,9 @@ impl Share {
     pub(super) fn charge(&mut self, transport: &Transport, requests: usize) {
         let requests = (requests + transport.output_memory()) / GRANULE * GRANULE;
         let input = transport.input_memory() / GRANULE * GRANULE;
+        if requests | input == 0 && !self.is_charged {
+            return;
+        }
         let held = match self.growth {
             Growth::Finishing(..) => [requests, 0, input],
             _ => [requests, input, 0],
@@ -284,17 +307,24 @@ impl Share {
         matches!(self.growth, Growth::Waiting(_))
     }
 
+    /// Whether others wait for this connection to finish its partial frame.
+    pub(super) fn is_finishing(&self, transport: &Transport) -> bool {
+        matches!(self.growth, Growth::Finishing(it, _) if Some(it) == transport.partial_frame())
+    }
+
     /// Finds memory for the next read, if one is `wanted`, and returns whether it may happen.
     ///
     /// What has been decoded must be charged by now, or the next frame to finish would take its room.
+    /// For the same reason a frame that `is_decoding` off the core has not finished.
     pub(super) fn pace(
         &mut self,
         transport: &mut Transport,
         wanted: bool,
+        is_decoding: bool,
         cx: &mut Context<'_>,
     ) -> bool {
         let frame = transport.partial_frame();
-        if matches!(self.growth, Growth::Finishing(number, _) if Some(number) == frame) {
+        if matches!(self.growth, Growth::Finishing(it, _) if Some(it) == frame || is_decoding) {
             return wanted;
         }
         let before = mem::replace(&mut self.growth, Growth::Free);
@@ -320,7 +350,7 @@ impl Share {
     /// When to ask [`Self::must_yield`].
     #[inline]
     pub(super) fn deadline(&self, transport: &Transport) -> Option<Instant> {
-        let overdue = (self.charged != [0; 3]).then(|| transport.overdue_at())??;
+        let overdue = self.is_charged.then(|| transport.overdue_at())??;
         Some(overdue.max(self.excused + RECHECK))
     }
 
@@ -345,13 +375,17 @@ impl Share {
         if !(budget.waiters.is_empty() && budget.lets_frames_grow(more)) {
             transport.set_read_ahead(false);
             // A small frame never waits, or tricklers would hold up everybody's ordinary traffic.
-            return (transport.input_growth()).filter(|_| transport.frame_len() > SMALL);
+            let len = transport.frame_len();
+            if len > SMALL && !budget.is_modest(len) {
+                return transport.input_growth();
+            }
         }
         transport.grow_input();
         None
     }
 
     fn set(&mut self, held: [usize; 3]) {
+        self.is_charged = held != [0; 3];
         let (budget, before) = (&self.budget, mem::replace(&mut self.charged, held));
         budget.change(&budget.requests, before[0], held[0]);
         budget.change(&budget.frames, before[1], held[1]);

@@ -18,7 +18,7 @@ use super::outbound::{Calls, Place};
 use crate::log::limited;
 use crate::protocol::Signal;
 use crate::transport::{Linger, Transport};
-use crate::units::{after, earliest};
+use crate::units::{after, earliest, limit_after};
 use crate::{CallError, CloseReason, panic, shrink};
 
 /// A turn has these steps: [`begin_turn`](Self::begin_turn); then, in any order, messages, frames and
@@ -47,6 +47,8 @@ pub(super) struct Session {
     listener_deadline: Option<Instant>,
     /// Why it ends, if the transport was not the first to know.
     reason: Option<CloseReason>,
+    /// Whether the core has a timer that comes before any limit that could begin to run from now on.
+    timer_covers_limits: bool,
     accounted: Accounted,
     membership: Arc<Membership>,
     /// `None` once the socket is gone.
@@ -85,6 +87,8 @@ pub(super) struct Backlog {
     /// Decoded requests, and their bytes.
     pub(super) requests: usize,
     pub(super) bytes: usize,
+    /// Whether the last of them is still being decoded off the core.
+    pub(super) is_decoding: bool,
     pub(super) holds_replies: bool,
     /// When it wants to look for room again.
     pub(super) retry_at: Option<Instant>,
@@ -136,6 +140,16 @@ impl Session {
         self.share.has_room(own, more)
     }
 
+    pub(super) fn is_finishing_frame(&self) -> bool {
+        self.share.is_finishing(&self.transport)
+    }
+
+    /// Takes a request out of the backlog's charge, so that it does not stand in its own way.
+    pub(super) fn set_backlog_bytes(&mut self, bytes: usize) {
+        self.backlog.bytes = bytes;
+        self.account_memory();
+    }
+
     /// Ends the dispatcher's part of a turn. Reading goes on if it has `caught_up` with the input, and
     /// there is memory for more.
     #[inline]
@@ -144,7 +158,9 @@ impl Session {
         let mut reads = caught_up;
         if self.share.needs_pacing(&self.transport) {
             self.account_memory();
-            reads = self.share.pace(&mut self.transport, caught_up, cx);
+            reads = self
+                .share
+                .pace(&mut self.transport, caught_up, backlog.is_decoding, cx);
         }
         self.transport.set_paused(!reads);
     }
@@ -270,6 +286,7 @@ impl Session {
             signal: None,
             listener_deadline: None,
             reason: None,
+            timer_covers_limits: false,
             accounted: Accounted::default(),
             counted: Some(counted),
         }
@@ -299,6 +316,7 @@ impl Session {
     }
 
     pub(super) fn handle_timeout(&mut self) {
+        self.timer_covers_limits = false;
         let now = self.transport.now();
         if let Some(calls) = &mut self.calls
             && calls.next_scan().is_some_and(|at| at <= now)
@@ -334,9 +352,31 @@ impl Session {
         }
     }
 
-    /// When [`Self::handle_timeout`] is next needed.
+    /// When [`Self::handle_timeout`] is next needed, beside any earlier time that this has given since
+    /// that was last called.
     #[inline]
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(super) fn deadline(&mut self) -> Option<Instant> {
+        let scan = self.calls.as_ref().and_then(|calls| calls.next_scan());
+        let waits = earliest(self.listener_deadline, self.backlog.retry_at);
+        let sooner = earliest(earliest(scan, waits), self.share.deadline(&self.transport));
+        // In ordinary service, traffic only moves the limits away or starts them afresh.
+        let transport = &self.transport;
+        let is_ordinary =
+            matches!(self.state, State::Open) && transport.is_open() && !transport.is_paused();
+        if is_ordinary && self.timer_covers_limits {
+            return sooner;
+        }
+        let deadline = earliest(sooner, self.limit_deadline());
+        let (now, settings) = (transport.now(), transport.settings());
+        let limits = [settings.stall_timeout, settings.idle_timeout];
+        let covers =
+            |limit| limit_after(now, limit).is_none_or(|end| deadline.is_some_and(|at| at <= end));
+        self.timer_covers_limits =
+            is_ordinary && self.channel.protocol().is_some() && limits.into_iter().all(covers);
+        deadline
+    }
+
+    fn limit_deadline(&self) -> Option<Instant> {
         let own = match &self.state {
             State::Open | State::Opening(None) | State::Lingering => None,
             State::Opening(Some(it)) | State::WindingDown(it) => self.wind_down_deadline(it),
@@ -346,11 +386,7 @@ impl Session {
         };
         let liveness =
             (self.is_serving()).then(|| self.liveness.deadline(&self.transport, self.has_calls()));
-        let scan = self.calls.as_ref().and_then(|calls| calls.next_scan());
-        let waits = earliest(self.listener_deadline, self.backlog.retry_at);
-        let ours = earliest(earliest(own, liveness.flatten()), earliest(scan, waits));
-        let memory = self.share.deadline(&self.transport);
-        earliest(earliest(ours, memory), self.transport.deadline())
+        earliest(earliest(own, liveness.flatten()), self.transport.deadline())
     }
 
     /// Closes when the calls in flight have ended. In a `drain`, the peer must also fall quiet.

@@ -22,7 +22,7 @@ use crate::protocol::{BadFrame, Extent, Frame, Output, Protocol};
 use crate::rocketmq::{Command, Responder, RocketMq, Router, Ticket};
 use crate::runtime::{Connection as _, Next};
 use crate::transport::{Opening, Preamble, Receive, Transmit};
-use crate::units::now;
+use crate::units::{earliest, now};
 use crate::{CallError, CallErrorKind, Channel, Runtime, ServerSettings};
 
 #[tokio::test(start_paused = true)]
@@ -374,6 +374,7 @@ impl End {
             transport.set_time(now());
             transport.handle_timeout(|| None);
             self.connection.handle_timeout();
+            self.next = Next::Wait(None);
             self.run();
         }
         tokio::time::advance(until - now()).await;
@@ -415,7 +416,10 @@ impl End {
                     waker.wake_by_ref();
                 }
             }
-            self.next = self.connection.observe();
+            self.next = match (&self.next, self.connection.observe()) {
+                (Next::Wait(timer), Next::Wait(deadline)) => Next::Wait(earliest(*timer, deadline)),
+                (_, next) => next,
+            };
             if !self.woken.0.swap(false, Relaxed) {
                 break;
             }

@@ -72,7 +72,7 @@ pub(crate) trait Connection {
 }
 
 pub(crate) enum Next {
-    /// Until something happens, or this deadline.
+    /// Until something happens, or this deadline. An earlier one that it has given stays in force.
     Wait(Option<Instant>),
     /// Its transport is finished, and so is its work.
     Finish,

@@ -73,13 +73,15 @@ impl Transport {
     }
 
     /// From when the peer has sat on memory that others could claim. It has `stall_timeout` in all for
-    /// a frame, and a few seconds at a time to take some of its output.
+    /// a frame, and a few seconds at a time to send more of that or to take some of its output.
     pub(crate) fn overdue_at(&self) -> Option<Instant> {
-        let receiving = &self.receiving;
-        let frame = receiving.partial_since.filter(|_| !receiving.paused);
-        let frame = frame.and_then(|since| limit_after(since, self.settings.stall_timeout));
+        let frame = self.receiving.partial_since.zip(self.silent_since());
+        let frame = frame.and_then(|(since, silent_since)| {
+            let in_all = limit_after(since, self.settings.stall_timeout);
+            earliest(in_all, Some(after(silent_since, PROGRESS_WITHIN)))
+        });
         let holds_output = self.outbox.is_transmitting() && self.output_memory() > HELD_OUTPUT;
-        let output = holds_output.then(|| after(self.last_progress(), TAKE_WITHIN));
+        let output = holds_output.then(|| after(self.last_progress(), PROGRESS_WITHIN));
         earliest(frame, output).filter(|_| self.phase < Phase::Closed)
     }
 
@@ -160,6 +162,6 @@ impl Transport {
 const LINGER: Duration = Duration::from_secs(1);
 /// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.
 const DELIVERY_CHECK: Duration = Duration::from_millis(10);
-/// How long a peer may leave output untouched while memory is short, and from how much output.
-const TAKE_WITHIN: Duration = Duration::from_secs(3);
+/// How long a peer may make no progress while memory is short, and from how much output that matters.
+const PROGRESS_WITHIN: Duration = Duration::from_secs(3);
 const HELD_OUTPUT: usize = 32 << 10;

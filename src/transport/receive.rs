@@ -164,6 +164,11 @@ impl Transport {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_paused(&self) -> bool {
+        self.receiving.paused
+    }
+
     /// Drops the input, and all that follows it.
     pub(crate) fn discard_input(&mut self) {
         (self.receiving.discarding, self.receiving.paused) = (true, false);

@@ -167,16 +167,19 @@ fn a_partial_frame_is_overdue_after_its_time_in_all_without_our_pauses() {
     let start = transport.now();
     for _ in 0..3 {
         receive(&mut transport, b"x");
-        transport.expect(4);
+        transport.expect(5);
         pass(&mut transport, SECOND);
         transport.set_paused(true);
         assert_eq!(transport.overdue_at(), None);
         pass(&mut transport, 10 * SECOND);
         transport.set_paused(false);
     }
+    assert_eq!(transport.overdue_at(), Some(transport.now() + 3 * SECOND));
+    transport.set_time(start + STALL + 29 * SECOND);
+    receive(&mut transport, b"x");
     assert_eq!(transport.overdue_at(), Some(start + STALL + 30 * SECOND));
     receive(&mut transport, b"x");
-    transport.take(4);
+    transport.take(5);
     assert_eq!(transport.overdue_at(), None);
 }
 

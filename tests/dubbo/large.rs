@@ -105,6 +105,31 @@ fn thousands_of_attachments_are_refused() {
     assert!(message.contains("more than 4096 attachments"), "{message}");
 }
 
+#[test]
+fn a_call_does_not_count_against_itself_while_it_is_decoded() {
+    let service = Service::new("a.Hi").method("hi", async |name: String| Ok(name.len() as i32));
+    let server = Server::builder().router(service);
+    let server = server.configure(|it| it.memory_budget = 16 << 20);
+    let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
+    let frame = request_frame(&Dubbo::new(), 1, &hi(&"x".repeat(6_000_000)));
+    let (_, reply) = Peer::connect(&server).exchange(&frame);
+    assert_eq!(reply.decode::<i32>().unwrap(), 6_000_000);
+}
+
+#[test]
+fn replies_that_wait_to_be_encoded_pause_their_connection() {
+    let made = Arc::new(Mutex::new(0));
+    let count = made.clone();
+    let server = serve(Service::new("a.Hi").method("hi", async move |_: String| {
+        *count.lock().unwrap() += 1;
+        Ok("x".repeat(2 << 20))
+    }));
+    let mut peer = Peer::connect(&server);
+    peer.send(&request_frame(&Dubbo::new(), 1, &hi("")).repeat(100));
+    peer.frame();
+    assert!(*made.lock().unwrap() < 30);
+}
+
 fn count(len: usize) -> Invocation {
     Invocation::new("count(java.util.List)", (vec![7; len],)).to("a.Hi")
 }

@@ -1,13 +1,14 @@
 //! One memory budget for all connections, under which only a peer that makes no progress is closed.
 
 use std::io::{Read, Write};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use ringwire::rocketmq::{Command, Request, Router, code};
-use ringwire::{Body, CloseReason, Route, Runtime, Server};
+use ringwire::rocketmq::{Command, Request, RocketMq, Router, code};
+use ringwire::{Body, CloseReason, Handled, Hook, Route, Runtime, Server};
 
 use crate::kit::{
     Latch, PARK, Record, WORK, assert_contains, client_with, closed_count, closes_of,
@@ -31,9 +32,10 @@ fn one_greedy_connection_is_answered_busy_and_leaves_room_for_others() {
             codes.push((id, reply.code()));
         }
         assert!(codes.iter().all(|(_, it)| *it == code::SYSTEM_BUSY));
-        assert!((12..=16).contains(&codes.len()), "{codes:?}");
+        assert!((16..=20).contains(&codes.len()), "{codes:?}");
         assert!(server.metrics().memory_bytes <= 32 * MIB);
-        assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+        let other = Raw::connect(server.local_addr()).call(&echo(pattern(1, MIB)));
+        assert_eq!(other.body_len(), MIB);
 
         latch.open();
         (codes.len()..40).for_each(|_| assert_eq!(greedy.reply().1.body_len(), MIB));
@@ -171,7 +173,7 @@ fn late_replies_beyond_the_budget_fail_and_their_connection_lives() {
         assert!(server.metrics().memory_bytes <= 9 * MIB);
         let replies = (0..64).map(|_| peer.reply().1);
         let (whole, failed): (Vec<_>, Vec<_>) = replies.partition(|reply| reply.code() == 0);
-        assert!((7..32).contains(&whole.len()), "{}", whole.len());
+        assert!((5..32).contains(&whole.len()), "{}", whole.len());
         assert_contains(failed[0].remark().unwrap(), &["not sent", "memory budget"]);
         assert_eq!(peer.call(&echo(body)).body_len(), MIB);
     });
@@ -277,6 +279,89 @@ fn requests_that_the_application_keeps_count_against_the_budget_until_they_are_a
         let _still_kept: Vec<Command> = kept.take().into_iter().map(answer).collect();
         eventually("nothing is charged", || server.metrics().memory_bytes == 0);
         assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+    });
+}
+
+#[test]
+fn replies_that_wait_for_a_hook_pause_their_connection() {
+    struct Slow(Latch);
+
+    impl Hook<RocketMq> for Slow {
+        async fn before_reply(&self, _: &Handled<RocketMq>, _: &mut Command) {
+            self.0.opened().await;
+        }
+    }
+
+    on_each_backend(|runtime| {
+        let (latch, made) = (Latch::default(), Record::new());
+        let list = made.clone();
+        let router = Router::new().route(WORK, async move |_| {
+            list.push(());
+            Ok(Command::new(0).with_body(vec![0; MIB / 2]))
+        });
+        let server = with_budget(
+            runtime,
+            64 * MIB,
+            router.hook(Arc::new(Slow(latch.clone()))),
+        );
+        let mut peer = Raw::connect(server.local_addr());
+        let burst = (0..200).flat_map(|id| request_frame(id, &Command::new(WORK)));
+        peer.0.write_all(&Vec::from_iter(burst)).unwrap();
+        eventually("they count", || server.metrics().memory_bytes >= MIB);
+        assert_eq!(made.len(), 3);
+        latch.open();
+        (0..200).for_each(|_| assert_eq!(peer.reply().1.body_len(), MIB / 2));
+    });
+}
+
+#[test]
+fn a_modest_frame_passes_a_line_of_uploads_whose_peers_have_fallen_silent() {
+    on_each_backend(|runtime| {
+        let server = with_budget(runtime, 16 * MIB, echo_router());
+        let frame = request_frame(0, &echo(pattern(1, 4 * MIB)));
+        let _silent = [(); 100].map(|()| {
+            let mut peer = Raw::connect(server.local_addr());
+            peer.0.set_nonblocking(true).unwrap();
+            _ = peer.0.write_all(&frame[..600_000]);
+            peer
+        });
+        eventually("it fills", || server.metrics().memory_bytes >= 8 * MIB);
+        let reply = Raw::connect(server.local_addr()).call(&echo(pattern(1, 40_000)));
+        assert_eq!(reply.body_len(), 40_000);
+        assert!(closed_count(&server, "over_budget") < 50);
+    });
+}
+
+#[test]
+fn small_partial_frames_that_overrun_the_budget_are_closed_when_they_fall_silent() {
+    on_each_backend(|runtime| {
+        let server = with_budget(runtime, MIB, echo_router());
+        let frame = request_frame(0, &echo(pattern(1, 31_000)));
+        let _silent = [(); 100].map(|()| {
+            let mut peer = Raw::connect(server.local_addr());
+            peer.0.write_all(&frame[..30_000]).unwrap();
+            peer
+        });
+        eventually("the rest fit", || {
+            closed_count(&server, "over_budget") > 0 && server.metrics().memory_bytes <= MIB
+        });
+    });
+}
+
+#[test]
+fn a_frame_that_others_wait_for_is_finished_although_its_peer_reads_no_replies() {
+    on_each_backend(|runtime| {
+        let (router, parked) = parking_router();
+        let server = with_budget(runtime, 24 * MIB, router);
+        let frame = request_frame(1, &Command::new(PARK).with_body(pattern(1, 15 * MIB)));
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(0, &Command::new(PARK));
+        peer.0.write_all(&frame[..3 * MIB]).unwrap();
+        eventually("it has room", || server.metrics().memory_bytes >= 15 * MIB);
+        let large = Command::new(0).with_body(vec![0; 12 * MIB]);
+        parked.take_at(1).remove(0).reply(large);
+        peer.0.write_all(&frame[3 * MIB..]).unwrap();
+        assert_eq!([peer.reply().0, peer.reply().0], [0, 1]);
     });
 }
 

@@ -62,6 +62,23 @@ fn a_hooks_refusal_and_a_handlers_own_busy_reply_are_not_successes() {
 }
 
 #[test]
+fn a_reply_that_comes_after_the_close_is_a_failure() {
+    on_each_backend(|runtime| {
+        let (router, parked) = parking_router();
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(1, &Command::new(PARK));
+        let responder = parked.take_at(1).remove(0);
+        responder.channel().close();
+        assert!(peer.sees_close());
+        responder.reply(Command::new(0));
+        eventually("it is counted", || !server.metrics().routes.is_empty());
+        let route = server.metrics().routes.remove(0);
+        assert_eq!((route.requests, route.failed), (1, 1));
+    });
+}
+
+#[test]
 fn gauges_show_what_is_waiting() {
     on_each_backend(|runtime| {
         let mut settings = PoolSettings::fixed(1);

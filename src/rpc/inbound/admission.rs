@@ -45,14 +45,18 @@ pub(super) fn refusal<P: Protocol>(
 /// by holding back a connection's only one.
 #[inline]
 pub(super) fn has_room_for_oneway(session: &Session) -> bool {
-    let (load, limits) = (session.load(true), session.transport.settings());
-    (load.running as usize) < limits.max_unanswered
-        && load.memory() < limits.max_unanswered_bytes
-        && (load.memory() == 0 || session.has_memory_for(0))
+    is_below_oneway_limits(session)
+        && (session.load(true).memory() == 0 || session.has_memory_for(0))
 }
 
-/// Whether requests must wait because the peer is not taking its replies. `stuck` is true if some
-/// wait behind our own unsent requests.
+#[inline]
+pub(super) fn is_below_oneway_limits(session: &Session) -> bool {
+    let (load, limits) = (session.load(true), session.transport.settings());
+    (load.running as usize) < limits.max_unanswered && load.memory() < limits.max_unanswered_bytes
+}
+
+/// Whether requests must wait because the peer is not taking its replies. `stuck` is true if they
+/// pile up before the transport. A frame that others wait for is read to its end all the same.
 ///
 /// While we expect replies ourselves, the peer may be stuck on writing them, and two paused ends would
 /// wait for each other. Reading then goes on: up to `max_unanswered_bytes` requests are served, beyond
@@ -61,6 +65,7 @@ pub(super) fn has_room_for_oneway(session: &Session) -> bool {
 pub(super) fn is_congested(session: &Session, stuck: bool) -> bool {
     let transport = &session.transport;
     (transport.is_congested() || stuck)
+        && !session.is_finishing_frame()
         && (!session.expects_replies()
             || transport.unsent_replies() / 2 >= transport.settings().max_unanswered_bytes)
 }
@@ -75,7 +80,7 @@ pub(super) fn may_read_ahead(session: &Session, requests: usize, bytes: usize) -
         && session.has_memory_for(bytes)
 }
 
-#[inline]
+#[inline(always)]
 fn obstacle(session: &Session, oneway: bool, weight: usize) -> Option<&'static str> {
     let (load, transport) = (session.load(false), &session.transport);
     let limits = transport.settings();

@@ -1,6 +1,7 @@
 //! From a handler's outcome to the reply that the caller gets.
 
 use std::error::Error;
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -94,6 +95,11 @@ impl<P: Protocol> RouteInfo<P> {
         }
     }
 
+    #[cold]
+    pub(super) fn refuse_reply(&self, cause: &dyn Display) -> Answer<P> {
+        self.refuse(Refusal::BadReply, &Unsent(cause).to_string())
+    }
+
     /// Callers send a busy request again. So a pool's error that a handler passes on is a failure:
     /// the handler had begun.
     #[cold]
@@ -102,6 +108,7 @@ impl<P: Protocol> RouteInfo<P> {
             Some(NotRun(PoolError::Expired(_))) => Refusal::Expired,
             Some(NotRun(_)) => Refusal::Overloaded,
             None if error.is::<Busy>() => Refusal::Overloaded,
+            None if error.is::<Unsent<&str>>() => Refusal::BadReply,
             None => Refusal::Failed,
         };
         let causes = std::iter::successors(Some(error), |error| (*error).source());
@@ -110,5 +117,11 @@ impl<P: Protocol> RouteInfo<P> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the reply was not sent: {0}")]
+pub(super) struct Unsent<T>(pub(super) T);
+
 /// An error's text may quote the request, so only this much of it goes into replies and logs.
 const MAX_DETAIL: usize = 2048;
+pub(super) const NO_MEMORY: &str =
+    "unsent replies and unfinished requests hold the server's memory budget";

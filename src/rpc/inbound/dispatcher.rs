@@ -81,12 +81,15 @@ impl<P: Protocol> AnyDispatcher for Dispatcher<P> {
             session.transport.set_time(now);
         }
         // Other connections free the budget, and none of them knows to wake this one.
-        let awaits_budget = !self.backlog.is_empty() && !session.has_memory_for(self.backlog_bytes);
-        let decoding = self.decoding.as_ref().map(|it| it.size);
+        let awaits_budget = !self.backlog.is_empty()
+            && self.awaits_room.is_none()
+            && admission::is_below_oneway_limits(session)
+            && !self.is_congested(session);
         let backlog = Backlog {
             is_behind: !caught_up || !self.backlog.is_empty(),
-            requests: self.backlog.len() + usize::from(decoding.is_some()),
-            bytes: self.backlog_bytes + decoding.unwrap_or(0),
+            requests: self.backlog.len() + usize::from(self.decoding.is_some()),
+            bytes: self.unadmitted_bytes(),
+            is_decoding: self.decoding.is_some(),
             holds_replies: self.replies.holds_any(),
             retry_at: awaits_budget.then(|| session.transport.now() + BUDGET_CHECK),
         };
@@ -137,6 +140,10 @@ impl<P: Protocol> Dispatcher<P> {
             }
             let route = last.map_or(&routes.otherwise, |found| found.1);
             self.admit(turn, route, incoming, now);
+            // A conversion follows references, so a few bytes can take milliseconds.
+            if route.prepare.is_some() {
+                clock_at = usize::MAX;
+            }
         }
     }
 
@@ -169,6 +176,7 @@ impl<P: Protocol> Dispatcher<P> {
                     && admission::may_read_ahead(turn.session, requests, bytes);
             }
             let (incoming, arrived) = self.pop_backlog();
+            turn.session.set_backlog_bytes(self.unadmitted_bytes());
             let route = routes.by_key.get(P::route(&incoming.request));
             self.admit(turn, route.unwrap_or(&routes.otherwise), incoming, arrived);
         }
@@ -177,7 +185,7 @@ impl<P: Protocol> Dispatcher<P> {
     /// Once the connection has closed, what was read is refused whatever the peer does.
     #[inline]
     fn is_congested(&self, session: &Session) -> bool {
-        let stuck = self.replies.holds_any() && !session.transport.takes_requests();
+        let stuck = self.replies.pile_up(session);
         admission::is_congested(session, stuck) && session.takes_requests()
     }
 
@@ -332,6 +340,7 @@ impl<P: Protocol> Dispatcher<P> {
             while let Some(late) = turn.session.next_reply() {
                 let late = late.downcast::<LateReply<P>>();
                 let mut late = late.expect("a responder is of its connection's protocol");
+                drop(late.room);
                 let answer = late.route.answer(late.outcome);
                 (self.replies).send(turn, &late.route, &mut late.to, answer, late.written);
                 // A batch of replies can be any size, so the next one must see what this has taken.
@@ -347,6 +356,11 @@ impl<P: Protocol> Dispatcher<P> {
     fn has_unstarted(&self) -> bool {
         let waits = self.awaits_room.is_some() || self.decoding.is_some();
         waits || !self.starting.is_empty() || !self.backlog.is_empty()
+    }
+
+    #[inline]
+    fn unadmitted_bytes(&self) -> usize {
+        self.backlog_bytes + self.decoding.as_ref().map_or(0, |it| it.size)
     }
 
     fn push_backlog(&mut self, incoming: Incoming<P>, arrived: Instant) {
@@ -452,7 +466,7 @@ impl<P: Protocol> AnyService for Service<P> {
 }
 
 const BUDGET_CHECK: Duration = Duration::from_millis(10);
-const LONGEST_TURN: Duration = Duration::from_millis(2);
+const LONGEST_TURN: Duration = Duration::from_millis(1);
 /// No less than an ordinary receive brings, which therefore never pays for the clock.
 const CLOCK_EVERY: usize = 32 << 10;
 /// No lighter request is even asked whether it is slow to convert.

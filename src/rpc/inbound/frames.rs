@@ -104,12 +104,10 @@ pub(super) fn next<P: Protocol>(
         Ok(Extent::Known(len)) if len <= head.len() => {
             assert!(len > 0, "a frame cannot be empty");
             let frame = transport.take(len);
-            if P::is_slow_to_decode(&frame) {
-                *decoding = Some(Decoding::start(session, service, frame));
-                return Some(None);
-            }
-            if len > SMALL / MAX_GROWTH && !session.has_memory_for(len * MAX_GROWTH) {
-                return Some(decode_under_pressure(session, service, frame, decoding));
+            if len > SMALL / MAX_GROWTH
+                && (len > ALWAYS_QUICK || !session.has_memory_for(len * MAX_GROWTH))
+            {
+                return Some(decode_large(session, service, frame, decoding));
             }
             (len, protocol.decode(frame))
         }
@@ -134,15 +132,18 @@ pub(super) fn next<P: Protocol>(
     Some(None)
 }
 
-#[cold]
-fn decode_under_pressure<P: Protocol>(
+/// For a frame that may take too long, or too much memory once decoded.
+#[inline(never)]
+fn decode_large<P: Protocol>(
     session: &mut Session,
     service: &CoreService<P>,
     bytes: Bytes,
     decoding: &mut Option<Box<Decoding<P>>>,
 ) -> Option<Incoming<P>> {
-    let frame = service.service.codec.protocol.decode(bytes.clone());
-    let frame = frame.map_err(|cause| reject(session, cause, false)).ok()?;
+    let Some(frame) = service.service.codec.protocol.decode_if_quick(&bytes) else {
+        *decoding = Some(Decoding::start(session, service, bytes));
+        return None;
+    };
     let Some(weight) = excess_weight(session, &frame, bytes.len()) else {
         return sort(session, service, frame, bytes.len());
     };
@@ -194,6 +195,10 @@ fn sort<P: Protocol>(
             ticket: (!oneway).then_some(ticket),
             size,
         }),
+        Frame::Reply { id, reply } => {
+            answer_call::<P>(session, id, reply);
+            None
+        }
         other => {
             handle(session, service, other, size);
             None
@@ -201,6 +206,7 @@ fn sort<P: Protocol>(
     }
 }
 
+#[cold]
 fn handle<P: Protocol>(
     session: &mut Session,
     service: &CoreService<P>,
@@ -212,15 +218,12 @@ fn handle<P: Protocol>(
         tally.count(size, sent, Some(refusal));
         service.unreadable.record(tally, Duration::ZERO);
     };
-    let matched = match frame {
-        Frame::Reply { id, reply } => {
-            // First, so that the call's next attempt avoids this connection.
-            if P::declined(&reply) == Some(Declined::GoingAway) && session.set.owner.dials {
-                session.wind_down(CloseReason::GoingAway, None);
+    match frame {
+        Frame::BadReply { id, cause } => {
+            if !fail_call(session, id, &cause) {
+                session.count_unmatched_reply();
             }
-            session.calls().answer(id, Ok(&mut Some(reply)))
         }
-        Frame::BadReply { id, cause } => fail_call(session, id, &cause),
         Frame::Answered { ticket, reply } => {
             let protocol = &service.service.codec.protocol;
             let encode = |output: &mut _| protocol.encode_reply(ticket, &reply, output);
@@ -229,14 +232,20 @@ fn handle<P: Protocol>(
             if let Some(refusal) = P::counts_as(&reply) {
                 count_unreadable(sent.unwrap_or(0), refusal);
             }
-            return;
         }
-        Frame::Unreadable => return count_unreadable(0, Refusal::Failed),
-        Frame::GoingAway => return session.channel.set_going_away(true),
-        Frame::Staying => return session.channel.set_going_away(false),
-        Frame::Ignored | Frame::Request { .. } => return,
-    };
-    if !matched {
+        Frame::Unreadable => count_unreadable(0, Refusal::Failed),
+        Frame::GoingAway => session.channel.set_going_away(true),
+        Frame::Staying => session.channel.set_going_away(false),
+        Frame::Ignored | Frame::Request { .. } | Frame::Reply { .. } => {}
+    }
+}
+
+fn answer_call<P: Protocol>(session: &mut Session, id: u64, reply: P::Reply) {
+    // First, so that the call's next attempt avoids this connection.
+    if P::declined(&reply) == Some(Declined::GoingAway) && session.set.owner.dials {
+        session.wind_down(CloseReason::GoingAway, None);
+    }
+    if !session.calls().answer(id, Ok(&mut Some(reply))) {
         session.count_unmatched_reply();
     }
 }
@@ -262,3 +271,5 @@ fn fail_call(session: &mut Session, id: u64, cause: &BadFrame) -> bool {
 
 /// How many times its size a frame may weigh once decoded, under the default limits.
 const MAX_GROWTH: usize = 32;
+/// A frame of this length decodes in a millisecond or two, even if each byte is a value.
+const ALWAYS_QUICK: usize = 16 << 10;

@@ -6,11 +6,11 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
-use super::answer::{Answer, ReplyTo, RouteInfo};
+use super::answer::{Answer, NO_MEMORY, ReplyTo, RouteInfo};
 use crate::context::Code;
 use crate::metrics::Recorder;
 use crate::protocol::{BadFrame, Output, Refusal};
-use crate::rpc::budget::SMALL;
+use crate::rpc::budget::{Load, SMALL};
 use crate::rpc::eager::HookRun;
 use crate::rpc::outbound::Place;
 use crate::rpc::session::Session;
@@ -29,6 +29,7 @@ pub(super) struct Turn<'a, 'cx> {
 pub(super) struct Replies<P: Protocol> {
     /// Those that wait for their hooks or their encoding, or behind a call or reply that does.
     held: VecDeque<Held<P>>,
+    held_bytes: usize,
     /// Who wants to know that the stream has been written up to a position.
     confirmations: VecDeque<(u64, oneshot::Sender<()>)>,
 }
@@ -36,8 +37,9 @@ pub(super) struct Replies<P: Protocol> {
 struct Held<P: Protocol> {
     place: Place,
     route: Arc<RouteInfo<P>>,
-    /// It counts as a running request meanwhile, which is what bounds these.
     to: ReplyTo<P>,
+    /// It counts as a running request meanwhile, which is what bounds these.
+    load: Load,
     answer: HookRun<Ready<P>>,
     written: Option<oneshot::Sender<()>>,
 }
@@ -52,6 +54,7 @@ impl<P: Protocol> Replies<P> {
     pub(super) fn new() -> Self {
         Self {
             held: VecDeque::new(),
+            held_bytes: 0,
             confirmations: VecDeque::new(),
         }
     }
@@ -59,6 +62,15 @@ impl<P: Protocol> Replies<P> {
     #[inline]
     pub(super) fn holds_any(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    /// Whether held replies wait behind our own unsent requests, or have reached the watermark.
+    #[inline]
+    pub(super) fn pile_up(&self, session: &Session) -> bool {
+        let transport = &session.transport;
+        self.holds_any()
+            && (!transport.takes_requests()
+                || self.held_bytes > transport.settings().high_watermark)
     }
 
     /// Every answer ends here: immediate or late, a handler's or the engine's own.
@@ -113,30 +125,38 @@ impl<P: Protocol> Replies<P> {
         mut answer: Answer<P>,
         written: Option<oneshot::Sender<()>>,
     ) {
-        let (transport, channel) = (&turn.session.transport, &turn.session.channel);
+        let mut bytes = P::reply_weight(&answer.reply);
+        if to.ticket.is_some() && reply_limit(turn.session, to.weight).is_some_and(|it| bytes > it)
+        {
+            (answer, bytes) = (route.refuse_reply(&NO_MEMORY), 0);
+        }
+        // Its room is now certain. The request's own bytes stay only in the hooks' copy.
+        to.weight = to.weight.max(bytes);
+        let load = Load::admitted(
+            to.ticket.is_none(),
+            to.handled.as_ref().map_or(bytes, |_| to.weight),
+        );
+        let transport = &turn.session.transport;
         let answer = match to.handled.take() {
-            None if !P::is_slow_to_encode(&answer.reply) => HookRun::done(Ready::Answer(answer)),
-            handled => {
+            None => HookRun::done(Ready::Answer(answer)),
+            Some(handled) => {
                 let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
-                let (route, channel, ticket) = (route.clone(), channel.clone(), to.ticket);
+                let route = route.clone();
                 HookRun::start(Code::OutputHook, deadline, async move {
-                    if let Some(handled) = handled {
-                        for hook in route.hooks.iter() {
-                            hook.before_reply(&handled, &mut answer.reply).await;
-                        }
+                    for hook in route.hooks.iter() {
+                        hook.before_reply(&handled, &mut answer.reply).await;
                     }
-                    if !P::is_slow_to_encode(&answer.reply) {
-                        return Ready::Answer(answer);
-                    }
-                    (channel.off_core(move || encode_apart(&route, ticket, answer))).await
+                    Ready::Answer(answer)
                 })
             }
         };
-        turn.session.charge(to.load());
+        turn.session.charge(load);
+        self.held_bytes += load.bytes;
         self.held.push_back(Held {
             place: turn.session.place(),
             route,
             to,
+            load,
             answer,
             written,
         });
@@ -153,8 +173,20 @@ impl<P: Protocol> Replies<P> {
             let Poll::Ready(answer) = first.answer.poll(turn.cx) else {
                 return;
             };
+            // Only in its turn, so that no connection has more than one in the pool's queue.
+            let answer = match answer {
+                Ok(Ready::Answer(answer)) if P::is_slow_to_encode(&answer.reply) => {
+                    let (route, ticket) = (first.route.clone(), first.to.ticket);
+                    let job = (turn.session.channel)
+                        .off_core(move || encode_apart(&route, ticket, answer));
+                    first.answer = HookRun::start(Code::Other, None, job);
+                    continue;
+                }
+                other => other,
+            };
             let held = self.held.pop_front().expect("it was just seen");
-            turn.session.release(held.to.load());
+            turn.session.release(held.load);
+            self.held_bytes -= held.load.bytes;
             let (route, to) = (&held.route, &held.to);
             match answer.unwrap_or_else(|error| Ready::Answer(route.answer(Err(error.into())))) {
                 Ready::Answer(answer) => self.write_answer(turn, route, to, &answer, held.written),
@@ -196,8 +228,9 @@ impl<P: Protocol> Replies<P> {
         let (sent, counts_as) = match to.ticket {
             None => (0, counts_as),
             Some(ticket) => match queue(session, to.weight, |output| encode(ticket, output)) {
+                Ok(0) => (0, counts_as.or(Some(Refusal::BadReply))),
                 Ok(sent) => {
-                    if let Some(written) = written.filter(|_| sent > 0) {
+                    if let Some(written) = written {
                         (self.confirmations).push_back((session.transport.queued(), written));
                     }
                     (sent, counts_as)
@@ -227,28 +260,43 @@ fn encode_apart<P: Protocol>(
     Ready::Encoded(encoded.map(|()| frame), answer.counts_as())
 }
 
-/// A small request can ask for a large reply, long after it was admitted. So where the budget has no
-/// room, a reply may take only the `weight` that its request gave back.
+/// The most that a reply may take, if memory is short. A small request can ask for a large reply, long
+/// after it was admitted. It may then take little more than the `weight` that the request gave back.
+#[inline(always)]
+fn reply_limit(session: &Session, weight: usize) -> Option<usize> {
+    // However little its connection holds now, a large reply must leave the last eighth to others.
+    (!session.has_memory_for(SMALL + 1)).then(|| match session.has_memory_for(0) {
+        true => weight + SMALL,
+        false => weight + SHORT_REPLY,
+    })
+}
+
 #[inline(always)]
 fn queue(
     session: &mut Session,
     weight: usize,
     encode: impl FnOnce(&mut Output) -> Result<(), BadFrame>,
 ) -> Result<usize, BadFrame> {
-    // However little its connection holds now, a large reply must leave the last eighth to others.
-    let extra = (!session.has_memory_for(SMALL + 1)).then(|| match session.has_memory_for(0) {
-        true => SMALL,
-        false => SHORT_REPLY,
-    });
-    let encode = |output: &mut Output| {
-        let limit = extra.map(|extra| output.memory() + weight + extra);
+    match reply_limit(session, weight) {
+        None => session.transport.write(Traffic::Reply, encode),
+        Some(limit) => queue_within(session, limit, encode),
+    }
+}
+
+#[cold]
+fn queue_within(
+    session: &mut Session,
+    limit: usize,
+    encode: impl FnOnce(&mut Output) -> Result<(), BadFrame>,
+) -> Result<usize, BadFrame> {
+    session.transport.write(Traffic::Reply, |output| {
+        let limit = output.memory() + limit;
         encode(output)?;
-        match limit.is_some_and(|limit| output.memory() > limit) {
-            true => Err(BadFrame::Malformed(NO_MEMORY.into())),
-            false => Ok(()),
+        match output.memory() <= limit {
+            true => Ok(()),
+            false => Err(BadFrame::Malformed(NO_MEMORY.into())),
         }
-    };
-    session.transport.write(Traffic::Reply, encode)
+    })
 }
 
 /// Tells the caller that its reply cannot be sent. If even that cannot, only a close will.
@@ -259,15 +307,13 @@ fn excuse<P: Protocol>(
     ticket: P::Ticket,
     cause: BadFrame,
 ) -> usize {
-    let why = format!("the reply was not sent: {cause}");
-    let excuse = route.refuse(Refusal::BadReply, &why);
+    let excuse = route.refuse_reply(&cause);
     let encode = |output: &mut _| route.protocol.encode_reply(ticket, &excuse.reply, output);
-    queue(session, why.len(), encode).unwrap_or_else(|_| {
+    (session.transport.write(Traffic::Reply, encode)).unwrap_or_else(|_| {
         session.reject_input(CloseReason::BadFrame(cause));
         0
     })
 }
 
-const NO_MEMORY: &str = "unsent replies and unfinished requests hold the server's memory budget";
 /// Room for any acknowledgement or refusal.
 const SHORT_REPLY: usize = 4096;

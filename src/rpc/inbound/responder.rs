@@ -4,10 +4,11 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::answer::{Outcome, ReplyTo, RouteInfo};
+use super::answer::{NO_MEMORY, Outcome, ReplyTo, RouteInfo, Unsent};
 use crate::context::Code;
 use crate::metrics::Tally;
-use crate::rpc::budget::Load;
+use crate::protocol::Refusal;
+use crate::rpc::budget::{Load, Reservation, SMALL};
 use crate::rpc::channel::Channel;
 use crate::rpc::eager;
 use crate::rpc::mailbox::Message;
@@ -120,13 +121,30 @@ impl<P: Protocol> Responder<P> {
         self.post(outcome, None);
     }
 
-    fn post(&mut self, outcome: Outcome<P>, written: Option<oneshot::Sender<()>>) {
+    fn post(&mut self, mut outcome: Outcome<P>, written: Option<oneshot::Sender<()>>) {
         let Some((route, to)) = self.request.take() else {
             return;
         };
         // First, or a caller that has its reply could find its next request over the limit.
         self.charge = None;
+        // Any number of handlers can answer before the connection has its next turn.
+        let growth = (outcome.as_ref().map_or(0, P::reply_weight)).saturating_sub(to.weight);
+        let mut room = None;
+        if growth > SMALL && to.ticket.is_some() {
+            room = self
+                .channel
+                .0
+                .owner
+                .budget
+                .reserve_for_reply(growth)
+                .map(Box::new);
+            if room.is_none() {
+                let failure = Err(Unsent(NO_MEMORY).into());
+                panic::discard(std::mem::replace(&mut outcome, failure));
+            }
+        }
         let reply = Box::new(LateReply {
+            room,
             route,
             to,
             outcome,
@@ -164,13 +182,17 @@ pub(super) struct LateReply<P: Protocol> {
     pub(super) to: ReplyTo<P>,
     pub(super) outcome: Outcome<P>,
     pub(super) written: Option<oneshot::Sender<()>>,
+    /// What a large one counts for on the way.
+    pub(super) room: Option<Box<Reservation>>,
 }
 
 impl<P: Protocol> LateReply<P> {
     /// For a request that was parked beyond the end of its session.
     fn count_unsent(self) {
         let mut tally = Tally::default();
-        tally.count(self.to.size, 0, self.route.answer(self.outcome).counts_as());
+        let counts_as = self.route.answer(self.outcome).counts_as();
+        let unsent = self.to.ticket.map(|_| Refusal::BadReply);
+        tally.count(self.to.size, 0, counts_as.or(unsent));
         let latency = now().saturating_duration_since(self.to.arrived);
         self.route.meter.record(tally, latency);
     }
