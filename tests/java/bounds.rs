@@ -248,6 +248,23 @@ fn keys_that_a_struct_passes_over_are_paid_for() {
 }
 
 #[test]
+fn padded_text_is_not_parsed_again_for_each_mention() {
+    let zeros = "0".repeat(10_000);
+    let date = Object::new("java.sql.Date", [("value", format!("{zeros}5"))]);
+    let dates = Value::from(List::new(vec![date; 100]));
+    assert!(from_value::<Vec<i64>>(&dates).is_err());
+    assert!(from_value::<Vec<ringwire::java::Date>>(&dates).is_err());
+
+    // In a stream they share the string, and so they do when they are sent on.
+    let text = Value::from(format!("5e{zeros}"));
+    let decimal = |_| Object::new("java.math.BigDecimal#1", [("value", text.clone())]);
+    let decimals = [List::new((0..100).map(decimal)).into()];
+    let body = write_all(Format::ObjectStream, &decimals).unwrap();
+    assert!(body.len() < 2 * zeros.len());
+    assert!(read_all(Format::ObjectStream, body).unwrap() == decimals);
+}
+
+#[test]
 fn long_names_that_many_values_imply_are_paid_for() {
     let lists = (0..2000).map(|_| List::typed("[".repeat(1000), [0; 0]));
     let value = Value::from(List::new(lists));

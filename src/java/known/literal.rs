@@ -148,8 +148,11 @@ impl Literal {
 
     fn neutral_text(&self, object: &Object) -> Option<Text> {
         let is_alone = object.class() == self.class && object.layout().field_count() == 1;
+        // Milliseconds are parsed for each reference to them, and a stream's objects can share one
+        // string. Only the small result is paid for, so padding would take unbounded time.
+        let is_reparsed = self.is_millis || object.layout().uid.is_some();
         match is_alone.then(|| object.get("value"))?? {
-            Value::String(text) => Some(text),
+            Value::String(text) if !is_reparsed || text.len() <= MAX_REPARSED_BYTES => Some(text),
             _ => None,
         }
     }
@@ -192,3 +195,4 @@ fn rows(class: &str) -> impl Iterator<Item = &'static Literal> + use<> {
 }
 
 const MAX_FIELDS: usize = 32;
+const MAX_REPARSED_BYTES: usize = 64;
