@@ -86,22 +86,18 @@ impl Cast {
         check_name(java_type)?;
         let declared = Type::parse(java_type);
         if let Value::Map(map) = value {
-            if let Some(path) = map
-                .get_str(json::REF)
-                .filter(|path| is_reference(map, path))
-            {
+            if let Some(path) = json::reference_in(map) {
                 let unknown = || Error::mismatch(format_args!("nothing came before at {path}"));
                 return self.places.get(path).copied().ok_or_else(unknown);
             }
             if let Some((class, inner)) = declared.stated_in(map) {
+                let class = declared.narrowed_to(&Type::parse(class))?;
                 // A bare `java.util.List` says what the field is, but not what it holds.
-                let stated = Type::parse(class);
-                let is_bare = stated.element.is_none() && stated.arguments == [ANY; 2];
                 let in_field = place.in_field
-                    && is_bare
+                    && Type::parse(&class).is_bare()
                     && inner.as_object().is_none()
                     && inner.node().is_some();
-                return self.value(&inner, class, Place { in_field, ..inside });
+                return self.value(&inner, &class, Place { in_field, ..inside });
             }
         }
         if let Some((shape, item)) = declared.list().filter(|_| value.as_list().is_some()) {
@@ -290,6 +286,30 @@ impl<'a> Type<'a> {
         holds_pairs.then_some((self.spelled, data))
     }
 
+    /// Whether it says nothing of what it holds.
+    fn is_bare(&self) -> bool {
+        self.element.is_none() && self.arguments == [ANY; 2]
+    }
+
+    /// The type of data that states its own where this one is declared. It keeps what either says.
+    fn narrowed_to(&self, stated: &Self) -> Result<String> {
+        let [own, other] = [self, stated].map(|of| of.known.map_or(of.class, |known| known.name));
+        let is_list = stated.list().is_some() && !stated.is_any();
+        match self.role() {
+            Some(Role::Collection(_)) if is_list && stated.is_bare() => {
+                Ok(format!("{}<{}>", stated.class, self.arguments[0]))
+            }
+            Some(Role::Collection(_)) if is_list => Ok(stated.spelled.into()),
+            None | Some(Role::Any) => Ok(stated.spelled.into()),
+            _ if own == other => Ok(self.spelled.into()),
+            _ if known::SUBTYPES.contains(&(other, own)) => Ok(stated.spelled.into()),
+            _ => Err(Error::mismatch(format_args!(
+                "expected {}, found the class {}",
+                self.spelled, stated.spelled
+            ))),
+        }
+    }
+
     /// The shape of a list of this type, and the type of its items.
     fn list(&self) -> Option<(Shape, &'a str)> {
         match self.element {
@@ -356,7 +376,8 @@ impl<'a> Type<'a> {
             (Some(Role::Boxed(boxed)), _) => self.primitive(boxed.letter, value),
             (_, Value::Bool(bool)) => self.refuse(bool),
             (Some(Role::String), _) => through::<String>(value),
-            (Some(Role::Date), _) => through::<Date>(value),
+            (Some(Role::Date), _) => through::<Date>(value)
+                .map_err(|_| mismatch("java.util.Date in milliseconds since 1970", value)),
             (Some(Role::Literal(literal)), _) => self.literal(literal, value),
             (None, _) if self.element == Some("byte") => bytes(value),
             (None, Value::String(text)) if self.element == Some("char") => {
@@ -470,10 +491,6 @@ fn bytes(value: &Value) -> Result<Value> {
         checked.map_err(|error| error.in_item(index))?;
     }
     through::<Bytes>(value)
-}
-
-fn is_reference(map: &Map, path: &str) -> bool {
-    map.len() == 1 && path.starts_with('$')
 }
 
 fn through<T: Serialize + DeserializeOwned>(value: &Value) -> Result<Value> {

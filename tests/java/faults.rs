@@ -237,6 +237,94 @@ fn a_field_can_state_its_type() {
 }
 
 #[test]
+fn a_stated_type_narrows_the_declared_one_and_cannot_contradict_it() {
+    let stated = |class, value| format!(r#"{{"class":"{class}","value":{value}}}"#);
+    for (declared, class, value, same_as) in [
+        (
+            "java.util.Date",
+            "java.sql.Timestamp",
+            "5",
+            "java.sql.Timestamp",
+        ),
+        (
+            "java.time.ZoneId",
+            "java.time.ZoneOffset",
+            r#""Z""#,
+            "java.time.ZoneOffset",
+        ),
+        ("long", "Long", "5", "long"),
+        (
+            "java.util.Set<Long>",
+            "java.util.TreeSet",
+            "[1]",
+            "java.util.TreeSet<Long>",
+        ),
+        (
+            "java.util.Map<Boolean,Long>",
+            "java.util.Map",
+            "[[true,1]]",
+            "java.util.Map<Boolean,Long>",
+        ),
+    ] {
+        assert_eq!(
+            argument(declared, &stated(class, value)),
+            argument(same_as, value)
+        );
+    }
+    for (declared, class, value) in [
+        ("java.time.LocalDate", "java.time.Duration", r#""PT1S""#),
+        ("java.sql.Timestamp", "java.util.Date", "5"),
+        ("long", "String", r#""x""#),
+        ("long", "long[]", "[1]"),
+        ("java.util.Set<Long>", "Long", "1"),
+    ] {
+        assert_eq!(
+            refusal(
+                &format!("{declared}[]"),
+                &format!("[{}]", stated(class, value))
+            ),
+            format!("expected {declared}, found the class {class} at $[0]")
+        );
+    }
+    assert_eq!(
+        refusal("int", &stated("Integer", "null")),
+        "expected int, found null"
+    );
+}
+
+#[test]
+fn a_map_that_looks_like_a_reference_is_taken_back_as_a_map() {
+    let map = Value::from(Map::new([("$ref", "$")]));
+    assert_eq!(argument("java.util.Map", &printed(&map)), map);
+    let list = Value::from(List::new([map]));
+    assert_eq!(argument("Object", &printed(&list)), list);
+}
+
+#[test]
+fn a_whole_number_is_not_rounded_however_it_is_spelled() {
+    let big = |digits| from_value::<f64>(&argument("java.math.BigInteger", digits));
+    assert_eq!(big("-18446744073709551616").unwrap(), -(2_f64.powi(64)));
+    assert_eq!(big("0").unwrap(), 0.0);
+    let error = big("18446744073709551617").unwrap_err().to_string();
+    assert_eq!(error, "18446744073709551617 is too precise for f64");
+    assert!(refusal("float", r#""16777217""#).contains("too precise"));
+    assert_eq!(
+        printed(&List::typed("[float", [1e300]).into()),
+        printed(&List::new([1e300]).into())
+    );
+}
+
+#[test]
+fn a_big_integer_that_java_could_not_make_is_no_number() {
+    for (signum, words) in [(0, vec![5]), (-1, vec![]), (1, vec![0, 5]), (2, vec![5])] {
+        let mag = Value::from(List::typed("[int", words));
+        let fields = [("signum", signum.into()), ("mag", mag)];
+        let integer = Value::from(Object::new("java.math.BigInteger", fields));
+        assert!(from_value::<i64>(&integer).is_err(), "{integer:?}");
+    }
+}
+
+#[test]
 fn a_field_that_does_not_calls_for_a_generic_call() {
     let generic = |java_type, json: &str| from_json(java_type, json.as_bytes()).unwrap().generic;
     for field in [
@@ -285,6 +373,7 @@ fn what_would_arrive_as_something_else_is_refused() {
             "1.5",
             "expected a java.math.BigInteger",
         ),
+        ("java.util.Date", r#""2024-02-29""#, "in milliseconds"),
         ("double", "1e999", "out of range"),
         ("double", "9007199254740993", "too precise"),
         ("int", "1.50", "expected i32, found a number"),

@@ -116,9 +116,12 @@ impl Deserializer<'_> {
             Value::String(text) => {
                 let number: F = text.parse().map_err(|_| self.mismatch(expected))?;
                 let has_digits = text.contains(|char: char| char.is_ascii_digit());
-                return match has_digits && number.into().is_infinite() {
-                    true => unfit("out of range", &text),
-                    false => Ok(number),
+                return if has_digits && number.into().is_infinite() {
+                    unfit("out of range", &text)
+                } else if is_rounded_whole(&text, number.into()) {
+                    unfit("too precise", &text)
+                } else {
+                    Ok(number)
                 };
             }
             _ => {
@@ -520,6 +523,13 @@ impl<'de> de::VariantAccess<'de> for Deserializer<'_> {
     ) -> Result<V::Value, Error> {
         self.deserialize_struct("", fields, visitor)
     }
+}
+
+/// Whether `text` spells a whole number in digits alone, and `parsed` is another one.
+fn is_rounded_whole(text: &str, parsed: f64) -> bool {
+    let digits = text.trim_start_matches(['+', '-', '0']);
+    let is_whole = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_whole && format!("{:.0}", parsed.abs()) != digits
 }
 
 /// Longer text is no whole number that fits, short of padding, and would be slow to parse.

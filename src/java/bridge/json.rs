@@ -106,7 +106,7 @@ impl Located<'_> {
             .expansion
             .spend(key_bytes)
             .map_err(S::Error::custom)?;
-        if has_json_keys(map) {
+        if has_json_keys(map) && reference_in(map).is_none() {
             let entry = |(key, value): (Value, Value)| {
                 let name = key
                     .as_i64()
@@ -115,7 +115,7 @@ impl Located<'_> {
             };
             return serializer.collect_map(map.iter().map(entry));
         }
-        // Other keys cannot be JSON's, so the entries become pairs.
+        // Other keys cannot be JSON's or would be misread, so the entries become pairs.
         let pair = |(index, (key, value))| {
             let step = Step {
                 parent: self.path.clone(),
@@ -140,7 +140,9 @@ impl Located<'_> {
         // Hessian sends the floats of an array as doubles.
         let holds_floats = list.class() == Some("[float");
         serializer.collect_seq(list.iter().enumerate().map(|(index, item)| match item {
-            Value::Double(number) if holds_floats => self.item(index, (number as f32).into()),
+            Value::Double(number) if holds_floats && f64::from(number as f32) == number => {
+                self.item(index, (number as f32).into())
+            }
             _ => self.item(index, item),
         }))
     }
@@ -199,6 +201,12 @@ fn has_json_keys(map: &Map) -> bool {
             .as_i64()
             .is_some_and(|key| seen.insert(key.to_string().into())),
     })
+}
+
+/// The path of `{"$ref": "$.path"}`.
+pub(in crate::java) fn reference_in(map: &Map) -> Option<&str> {
+    let path = (map.len() == 1).then(|| map.get_str(REF))?;
+    path.filter(|path| path.starts_with('$'))
 }
 
 /// The digits of a number that JSON had and no `long` or `double` spells.
@@ -366,7 +374,7 @@ impl<'de> Visitor<'de> for AnyValue {
 
 pub(in crate::java) const CLASS: &str = "class";
 pub(in crate::java) const VALUE: &str = "value";
-pub(in crate::java) const REF: &str = "$ref";
+const REF: &str = "$ref";
 /// The key of what a class's own code wrote to an object stream.
 pub(in crate::java) const WRITTEN: &str = "$written";
 /// Comes before the name of a field that a subclass's field hides.

@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 
 pub(super) use lift::{Instance, Lifted, Lifter};
 pub(super) use literal::{Forms, Getters, Literal, field, literal_in, literal_of};
+pub(super) use table::SUBTYPES;
 
 use super::error::Result;
 use super::graph::Node;

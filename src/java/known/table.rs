@@ -146,6 +146,15 @@ pub(super) static TABLE: &[Known] = &[
 /// Classes that a generic reply names, and the class in the table that each extends.
 pub(super) const HIDDEN_CLASSES: [(&str, &str); 1] = [("java.time.ZoneRegion", ZoneId::CLASS)];
 
+/// Classes that can stand where another in the table is declared, other than collections.
+pub(in crate::java) const SUBTYPES: [(&str, &str); 5] = [
+    ("java.lang.String", "java.lang.CharSequence"),
+    (SqlDate::CLASS, "java.util.Date"),
+    (SqlTime::CLASS, "java.util.Date"),
+    (Timestamp::CLASS, "java.util.Date"),
+    (ZoneOffset::CLASS, ZoneId::CLASS),
+];
+
 const ALL: Contents = Contents::Written(0, 0);
 const ELEMENTS: Contents = Wrapped(&["elements"]);
 const DELEGATE: Contents = Wrapped(&["delegate"]);

@@ -49,11 +49,19 @@ impl Decimal {
             Value::Bytes(bytes) if bytes.len() <= Self::MAX_BYTES => bytes.to_vec(),
             _ => return None,
         };
-        Some(Self {
-            negative: field("signum")?.as_i64()? < 0,
+        Self::from_fields(&field("signum")?, magnitude, scale)
+    }
+
+    /// Only what the JDK makes: its sign agrees with its digits, and it starts with no zero word.
+    pub(super) fn from_fields(signum: &Value, magnitude: Vec<u8>, scale: i32) -> Option<Self> {
+        let signum = signum.as_i64()?;
+        let is_padded = !magnitude.is_empty() && magnitude.iter().take(4).all(|&byte| byte == 0);
+        let decimal = Self {
+            negative: signum < 0,
             magnitude,
             scale,
-        })
+        };
+        (!is_padded && signum == i64::from(decimal.signum())).then_some(decimal)
     }
 
     pub(super) fn signum(&self) -> i32 {

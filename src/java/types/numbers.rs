@@ -97,11 +97,7 @@ impl Forms for BigInteger {
         for word in words.iter() {
             magnitude.extend(i32::try_from(word.as_i64()?).ok()?.to_be_bytes());
         }
-        let decimal = Decimal {
-            negative: field(object, "signum")?.as_i64()? < 0,
-            magnitude,
-            scale: 0,
-        };
+        let decimal = Decimal::from_fields(&field(object, "signum")?, magnitude, 0)?;
         Some(Self(decimal.text()))
     }
 
