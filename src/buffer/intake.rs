@@ -175,7 +175,11 @@ impl Intake {
         let credit = self.last_frame.min(frame_len) / 4;
         let earned = GROWTH * held.max(self.last_read).max(credit);
         let reach = self.frame_len().saturating_add(self.read_ahead.max(more));
-        let size = earned.min(reach).max(held + more);
+        let mut size = earned.min(reach).max(held + more);
+        if size >= frame_len {
+            // Or the whole frame would move again for the sake of its last receive.
+            size = size.max(frame_len + more - 1);
+        }
         // A frame that has to move does so as soon as it can, while there is little to copy.
         let missing = frame_len.saturating_sub(held);
         let enough = match size >= frame_len {

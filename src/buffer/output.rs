@@ -187,7 +187,9 @@ impl Output {
 
     pub(crate) fn clear(&mut self) {
         self.packed.clear();
-        self.spliced.drain(..).for_each(panic::discard);
+        while let Some(part) = self.spliced.pop_front() {
+            panic::discard(part);
+        }
         (self.sent, self.spliced_len, self.file_len) = (0, 0, 0);
     }
 

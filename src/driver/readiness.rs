@@ -97,8 +97,9 @@ impl Driver for Readiness {
 
     fn send(&mut self, key: usize, output: Box<Output>) {
         self.sockets[key].send = Some(output);
-        let completion = self.try_send(key);
-        self.completed.extend(completion);
+        if let Some(completion) = self.try_send(key) {
+            self.completed.push_back(completion);
+        }
     }
 
     fn shutdown(&mut self, key: usize, how: Shutdown) {
@@ -119,13 +120,19 @@ impl Driver for Readiness {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
         while self.completed.is_empty() {
-            let key = self.woken.keys.pop();
+            let key = self.woken.next();
             let key = key.or_else(|| self.untried.pop_front()).or_else(|| {
                 self.woken.task.register(cx.waker());
-                self.woken.keys.pop()
+                self.woken.next()
             })?;
-            let completions = [self.try_send(key), self.try_receive(key)];
-            self.completed.extend(completions.into_iter().flatten());
+            match (self.try_send(key), self.try_receive(key)) {
+                (None, None) => {}
+                (Some(only), None) | (None, Some(only)) => return Some(only),
+                (Some(sent), Some(received)) => {
+                    self.completed.push_back(received);
+                    return Some(sent);
+                }
+            }
         }
         self.completed.pop_front()
     }
@@ -182,6 +189,14 @@ struct Slot {
 struct Woken {
     keys: SegQueue<usize>,
     task: AtomicWaker,
+}
+
+impl Woken {
+    /// Most looks find none, and a pop takes much longer to say so.
+    #[inline]
+    fn next(&self) -> Option<usize> {
+        (!self.keys.is_empty()).then(|| self.keys.pop())?
+    }
 }
 
 struct SocketWaker {

@@ -313,5 +313,5 @@ unsafe impl IoBufMut for Room {
 
 /// Registered buffers are resident, and count against a limit that all rings of a user share.
 const MAX_REGISTERED: usize = 64;
-const CHECK: Duration = Duration::from_millis(20);
+const CHECK: Duration = Duration::from_millis(2);
 const CHECK_STARVED: Duration = Duration::from_millis(1);

@@ -80,6 +80,12 @@ impl Attachments {
         self.received.as_ref()?.get(key)
     }
 
+    /// The received text under each of several keys, found in one pass.
+    #[inline]
+    pub(super) fn received_texts<const N: usize>(&self, keys: [&str; N]) -> [Option<&str>; N] {
+        (self.received.as_ref()).map_or([None; N], |map| map.get_strs(keys))
+    }
+
     pub(super) fn is_as_received(&self) -> bool {
         self.added.is_empty()
     }

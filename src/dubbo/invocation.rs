@@ -136,17 +136,21 @@ impl Invocation {
         }
         let attachments = Attachments::read(&mut reader)?;
 
-        let attached = |key| match attachments.received(key) {
-            Some(Value::String(text)) => Some(text),
-            _ => None,
+        // The attachments win, and nearly always say the same.
+        let [own_path, own_version, group] =
+            attachments.received_texts(["path", "version", "group"]);
+        let settle = |key, given: Text, attached: Option<&str>| {
+            let other = attached
+                .filter(|it| given != *it)
+                .and_then(|_| attachments.received(key));
+            match other {
+                Some(Value::String(text)) => text,
+                _ => given,
+            }
         };
-        let path = match attachments.get("path") {
-            Some(other) if path != other => attached("path").unwrap_or(path),
-            _ => path,
-        };
-        let service = ServiceKey::new(path)
-            .with_version(attached("version").unwrap_or(version))
-            .with_group(attached("group").unwrap_or_default());
+        let service = ServiceKey::new(settle("path", path, own_path))
+            .with_version(settle("version", version, own_version))
+            .with_group(settle("group", Text::default(), group));
         let own = size_of::<Parts>() + count * size_of::<Value>();
         let mut parts = Box::new(Parts {
             key: MethodKey { service, method },

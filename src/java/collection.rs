@@ -104,6 +104,18 @@ impl Map {
         self.0.text(2 * self.position(key)? + 1)
     }
 
+    /// [`Self::get_str`] for several keys in one pass.
+    #[inline(always)]
+    pub(crate) fn get_strs<const N: usize>(&self, keys: [&str; N]) -> [Option<&str>; N] {
+        let (mut found, mut texts) = ([None; N], self.0.texts());
+        while let (Some(key), Some(value)) = (texts.next(), texts.next()) {
+            if let Some(index) = keys.iter().position(|wanted| key == Some(wanted)) {
+                found[index] = value;
+            }
+        }
+        found
+    }
+
     /// The entries in order.
     pub fn iter(&self) -> impl Iterator<Item = (Value, Value)> {
         let mut children = self.0.children().map(Cow::into_owned);

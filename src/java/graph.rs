@@ -97,6 +97,7 @@ impl Node {
     }
 
     /// The text of each child that is a string.
+    #[inline]
     pub(super) fn texts(&self) -> impl Iterator<Item = Option<&str>> {
         self.slots().iter().map(|&slot| self.graph.text(slot))
     }
@@ -474,7 +475,8 @@ impl Drop for Graph {
             let (nodes, slots) = (mem::take(&mut self.nodes), mem::take(&mut self.slots));
             return drop_off_core((nodes, slots, mem::take(&mut self.values)));
         }
-        if self.values.iter().all(|value| value.node().is_none()) {
+        let is_node = |it: &_| matches!(it, Value::List(_) | Value::Map(_) | Value::Object(_));
+        if !self.values.iter().any(is_node) {
             return;
         }
         while let Some(value) = self.values.pop() {

@@ -70,6 +70,7 @@ impl Memory {
     }
 
     /// Grows by a quarter, where `Vec` would double, because spare room counts against the limit.
+    #[inline]
     fn grow<V: Vector>(&mut self, items: &mut V, more: usize) -> Result<()> {
         let step = (items.capacity() / 4).max(MIN_GROWTH);
         let capacity = (items.capacity() + step).max(items.len().saturating_add(more));
@@ -113,7 +114,10 @@ macro_rules! vector {
             }
 
             fn reserve_exact(&mut self, more: usize) {
-                <$vector>::reserve_exact(self, more);
+                match <$vector>::capacity(self) {
+                    0 => *self = <$vector>::with_capacity(more),
+                    _ => <$vector>::reserve_exact(self, more),
+                }
             }
         }
     };

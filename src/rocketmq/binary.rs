@@ -29,13 +29,12 @@ pub(super) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
     if ext.end != head.len() {
         return Err(malformed("it goes on after the ext fields"));
     }
-    let (mut at, mut field_count) = (ext.start, 0);
-    while at < head.len() {
-        let Some((_, value)) = field(head, at) else {
+    let (mut rest, mut field_count) = (&head[ext.clone()], 0);
+    while !rest.is_empty() {
+        let Some(next) = after_field(rest) else {
             return Err(malformed("an ext field runs past its end"));
         };
-        at = value.end;
-        field_count += 1;
+        (rest, field_count) = (next, field_count + 1);
     }
     let start = |range: Range<usize>| match range.is_empty() {
         true => 0,
@@ -50,6 +49,14 @@ pub(super) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
         },
         field_count,
     })
+}
+
+#[inline(always)]
+fn after_field(fields: &[u8]) -> Option<&[u8]> {
+    let (key_len, rest) = fields.split_first_chunk()?;
+    let rest = rest.get(u16::from_be_bytes(*key_len).into()..)?;
+    let (value_len, rest) = rest.split_first_chunk()?;
+    rest.get(u32::from_be_bytes(*value_len) as usize..)
 }
 
 /// Reads the fixed part of a header, whether or not the rest has arrived.

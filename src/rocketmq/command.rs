@@ -159,6 +159,7 @@ impl Command {
     /// The chainable form of [`Self::set_body`].
     #[inline]
     #[must_use]
+    #[inline(always)]
     pub fn with_body(mut self, body: impl Into<Body>) -> Self {
         self.set_body(body);
         self
@@ -210,7 +211,11 @@ impl Command {
     ) -> Self {
         let (code, version) = (parsed.numbers.code, parsed.numbers.version);
         let mut state = Boxed::new(code, Some(version), parsed.language, header);
-        state.content = Content::Frame { frame, body_at };
+        // A new state has no content to drop.
+        mem::forget(mem::replace(
+            &mut state.content,
+            Content::Frame { frame, body_at },
+        ));
         state.layout = parsed.layout;
         let command = Self(state);
         // Text is listed when it is first asked for, which is after a request has been weighed. So
@@ -314,6 +319,7 @@ impl Command {
     }
 
     /// Drops all that depends on the present content.
+    #[inline(never)]
     fn part_with_body(&mut self) {
         if let Content::Frame { .. } = self.0.content {
             self.edit(|head, fields| *fields = fields.copied(head));

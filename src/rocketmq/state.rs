@@ -3,7 +3,8 @@
 //! A command is moved a dozen times between the decoder, a handler's future and the encoder. Moving
 //! one word costs far less than moving ten, even after the box has been fetched and given back.
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::mem;
 use std::num::NonZeroUsize;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
@@ -26,6 +27,9 @@ pub(super) struct State {
     pub(super) version: Option<i32>,
     pub(super) language: Language,
     pub(super) header: Header,
+    /// While it is spare, the next spare one and how many of those there are.
+    next: Option<Box<State>>,
+    behind: u16,
 }
 
 #[derive(Clone)]
@@ -65,7 +69,11 @@ impl Boxed {
     /// A state with no content and no text.
     #[inline]
     pub(super) fn new(code: i32, version: Option<i32>, language: Language, header: Header) -> Self {
-        let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
+        let spare = SPARE.try_with(|spare| {
+            let mut first = spare.take()?;
+            put(spare, first.next.take());
+            Some(first)
+        });
         let mut state = spare.ok().flatten().unwrap_or_else(allocate);
         state.layout = Layout::EMPTY;
         (state.code, state.version) = (code, version);
@@ -97,13 +105,22 @@ impl Drop for Boxed {
             state.content = Content::Empty;
             state.extra.take();
             _ = SPARE.try_with(|spare| {
-                let mut spare = spare.borrow_mut();
-                if spare.len() < MAX_SPARE {
-                    spare.push(state);
+                let rest = spare.take();
+                state.behind = rest.as_ref().map_or(0, |rest| rest.behind + 1);
+                if state.behind == MAX_SPARE {
+                    return put(spare, rest);
                 }
+                mem::forget(mem::replace(&mut state.next, rest));
+                put(spare, Some(state));
             });
         }
     }
+}
+
+/// Fills a cell that has just been emptied, without the code for dropping what it held.
+#[inline(always)]
+fn put(spare: &Cell<Option<Box<State>>>, first: Option<Box<State>>) {
+    mem::forget(spare.replace(first));
 }
 
 #[cold]
@@ -116,13 +133,14 @@ fn allocate() -> Box<State> {
         version: None,
         language: Language::Rust,
         header: Header::Json,
+        next: None,
+        behind: 0,
     })
 }
 
 thread_local! {
-    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
-    static SPARE: RefCell<Vec<Box<State>>> = const { RefCell::new(Vec::new()) };
+    static SPARE: Cell<Option<Box<State>>> = const { Cell::new(None) };
 }
 
 /// About 50 KiB for each thread that handles commands.
-const MAX_SPARE: usize = 512;
+const MAX_SPARE: u16 = 512;

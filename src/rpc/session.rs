@@ -133,6 +133,18 @@ impl Session {
         self.listener_deadline.is_some()
     }
 
+    /// Whether nothing has come for the dispatcher and nothing is left over, as after most sends.
+    #[inline]
+    pub(super) fn is_settled(&self) -> bool {
+        self.transport.input().is_empty()
+            && !self.channel.0.mailbox.has_mail()
+            && self.mail.is_empty()
+            && !(self.backlog.is_behind || self.backlog.holds_replies)
+            && self.signal.is_none()
+            && self.calls.as_ref().is_none_or(|calls| !calls.has_unsent())
+            && !self.share.needs_pacing(&self.transport)
+    }
+
     /// Whether the server's memory budget lets this connection hold `more` bytes.
     #[inline]
     pub(super) fn has_memory_for(&self, more: usize) -> bool {
@@ -648,7 +660,7 @@ impl Session {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn account_memory(&mut self) {
         // Without a socket it is under no cap on connections, so it counts for one step at least.
         let itself = usize::from(self.transport.is_finished()) * GRANULE;

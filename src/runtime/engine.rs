@@ -286,7 +286,8 @@ impl<D: Driver> Engine<D> {
         if bytes >= CLOCK_FROM {
             self.now = self.now.max(now());
         }
-        slot.is_slow = self.now > began + SLICE || transport.output_memory() > LONG_OUTPUT;
+        let took_long = self.now != began && self.now > began + SLICE;
+        slot.is_slow = took_long || transport.output_memory() > LONG_OUTPUT;
         if let Some(how) = transport.poll_shutdown() {
             self.driver.shutdown(key, how);
         }

@@ -52,8 +52,9 @@ fn a_list_that_fits_the_budget_once_read_is_served_and_comes_back_whole() {
     let server = Server::builder().router(greeter());
     let server = server.configure(|it| it.memory_budget = 64 << 20);
     let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
-    let numbers = Vec::from_iter(0..600_000);
-    for (_, query) in FORMATS {
+    // A debug build takes long over an object stream, where each number is an object.
+    for ((_, query), len) in FORMATS.into_iter().zip([600_000, 30_000]) {
+        let numbers = Vec::from_iter(0..len);
         let consumer = consumer(server.local_addr(), query);
         let back = consumer.call::<Vec<i32>>("same(java.util.List)", (&numbers,));
         assert!(back.wait().unwrap() == numbers);

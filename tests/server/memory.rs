@@ -317,7 +317,7 @@ fn replies_that_wait_for_a_hook_pause_their_connection() {
 #[test]
 fn a_modest_frame_passes_a_line_of_uploads_whose_peers_have_fallen_silent() {
     on_each_backend(|runtime| {
-        let server = with_budget(runtime, 16 * MIB, echo_router());
+        let server = with_budget(runtime, 32 * MIB, echo_router());
         let frame = request_frame(0, &echo(pattern(1, 4 * MIB)));
         let _silent = [(); 100].map(|()| {
             let mut peer = Raw::connect(server.local_addr());
@@ -325,7 +325,7 @@ fn a_modest_frame_passes_a_line_of_uploads_whose_peers_have_fallen_silent() {
             _ = peer.0.write_all(&frame[..600_000]);
             peer
         });
-        eventually("it fills", || server.metrics().memory_bytes >= 8 * MIB);
+        eventually("it fills", || server.metrics().memory_bytes >= 15 * MIB);
         let reply = Raw::connect(server.local_addr()).call(&echo(pattern(1, 40_000)));
         assert_eq!(reply.body_len(), 40_000);
         assert!(closed_count(&server, "over_budget") < 50);

@@ -171,7 +171,7 @@ fn a_peers_text_cannot_forge_a_log_line() {
     in_own_process(|log| {
         let failing =
             echo_router().route(WORK, async |request| Err(request.ext("AccessKey")?.into()));
-        let guarded = echo_router().hook(Arc::new(AclVerifier::new(|_| None)));
+        let guarded = echo_router().hook(Arc::new(AclVerifier::new(|_| Some("secret".into()))));
         for (router, code) in [(failing, WORK), (guarded, echo("").code())] {
             let server = Server::builder().router(router);
             let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();

@@ -57,6 +57,16 @@ struct Starting<P: Protocol> {
 
 impl<P: Protocol> AnyDispatcher for Dispatcher<P> {
     fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>) {
+        self.replies.confirm(session);
+        if !session.is_settled() || self.has_unstarted() {
+            self.take_turn(session, cx);
+        }
+    }
+}
+
+impl<P: Protocol> Dispatcher<P> {
+    #[inline(never)]
+    fn take_turn(&mut self, session: &mut Session, cx: &mut Context<'_>) {
         let service = self.service.clone();
         let protocol = &*service.service.codec.protocol;
         let recorder = Recorder::default();
@@ -65,7 +75,6 @@ impl<P: Protocol> AnyDispatcher for Dispatcher<P> {
             cx,
             recorder,
         };
-        self.replies.confirm(turn.session);
         self.read_mail(turn);
         self.replies.flush(turn);
         let has_work = !turn.session.transport.input().is_empty() || self.has_unstarted();
@@ -95,9 +104,7 @@ impl<P: Protocol> AnyDispatcher for Dispatcher<P> {
         };
         session.set_backlog(backlog, caught_up, turn.cx);
     }
-}
 
-impl<P: Protocol> Dispatcher<P> {
     /// Returns whether it got to the end of the input. If not, reading must pause.
     #[inline]
     fn serve_requests(

@@ -112,6 +112,22 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
         self.channel().0.protocol.get()?.1.downcast_ref()
     }
 
+    /// Hooks get a copy, so that each attempt starts from what the caller gave.
+    #[inline(never)]
+    fn run_send_hooks(&self, codec: &Codec<P>) -> HookRun<Verdict<P>> {
+        let mut request = Box::new(self.call.request.clone());
+        let (hooks, channel) = (codec.hooks.clone(), self.channel().clone());
+        // It needs no deadline of its own, since it ends with this attempt.
+        HookRun::start(Code::OutputHook, None, async move {
+            for hook in hooks.iter() {
+                let verdict = hook.before_send(&channel, &mut request).await;
+                verdict.map_err(|reply| Box::new(Some(reply)))?;
+            }
+            Ok(request)
+        })
+    }
+
+    #[inline(never)]
     fn run_reply_hooks(mut self: Box<Self>, request: Box<P::Request>, mut reply: P::Reply) {
         let hooks = self.codec().map(|codec| codec.hooks.clone());
         let (channel, deadline) = (self.channel().clone(), self.call.terms.deadline);
@@ -150,27 +166,19 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Attempt<P, R> {
         let (SendHooks::NotStarted, Some(codec)) = (&self.hooks, self.codec()) else {
             return;
         };
-        if codec.hooks.is_empty() {
-            self.hooks = SendHooks::Passed(None);
-            return;
-        }
-        // Hooks get a copy, so that each attempt starts from what the caller gave.
-        let mut request = Box::new(self.call.request.clone());
-        let (hooks, channel) = (codec.hooks.clone(), self.channel().clone());
-        // It needs no deadline of its own, since it ends with this attempt.
-        self.hooks = SendHooks::Running(HookRun::start(Code::OutputHook, None, async move {
-            for hook in hooks.iter() {
-                let verdict = hook.before_send(&channel, &mut request).await;
-                verdict.map_err(|reply| Box::new(Some(reply)))?;
-            }
-            Ok(request)
-        }));
+        self.hooks = match codec.hooks.is_empty() {
+            true => SendHooks::Passed(None),
+            false => SendHooks::Running(self.run_send_hooks(codec)),
+        };
     }
 
     fn poll_hooks(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Box<dyn Any>, CallError>>> {
+        if let SendHooks::Passed(_) = self.hooks {
+            return Poll::Ready(None);
+        }
         let not_sent = |why: &str| Some(Err(CallError::new(CallErrorKind::NotSent, why)));
         self.start_hooks();
         Poll::Ready(match &mut self.hooks {
@@ -202,6 +210,10 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Attempt<P, R> {
 
     fn finish(mut self: Box<Self>, outcome: Result<&mut dyn Any, CallError>) {
         let outcome = outcome.map(|reply| reply.downcast_mut().and_then(Option::take));
+        if let SendHooks::Passed(None) = self.hooks {
+            self.hooks = SendHooks::NotStarted;
+            return R::conclude(self, outcome);
+        }
         match (
             mem::replace(&mut self.hooks, SendHooks::NotStarted),
             outcome,
