@@ -8,7 +8,7 @@ use std::pin::pin;
 use crate::log::{Escaped, limited};
 
 /// Runs `code`, and returns the message of its panic if there is one.
-#[inline]
+#[inline(always)]
 pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, String> {
     catch_unwind(AssertUnwindSafe(code)).map_err(message)
 }

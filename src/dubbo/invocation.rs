@@ -148,9 +148,14 @@ impl Invocation {
                 _ => given,
             }
         };
-        let service = ServiceKey::new(settle("path", path, own_path))
-            .with_version(settle("version", version, own_version))
-            .with_group(settle("group", Text::default(), group));
+        let mut service = ServiceKey::new(settle("path", path, own_path)).with_version(settle(
+            "version",
+            version,
+            own_version,
+        ));
+        if group.is_some() {
+            service = service.with_group(settle("group", Text::default(), group));
+        }
         let own = size_of::<Parts>() + count * size_of::<Value>();
         let mut parts = Box::new(Parts {
             key: MethodKey { service, method },

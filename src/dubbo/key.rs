@@ -26,6 +26,7 @@ impl ServiceKey {
 
     /// Sets the version. As in Java, `0.0.0` and the empty text mean none.
     #[must_use]
+    #[inline]
     pub fn with_version(mut self, version: impl Into<Text>) -> Self {
         self.version = Some(version.into()).filter(|text| !matches!(&**text, "" | NO_VERSION));
         self
@@ -33,6 +34,7 @@ impl ServiceKey {
 
     /// Sets the group. The empty text means none.
     #[must_use]
+    #[inline]
     pub fn with_group(mut self, group: impl Into<Text>) -> Self {
         self.group = Some(group.into()).filter(|text| !text.is_empty());
         self

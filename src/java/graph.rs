@@ -385,6 +385,7 @@ impl Builder {
     }
 
     /// Ends the graph under construction. `last` says that nothing can refer to it any more.
+    #[inline]
     pub(super) fn seal(&mut self, root: Slot, last: bool) -> Result<Value> {
         let leaf = self.open.value(root).map(Cow::into_owned);
         if self.open.nodes.is_empty() {

@@ -41,7 +41,7 @@ impl Text {
         Self(text.into_boxed_str().into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn from_utf8(bytes: Bytes) -> Option<Self> {
         ByteString::try_from(bytes).ok().map(Self)
     }

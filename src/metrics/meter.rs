@@ -49,7 +49,7 @@ pub(crate) struct Recorder(Option<(Arc<Meter>, Instant, Tally)>);
 
 impl Recorder {
     /// Where to count a reply. [`Self::flush`] must follow before it is sent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tally(&mut self, meter: &Arc<Meter>, arrived: Instant) -> &mut Tally {
         if (self.0.as_ref()).is_some_and(|run| !Arc::ptr_eq(&run.0, meter) || run.1 != arrived) {
             self.flush();

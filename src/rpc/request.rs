@@ -125,7 +125,7 @@ pub(super) struct Arrival {
 
 impl Arrival {
     /// The arrival of a request, made from a connection's latest. That is reused if nothing holds it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(
         latest: &mut Option<Arc<Self>>,
         channel: &Channel,

@@ -99,11 +99,12 @@ impl<D: Driver> Engine<D> {
             }
         }
         self.driver.submit();
-        if !self.handshakes.is_empty() {
+        let shakes_hands = !self.handshakes.is_empty();
+        if shakes_hands {
             context::turn(|| self.shake_hands());
         }
         self.watch_buffers();
-        Poll::Ready(match self.now >= slice_end {
+        Poll::Ready(match shakes_hands || self.now >= slice_end {
             true => Slice::Spent,
             false => Slice::Yielded,
         })

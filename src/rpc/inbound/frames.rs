@@ -240,6 +240,7 @@ fn handle<P: Protocol>(
     }
 }
 
+#[inline(always)]
 fn answer_call<P: Protocol>(session: &mut Session, id: u64, reply: P::Reply) {
     // First, so that the call's next attempt avoids this connection.
     if P::declined(&reply) == Some(Declined::GoingAway) && session.set.owner.dials {

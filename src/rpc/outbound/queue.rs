@@ -190,6 +190,7 @@ impl Calls {
         latest
     }
 
+    #[inline(always)]
     fn pop(&mut self) -> Box<dyn PendingCall> {
         let (_, mut call) = self.queue.pop_front().expect("the head was just seen");
         self.unaccepted -= usize::from(!call.terms().permit.is_accepted());
