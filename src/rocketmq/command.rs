@@ -157,7 +157,6 @@ impl Command {
     }
 
     /// The chainable form of [`Self::set_body`].
-    #[inline]
     #[must_use]
     #[inline(always)]
     pub fn with_body(mut self, body: impl Into<Body>) -> Self {
