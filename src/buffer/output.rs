@@ -78,13 +78,17 @@ impl Output {
     }
 
     /// Runs an encoder, and takes back what it wrote if it fails.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn attempt<E>(
         &mut self,
         encode: impl FnOnce(&mut Self) -> Result<(), E>,
     ) -> Result<(), E> {
         let (packed, spliced) = (self.packed.len(), self.spliced.len());
-        encode(self).inspect_err(|_| self.truncate(packed, spliced))
+        if let Err(error) = encode(self) {
+            self.truncate(packed, spliced);
+            return Err(error);
+        }
+        Ok(())
     }
 
     /// The unsent memory in order, up to the first file range. No slice is empty.

@@ -30,7 +30,7 @@ pub(super) fn refusal<P: Protocol>(
     if route.handler.is_none() {
         return Some(info.refuse(Refusal::Unsupported, &P::route(request).to_string()));
     }
-    if let Some(why) = obstacle(session, ticket.is_none(), to.weight) {
+    if let Some(why) = obstacle(session, ticket.is_none(), to.weight()) {
         return Some(info.refuse(Refusal::Overloaded, why));
     }
     let check = route.reject.as_ref()?;

@@ -29,23 +29,54 @@ impl<P: Protocol> Answer<P> {
     }
 }
 
-/// What its reply must know of a request.
+/// What its reply must know of a request. Its numbers are narrow so that a pool's job fits in 120 bytes,
+/// above which glibc is much slower with memory that another thread has freed.
 pub(super) struct ReplyTo<P: Protocol> {
     /// None for a one-way request.
     pub(super) ticket: Option<P::Ticket>,
     /// The length of its frame.
-    pub(super) size: usize,
+    size: u32,
     /// What the request holds in memory.
-    pub(super) weight: usize,
+    weight: u32,
     pub(super) arrived: Instant,
     /// Set if it has passed hooks, as its reply then must.
     pub(super) handled: Option<Box<Handled<P>>>,
 }
 
 impl<P: Protocol> ReplyTo<P> {
+    #[inline(always)]
+    pub(super) fn new(
+        ticket: Option<P::Ticket>,
+        size: usize,
+        weight: usize,
+        arrived: Instant,
+    ) -> Self {
+        Self {
+            ticket,
+            size: narrow(size),
+            weight: narrow(weight),
+            arrived,
+            handled: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.size as usize
+    }
+
+    #[inline]
+    pub(super) fn weight(&self) -> usize {
+        self.weight as usize
+    }
+
+    pub(super) fn raise_weight(&mut self, to: usize) {
+        self.weight = self.weight.max(narrow(to));
+    }
+
     /// What the request counts for while it is unanswered.
     pub(super) fn load(&self) -> Load {
-        Load::admitted(self.ticket.is_none(), self.weight)
+        Load::admitted(self.ticket.is_none(), self.weight())
     }
 
     /// For a reply that comes later. One that is ready at once only borrows this, to spare the copies.
@@ -115,6 +146,11 @@ impl<P: Protocol> RouteInfo<P> {
         let texts: Vec<String> = causes.map(ToString::to_string).collect();
         self.refuse(refusal, &texts.join(": "))
     }
+}
+
+#[inline]
+fn narrow(bytes: usize) -> u32 {
+    bytes.try_into().unwrap_or(u32::MAX)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::admission;
 use super::answer::{Answer, ReplyTo};
-use super::frames::{self, Decoding, Incoming};
+use super::frames::{self, Decoding, Incoming, Taken};
 use super::handler::Started;
 use super::reply::{Replies, Turn};
 use super::responder::{LateReply, Responder};
@@ -130,12 +131,19 @@ impl<P: Protocol> Dispatcher<P> {
             if (is_behind && !self.catch_up(turn, &routes)) || self.is_congested(turn.session) {
                 return false;
             }
-            let Some(incoming) = frames::next(turn.session, service, protocol, &mut self.decoding)
-            else {
-                return true;
-            };
-            let Some(incoming) = incoming else {
-                continue;
+            let incoming = match frames::next(turn.session, service, protocol) {
+                Taken::Nothing => return true,
+                Taken::Other => continue,
+                Taken::Request(incoming) => incoming,
+                Taken::Skipped(incoming) => {
+                    self.push_backlog(*incoming, now);
+                    continue;
+                }
+                Taken::Large(frame) => {
+                    self.serve_large(turn, &routes, frame);
+                    clock_at = usize::MAX;
+                    continue;
+                }
             };
             if !(self.backlog.is_empty() && self.may_admit(turn.session, &incoming)) {
                 self.push_backlog(incoming, now);
@@ -184,9 +192,35 @@ impl<P: Protocol> Dispatcher<P> {
             }
             let (incoming, arrived) = self.pop_backlog();
             turn.session.set_backlog_bytes(self.unadmitted_bytes());
-            let route = routes.by_key.get(P::route(&incoming.request));
-            self.admit(turn, route.unwrap_or(&routes.otherwise), incoming, arrived);
+            self.admit_apart(turn, routes, incoming, arrived);
         }
+    }
+
+    #[inline(never)]
+    fn serve_large(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>, frame: Bytes) {
+        let now = turn.session.transport.now();
+        match frames::decode_large(turn.session, &self.service, frame, &mut self.decoding) {
+            Some(incoming)
+                if self.backlog.is_empty() && self.may_admit(turn.session, &incoming) =>
+            {
+                self.admit_apart(turn, routes, incoming, now);
+            }
+            Some(incoming) => self.push_backlog(incoming, now),
+            None => {}
+        }
+    }
+
+    /// [`Self::admit`], for the paths that are not worth a copy of it.
+    #[inline(never)]
+    fn admit_apart(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        routes: &Routes<P>,
+        incoming: Incoming<P>,
+        arrived: Instant,
+    ) {
+        let route = routes.by_key.get(P::route(&incoming.request));
+        self.admit(turn, route.unwrap_or(&routes.otherwise), incoming, arrived);
     }
 
     /// Once the connection has closed, what was read is refused whatever the peer does.
@@ -213,13 +247,7 @@ impl<P: Protocol> Dispatcher<P> {
         arrived: Instant,
     ) {
         let (ticket, channel) = (incoming.ticket, &turn.session.channel);
-        let to = &mut ReplyTo {
-            ticket,
-            size: incoming.size,
-            weight: incoming.weight(),
-            arrived,
-            handled: None,
-        };
+        let to = &mut ReplyTo::new(ticket, incoming.size, incoming.weight(), arrived);
         let request = Request {
             message: incoming.request,
             arrival: Arrival::next(&mut self.arrival, channel, arrived, ticket.is_none()),
@@ -246,7 +274,7 @@ impl<P: Protocol> Dispatcher<P> {
     ) {
         let (info, transport) = (route.info.clone(), &session.transport);
         let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
-        let prepare = route.prepare.clone().filter(|_| to.weight > PREPARE_FROM);
+        let prepare = route.prepare.clone().filter(|_| to.weight() > PREPARE_FROM);
         let hooks = HookRun::start(request.code_of_handler(), deadline, async move {
             for hook in info.hooks.iter() {
                 if let Err(refusal) = hook.before_handle(&mut request).await {
@@ -351,7 +379,9 @@ impl<P: Protocol> Dispatcher<P> {
                 let answer = late.route.answer(late.outcome);
                 (self.replies).send(turn, &late.route, &mut late.to, answer, late.written);
                 // A batch of replies can be any size, so the next one must see what this has taken.
-                turn.session.account_memory();
+                if turn.session.transport.is_congested() || self.replies.holds_any() {
+                    turn.session.account_memory();
+                }
             }
         }) {
             turn.session.abort(CloseReason::panicked(&message));
@@ -370,6 +400,7 @@ impl<P: Protocol> Dispatcher<P> {
         self.backlog_bytes + self.decoding.as_ref().map_or(0, |it| it.size)
     }
 
+    #[inline(always)]
     fn push_backlog(&mut self, incoming: Incoming<P>, arrived: Instant) {
         self.backlog_bytes += incoming.weight();
         self.backlog.push_back((incoming, arrived));
@@ -387,7 +418,7 @@ impl<P: Protocol> Dispatcher<P> {
 
 #[inline]
 fn prepares<P: Protocol>(route: &CoreRoute<P>, request: &Request<P>, to: &ReplyTo<P>) -> bool {
-    to.weight > PREPARE_FROM && (route.prepare.as_ref()).is_some_and(|it| it(request).is_some())
+    to.weight() > PREPARE_FROM && (route.prepare.as_ref()).is_some_and(|it| it(request).is_some())
 }
 
 /// Whether a turn that has much input to get through should leave the rest to the next. The clock is

@@ -86,55 +86,70 @@ impl<P: Protocol> Decoding<P> {
     }
 }
 
-/// Takes one frame, or returns `None` if no whole one has arrived. Only a request comes out of it. A
-/// frame that is slow to decode goes into `decoding`.
+/// What taking a frame has led to.
+pub(super) enum Taken<P: Protocol> {
+    /// No whole frame has arrived.
+    Nothing,
+    /// It was no request, and has been dealt with.
+    Other,
+    Request(Incoming<P>),
+    /// The request that stands in for a frame which is skipped unread.
+    Skipped(Box<Incoming<P>>),
+    /// It is for [`decode_large`].
+    Large(Bytes),
+}
+
+/// A small request has a path through this that joins no other. Where paths join, the compiler copies
+/// its ticket through memory in odd pieces, which costs a tenth of an echo's time.
 #[inline(always)]
 pub(super) fn next<P: Protocol>(
     session: &mut Session,
     service: &CoreService<P>,
     protocol: &P,
-    decoding: &mut Option<Box<Decoding<P>>>,
-) -> Option<Option<Incoming<P>>> {
+) -> Taken<P> {
     let transport = &mut session.transport;
     let head = transport.input();
     if head.is_empty() {
-        return None;
+        return Taken::Nothing;
     }
-    let (size, frame) = match protocol.measure(head) {
-        Ok(Extent::Known(len)) if len <= head.len() => {
-            assert!(len > 0, "a frame cannot be empty");
-            let frame = transport.take(len);
-            if len > SMALL / MAX_GROWTH
-                && (len > ALWAYS_QUICK || !session.has_memory_for(len * MAX_GROWTH))
-            {
-                return Some(decode_large(session, service, frame, decoding));
-            }
-            (len, protocol.decode(frame))
-        }
+    let len = match protocol.measure(head) {
+        Ok(Extent::Known(len)) if len <= head.len() => len,
         Ok(Extent::Known(len)) => {
             transport.expect(len);
-            return None;
+            return Taken::Nothing;
         }
         Ok(Extent::Unknown) => {
             transport.expect(0);
-            return None;
+            return Taken::Nothing;
         }
         Ok(Extent::Skip(len, frame)) => {
             transport.skip(len);
-            (len, Ok(frame))
+            let request = sort(session, service, frame, len).map(Box::new);
+            return request.map_or(Taken::Other, Taken::Skipped);
         }
-        Err(cause) => (0, Err(cause)),
+        Err(cause) => {
+            reject(session, cause, true);
+            return Taken::Other;
+        }
     };
-    match frame {
-        Ok(frame) => return Some(sort(session, service, frame, size)),
-        Err(cause) => reject(session, cause, size == 0),
+    assert!(len > 0, "a frame cannot be empty");
+    let frame = transport.take(len);
+    if len > SMALL / MAX_GROWTH && (len > ALWAYS_QUICK || !session.has_memory_for(len * MAX_GROWTH))
+    {
+        return Taken::Large(frame);
     }
-    Some(None)
+    match protocol.decode(frame) {
+        Ok(frame) => sort(session, service, frame, len).map_or(Taken::Other, Taken::Request),
+        Err(cause) => {
+            reject(session, cause, false);
+            Taken::Other
+        }
+    }
 }
 
 /// For a frame that may take too long, or too much memory once decoded.
 #[inline(never)]
-fn decode_large<P: Protocol>(
+pub(super) fn decode_large<P: Protocol>(
     session: &mut Session,
     service: &CoreService<P>,
     bytes: Bytes,

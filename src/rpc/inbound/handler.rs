@@ -114,7 +114,8 @@ impl<P: Protocol> Handler<P> for OneOf<P> {
 }
 
 pub(super) struct Blocking<P: Protocol> {
-    pub(super) handler: BlockingFn<P>,
+    /// The outer pointer is this core's own, and half the size.
+    pub(super) handler: Arc<BlockingFn<P>>,
     /// With none, it runs on the core.
     pub(super) pool: Option<Pool>,
     pub(super) order: Option<Inspect<P, u64>>,

@@ -126,15 +126,16 @@ impl<P: Protocol> Replies<P> {
         written: Option<oneshot::Sender<()>>,
     ) {
         let mut bytes = P::reply_weight(&answer.reply);
-        if to.ticket.is_some() && reply_limit(turn.session, to.weight).is_some_and(|it| bytes > it)
+        if to.ticket.is_some()
+            && reply_limit(turn.session, to.weight()).is_some_and(|it| bytes > it)
         {
             (answer, bytes) = (route.refuse_reply(&NO_MEMORY), 0);
         }
         // Its room is now certain. The request's own bytes stay only in the hooks' copy.
-        to.weight = to.weight.max(bytes);
+        to.raise_weight(bytes);
         let load = Load::admitted(
             to.ticket.is_none(),
-            to.handled.as_ref().map_or(bytes, |_| to.weight),
+            to.handled.as_ref().map_or(bytes, |_| to.weight()),
         );
         let transport = &turn.session.transport;
         let answer = match to.handled.take() {
@@ -227,7 +228,7 @@ impl<P: Protocol> Replies<P> {
         let session = &mut *turn.session;
         let (sent, counts_as) = match to.ticket {
             None => (0, counts_as),
-            Some(ticket) => match queue(session, to.weight, |output| encode(ticket, output)) {
+            Some(ticket) => match queue(session, to.weight(), |output| encode(ticket, output)) {
                 Ok(0) => (0, counts_as.or(Some(Refusal::BadReply))),
                 Ok(sent) => {
                     if let Some(written) = written {
@@ -241,7 +242,7 @@ impl<P: Protocol> Replies<P> {
                 ),
             },
         };
-        (turn.recorder.tally(&route.meter, to.arrived)).count(to.size, sent, counts_as);
+        (turn.recorder.tally(&route.meter, to.arrived)).count(to.size(), sent, counts_as);
     }
 }
 

@@ -128,7 +128,7 @@ impl<P: Protocol> Responder<P> {
         // First, or a caller that has its reply could find its next request over the limit.
         self.charge = None;
         // Any number of handlers can answer before the connection has its next turn.
-        let growth = (outcome.as_ref().map_or(0, P::reply_weight)).saturating_sub(to.weight);
+        let growth = (outcome.as_ref().map_or(0, P::reply_weight)).saturating_sub(to.weight());
         let mut room = None;
         if growth > SMALL && to.ticket.is_some() {
             room = self
@@ -192,7 +192,7 @@ impl<P: Protocol> LateReply<P> {
         let mut tally = Tally::default();
         let counts_as = self.route.answer(self.outcome).counts_as();
         let unsent = self.to.ticket.map(|_| Refusal::BadReply);
-        tally.count(self.to.size, 0, counts_as.or(unsent));
+        tally.count(self.to.size(), 0, counts_as.or(unsent));
         let latency = now().saturating_duration_since(self.to.arrived);
         self.route.meter.record(tally, latency);
     }

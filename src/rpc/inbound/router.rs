@@ -296,7 +296,7 @@ impl<P: Protocol> Route<P> {
         match &self.kind {
             Kind::OnCore(make) => make(),
             Kind::Blocking(handler) => Box::new(Blocking {
-                handler: handler.clone(),
+                handler: Arc::new(handler.clone()),
                 pool: self.pool.as_ref().or(workers).cloned(),
                 order: self.order.clone(),
             }),
