@@ -33,7 +33,7 @@ impl Value {
     /// All that the value keeps alive counts, so a small part of a large body is large.
     #[inline]
     pub(crate) fn is_slow_to_write(&self) -> bool {
-        self.spend_work(16 << 10).is_none()
+        !self.node().is_some_and(Node::is_tiny) && self.spend_work(16 << 10).is_none()
     }
 
     /// About the memory that this keeps alive, or more. The count stops at 8 MiB, to stay quick.

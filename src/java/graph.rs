@@ -92,6 +92,22 @@ impl Node {
         self.slots().iter().map(|&slot| self.resolve(slot))
     }
 
+    /// Like [`Self::children`], but a stored child is not moved about on its way.
+    #[inline(always)]
+    pub(super) fn try_for_each_child(
+        &self,
+        mut visit: impl FnMut(usize, &Value) -> Result<()>,
+    ) -> Result<()> {
+        for (index, &slot) in self.slots().iter().enumerate() {
+            match slot {
+                Slot::Stored(at) => visit(index, &self.graph.values[at as usize])?,
+                Slot::Int(number) => visit(index, &Value::Int(number))?,
+                _ => visit(index, &self.resolve(slot))?,
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn child(&self, index: usize) -> Option<Cow<'_, Value>> {
         self.slots().get(index).map(|&slot| self.resolve(slot))
     }
@@ -112,6 +128,18 @@ impl Node {
     #[inline]
     pub(super) fn text(&self, index: usize) -> Option<&str> {
         self.graph.text(*self.slots().get(index)?)
+    }
+
+    /// Whether all that it keeps alive is a few short values, which is quicker to tell than their cost.
+    #[inline]
+    pub(super) fn is_tiny(&self) -> bool {
+        let is_short = |value: &Value| match value {
+            Value::String(text) => text.len() <= TINY_BYTES,
+            Value::Bytes(bytes) => bytes.len() <= TINY_BYTES,
+            other => other.node().is_none(),
+        };
+        let graph = &*self.graph;
+        graph.nodes.len() + graph.slots.len() <= TINY_ELEMENTS && graph.values.iter().all(is_short)
     }
 
     /// Takes the cost of all that this node keeps alive from `left`, or gives up when that runs
@@ -149,7 +177,7 @@ impl Node {
         self.graph.children(self.entry())
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve(&self, slot: Slot) -> Cow<'_, Value> {
         match slot {
             Slot::Sibling(index) => {
@@ -449,7 +477,7 @@ impl Graph {
         &self.slots[entry.start as usize..][..entry.len as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&self, slot: Slot) -> Option<Cow<'_, Value>> {
         match slot {
             Slot::Stored(index) | Slot::Block(index) => {
@@ -491,6 +519,8 @@ impl Drop for Graph {
     }
 }
 
+const TINY_ELEMENTS: usize = 64;
+const TINY_BYTES: usize = 1024;
 /// A graph with more children takes about a millisecond to free.
 const MAX_QUICK_DROP: usize = 1 << 17;
 

@@ -94,6 +94,7 @@ impl Reader {
         }
         match tag {
             b'H' | b'M' | b'O' | b'U'..=b'X' | 0x60..=0x7f => self.composite(tag, depth),
+            0x80..=0xd7 | b'I' => Ok(Slot::Int(self.int(tag)?)),
             b'Q' => {
                 let number = self.index()?;
                 self.nodes
@@ -216,12 +217,17 @@ impl Reader {
 
     fn name(&mut self) -> Result<Text> {
         self.input.count(1)?;
+        // Short text is within the limit on names.
+        if let Some(name) = self.short_ascii() {
+            return Ok(name);
+        }
         let tag = self.input.byte()?;
         let name = self.string(tag)?;
         check_name(&name)?;
         Ok(name)
     }
 
+    #[inline(always)]
     fn scalar(&mut self, tag: u8) -> Result<Value> {
         Ok(match tag {
             0x00..=0x1f | 0x30..=0x33 | b'R' | b'S' => Value::String(self.string(tag)?),
@@ -229,7 +235,6 @@ impl Reader {
             b'N' => Value::Null,
             b'T' => Value::Bool(true),
             b'F' => Value::Bool(false),
-            0x80..=0xd7 | b'I' => Value::Int(self.int(tag)?),
             0xd8..=0xef => Value::Long(i64::from(tag) - 0xe0),
             0xf0..=0xff => Value::Long(self.compact::<1>(tag, 0xf8)?.into()),
             0x38..=0x3f => Value::Long(self.compact::<2>(tag, 0x3c)?.into()),

@@ -1,6 +1,5 @@
 //! Writing Hessian 2, in the forms that Java picks.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{BINARY, Chunks, END, MILLIS_PER_MINUTE, STRING};
@@ -122,13 +121,15 @@ impl<'a> Writer<'a> {
         }
         // Java widens the floats of an array, where it sends a single one by its digits.
         let holds_floats = matches!(node.shape(), Shape::List(Some(class)) if *class == "[float");
-        for (index, mut child) in node.children().enumerate() {
-            if holds_floats && let Value::Float(number) = *child {
-                child = Cow::Owned(Value::Double(number.into()));
+        node.try_for_each_child(|index, child| {
+            match *child {
+                Value::Float(number) if holds_floats => {
+                    self.value(&Value::Double(number.into()), depth)
+                }
+                _ => self.value(child, depth),
             }
-            self.value(&child, depth)
-                .map_err(|error| located(error, node, index))?;
-        }
+            .map_err(|error| located(error, node, index))
+        })?;
         if let Shape::Map(_) = node.shape() {
             self.out.byte(END);
         }

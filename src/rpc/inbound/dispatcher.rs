@@ -131,10 +131,11 @@ impl<P: Protocol> Dispatcher<P> {
             if (is_behind && !self.catch_up(turn, &routes)) || self.is_congested(turn.session) {
                 return false;
             }
-            let incoming = match frames::next(turn.session, service, protocol) {
+            // In pieces, so that they stay in registers.
+            let (request, ticket, size) = match frames::next(turn.session, service, protocol) {
                 Taken::Nothing => return true,
                 Taken::Other => continue,
-                Taken::Request(incoming) => incoming,
+                Taken::Request(it) => (it.request, it.ticket, it.size),
                 Taken::Skipped(incoming) => {
                     self.push_backlog(*incoming, now);
                     continue;
@@ -145,16 +146,23 @@ impl<P: Protocol> Dispatcher<P> {
                     continue;
                 }
             };
-            if !(self.backlog.is_empty() && self.may_admit(turn.session, &incoming)) {
-                self.push_backlog(incoming, now);
+            if !(self.backlog.is_empty() && self.may_admit(turn.session, ticket.is_none())) {
+                self.push_backlog(
+                    Incoming {
+                        request,
+                        ticket,
+                        size,
+                    },
+                    now,
+                );
                 continue;
             }
-            let key = P::route(&incoming.request);
+            let key = P::route(&request);
             if last.is_none_or(|(same, _)| same != key) {
                 last = routes.by_key.get_key_value(key);
             }
             let route = last.map_or(&routes.otherwise, |found| found.1);
-            self.admit(turn, route, incoming, now);
+            self.admit(turn, route, request, ticket, size, now);
             // A conversion follows references, so a few bytes can take milliseconds.
             if route.prepare.is_some() {
                 clock_at = usize::MAX;
@@ -185,7 +193,7 @@ impl<P: Protocol> Dispatcher<P> {
             let Some((first, _)) = self.backlog.front() else {
                 return self.decoding.is_none();
             };
-            if !self.may_admit(turn.session, first) {
+            if !self.may_admit(turn.session, first.ticket.is_none()) {
                 let (requests, bytes) = (self.backlog.len(), self.backlog_bytes);
                 return self.decoding.is_none()
                     && admission::may_read_ahead(turn.session, requests, bytes);
@@ -201,7 +209,8 @@ impl<P: Protocol> Dispatcher<P> {
         let now = turn.session.transport.now();
         match frames::decode_large(turn.session, &self.service, frame, &mut self.decoding) {
             Some(incoming)
-                if self.backlog.is_empty() && self.may_admit(turn.session, &incoming) =>
+                if self.backlog.is_empty()
+                    && self.may_admit(turn.session, incoming.ticket.is_none()) =>
             {
                 self.admit_apart(turn, routes, incoming, now);
             }
@@ -219,8 +228,14 @@ impl<P: Protocol> Dispatcher<P> {
         incoming: Incoming<P>,
         arrived: Instant,
     ) {
-        let route = routes.by_key.get(P::route(&incoming.request));
-        self.admit(turn, route.unwrap_or(&routes.otherwise), incoming, arrived);
+        let Incoming {
+            request,
+            ticket,
+            size,
+        } = incoming;
+        let route = routes.by_key.get(P::route(&request));
+        let route = route.unwrap_or(&routes.otherwise);
+        self.admit(turn, route, request, ticket, size, arrived);
     }
 
     /// Once the connection has closed, what was read is refused whatever the peer does.
@@ -232,8 +247,8 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// Whether the request's turn has come, to be admitted or refused.
     #[inline]
-    fn may_admit(&self, session: &Session, incoming: &Incoming<P>) -> bool {
-        let has_room = || incoming.ticket.is_some() || admission::has_room_for_oneway(session);
+    fn may_admit(&self, session: &Session, oneway: bool) -> bool {
+        let has_room = || !oneway || admission::has_room_for_oneway(session);
         (self.awaits_room.is_none() && !session.awaits_listener() && has_room())
             || !session.takes_requests()
     }
@@ -243,13 +258,15 @@ impl<P: Protocol> Dispatcher<P> {
         &mut self,
         turn: &mut Turn<'_, '_>,
         route: &Rc<CoreRoute<P>>,
-        incoming: Incoming<P>,
+        message: P::Request,
+        ticket: Option<P::Ticket>,
+        size: usize,
         arrived: Instant,
     ) {
-        let (ticket, channel) = (incoming.ticket, &turn.session.channel);
-        let to = &mut ReplyTo::new(ticket, incoming.size, incoming.weight(), arrived);
+        let (weight, channel) = (size.max(P::weight(&message)), &turn.session.channel);
+        let to = &mut ReplyTo::new(ticket, size, weight, arrived);
         let request = Request {
-            message: incoming.request,
+            message,
             arrival: Arrival::next(&mut self.arrival, channel, arrived, ticket.is_none()),
         };
         match admission::refusal(turn.session, route, &request, to) {
