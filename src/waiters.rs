@@ -1,5 +1,6 @@
 //! Waiting for room, first come first served.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -46,6 +47,10 @@ impl Waiters {
         }
     }
 }
+
+// The lock guards no data, so a panic can leave nothing half done. Public types rely on these.
+impl UnwindSafe for Waiters {}
+impl RefUnwindSafe for Waiters {}
 
 struct Counted<'a>(&'a AtomicUsize);
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::codec::bad_request;
 use super::signature::for_each_arity;
 use super::{Exception, Reply, Request, status};
 use crate::HandlerError;
@@ -39,14 +40,8 @@ pub trait InvokeAsync<Parameters>: Send + Sync + 'static {
 
 /// The same for a [`BlockingMethod`].
 pub trait InvokeBlocking<Parameters>: Send + Sync + 'static {
-    /// Its parameters, as a tuple.
-    type Arguments;
-
-    /// Converts the arguments, or says why they do not fit.
-    fn convert(request: &Request) -> Result<Self::Arguments, String>;
-
-    /// Calls the function and converts its result.
-    fn invoke(&self, request: Request, arguments: Self::Arguments) -> Result<Reply, HandlerError>;
+    /// Converts the arguments, calls the function and converts its result.
+    fn invoke(&self, request: Request) -> Result<Reply, HandlerError>;
 }
 
 #[diagnostic::do_not_recommend]
@@ -76,37 +71,58 @@ impl<T: Serialize> IntoReply for T {
     }
 }
 
-/// Implements one of the two `Invoke` traits for one list of parameters, with or without the request.
+/// The arguments of a request as a tuple of these types, or why they do not fit.
+macro_rules! convert {
+    ($request:expr, $open_ended:literal, $($type:ident),*) => {
+        (|mut arguments: Cursor<'_>| {
+            arguments.expect(<[&str]>::len(&[$(stringify!($type)),*]), $open_ended)?;
+            Ok::<_, String>(($(arguments.take::<$type>()?,)*))
+        })(Cursor { request: $request, taken: 0 })
+    };
+}
+
+/// Implements the two `Invoke` traits for one list of parameters, with or without the request.
 macro_rules! implement {
     (
-        $trait:ident, $callable:ident, [$($bound:tt)*], [$($async:tt $await:tt)?], $marker:ty,
-        $request:ident, [$($passed:ident: $Request:ty)?], $open_ended:literal,
+        $marker:ty, $request:ident, [$($passed:ident: $Request:ty)?], $open_ended:literal,
         $($type:ident $name:ident),*
     ) => {
-        impl<Function, Returned, $($type),*> $trait<($marker, $($type),*)> for Function
+        impl<Function, Returned, $($type),*> InvokeAsync<($marker, $($type),*)> for Function
         where
-            Function: $callable($($Request,)? $($type),*) -> Result<Returned, HandlerError>,
+            Function: AsyncFn($($Request,)? $($type),*) -> Result<Returned, HandlerError>,
             Function: Send + Sync + 'static,
             Returned: IntoReply,
-            $($type: DeserializeOwned,)*
-            ($($type,)*): $($bound)*,
+            $($type: DeserializeOwned + Send + 'static,)*
         {
             type Arguments = ($($type,)*);
 
             #[inline]
             fn convert(request: &Request) -> Result<Self::Arguments, String> {
-                let mut arguments = Cursor { request, taken: 0 };
-                arguments.expect(<[&str]>::len(&[$(stringify!($name)),*]), $open_ended)?;
-                Ok(($(arguments.take::<$type>()?,)*))
+                convert!(request, $open_ended, $($type),*)
             }
 
             #[allow(unused_variables, reason = "not every function takes the request")]
-            $($async)? fn invoke(
+            async fn invoke(
                 &self,
                 $request: Request,
                 ($($name,)*): Self::Arguments,
             ) -> Result<Reply, HandlerError> {
-                conclude(self($($passed,)? $($name),*)$(.$await)?)
+                conclude(self($($passed,)? $($name),*).await)
+            }
+        }
+
+        impl<Function, Returned, $($type),*> InvokeBlocking<($marker, $($type),*)> for Function
+        where
+            Function: Fn($($Request,)? $($type),*) -> Result<Returned, HandlerError>,
+            Function: Send + Sync + 'static,
+            Returned: IntoReply,
+            $($type: DeserializeOwned,)*
+        {
+            fn invoke(&self, $request: Request) -> Result<Reply, HandlerError> {
+                match convert!(&$request, $open_ended, $($type),*) {
+                    Ok(($($name,)*)) => conclude(self($($passed,)? $($name),*)),
+                    Err(cause) => Ok(bad_request(&cause)),
+                }
             }
         }
     };
@@ -114,10 +130,8 @@ macro_rules! implement {
 
 macro_rules! methods {
     ($($parameters:tt)*) => {
-        implement!(InvokeAsync, AsyncFn, [Send + 'static], [async await], (), request, [], false, $($parameters)*);
-        implement!(InvokeBlocking, Fn, [Sized], [], (), request, [], false, $($parameters)*);
-        implement!(InvokeAsync, AsyncFn, [Send + 'static], [async await], Request, request, [request: Request], true, $($parameters)*);
-        implement!(InvokeBlocking, Fn, [Sized], [], Request, request, [request: Request], true, $($parameters)*);
+        implement!((), request, [], false, $($parameters)*);
+        implement!(Request, request, [request: Request], true, $($parameters)*);
     };
 }
 for_each_arity!(methods);

@@ -52,7 +52,14 @@ impl Method {
 
     /// A synchronous function. It runs where [`Route::blocking`] would.
     pub fn blocking<Parameters>(function: impl BlockingMethod<Parameters>) -> Self {
-        Self::of_blocking(Arc::new(function))
+        let function = Arc::new(function);
+        Self::of(true, move |admission| {
+            let function = function.clone();
+            Route::blocking(move |request| match admission.admit(&request) {
+                Ok(_running) => function.invoke(request),
+                Err(why) => Ok(Reply::denied(why)),
+            })
+        })
     }
 
     /// Runs a blocking function on this pool. When the pool is full, calls get status 100.
@@ -102,19 +109,6 @@ impl Method {
                 }
             });
             route.preparing(is_slow_to_convert, convert)
-        })
-    }
-
-    fn of_blocking<Parameters, F: BlockingMethod<Parameters>>(function: Arc<F>) -> Self {
-        Self::of(true, move |admission| {
-            let function = function.clone();
-            Route::blocking(move |request| match admission.admit(&request) {
-                Ok(_running) => match F::convert(&request) {
-                    Ok(arguments) => function.invoke(request, arguments),
-                    Err(cause) => Ok(bad_request(&cause)),
-                },
-                Err(why) => Ok(Reply::denied(why)),
-            })
         })
     }
 
