@@ -100,7 +100,7 @@ pub(super) enum Taken<P: Protocol> {
 }
 
 /// A small request has a path through this that joins no other. Where paths join, the compiler copies
-/// its ticket through memory in odd pieces, which costs a tenth of an echo's time.
+/// its ticket through memory in odd pieces, and the processor stalls on reading them back.
 #[inline(always)]
 pub(super) fn next<P: Protocol>(
     session: &mut Session,
