@@ -179,11 +179,12 @@ impl MemoryBudget {
         !self.waiters.is_empty() || !self.has_room(SMALL, 7, || frames) || frames > 7 * self.eighth
     }
 
-    /// Waits in line until a frame may grow by `more`. Yields a permit if only that lets it.
+    /// Waits in line until a frame may grow by `more`. Yields a permit if only that lets it. None is
+    /// given in the last eighth, which one-way requests would fill, since they cannot be refused.
     async fn room_for_frame(self: Arc<Self>, more: usize) -> Option<FinishPermit> {
         let take = || match self.lets_frames_grow(more) {
             true => Some(None),
-            false => (self.has_room(0, 8, || self.frames.get())
+            false => (self.has_room(0, 7, || self.frames.get())
                 && !self.is_finishing.swap(true, SeqCst))
             .then(|| Some(FinishPermit(self.clone()))),
         };

@@ -85,7 +85,12 @@ impl Liveness {
         if sent >= self.timeouts.1 {
             self.timeouts = (self.timeouts.0 + 1, transport.now());
         }
-        self.timeouts.0 >= MAX_TIMEOUTS
+        self.seems_dead(transport)
+    }
+
+    /// Whether enough calls have timed out in a row, and nothing has been read since.
+    pub(super) fn seems_dead(&self, transport: &Transport) -> bool {
+        self.timeouts.0 >= MAX_TIMEOUTS && transport.silent_since() == Some(self.silent_since)
     }
 
     #[inline]

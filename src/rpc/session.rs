@@ -490,6 +490,10 @@ impl Session {
             && self.wind_down_deadline(it).is_some_and(|at| at <= now)
         {
             self.transport.close(it.reason.clone(), Linger::ForPeer);
+            // Or `Closed` would wait for as long as a peer that has vanished acknowledges nothing.
+            if self.liveness.seems_dead(&self.transport) {
+                self.transport.discard_input();
+            }
         }
         if self.takes_requests() && self.transport.input_has_ended() && !self.backlog.is_behind {
             self.report_closed(after(now, REPLIES_WITHIN));
