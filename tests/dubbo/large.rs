@@ -1,5 +1,6 @@
 //! Large bodies are worked on off the cores, without changing what callers and handlers see.
 
+use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -89,7 +90,10 @@ fn a_large_one_way_request_is_handled_although_its_sender_has_left() {
     );
     let mut frame = request_frame(&Dubbo::new(), 1, &count(300_000)).to_vec();
     frame[2] &= !TWO_WAY;
-    Peer::connect(&server).send(&frame);
+    // A socket that is closed whole would answer the drain's notice with a reset, and drop what it holds.
+    let mut peer = Peer::connect(&server);
+    peer.send(&frame);
+    peer.0.shutdown(Shutdown::Write).unwrap();
     ringwire::block_on(server.drain());
     assert_eq!(*handled.lock().unwrap(), 300_000);
 }
