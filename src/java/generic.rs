@@ -136,7 +136,17 @@ impl Generalizer {
         if let Shape::Object(class) = node.shape() {
             self.child(&Text::from_static("class").into(), depth)?;
             self.child(&class.name.clone().into(), depth)?;
-            for (field, value) in class.fields().zip(node.children()) {
+            // Inherited fields come first, so the last of a name is the one that a map's key can set.
+            let names = class.fields().map(|field| field.name.as_str());
+            let visible: HashMap<&str, usize> = names.zip(0..).collect();
+            for (index, (field, value)) in class.fields().zip(node.children()).enumerate() {
+                if visible[field.name.as_str()] != index {
+                    let lost = || Error::unwritable("a generic call cannot set a hidden field");
+                    match value.is_null() {
+                        true => continue,
+                        false => return Err(lost().in_field(&field.name)),
+                    }
+                }
                 self.child(&field.name.clone().into(), depth)?;
                 self.child(&value, depth)?;
             }
@@ -173,6 +183,25 @@ mod tests {
 
     use super::*;
     use crate::java::{Format, List, Object, Reader};
+
+    #[test]
+    fn a_hidden_field_is_left_out_if_null_and_otherwise_refused() {
+        let generalize = |hidden: Value| {
+            let child = Object::new("a.Child", [("id", "kid")]);
+            let child = child.descending_from(&Object::new("a.Base", [("id", hidden)]));
+            Value::from(child).generalize(Limits::default())
+        };
+        let map = generalize(Value::Null).unwrap();
+        assert_eq!(
+            (map.as_map().unwrap().len(), map.get("id")),
+            (2, Some("kid".into()))
+        );
+        let error = generalize(1.into()).unwrap_err().to_string();
+        assert!(
+            error.contains("hidden field") && error.contains("id"),
+            "{error}"
+        );
+    }
 
     #[test]
     fn work_is_counted_in_elements() {
