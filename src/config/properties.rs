@@ -119,7 +119,7 @@ impl Properties {
     /// or ACL, the server would start without.
     fn refuse_hidden_keys(&self, path: &Path, lines: &[&str]) -> Result<(), Error> {
         let place = |number| format!("{}:{number}", path.display());
-        let mut is_continued = false;
+        let (mut is_continued, mut is_ours) = (false, false);
         for (number, line) in (1..).zip(lines) {
             let line = line.trim_start_matches(blank).to_ascii_lowercase();
             let line = line.strip_prefix("-d").unwrap_or(&line);
@@ -131,6 +131,17 @@ impl Properties {
                      value; double the backslash or remove it"
                 );
                 return Err(refuse(place(number - 1), why));
+            }
+            // Errors quote our values, and the line that joins one may hold anybody's secret.
+            if is_continued && is_ours && line.contains('=') {
+                let why = format!(
+                    "the backslash at its end makes line {number} part of this value; double the \
+                     backslash or remove it"
+                );
+                return Err(refuse(place(number - 1), why));
+            }
+            if !is_continued {
+                is_ours = self.known(first).is_some();
             }
             // Files that were joined without a line end, or the JVM's options on one line.
             let value = rest.split(" #").next().unwrap_or_default();

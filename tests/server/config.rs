@@ -338,6 +338,10 @@ fn a_key_that_is_hidden_in_another_value_is_refused() {
             ["a.conf:2", "line 3, which sets useTLS"],
         ),
         (
+            "tls.server.keyPath=D:\\keys\\\nsecretKey=sesame",
+            ["a.conf:1", "makes line 2 part of this value"],
+        ),
+        (
             "brokerName=aaclEnable = true",
             ["a.conf:1", "aclEnable is part of"],
         ),
