@@ -121,6 +121,9 @@ impl Reconnector {
             CloseReason::Unresponsive | CloseReason::WriteStalled(_) => {
                 (u32::MAX, Some(Doubt::Silent))
             }
+            // A stopping Java provider closes its connections a moment before its port. One that is
+            // made in between hears no notice, and is reset with its calls.
+            _ if channel.is_going_away() => (0, Some(Doubt::Dropped)),
             _ if lasted >= trial || (heard && lasted >= brief) => (0, None),
             _ => (
                 self.failures.saturating_add(1),
