@@ -49,7 +49,8 @@ impl<C> Peer<C> {
 
     /// A notice on one connection holds for all, since the others may have been made after it.
     fn is_going_away(&self) -> bool {
-        self.slots.iter().any(Slot::is_going_away)
+        let is_marked = |slot: &Slot| slot.channel.as_ref().is_some_and(Channel::is_going_away);
+        (self.slots.iter()).any(|slot| slot.went_away || is_marked(slot))
     }
 
     /// A slot on probation takes one call at a time.
@@ -118,6 +119,8 @@ pub(super) struct Slot {
     /// Whether the last connection was made and then proved useless, so that making another says
     /// nothing until the peer speaks on it.
     on_probation: bool,
+    /// Whether its peer went away, and the next connection may still be to that same process.
+    went_away: bool,
     /// Changed only under the table's lock.
     pub(super) wanted: Arc<Wanted>,
     /// Dropping it stops the attempts, and closes the connection once its calls have ended.
@@ -130,6 +133,7 @@ impl Slot {
             channel: None,
             failure: None,
             on_probation: false,
+            went_away: false,
             wanted,
             _reconnector: reconnector,
         }
@@ -157,6 +161,7 @@ impl Slot {
             Change::Dialed(outcome) => {
                 self.channel = outcome.as_ref().ok().cloned();
                 self.failure = outcome.as_ref().err().cloned();
+                self.went_away &= outcome.is_ok();
                 self.wanted.update(|wanted| *wanted = false);
             }
             Change::Ended {
@@ -165,14 +170,16 @@ impl Slot {
                 // The wish for a successor ends with the connection. The settings say what follows.
                 if self.channel.take().is_some_and(|it| it.is_going_away()) {
                     self.wanted.update(|wanted| *wanted = false);
+                    self.went_away = true;
                 }
+                self.went_away &= *doubted;
                 self.on_probation = *doubted;
                 self.failure.clone_from(failure);
             }
             Change::Kept => self.wanted.update(|wanted| *wanted = false),
-            Change::Trusted => self.on_probation = false,
+            Change::Trusted => (self.on_probation, self.went_away) = (false, false),
             Change::Reconnect => self.want(),
-            Change::AwaitCall => self.failure = None,
+            Change::AwaitCall => (self.failure, self.went_away) = (None, false),
         }
     }
 }
