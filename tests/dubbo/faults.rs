@@ -8,7 +8,7 @@ use ringwire::dubbo::{Consumer, Dubbo, Error, Method, Reply, Router, Service, st
 use ringwire::protocol::{Protocol, Signal};
 use ringwire::{CallErrorKind, Pool, PoolSettings};
 
-use crate::support::{PATIENCE, on_each_backend, start};
+use crate::support::{PATIENCE, on_each_backend, start, uninterrupted};
 use crate::wire::*;
 
 const MIB: usize = 1 << 20;
@@ -171,7 +171,7 @@ fn bytes_that_are_no_frame_close_the_connection() {
     for junk in ["6c730d0a", "dabb c2 00 0000000000000001 ffffffff"] {
         let mut peer = Peer::connect(&server);
         peer.send(&bytes(junk));
-        assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+        assert_eq!(uninterrupted(|| peer.0.read(&mut [0])).unwrap(), 0);
     }
 }
 
@@ -186,7 +186,7 @@ fn a_consumer_that_dials_an_http_port_is_told_so() {
     });
     assert_eq!(error.kind(), CallErrorKind::ConnectionClosed);
     assert!(error.to_string().contains("speak HTTP"), "{error}");
-    assert_eq!(web.0.read(&mut [0]).unwrap(), 0);
+    assert_eq!(uninterrupted(|| web.0.read(&mut [0])).unwrap(), 0);
 }
 
 #[test]

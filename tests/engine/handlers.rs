@@ -180,7 +180,7 @@ fn a_reply_is_confirmed_only_if_all_of_it_was_written() {
         assert_eq!(peer.reply().1.code(), code::SYSTEM_ERROR);
 
         let written = cut_off.reply_confirmed(echo(vec![0; 15 * MIB]));
-        peer.0.peek(&mut [0]).unwrap();
+        uninterrupted(|| peer.0.peek(&mut [0])).unwrap();
         drop(peer);
         assert!(!block_on(written));
     });

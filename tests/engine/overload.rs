@@ -84,7 +84,7 @@ fn serving_stops_above_the_high_watermark_and_resumes_only_at_the_low_one() {
         let requests = request_frame(0, &Command::new(1)).repeat(REQUESTS as usize);
         peer.0.write_all(&requests).unwrap();
         let mut prefix = [0; 4];
-        while peer.0.peek(&mut prefix).unwrap() < 4 {}
+        while uninterrupted(|| peer.0.peek(&mut prefix)).unwrap() < 4 {}
         let frame = 4 + u32::from_be_bytes(prefix) as usize;
         (0..REQUESTS).for_each(|_| assert_eq!(peer.reply().1.body_len(), REPLY));
         with_cores_held(runtime, || {});

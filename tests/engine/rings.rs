@@ -182,7 +182,7 @@ fn small_replies_wait_behind_a_large_one_that_leaves_in_pieces() {
 
         let reply = |body| Command::new(0).with_body(body);
         responders.next().unwrap().reply(reply(large.clone()));
-        peer.0.peek(&mut [0]).unwrap();
+        uninterrupted(|| peer.0.peek(&mut [0])).unwrap();
         for (responder, id) in responders.zip(1..) {
             responder.reply(reply(pattern(id, 100)));
         }

@@ -10,7 +10,7 @@ use ringwire::rocketmq::{Command, Request, RocketMq, Router};
 use ringwire::{Channel, CloseReason, HandlerError, Hook, Route};
 
 use crate::kit::{WORK, closed_count, closes_of, unanswered};
-use crate::support::{Raw, eventually, on_each_backend, serve, start};
+use crate::support::{Raw, eventually, on_each_backend, serve, start, uninterrupted};
 use crate::work::{Kind, calls, for_each_kind, numbered, one_way};
 
 #[test]
@@ -72,7 +72,7 @@ fn a_half_close_is_reported_at_once_and_still_gets_its_replies() {
         let mut replies = Vec::from_iter(replies.map(|(id, reply)| (id, reply.code())));
         replies.sort_unstable();
         assert_eq!(replies, Vec::from_iter((0..100).map(|id| (id, 0))));
-        assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+        assert_eq!(uninterrupted(|| peer.0.read(&mut [0])).unwrap(), 0);
     });
 }
 

@@ -104,7 +104,7 @@ fn a_drain_waits_for_what_the_kernel_has_yet_to_deliver() {
         let mut peer = Raw::over(socket.into());
         let body = pattern(2, 128 << 10);
         peer.request(0, &echo(body.clone()));
-        peer.0.peek(&mut [0]).unwrap();
+        uninterrupted(|| peer.0.peek(&mut [0])).unwrap();
 
         std::thread::scope(|scope| {
             scope.spawn(|| block_on(server.drain()));

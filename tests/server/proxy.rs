@@ -8,7 +8,7 @@ use ringwire::{Runtime, Server};
 
 use crate::kit::{WORK, assert_contains, closed_count, closes_of};
 use crate::pki::Authority;
-use crate::support::{Raw, eventually, on_each_backend, request_frame, start};
+use crate::support::{Raw, eventually, on_each_backend, request_frame, start, uninterrupted};
 
 const V1: &[u8] = b"PROXY TCP4 192.0.2.7 192.0.2.1 4000 10911\r\n";
 /// With a TLV of a type that nobody has defined.
@@ -145,7 +145,7 @@ fn a_balancers_health_check_counts_as_a_probe() {
             let mut check = Raw::connect(server.local_addr()).0;
             check.write_all(LOCAL).unwrap();
             check.shutdown(std::net::Shutdown::Write).unwrap();
-            assert_eq!(check.read(&mut [0]).unwrap(), 0);
+            assert_eq!(uninterrupted(|| check.read(&mut [0])).unwrap(), 0);
             let closed = || server.metrics().connections_closed;
             eventually("it is counted", || !closed().is_empty());
             assert_eq!(closed(), [("probe", 1)].into());

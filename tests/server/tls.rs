@@ -15,6 +15,7 @@ use crate::kit::{
 use crate::pki::{Authority, Identity};
 use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, start,
+    uninterrupted,
 };
 
 #[test]
@@ -253,8 +254,8 @@ fn closing_writes_pending_replies_and_close_notify_without_waiting_for_an_answer
         channel.close();
         assert_eq!(peer.reply().1.body_len(), 8 << 20);
         // Without close_notify, rustls reports an unexpected end.
-        assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
-        assert_eq!(peer.0.sock.read(&mut [0]).unwrap(), 0);
+        assert_eq!(uninterrupted(|| peer.0.read(&mut [0])).unwrap(), 0);
+        assert_eq!(uninterrupted(|| peer.0.sock.read(&mut [0])).unwrap(), 0);
     });
 }
 
@@ -268,8 +269,8 @@ fn stopping_a_server_or_its_runtime_writes_close_notify() {
             let mut peer = ca.connect(server.local_addr());
             peer.call(&echo(""));
             stop(&server);
-            assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
-            assert_eq!(peer.0.sock.read(&mut [0]).unwrap(), 0);
+            assert_eq!(uninterrupted(|| peer.0.read(&mut [0])).unwrap(), 0);
+            assert_eq!(uninterrupted(|| peer.0.sock.read(&mut [0])).unwrap(), 0);
         }
     });
 }
@@ -301,7 +302,7 @@ fn a_peers_close_notify_is_answered_and_frees_the_connection() {
         peer.call(&echo(""));
         peer.0.conn.send_close_notify();
         peer.0.flush().unwrap();
-        assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+        assert_eq!(uninterrupted(|| peer.0.read(&mut [0])).unwrap(), 0);
         assert!(matches!(closes.take_at(1)[..], [CloseReason::Peer]));
     });
 }

@@ -16,7 +16,9 @@ use rustls::{
 
 use crate::kit::{assert_contains, client_with, simulated};
 use crate::pki::{Authority, Identity};
-use crate::support::{PATIENCE, Raw, echo, echo_router, eventually, on_each_backend};
+use crate::support::{
+    PATIENCE, Raw, echo, echo_router, eventually, on_each_backend, uninterrupted,
+};
 use crate::tls::{call, handled, serve};
 
 #[test]
@@ -186,8 +188,8 @@ fn every_way_of_closing_writes_close_notify_without_waiting_for_an_answer() {
             let mut client = Some(client);
             end(&mut client);
             // Without close_notify, rustls reports an unexpected end.
-            assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
-            assert_eq!(peer.0.sock.read(&mut [0]).unwrap(), 0);
+            assert_eq!(uninterrupted(|| peer.0.read(&mut [0])).unwrap(), 0);
+            assert_eq!(uninterrupted(|| peer.0.sock.read(&mut [0])).unwrap(), 0);
         }
     });
 }

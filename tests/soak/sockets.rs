@@ -14,7 +14,7 @@ use socket2::SockRef;
 use crate::job::{Job, MIB};
 use crate::load::{Deed, Load, up_to};
 use crate::pki::{Authority, TlsStream};
-use crate::support::{Raw, request_frame};
+use crate::support::{Raw, request_frame, uninterrupted};
 
 /// Keeps a number of connections, and visits them in turn.
 pub fn run(load: &Load, authority: &Authority) -> Result<()> {
@@ -135,7 +135,7 @@ impl Peer {
             Transport::Tls(stream) => stream.conn.send_close_notify(),
         }
         self.flush()?;
-        let len = self.read(&mut [0]).context("a close was not returned")?;
+        let len = uninterrupted(|| self.read(&mut [0])).context("a close was not returned")?;
         ensure!(len == 0, "bytes came after the last reply");
         load.count(Deed::Close);
         Ok(())

@@ -83,6 +83,17 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Repeats a system call that another test's child process has interrupted by ending. The kernel does
+/// not restart one on a socket that has a timeout.
+pub fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
 /// A number from this process's `/proc/self/status`.
 pub fn status(field: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
@@ -152,10 +163,8 @@ impl<S: Read + Write> Raw<S> {
 
     /// Whether the peer closes without sending anything more.
     pub fn sees_close(&mut self) -> bool {
-        match self.0.read(&mut [0]) {
+        match uninterrupted(|| self.0.read(&mut [0])) {
             Ok(len) => len == 0,
-            // Another test's child process has ended. With a timeout, a read is not restarted.
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => self.sees_close(),
             Err(error) => error.kind() == io::ErrorKind::ConnectionReset,
         }
     }

@@ -19,7 +19,7 @@ use super::server::{SERVICE, WORK};
 use crate::job::MIB;
 use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, on_each_backend_with, pattern,
-    request_frame, serve, start,
+    request_frame, serve, start, uninterrupted,
 };
 
 #[test]
@@ -34,7 +34,7 @@ fn large_replies_leave_room_for_small_calls() {
         let _deaf = [(); 20].map(|()| {
             let mut peer = Raw::connect(server.local_addr());
             peer.request(0, &Command::new(WORK));
-            peer.0.peek(&mut [0]).unwrap();
+            uninterrupted(|| peer.0.peek(&mut [0])).unwrap();
             peer
         });
         assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
