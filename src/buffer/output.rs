@@ -62,6 +62,7 @@ impl Output {
         self.packed.len() - self.sent + self.spliced_len
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -126,6 +127,7 @@ impl Output {
         self.spliced.is_empty().then(|| &self.packed[self.sent..])
     }
 
+    #[inline]
     pub(crate) fn has_files(&self) -> bool {
         self.spliced
             .iter()

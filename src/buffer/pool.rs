@@ -44,6 +44,13 @@ impl Buffers {
         }
     }
 
+    /// The smallest buffer that holds these bytes, with them in it.
+    pub(crate) fn copy_of(&self, bytes: &[u8]) -> Buffer {
+        let mut buffer = self.take(bytes.len());
+        buffer.extend_from_slice(bytes);
+        buffer
+    }
+
     pub(crate) fn take_output(&self) -> Box<Output> {
         let state = &mut *self.0.borrow_mut();
         let output = state.outputs.pop();
@@ -61,11 +68,13 @@ impl Buffers {
     }
 
     /// Whether so much is pinned that further frames should be copied out.
+    #[inline]
     pub(crate) fn is_overpinned(&self) -> bool {
         let state = self.0.borrow();
         state.usage.pinned > state.pin_limit
     }
 
+    #[inline]
     pub(crate) fn usage(&self) -> BufferUse {
         self.0.borrow().usage
     }
@@ -104,10 +113,12 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     /// The size of the whole allocation, including what has been split off.
+    #[inline]
     pub(crate) fn size(&self) -> usize {
         self.size
     }
 
+    #[inline]
     pub(crate) fn room(&self) -> usize {
         self.bytes.capacity() - self.bytes.len()
     }
@@ -116,12 +127,14 @@ impl Buffer {
 impl Deref for Buffer {
     type Target = BytesMut;
 
+    #[inline]
     fn deref(&self) -> &BytesMut {
         &self.bytes
     }
 }
 
 impl DerefMut for Buffer {
+    #[inline]
     fn deref_mut(&mut self) -> &mut BytesMut {
         &mut self.bytes
     }

@@ -17,6 +17,7 @@ use super::{Backend, tokio_uring};
 pub(crate) struct RingSize {
     backend: Backend,
     entries: u32,
+    completions: u32,
     /// The most receive buffers to offer or register.
     pub(super) buffers: u16,
     /// The locked memory that registered buffers may take.
@@ -35,9 +36,16 @@ impl RingSize {
         let limit = getrlimit(Resource::Memlock).current;
         let limit = limit.map_or(usize::MAX, |bytes| bytes.try_into().unwrap_or(usize::MAX));
         let share = limit / cores;
+        // A standing receive ends if its completion finds the queue full, so `uring` makes room for a
+        // burst from thousands of sockets. It can do without, so this takes little of the limit.
+        let spare = match backend {
+            Backend::Uring => (share / 8 / COMPLETION).clamp(1, MOST_SPARE_COMPLETIONS),
+            _ => 1,
+        };
         let mut size = Self {
             backend,
             entries,
+            completions: (entries * 4).max((entries * 64).min(1 << spare.ilog2())),
             buffers,
             registered_bytes: share / 2,
         };
@@ -70,7 +78,12 @@ impl RingSize {
     }
 
     pub(super) fn completions(self) -> u32 {
-        self.entries * 4
+        self.completions
+    }
+
+    /// The most buffers that sockets share, beside the whole ones.
+    pub(super) fn shared_buffers(self) -> u16 {
+        self.buffers / 2
     }
 
     /// Tries ever smaller rings for as long as locked memory is what fails: others may hold some.
@@ -92,8 +105,16 @@ impl RingSize {
     }
 
     fn halved(self) -> Self {
-        let entries = self.entries / 2;
-        Self { entries, ..self }
+        // The spare completions go first.
+        let entries = match self.completions > self.entries * 4 {
+            true => self.entries,
+            false => self.entries / 2,
+        };
+        Self {
+            entries,
+            completions: entries * 4,
+            ..self
+        }
     }
 
     /// What Linux 5.11 charges, which rounds each mapping up to a power of two. Later kernels charge
@@ -103,11 +124,12 @@ impl RingSize {
         let [submissions, completions] =
             [self.submissions(), self.completions()].map(|len| len.next_power_of_two() as usize);
         let queues = QUEUE_HEADS + completions * COMPLETION + submissions * size_of::<u32>();
-        let buffer_ring = match self.backend {
-            Backend::Uring => mapping(usize::from(self.buffers) * BUFFER_ENTRY),
+        let buffer_ring = |len: u16| mapping(usize::from(len) * BUFFER_ENTRY);
+        let buffer_rings = match self.backend {
+            Backend::Uring => buffer_ring(self.buffers) + buffer_ring(self.shared_buffers()),
             _ => 0,
         };
-        mapping(queues) + mapping(submissions * SUBMISSION) + buffer_ring
+        mapping(queues) + mapping(submissions * SUBMISSION) + buffer_rings
     }
 }
 
@@ -123,6 +145,8 @@ fn rings_are_counted(limit: usize) -> Option<bool> {
 fn is_out_of_memory(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::ENOMEM)
 }
+
+const MOST_SPARE_COMPLETIONS: usize = 32_768;
 
 // The sizes of the kernel's structures, in bytes.
 const SUBMISSION: usize = size_of::<io_uring::squeue::Entry>();

@@ -3,23 +3,28 @@
 //! The thread sleeps in tokio's epoll, which watches the ring's descriptor, so handlers can use
 //! tokio's timers and sockets. That rules out `DEFER_TASKRUN`, under which such a wake-up comes
 //! some 15 ms late.
+//!
+//! A receive between frames takes a whole buffer, and its frames are views of that. For a socket that
+//! brings little at a time this is wasteful: a burst of thousands runs out of buffers, and each has
+//! left the cache. So where the kernel can, such sockets share buffers byte by byte. Their bytes are
+//! copied out at once, so that no kept view, partial frame or paused connection holds a shared buffer.
 
 use std::collections::VecDeque;
 use std::mem::{self, ManuallyDrop};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::task::{Context, Poll, Waker};
-use std::{io, ptr};
+use std::{io, iter, ptr};
 
 use io_uring::types::Fd;
 use io_uring::{IoUring, cqueue, opcode, squeue};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::buffer_ring::BufferRing;
+use super::buffer_ring::{BufferRing, Group};
 use super::{
-    Completion, Driver, MAX_SLICES, Received, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
-    is_transient, send_now,
+    Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Received, RingSize, SMALL_RECEIVE_SIZE, Socket,
+    Table, is_transient, send_now,
 };
 use crate::buffer::{Buffer, Buffers, Output};
 use crate::context;
@@ -38,8 +43,6 @@ pub(super) struct Uring {
     reaped: VecDeque<cqueue::Entry>,
     /// A send that needed no ring.
     sent: Option<Completion>,
-    /// The length of `reaped` after the last reaping.
-    burst: usize,
 }
 
 impl Uring {
@@ -51,8 +54,12 @@ impl Uring {
             .setup_submit_all()
             .setup_cqsize(size.completions())
             .build(size.submissions())?;
-        // SAFETY: `Drop` frees the buffer ring only if no operation is outstanding.
-        let offered = unsafe { BufferRing::register(&ring, size.buffers, buffers)? };
+        // SAFETY: `Drop` frees the buffer rings only if no operation is outstanding.
+        let register = |group, len| unsafe { BufferRing::register(&ring, group, len, buffers) };
+        let whole = register(Group::Whole, size.buffers)?;
+        let shared = register(Group::Shared, size.shared_buffers())
+            .inspect_err(|error| tracing::debug!(%error, "sockets cannot share receive buffers"))
+            .ok();
         // Sockets are polled, so kernel workers should never start. If one does it blocks on its
         // socket, so a tight cap would make other sockets wait for that one.
         _ = ring.submitter().register_iowq_max_workers(&mut [2, 64]);
@@ -64,14 +71,14 @@ impl Uring {
             ring,
             buffers: buffers.clone(),
             lent: ManuallyDrop::new(Lent {
-                offered,
+                whole,
+                shared,
                 sockets: Table(Vec::new()),
             }),
             outstanding: 0,
             backlog: VecDeque::new(),
             reaped: VecDeque::new(),
             sent: None,
-            burst: 0,
         })
     }
 
@@ -94,29 +101,34 @@ impl Uring {
     }
 
     /// Empties the completion queue. Sends go first: their connections were served a moment ago and
-    /// are still in the cache, and their buffers can be used again at once.
+    /// are still in the cache, and their buffers can be used again at once. So do retries, which have
+    /// waited in line before, and of which thousands would otherwise hold a buffer each.
     fn reap(&mut self) {
-        self.lent.offered.refill(self.burst);
         for entry in self.ring.completion() {
             match operation(&entry) {
-                SEND => self.reaped.push_front(entry),
+                SEND | RETRY => self.reaped.push_front(entry),
                 // Kept, these would pass for work, and `poll` would sleep without having submitted.
                 CANCEL => {}
-                _ => self.reaped.push_back(entry),
+                _ => {
+                    self.lent.note_demand(&entry);
+                    self.reaped.push_back(entry);
+                }
             }
         }
-        self.burst = self.reaped.len();
+        self.lent.refill();
     }
 
     fn next_reaped(&mut self) -> Option<Completion> {
         loop {
-            let entry = self.reaped.pop_front()?;
+            let mut entry = self.reaped.pop_front()?;
             let key = key(&entry);
-            if let Some(id) = self.reaped.get(1).and_then(picked) {
-                self.lent.offered.prefetch(id);
+            let later = self.reaped.get(1).filter(|it| operation(it) != SHARING);
+            if let Some(id) = later.and_then(picked) {
+                self.lent.whole.prefetch(id);
             }
             let completion = match operation(&entry) {
                 SEND => self.finish_send(key, &entry),
+                SHARING => self.finish_sharing(key, &mut entry),
                 _ => self.finish_receive(key, &entry),
             };
             self.outstanding -= usize::from(!cqueue::more(entry.flags()));
@@ -132,35 +144,98 @@ impl Uring {
     }
 
     fn finish_receive(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
-        let picked = picked(entry);
-        let buffer = match picked {
-            Some(id) => self.lent.offered.take(id),
-            None => self.lent.sockets[key].receiving.take(),
+        let lent = &mut *self.lent;
+        let slot = &mut lent.sockets[key];
+        let picked = picked(entry).and_then(|id| lent.whole.take(id));
+        let Ok(len @ 1..) = result(entry) else {
+            return self.finish_empty(key, entry);
         };
-        let received = match (result(entry), buffer) {
-            (Ok(len @ 1..), Some(mut buffer)) => {
-                let filled = buffer.len() + len;
-                // SAFETY: the kernel wrote `len` bytes into the room at the buffer's end.
-                unsafe { buffer.set_len(filled) };
-                match cqueue::more(entry.flags()) {
-                    true => Received::More(buffer),
-                    false => Received::Bytes(buffer),
-                }
+        let mut buffer = (picked.or_else(|| slot.receiving.take())).expect("bytes need a buffer");
+        let filled = buffer.len() + len;
+        // SAFETY: the kernel wrote `len` bytes into the room at the buffer's end.
+        unsafe { buffer.set_len(filled) };
+        if !cqueue::more(entry.flags()) {
+            slot.group = match filled < SMALL_RECEIVE_SIZE && lent.shared.is_some() {
+                true => Group::Shared,
+                false => Group::Whole,
+            };
+        }
+        Some(delivery(key, buffer, entry))
+    }
+
+    /// Copies a receive out of the shared buffers. If it ran over the end of one, the next completion
+    /// has the rest, and takes the place of `entry`. Apart, they would look like a partial frame.
+    fn finish_sharing(&mut self, key: usize, entry: &mut cqueue::Entry) -> Option<Completion> {
+        let shared = self.lent.shared.as_mut()?;
+        let Ok(len @ 1..) = result(entry) else {
+            used_up(entry).and_then(|id| shared.take(id));
+            return self.finish_empty(key, entry);
+        };
+        let continues = |next: &mut cqueue::Entry| {
+            used_up(entry).is_some()
+                && next.user_data() == entry.user_data()
+                && result(next).is_ok_and(|rest| rest > 0 && len + rest <= RECEIVE_SIZE)
+        };
+        let rest = self.reaped.pop_front_if(continues);
+        let total = len + rest.as_ref().map_or(0, |rest| rest.result() as usize);
+        let mut buffer = self.buffers.take(total);
+        for piece in iter::once(&*entry).chain(&rest) {
+            let id = picked(piece).expect("bytes need a buffer");
+            // SAFETY: only standing receives use these buffers. The kernel posts their completions as
+            // it receives, and `reaped` keeps that order. A single receive would not do: its completion
+            // can be overtaken, and on a kernel worker it uses up more bytes than it reports.
+            buffer.extend_from_slice(unsafe { shared.read(id, piece.result() as usize) });
+            used_up(piece).and_then(|id| shared.take(id));
+        }
+        if let Some(rest) = rest {
+            *entry = rest;
+        }
+        // From this size on a copy costs more than a buffer of its own.
+        if total >= SMALL_RECEIVE_SIZE {
+            match cqueue::more(entry.flags()) {
+                true => self.stop_receiving(key),
+                false => self.lent.sockets[key].group = Group::Whole,
             }
-            (Ok(_), _) => Received::End,
-            (Err(error), _) if !is_interruption(&error) => Received::Failed(error),
+        }
+        Some(delivery(key, buffer, entry))
+    }
+
+    /// For a receive that has ended without bytes.
+    fn finish_empty(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
+        let into = self.lent.sockets[key].receiving.take();
+        let received = match result(entry) {
+            Ok(_) => Received::End,
+            Err(error) if !is_interruption(&error) => Received::Failed(error),
             // A burst took every buffer on offer. The data is waiting, so fetch it directly.
-            (Err(error), _) if error.raw_os_error() == Some(libc::ENOBUFS) => {
-                self.receive(key, Some(self.buffers.take(SMALL_RECEIVE_SIZE)));
+            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
+                self.start_receive(key, Some(self.buffers.take(SMALL_RECEIVE_SIZE)), RETRY);
                 return None;
             }
-            (Err(_), _) if operation(entry) == STANDING => Received::Stopped,
-            (Err(_), buffer) => {
-                self.receive(key, buffer.filter(|_| picked.is_none()));
+            Err(_) if matches!(operation(entry), STANDING | SHARING) => Received::Stopped,
+            Err(_) => {
+                self.receive(key, into);
                 return None;
             }
         };
         Some(Completion::Received(key, received))
+    }
+
+    fn start_receive(&mut self, key: usize, into: Option<Buffer>, operation: u64) {
+        let slot = &mut self.lent.sockets[key];
+        let fd = Fd(slot.socket.as_raw_fd());
+        // Replacing a buffer that the kernel has would free it under the kernel's feet.
+        debug_assert!(slot.receiving.is_none(), "one receive at a time");
+        slot.receiving = into;
+        let entry = match &mut slot.receiving {
+            Some(buffer) => {
+                let room = buffer.spare_capacity_mut();
+                let len = room.len().min(i32::MAX as usize) as u32;
+                opcode::Recv::new(fd, room.as_mut_ptr().cast(), len).build()
+            }
+            None => receive_into_offered(fd, Group::Whole, 0),
+        };
+        // SAFETY: the slot keeps the socket and the buffer until `finish_receive`.
+        unsafe { self.push(entry, key, operation) };
     }
 
     /// Whether an operation started now would have the next system call to itself.
@@ -174,6 +249,7 @@ impl Driver for Uring {
     fn attach(&mut self, key: usize, socket: Socket) -> io::Result<()> {
         let slot = Slot {
             socket: socket.into_kernel()?,
+            group: Group::Whole,
             receiving: None,
             sending: None,
             message: None,
@@ -183,32 +259,19 @@ impl Driver for Uring {
     }
 
     fn receive(&mut self, key: usize, into: Option<Buffer>) {
-        let slot = &mut self.lent.sockets[key];
-        let fd = Fd(slot.socket.as_raw_fd());
-        // Replacing a buffer that the kernel has would free it under the kernel's feet.
-        debug_assert!(slot.receiving.is_none(), "one receive at a time");
-        slot.receiving = into;
-        let entry = match &mut slot.receiving {
-            Some(buffer) => {
-                let room = buffer.spare_capacity_mut();
-                let len = room.len().min(i32::MAX as usize) as u32;
-                opcode::Recv::new(fd, room.as_mut_ptr().cast(), len).build()
-            }
-            None => receive_into_offered(fd, 0),
-        };
-        // SAFETY: the slot keeps the socket and the buffer until `finish_receive`.
-        unsafe { self.push(entry, key, RECEIVE) };
+        self.start_receive(key, into, RECEIVE);
     }
 
     fn keep_receiving(&mut self, key: usize) {
-        let fd = Fd(self.lent.sockets[key].socket.as_raw_fd());
-        let entry = receive_into_offered(fd, MULTISHOT);
+        let Slot { socket, group, .. } = &self.lent.sockets[key];
+        let entry = receive_into_offered(Fd(socket.as_raw_fd()), *group, MULTISHOT);
         // SAFETY: the slot keeps the socket until the last completion, and the buffers are on offer.
-        unsafe { self.push(entry, key, STANDING) };
+        unsafe { self.push(entry, key, standing(*group)) };
     }
 
     fn stop_receiving(&mut self, key: usize) {
-        let entry = opcode::AsyncCancel::new(user_data(key, STANDING)).build();
+        let receive = user_data(key, standing(self.lent.sockets[key].group));
+        let entry = opcode::AsyncCancel::new(receive).build();
         // SAFETY: a cancellation names no memory and no descriptor.
         unsafe { self.push(entry, key, CANCEL) };
     }
@@ -289,7 +352,7 @@ impl Driver for Uring {
 
     fn submit(&mut self) {
         while self.must_enter() {
-            self.lent.offered.refill(self.burst);
+            self.lent.refill();
             let mut queue = self.ring.submission();
             // SAFETY: what `push` was promised holds until the entry completes.
             let mut fits = |entry: &mut squeue::Entry| unsafe { queue.push(entry) }.is_ok();
@@ -317,12 +380,28 @@ impl Drop for Uring {
     }
 }
 
-fn receive_into_offered(fd: Fd, flags: u16) -> squeue::Entry {
+fn receive_into_offered(fd: Fd, group: Group, flags: u16) -> squeue::Entry {
     opcode::Recv::new(fd, ptr::null_mut(), 0)
-        .buf_group(BufferRing::GROUP)
+        .buf_group(group as u16)
         .ioprio(POLL_FIRST | flags)
         .build()
         .flags(squeue::Flags::BUFFER_SELECT)
+}
+
+fn standing(group: Group) -> u64 {
+    match group {
+        Group::Whole => STANDING,
+        Group::Shared => SHARING,
+    }
+}
+
+#[inline]
+fn delivery(key: usize, buffer: Buffer, entry: &cqueue::Entry) -> Completion {
+    let received = match cqueue::more(entry.flags()) {
+        true => Received::More(buffer),
+        false => Received::Bytes(buffer),
+    };
+    Completion::Received(key, received)
 }
 
 fn user_data(key: usize, operation: u64) -> u64 {
@@ -335,6 +414,11 @@ fn key(entry: &cqueue::Entry) -> usize {
 
 fn picked(entry: &cqueue::Entry) -> Option<u16> {
     cqueue::buffer_select(entry.flags())
+}
+
+/// The buffer that the kernel is done with.
+fn used_up(entry: &cqueue::Entry) -> Option<u16> {
+    picked(entry).filter(|_| !cqueue::buffer_more(entry.flags()))
 }
 
 fn operation(entry: &cqueue::Entry) -> u64 {
@@ -351,12 +435,33 @@ fn is_interruption(error: &io::Error) -> bool {
 }
 
 struct Lent {
-    offered: BufferRing,
+    whole: BufferRing,
+    shared: Option<BufferRing>,
     sockets: Table<Slot>,
+}
+
+impl Lent {
+    fn refill(&mut self) {
+        self.whole.refill();
+        self.shared.iter_mut().for_each(BufferRing::refill);
+    }
+
+    /// Tells the buffer rings what a receive has asked of them.
+    fn note_demand(&mut self, entry: &cqueue::Entry) {
+        match (operation(entry), &mut self.shared) {
+            // A miss says little here, since hundreds of receives fit in one buffer.
+            (SHARING, Some(shared)) => used_up(entry).into_iter().for_each(|_| shared.note_used()),
+            _ if picked(entry).is_some() => self.whole.note_used(),
+            _ if entry.result() == -libc::ENOBUFS => self.whole.note_missed(),
+            _ => {}
+        }
+    }
 }
 
 struct Slot {
     socket: socket2::Socket,
+    /// The buffers for its standing receive. That changes only while it has none.
+    group: Group,
     receiving: Option<Buffer>,
     sending: Option<Box<Output>>,
     message: Option<Box<Message>>,
@@ -393,11 +498,15 @@ impl Message {
 /// Enough entries to pay for a system call, and few enough that early replies do not wait long.
 const SUBMIT_AT: usize = 32;
 const SEND_AT_ONCE: usize = 32 << 10;
-const OPERATION_BITS: u32 = 2;
+const OPERATION_BITS: u32 = 3;
 const RECEIVE: u64 = 0;
-const STANDING: u64 = 1;
-const SEND: u64 = 2;
-const CANCEL: u64 = 3;
+/// A receive that is made again, because it found no buffer on offer.
+const RETRY: u64 = 1;
+/// A standing receive into whole buffers, and one into shared ones.
+const STANDING: u64 = 2;
+const SHARING: u64 = 3;
+const SEND: u64 = 4;
+const CANCEL: u64 = 5;
 /// `IORING_RECVSEND_POLL_FIRST`: between frames a socket is usually empty, so skip the first try.
 const POLL_FIRST: u16 = 1;
 /// `IORING_RECV_MULTISHOT`.

@@ -24,9 +24,11 @@ pub struct RuntimeSettings {
     pub busy_poll: Duration,
     /// The size of each ring's submission queue. 512 by default, and at most 64 on `tokio-uring`.
     /// It is halved while the rings of all cores would take over half of the limit on locked memory.
+    /// The completion queue is 4 times as long, or on `uring` up to 64 times if that limit allows.
     pub ring_entries: u32,
     /// The most receive buffers, of 32 KiB, that each ring offers the kernel, rounded down to a power
-    /// of two. It offers fewer under a light load. 256 by default.
+    /// of two. From Linux 6.12 on, connections with small requests share up to half as many again.
+    /// It offers fewer under a light load. 256 by default.
     pub ring_buffers: u16,
     /// The most unused buffer memory that a core keeps. It shrinks within seconds when not needed.
     /// 32 MiB by default; zero turns pooling off.

@@ -124,7 +124,7 @@ fn several_cores_share_64_kib_of_locked_memory() {
     });
 }
 
-/// Of the 16 pages, `uring` needs three for each core and `tokio-uring` two.
+/// Of the 16 pages, `uring` needs four for each core and `tokio-uring` two.
 #[test]
 fn a_back_end_that_cannot_fit_leaves_locked_memory_to_the_next() {
     for_a_new_user(|| {

@@ -129,7 +129,7 @@ const ALLOWANCES: [(&str, Gauge, usize, usize); 4] = [
 ];
 
 /// What a ring may go on offering the kernel once it has seen a burst.
-const FULL_RING: usize = 8 * MIB;
+const FULL_RING: usize = 12 * MIB;
 /// For tables that keep the size they had with all connections open.
 const TABLES: usize = 3 * MIB;
 const SAMPLES: u32 = 400;

@@ -15,7 +15,7 @@ use ringwire::Backend;
 use ringwire::rocketmq::code;
 
 use self::peers::{KINDS, Kind};
-use self::server::{BUDGET, CORES, DUBBO_FRAME, MAX_FRAME, PER_CORE, ServerProcess};
+use self::server::{BUDGET, CORES, DUBBO_FRAME, KEPT_BODIES, MAX_FRAME, PER_CORE, ServerProcess};
 use crate::job::MIB;
 use crate::pki::Authority;
 use crate::support::{PATIENCE, Raw, echo, pattern};
@@ -109,7 +109,9 @@ fn allowance(mix: &Mix) -> usize {
     let connections: usize = mix.iter().map(|(_, peers)| peers).sum();
     let decodes = mix.iter().any(|(kind, _)| kind.name.contains("Hessian"));
     let per_core = PER_CORE + usize::from(decodes) * 33 * DUBBO_FRAME;
-    BUDGET * 13 / 10 + CORES * per_core + MAX_FRAME + (connections + 1) * (128 << 10)
+    let keeps = mix.iter().any(|(kind, _)| kind.name.contains("bodies"));
+    let handlers = usize::from(keeps) * KEPT_BODIES * 256;
+    handlers + BUDGET * 13 / 10 + CORES * per_core + MAX_FRAME + (connections + 1) * (128 << 10)
 }
 
 fn press(backend: Backend, mix: &Mix, duration: Duration) -> Result<Outcome> {

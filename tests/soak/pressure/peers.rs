@@ -13,7 +13,7 @@ use ringwire::rocketmq::{Command, RocketMq, code};
 use socket2::SockRef;
 
 use super::Scene;
-use super::server::{DUBBO_FRAME, MAX_FRAME, SERVICE, WORK};
+use super::server::{DUBBO_FRAME, KEEP, MAX_FRAME, SERVICE, WORK};
 use crate::job::MIB;
 use crate::support::Raw;
 
@@ -30,6 +30,11 @@ pub const KINDS: &[Kind] = &[
     }),
     kind("small kept calls", 32, |scene| {
         call(scene, connect(scene), 400, || work(100..40_000, 1000, 0))
+    }),
+    // Each arrives by itself, so each could pin a buffer.
+    kind("small kept bodies", 32, |scene| {
+        let keep = || Command::new(KEEP).with_body(vec![7; 100]);
+        call(scene, connect(scene), 1, keep)
     }),
     kind("large late replies", 32, |scene| {
         let fetch = || work(0..1, 200, fastrand::usize(LARGE));

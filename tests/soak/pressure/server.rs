@@ -1,11 +1,14 @@
 //! The server under pressure, in a process of its own. Its fixed part is small, so that it hides little.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
+use parking_lot::Mutex;
 use ringwire::dubbo::{self, Dubbo, Provider, Service};
 use ringwire::java::Value;
 use ringwire::rocketmq::{Command, Request, RocketMq, Router};
@@ -24,12 +27,15 @@ pub const ROLE: &str = "server under pressure";
 pub const BUDGET: usize = 64 * MIB;
 pub const CORES: usize = 2;
 /// The ring's buffers, the pool, and what views may pin.
-pub const PER_CORE: usize = MIB + 2 * MIB + 2 * MIB;
+pub const PER_CORE: usize = 3 * MIB / 2 + 2 * MIB + 2 * MIB;
 pub const MAX_FRAME: usize = 4 * MIB;
 pub const DUBBO_FRAME: usize = MIB / 2;
 
 /// Keeps its request for `ms`, and then answers with a new body of `fetch` bytes.
 pub const WORK: i32 = 1;
+/// Keeps the body beyond its call, among the latest `KEPT_BODIES`.
+pub const KEEP: i32 = 2;
+pub const KEPT_BODIES: usize = 50_000;
 pub const SERVICE: &str = "a.Slow";
 
 pub struct ServerProcess(Child);
@@ -95,7 +101,17 @@ fn rocketmq() -> Router {
         ONEWAY_HANDLED.fetch_add(request.is_oneway().into(), Relaxed);
         Ok(Command::new(0).with_body(vec![7; request.ext("fetch")?.parse()?]))
     };
-    (echo_router().route(WORK, work)).protocol(RocketMq::new().max_frame(MAX_FRAME))
+    let keep = async |request: Request| {
+        static KEPT: Mutex<VecDeque<Bytes>> = Mutex::new(VecDeque::new());
+        let mut kept = KEPT.lock();
+        if kept.len() == KEPT_BODIES {
+            kept.pop_front();
+        }
+        kept.push_back(request.body_bytes());
+        Ok(Command::new(0))
+    };
+    let router = echo_router().route(WORK, work).route(KEEP, keep);
+    router.protocol(RocketMq::new().max_frame(MAX_FRAME))
 }
 
 fn dubbo() -> Provider {
