@@ -1,7 +1,7 @@
 //! The driver for kernels without buffer rings, built on the `tokio-uring` crate.
 //!
 //! Its reads are futures that cannot be cancelled, so each socket gets a task that sees them through.
-//! Sends are plain system calls, and a second task waits while the socket is full.
+//! Sends are plain system calls, and a second task is started while the socket is full.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -19,7 +19,7 @@ use tokio_uring::buf::{IoBuf, IoBufMut};
 use tokio_uring::net::TcpStream;
 
 use super::{
-    Alarm, Completion, Driver, RECEIVE_SIZE, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
+    Alarm, Completion, Driver, RECEIVE_SIZE, Received, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
     is_transient, send_now, writable,
 };
 use crate::buffer::{Buffer, Buffers, Output};
@@ -75,26 +75,27 @@ impl Driver for TokioUring {
         socket.set_write_timeout(Some(Duration::from_millis(1)))?;
         let orders = Rc::new(Orders {
             stream: TcpStream::from_std(socket.into()),
-            receives: Queue::default(),
-            sends: Queue::default(),
+            receive: Cell::default(),
+            reader: Cell::default(),
         });
-        let tasks = [
-            spawn_local(read(key, orders.clone(), self.shared.clone())).abort_handle(),
-            spawn_local(write(key, orders.clone(), self.shared.clone())).abort_handle(),
-        ];
-        self.sockets.insert(key, Slot { orders, tasks });
+        let reader = spawn_local(read(key, orders.clone(), self.shared.clone())).abort_handle();
+        self.sockets.insert(key, Slot { orders, reader });
         Ok(())
     }
 
     fn receive(&mut self, key: usize, into: Option<Buffer>) {
-        self.sockets[key].orders.receives.push(into);
+        let orders = &self.sockets[key].orders;
+        orders.receive.set(Some(into));
+        orders.reader.take().into_iter().for_each(Waker::wake);
     }
 
     fn send(&mut self, key: usize, output: Box<Output>) {
         let orders = &self.sockets[key].orders;
         match send_now(&SockRef::from(&orders.socket()), &output) {
-            Err(error) if is_transient(&error) => orders.sends.push(output),
-            result => (self.shared.completed).push(Completion::sent(key, output, result)),
+            Err(error) if is_transient(&error) => {
+                spawn_local(write(key, output, orders.clone(), self.shared.clone()));
+            }
+            result => self.shared.sent(key, output, result),
         }
     }
 
@@ -103,7 +104,7 @@ impl Driver for TokioUring {
     }
 
     fn detach(&mut self, key: usize) {
-        self.sockets[key].tasks.iter().for_each(AbortHandle::abort);
+        self.sockets[key].reader.abort();
         self.sockets.remove(key);
     }
 
@@ -112,7 +113,12 @@ impl Driver for TokioUring {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
-        self.shared.completed.poll(cx)
+        Some(match self.shared.completed.poll(cx)? {
+            Done::Little(key, bytes) => {
+                Completion::Received(key, Received::Bytes(self.shared.buffers.copy_of(&bytes)))
+            }
+            Done::Other(completion) => completion,
+        })
     }
 }
 
@@ -129,13 +135,17 @@ impl Drop for TokioUring {
 struct Shared {
     buffers: Buffers,
     registered: Option<FixedBufPool<Vec<u8>>>,
-    completed: Queue<Completion>,
+    completed: Queue<Done>,
     /// Wakes [`force_submissions`].
     unsubmitted: Queue<()>,
     submission_checked: Cell<bool>,
 }
 
 impl Shared {
+    fn sent(&self, key: usize, output: Box<Output>, result: io::Result<usize>) {
+        (self.completed).push(Done::Other(Completion::sent(key, output, result)));
+    }
+
     fn note_operation(&self) {
         if self.submission_checked.replace(false) {
             self.unsubmitted.push(());
@@ -143,18 +153,33 @@ impl Shared {
     }
 }
 
+enum Done {
+    /// These bytes get their buffer only in their turn, or a burst would take one for each socket.
+    Little(usize, Vec<u8>),
+    Other(Completion),
+}
+
 struct Slot {
     orders: Rc<Orders>,
-    tasks: [AbortHandle; 2],
+    reader: AbortHandle,
 }
 
 struct Orders {
     stream: TcpStream,
-    receives: Queue<Option<Buffer>>,
-    sends: Queue<Box<Output>>,
+    /// A receive that has been asked for, and the task that waits for one.
+    receive: Cell<Option<Option<Buffer>>>,
+    reader: Cell<Option<Waker>>,
 }
 
 impl Orders {
+    fn poll_receive(&self, cx: &mut Context<'_>) -> Poll<Option<Buffer>> {
+        let into = self.receive.take();
+        if into.is_none() {
+            self.reader.set(Some(cx.waker().clone()));
+        }
+        into.map_or(Poll::Pending, Poll::Ready)
+    }
+
     fn socket(&self) -> BorrowedFd<'_> {
         // SAFETY: the stream stays open for as long as `self` is borrowed.
         unsafe { BorrowedFd::borrow_raw(self.stream.as_raw_fd()) }
@@ -177,49 +202,48 @@ fn register(size: RingSize) -> Option<FixedBufPool<Vec<u8>>> {
 }
 
 async fn read(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
+    let mut brings_little = true;
     loop {
-        let mut into = orders.receives.next().await;
-        let completion = loop {
+        let mut into = future::poll_fn(|cx| orders.poll_receive(cx)).await;
+        let done = loop {
             shared.note_operation();
-            match read_once(&orders.stream, into, &shared).await {
-                (Err(error), buffer) if is_transient(&error) => into = Some(buffer),
-                (result, buffer) => break Completion::received(key, buffer, result),
+            let (result, buffer) = if into.is_none()
+                && let Some(registered) = &shared.registered
+                && let Some(fixed) = registered.try_next(RECEIVE_SIZE)
+            {
+                // A registered buffer cannot leave this thread, so frames cannot be views of it.
+                let (result, fixed) = orders.stream.read_fixed(fixed).await;
+                let buffer = (shared.buffers).copy_of(&fixed[..*result.as_ref().unwrap_or(&0)]);
+                (result, buffer)
+            } else if into.is_none() && brings_little {
+                match orders.stream.read(Vec::with_capacity(LITTLE)).await {
+                    (Ok(len @ 1..), bytes) => {
+                        brings_little = len < LITTLE;
+                        break Done::Little(key, bytes);
+                    }
+                    (result, _) => (result, shared.buffers.take(SMALL_RECEIVE_SIZE)),
+                }
+            } else {
+                let buffer = into.unwrap_or_else(|| shared.buffers.take(SMALL_RECEIVE_SIZE));
+                let start = buffer.len();
+                let (result, room) = orders.stream.read(Room { buffer, start }).await;
+                (result, room.buffer)
+            };
+            brings_little = buffer.len() < LITTLE;
+            match result {
+                Err(error) if is_transient(&error) => into = Some(buffer),
+                result => break Done::Other(Completion::received(key, buffer, result)),
             }
         };
-        shared.completed.push(completion);
+        shared.completed.push(done);
     }
-}
-
-async fn read_once(
-    stream: &TcpStream,
-    into: Option<Buffer>,
-    shared: &Shared,
-) -> (io::Result<usize>, Buffer) {
-    if into.is_none()
-        && let Some(registered) = &shared.registered
-        && let Some(fixed) = registered.try_next(RECEIVE_SIZE)
-    {
-        // A registered buffer cannot leave this thread, so frames cannot be views of it.
-        let (result, fixed) = stream.read_fixed(fixed).await;
-        let len = *result.as_ref().unwrap_or(&0);
-        let mut buffer = shared.buffers.take(len);
-        buffer.extend_from_slice(&fixed[..len]);
-        return (result, buffer);
-    }
-    let buffer = into.unwrap_or_else(|| shared.buffers.take(SMALL_RECEIVE_SIZE));
-    let start = buffer.len();
-    let (result, room) = stream.read(Room { buffer, start }).await;
-    (result, room.buffer)
 }
 
 /// Sends on a socket that was full. The crate's own writes would raise SIGPIPE on a closed one.
-async fn write(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
-    loop {
-        let output = orders.sends.next().await;
-        let result = writable(orders.socket()).await;
-        let result = result.and_then(|()| send_now(&SockRef::from(&orders.socket()), &output));
-        shared.completed.push(Completion::sent(key, output, result));
-    }
+async fn write(key: usize, output: Box<Output>, orders: Rc<Orders>, shared: Rc<Shared>) {
+    let result = writable(orders.socket()).await;
+    let result = result.and_then(|()| send_now(&SockRef::from(&orders.socket()), &output));
+    shared.sent(key, output, result);
 }
 
 /// tokio-uring submits when its thread is about to sleep or its queue is full. A thread kept busy
@@ -313,5 +337,7 @@ unsafe impl IoBufMut for Room {
 
 /// Registered buffers are resident, and count against a limit that all rings of a user share.
 const MAX_REGISTERED: usize = 64;
+/// The room that a socket waits with, if it has no registered buffer and its last read was smaller.
+const LITTLE: usize = 512;
 const CHECK: Duration = Duration::from_millis(2);
 const CHECK_STARVED: Duration = Duration::from_millis(1);
