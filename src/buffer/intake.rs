@@ -16,8 +16,8 @@ pub(crate) struct Intake {
     last_read: usize,
     last_frame: usize,
     copy_out: bool,
-    /// How far past the end of its frame a buffer reaches.
-    read_ahead: usize,
+    /// Whether a buffer reaches past the end of its frame.
+    read_ahead: bool,
 }
 
 impl Intake {
@@ -30,7 +30,7 @@ impl Intake {
             last_read: 0,
             last_frame: 0,
             copy_out: false,
-            read_ahead: READ_AHEAD,
+            read_ahead: true,
         }
     }
 
@@ -39,7 +39,14 @@ impl Intake {
         self.buffer.as_ref().map_or(&[], |buffer| buffer)
     }
 
+    /// How many bytes the buffer had when it was lent, if it is on loan.
+    #[inline]
+    pub(crate) fn lent_len(&self) -> usize {
+        self.lent.0
+    }
+
     /// The memory held, here or on loan to the driver.
+    #[inline]
     pub(crate) fn size(&self) -> usize {
         self.buffer.as_ref().map_or(self.lent.1, Buffer::size)
     }
@@ -56,7 +63,7 @@ impl Intake {
 
     /// Without read-ahead, a frame gets no more memory than it needs itself.
     pub(crate) fn set_read_ahead(&mut self, on: bool) {
-        self.read_ahead = if on { READ_AHEAD } else { 0 };
+        self.read_ahead = on;
     }
 
     /// The memory that it must take on before `more` bytes can arrive, if any.
@@ -136,6 +143,7 @@ impl Intake {
     }
 
     /// Returns the buffer to its pool if nothing is left in it.
+    #[inline]
     pub(crate) fn tidy(&mut self) {
         self.buffer.take_if(|buffer| buffer.is_empty());
     }
@@ -144,9 +152,7 @@ impl Intake {
     pub(crate) fn compact(&mut self) {
         let is_sparse = |buffer: &mut Buffer| buffer.size() > COMPACT_ABOVE.max(4 * buffer.len());
         if let Some(sparse) = self.buffer.take_if(is_sparse) {
-            self.buffer
-                .insert(self.buffers.take(sparse.len()))
-                .extend_from_slice(&sparse);
+            self.buffer = Some(self.buffers.copy_of(&sparse));
         }
     }
 
@@ -174,7 +180,8 @@ impl Intake {
         let (held, frame_len) = (self.bytes().len(), self.frame_len);
         let credit = self.last_frame.min(frame_len) / 4;
         let earned = GROWTH * held.max(self.last_read).max(credit);
-        let reach = self.frame_len().saturating_add(self.read_ahead.max(more));
+        let ahead = if self.read_ahead { READ_AHEAD } else { 0 };
+        let reach = self.frame_len().saturating_add(ahead.max(more));
         let mut size = earned.min(reach).max(held + more);
         if size >= frame_len {
             // Or the whole frame would move again for the sake of its last receive.

@@ -161,14 +161,19 @@ impl<T> std::ops::IndexMut<usize> for Table<T> {
     }
 }
 
-/// If the peer has yet to acknowledge bytes that were written to this socket, how long ago it last
-/// took any.
-pub(crate) fn undelivered(socket: BorrowedFd<'_>) -> Option<Duration> {
-    let (fd, mut bytes) = (socket.as_raw_fd(), 0 as libc::c_int);
+/// What the kernel knows of a peer, which a core that is behind may not have seen yet.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Progress {
+    /// The bytes that have ever arrived. The end of the stream counts as one.
+    pub(crate) received: u64,
+    /// If the peer has yet to acknowledge bytes that were written, how long ago it last took any.
+    pub(crate) undelivered: Option<Duration>,
+}
+
+pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
+    let (fd, mut unacknowledged) = (socket.as_raw_fd(), 0 as libc::c_int);
     // SAFETY: this request writes one `int`, to a place that outlives the call.
-    let status = unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &raw mut bytes) };
-    // Our FIN counts as a byte.
-    if status != 0 || bytes <= 1 {
+    if unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &raw mut unacknowledged) } != 0 {
         return None;
     }
     // SAFETY: the struct is all integers, for which zero is a value.
@@ -187,7 +192,11 @@ pub(crate) fn undelivered(socket: BorrowedFd<'_>) -> Option<Duration> {
     // Progress takes both. A peer that does not read still acknowledges our window probes, and one that
     // has vanished is still sent retransmissions.
     let ago_ms = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
-    (status == 0).then(|| Duration::from_millis(ago_ms.into()))
+    (status == 0).then(|| Progress {
+        received: info.tcpi_bytes_received,
+        // Our FIN counts as a byte.
+        undelivered: (unacknowledged > 1).then(|| Duration::from_millis(ago_ms.into())),
+    })
 }
 
 /// Sends what the socket takes right now of the memory at the start of `output`.
@@ -223,7 +232,7 @@ fn is_transient(error: &io::Error) -> bool {
 
 /// The size of the buffer that a driver picks for a receive between frames.
 pub(crate) const RECEIVE_SIZE: usize = 32 << 10;
-/// The size it picks when that buffer is tied to one socket while the receive waits.
+/// The size it picks for a socket that brings little, or if that is tied to one socket while it waits.
 const SMALL_RECEIVE_SIZE: usize = 4 << 10;
 /// The most slices in one vectored write.
 const MAX_SLICES: usize = 64;

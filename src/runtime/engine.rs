@@ -14,7 +14,7 @@ use tokio::task::{JoinSet, spawn_local, yield_now};
 use super::core::{Connection, ConnectionWaker, Core, Message, Next, Open};
 use super::net;
 use crate::buffer::Buffers;
-use crate::driver::{Alarm, Completion, Driver, Received, Socket, file, prefetch, undelivered};
+use crate::driver::{Alarm, Completion, Driver, Received, Socket, file, prefetch, progress};
 use crate::log::limited;
 use crate::transport::{Receive, Transmit};
 use crate::units::now;
@@ -350,7 +350,7 @@ impl<D: Driver> Engine<D> {
                 .as_ref()
                 .and_then(|_| self.driver.descriptor(key));
             slot.guard(|connection, _| {
-                (connection.transport()).handle_timeout(|| socket.and_then(undelivered));
+                (connection.transport()).handle_timeout(|| socket.and_then(progress));
                 connection.handle_timeout();
             });
             if let Some((time, socket)) = slot.connection.transport().poll_keep_alive().zip(socket)

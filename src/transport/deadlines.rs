@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
+use crate::driver::Progress;
 use crate::units::{after, earliest, limit_after};
 
 /// When things last happened.
@@ -11,9 +12,10 @@ pub(super) struct Times {
     pub(super) now: Instant,
     /// An accepted connection that has not sent a byte has none: it is merely idle.
     pub(super) handshake_start: Option<Instant>,
+    /// When bytes last arrived, or were found to be waiting.
     pub(super) last_read: Instant,
-    pub(super) last_paused: Instant,
-    pub(super) last_resumed: Instant,
+    /// When reading last paused or resumed.
+    pub(super) last_toggle: Instant,
     /// When the kernel last took bytes of ours, or was found to have delivered some.
     pub(super) last_write: Instant,
     /// When the driver was last given output, or our side ended.
@@ -26,8 +28,7 @@ impl Times {
             now,
             handshake_start: starts_handshake.then_some(now),
             last_read: now,
-            last_paused: now,
-            last_resumed: now,
+            last_toggle: now,
             last_write: now,
             last_transmit: now,
         }
@@ -58,7 +59,7 @@ impl Transport {
     /// Since when silence is the peer's doing. It is not while we have stopped reading.
     #[inline]
     pub(crate) fn silent_since(&self) -> Option<Instant> {
-        (!self.receiving.paused).then(|| self.times.last_read.max(self.times.last_resumed))
+        (!self.receiving.paused).then(|| self.times.last_read.max(self.times.last_toggle))
     }
 
     /// When [`Self::handle_timeout`] is next needed.
@@ -85,17 +86,13 @@ impl Transport {
         earliest(frame, output).filter(|_| self.phase < Phase::Closed)
     }
 
-    /// `undelivered` asks the kernel whether it has bytes of ours that the peer has not acknowledged,
-    /// and if so, how long ago the peer last took any.
-    pub(crate) fn handle_timeout(&mut self, undelivered: impl FnOnce() -> Option<Duration>) {
+    /// `progress` asks the kernel, if there is one. Timers fire ahead of completions, so on a core that
+    /// is behind only the kernel can tell what the peer has done.
+    pub(crate) fn handle_timeout(&mut self, progress: impl FnOnce() -> Option<Progress>) {
         let (now, stall) = (self.times.now, self.settings.stall_timeout);
-        // The kernel takes more only when a third of its buffer is free, and for a slow peer that can
-        // be a long time in which it makes steady progress.
-        let awaits_peer = self.outbox.is_transmitting() || self.phase == Phase::Lingering;
-        let undelivered = awaits_peer.then(undelivered).flatten();
-        if let Some(taken) = undelivered.and_then(|ago| now.checked_sub(ago)) {
-            self.times.last_write = self.times.last_write.max(taken);
-        }
+        let progress = progress();
+        progress.inspect(|it| self.note_progress(it));
+        let undelivered = progress.and_then(|it| it.undelivered);
         let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
         if !due(self.deadline()) {
             return;
@@ -114,6 +111,31 @@ impl Transport {
         } else {
             self.abort(CloseReason::ReadStalled(stall));
         }
+    }
+
+    fn note_progress(&mut self, progress: &Progress) {
+        let (times, receiving) = (&mut self.times, &mut self.receiving);
+        // Behind an urgent byte tokio can leave input unread for good, hence the count.
+        if progress.received > receiving.received
+            && receiving.outstanding
+            && !receiving.discarding
+            && let Some(left) = receiving.excuses.checked_sub(1)
+        {
+            (times.last_read, receiving.excuses) = (times.now, left);
+        }
+        let taken = match progress.undelivered {
+            // The kernel takes more only when a third of its buffer is free, and for a slow peer that
+            // can be a long time in which it makes steady progress.
+            Some(ago) if self.outbox.is_transmitting() || self.phase == Phase::Lingering => {
+                times.now.checked_sub(ago)
+            }
+            // The peer has all that it was given, so the send waits for us.
+            None if self.phase <= Phase::Flushing && self.outbox.is_sending_memory() => {
+                Some(times.now)
+            }
+            _ => None,
+        };
+        times.last_write = times.last_write.max(taken.unwrap_or(times.last_write));
     }
 
     #[inline]
@@ -149,7 +171,7 @@ impl Transport {
             Linger::ForPeer => earliest(
                 Some(after(ended.max(self.silent_since()?), LINGER)),
                 limit_after(
-                    ended.max(self.times.last_resumed),
+                    ended.max(self.times.last_toggle),
                     self.settings.stall_timeout,
                 ),
             ),

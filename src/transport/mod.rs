@@ -39,11 +39,11 @@ use crate::buffer::{Buffers, Intake, Output};
 pub(crate) struct Transport {
     settings: Arc<ConnectionSettings>,
     phase: Phase,
-    reason: Option<CloseReason>,
+    reason: Option<Box<CloseReason>>,
     times: Times,
-    preamble: Option<Preamble>,
+    preamble: Option<Box<Preamble>>,
     tls: Option<Box<Tls>>,
-    origin: Option<SocketAddr>,
+    origin: Option<Box<SocketAddr>>,
 
     intake: Intake,
     receiving: Receiving,
@@ -64,7 +64,7 @@ impl Transport {
         now: Instant,
     ) -> Self {
         let (preamble, tls) = match opening {
-            Opening::Accepted(preamble) => ((!preamble.is_empty()).then_some(preamble), None),
+            Opening::Accepted(preamble) => ((!preamble.is_empty()).then(|| preamble.into()), None),
             Opening::Dialed(tls) => (None, tls.map(|session| Tls::new(*session))),
         };
         Self {
@@ -114,7 +114,7 @@ impl Transport {
         self.congested &= self.outbox.unsent_replies() > self.settings.low_watermark;
         if let Err(error) = result {
             // What the peer wrote before it reset the connection can still be read.
-            self.reason.get_or_insert(error.into());
+            self.reason.get_or_insert_with(|| Box::new(error.into()));
             self.stop_sending(Phase::Lingering, Shutdown::Write);
         }
     }
@@ -145,6 +145,7 @@ impl Transport {
         transmit
     }
 
+    #[inline]
     pub(crate) fn poll_shutdown(&mut self) -> Option<Shutdown> {
         self.shutdown.take()
     }
@@ -164,7 +165,7 @@ impl Transport {
         if self.phase == Phase::Opening {
             self.discard_input();
         }
-        self.reason.get_or_insert(reason);
+        self.reason.get_or_insert_with(|| reason.into());
         self.phase = self.phase.max(Phase::Flushing);
         self.linger = self.linger.min(linger);
         self.congested = false;
@@ -209,7 +210,7 @@ impl Transport {
     /// Why our side is closing or closed.
     #[inline]
     pub(crate) fn close_reason(&self) -> Option<&CloseReason> {
-        self.reason.as_ref()
+        self.reason.as_deref()
     }
 
     /// Whether bytes that are queued may still be written.
@@ -281,7 +282,7 @@ impl Transport {
 
     /// The source that a PROXY header announced.
     pub(crate) fn origin(&self) -> Option<SocketAddr> {
-        self.origin
+        self.origin.as_deref().copied()
     }
 
     /// The peer's certificate chain, if the connection uses TLS.

@@ -102,6 +102,11 @@ impl Outbox {
         self.away.is_some()
     }
 
+    /// Whether a transmit is under way that waits for no disk.
+    pub(super) fn is_sending_memory(&self) -> bool {
+        matches!(self.away, Some((Away::Plain | Away::Sealed, _)))
+    }
+
     pub(super) fn poll_transmit(&mut self, tls: Option<&mut Tls>) -> Option<Transmit> {
         if self.away.is_some() {
             return None;
@@ -114,13 +119,17 @@ impl Outbox {
         let Some(tls) = tls else {
             let output = self.leaving.take()?;
             self.released = self.written + output.len() as u64;
-            return Some(Transmit::Send(self.lend(Away::Plain, output)));
+            let away = match output.has_files() {
+                true => Away::Files,
+                false => Away::Plain,
+            };
+            return Some(Transmit::Send(self.lend(away, output)));
         };
         if let Some(records) = self.sealed.take().or_else(|| self.seal(tls)) {
             return Some(Transmit::Send(self.lend(Away::Sealed, records)));
         }
         let output = self.leaving.take_if(|out| out.leading_file().is_some())?;
-        Some(Transmit::Load(self.lend(Away::Plain, output)))
+        Some(Transmit::Load(self.lend(Away::Files, output)))
     }
 
     /// Takes back what [`Self::poll_transmit`] gave out, and says whether any of it was written.
@@ -132,7 +141,7 @@ impl Outbox {
         let sent = len - output.len();
         let rest = self.keep_if_unsent(output);
         match away {
-            Away::Plain => {
+            Away::Plain | Away::Files => {
                 self.written += sent as u64;
                 self.leaving = rest;
             }
@@ -191,5 +200,7 @@ pub(crate) enum Traffic {
 
 enum Away {
     Plain,
+    /// Plain, with file ranges.
+    Files,
     Sealed,
 }

@@ -31,6 +31,10 @@ pub(super) struct Receiving {
     /// Reads in a row that emptied the socket and ended between frames.
     calm: u8,
     pub(super) paused: bool,
+    /// The bytes that the driver has delivered, up to when they began to be discarded.
+    pub(super) received: u64,
+    /// How many more timeouts may take input that has not been delivered for a sign of life.
+    pub(super) excuses: u8,
     /// Whether the peer has sent anything but a PROXY header.
     heard: bool,
     peer_finished: bool,
@@ -49,6 +53,7 @@ impl Transport {
         debug_assert!(self.receiving.outstanding, "nothing was asked for");
         let goes_on = matches!(received, Received::More(_));
         (self.receiving.outstanding, self.receiving.standing) = (goes_on, goes_on);
+        self.receiving.excuses = u8::MAX;
         match received {
             Received::Bytes(buffer) | Received::More(buffer) => self.absorb(buffer),
             Received::Stopped => self.receiving.calm = 0,
@@ -79,6 +84,7 @@ impl Transport {
             return None;
         }
         (receiving.outstanding, receiving.standing) = (true, calm);
+        receiving.excuses = u8::MAX;
         Some(match self.tls {
             _ if calm => Receive::Standing,
             Some(_) => Receive::Once(None),
@@ -109,7 +115,9 @@ impl Transport {
             self.receiving.partial_since = Some(self.times.now);
             self.receiving.partial_number = self.receiving.partial_number.wrapping_add(1);
             // Whatever part of a pause is over by now is no part of this frame's time.
-            self.times.last_paused = self.times.now;
+            if self.receiving.paused {
+                self.times.last_toggle = self.times.now;
+            }
         }
     }
 
@@ -151,16 +159,12 @@ impl Transport {
     #[inline]
     pub(crate) fn set_paused(&mut self, paused: bool) {
         let paused = paused && !self.receiving.discarding;
-        let times = &mut self.times;
-        match (mem::replace(&mut self.receiving.paused, paused), paused) {
-            (false, true) => times.last_paused = times.now,
-            (true, false) => {
-                times.last_resumed = times.now;
-                if let Some(since) = &mut self.receiving.partial_since {
-                    *since += times.now.saturating_duration_since(times.last_paused);
-                }
-            }
-            _ => {}
+        if mem::replace(&mut self.receiving.paused, paused) == paused {
+            return;
+        }
+        let before = mem::replace(&mut self.times.last_toggle, self.times.now);
+        if !paused && let Some(since) = &mut self.receiving.partial_since {
+            *since += self.times.now.saturating_duration_since(before);
         }
     }
 
@@ -212,8 +216,11 @@ impl Transport {
             return;
         }
         self.times.last_read = self.times.now;
+        self.receiving.received += (buffer.len() - self.intake.lent_len()) as u64;
         self.receiving.calm = match buffer.room() {
             0 => 0,
+            // A peer that begins with a whole frame is taken to be calm.
+            _ if !self.receiving.heard => CALM_READS,
             _ => self.receiving.calm.saturating_add(1),
         };
         let opened = match self.tls {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use super::*;
 use crate::buffer::Buffer;
-use crate::driver::Received;
+use crate::driver::{Progress, Received};
 
 #[test]
 fn replies_congest_above_the_high_watermark_and_until_the_low_one() {
@@ -121,7 +121,7 @@ fn it_lingers_for_what_the_kernel_has_yet_to_deliver_up_to_the_stall_timeout() {
     let start = transport.now();
     while let Some(deadline) = transport.deadline() {
         transport.set_time(deadline);
-        transport.handle_timeout(|| Some(Duration::MAX));
+        transport.handle_timeout(|| undelivered(Duration::MAX));
     }
     assert_eq!(transport.now() - start, STALL);
 
@@ -155,10 +155,42 @@ fn what_the_peer_takes_from_the_kernel_is_progress() {
     queue(&mut transport, Traffic::Reply, b"reply");
     let _output = transmit(&mut transport);
     transport.set_time(transport.now() + STALL);
-    transport.handle_timeout(|| Some(SECOND));
+    transport.handle_timeout(|| undelivered(SECOND));
     assert!(transport.is_open());
     assert_eq!(expire(&mut transport), STALL - SECOND);
     assert_eq!(reason(&transport), "the peer read nothing for 60s");
+}
+
+#[test]
+fn a_send_whose_bytes_the_peer_has_taken_does_not_stall() {
+    let mut transport = open();
+    queue(&mut transport, Traffic::Reply, b"reply");
+    let _output = transmit(&mut transport);
+    transport.set_time(transport.now() + STALL);
+    transport.handle_timeout(|| Some(Progress::default()));
+    assert_eq!(transport.deadline(), Some(transport.now() + STALL));
+}
+
+#[test]
+fn input_that_the_kernel_has_yet_to_report_is_progress_but_not_for_ever() {
+    for (received, periods) in [(7, 1), (8, 256)] {
+        let mut transport = open();
+        let start = transport.now();
+        receive(&mut transport, b"half");
+        receive(&mut transport, b"way");
+        assert!(transport.poll_receive().is_some());
+        let undelivered = None;
+        while let Some(deadline) = transport.deadline() {
+            transport.set_time(deadline);
+            transport.handle_timeout(|| {
+                Some(Progress {
+                    received,
+                    undelivered,
+                })
+            });
+        }
+        assert_eq!(transport.now() - start, periods * STALL);
+    }
 }
 
 #[test]
@@ -258,6 +290,13 @@ fn a_failed_send_counts_as_unwritten_and_the_input_is_still_read() {
     assert_eq!(transport.take(5), "after");
     end_stream(&mut transport);
     assert!(transport.poll_receive().is_none() && transport.is_finished());
+}
+
+fn undelivered(ago: Duration) -> Option<Progress> {
+    Some(Progress {
+        undelivered: Some(ago),
+        ..Progress::default()
+    })
 }
 
 fn open() -> Transport {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Poll;
+use std::time::Duration;
 use std::{fs, future, thread};
 
 use futures_util::future::join_all;
@@ -60,11 +61,67 @@ fn submissions_that_are_refused_as_busy_are_made_again() {
     });
 }
 
+/// Their requests cross the ends of the shared buffers, use them up, and overflow a short queue.
+#[test]
+fn bursts_of_small_requests_each_reach_their_own_connection() {
+    for (buffers, entries) in [(1, 512), (2, 512), (8, 2), (256, 2), (256, 512)] {
+        on_each_backend_with(
+            |it| (it.cores, it.ring_buffers, it.ring_entries) = (1, buffers, entries),
+            |runtime| assert_bursts_are_answered(runtime, 200, 1001),
+        );
+    }
+}
+
+/// Kernels before 6.12 refuse a core's second buffer ring. strace does the same here.
+#[test]
+fn without_shared_buffers_each_receive_takes_a_whole_one() {
+    const STRACE: &str = "strace -f --seccomp-bpf -e trace=io_uring_register \
+        -e inject=io_uring_register:error=EINVAL:when=2";
+    if !can_run(&format!("{STRACE} true")) {
+        return;
+    }
+    let script = format!(r#"exec {STRACE} -o /dev/null "$@""#);
+    alone_under(&script, |_| {
+        on_each_backend_with(one_core, |runtime| {
+            assert_bursts_are_answered(runtime, 200, 1001);
+            if runtime.backend() == Backend::Uring {
+                assert_eq!(pinned_by_a_small_body(runtime), 32 << 10);
+            }
+        });
+    });
+}
+
+#[test]
+fn a_kept_body_does_not_pin_a_shared_buffer() {
+    let system = rustix::system::uname();
+    let numbers = system.release().to_str().unwrap().split(['.', '-']);
+    let has_shared_buffers = numbers.map_while(|it| it.parse::<u32>().ok()).ge([6, 12]);
+    on_each_backend_with(one_core, |runtime| {
+        if runtime.backend() == Backend::Uring && has_shared_buffers {
+            assert_eq!(pinned_by_a_small_body(runtime), 4 << 10);
+        }
+    });
+}
+
+/// What a kept body of 100 bytes pins, on a connection that has made a few calls.
+fn pinned_by_a_small_body(runtime: &Runtime) -> usize {
+    let (router, parked) = router();
+    let server = serve(runtime, router);
+    let mut peer = Raw::connect(server.local_addr());
+    (0..8).for_each(|_| _ = peer.call(&echo("calm")));
+    let pinned = || server.metrics().cores[0].pinned_buffer_bytes;
+    eventually("earlier views are gone", || pinned() == 0);
+    peer.request(0, &park().with_body(pattern(0, 100)));
+    let _kept = parked.next();
+    eventually("the body pins its buffer", || pinned() > 0);
+    pinned()
+}
+
 fn assert_bursts_are_answered(runtime: &Runtime, senders: u64, size: usize) {
     let server = serve(runtime, echo_router());
     let connect = |id| (id, Raw::connect(server.local_addr()));
     let mut peers: Vec<_> = (0..senders).map(connect).collect();
-    for round in 0..2 {
+    for round in 0..4 {
         let body = |id| pattern(id + round, size);
         with_cores_held(runtime, || {
             for (id, peer) in &mut peers {
@@ -227,6 +284,43 @@ fn kept_views_neither_starve_the_ring_nor_pin_without_bound() {
             eventually("the buffers are back", || pinned() == 0);
         },
     );
+}
+
+/// The core's timers fire before it looks at its completions.
+#[test]
+fn a_core_that_is_behind_closes_no_peer_that_did_its_part_meanwhile() {
+    const LIMIT: Duration = Duration::from_secs(1);
+    on_each_backend_with(one_core, |runtime| {
+        let server = Server::builder().router(router().0).configure(|it| {
+            (it.connection.stall_timeout, it.connection.idle_timeout) = (LIMIT, LIMIT);
+            it.connection.send_buffer = 32 << 10;
+        });
+        let server = start(runtime, server);
+        let [mut idle, mut sender, mut reader] =
+            [(); 3].map(|()| Raw::connect(server.local_addr()));
+        let frame = request_frame(1, &echo("in two parts"));
+        let whole_and_part = [&request_frame(0, &echo(""))[..], &frame[..10]].concat();
+        sender.0.write_all(&whole_and_part).unwrap();
+        sender.reply();
+        reader.request(0, &fetch(8 * MIB));
+        eventually("the reply has begun", || {
+            rustix::io::ioctl_fionread(&reader.0).unwrap() > 0
+        });
+        idle.call(&echo(""));
+
+        thread::scope(|scope| {
+            let reply = with_cores_held(runtime, || {
+                idle.request(0, &echo("in time"));
+                sender.0.write_all(&frame[10..]).unwrap();
+                let reply = scope.spawn(|| reader.reply().1);
+                thread::sleep(LIMIT * 3 / 2);
+                reply
+            });
+            assert_eq!(idle.reply().1.body(), b"in time");
+            assert_eq!(sender.reply().1.body(), b"in two parts");
+            assert_eq!(reply.join().unwrap().body_len(), 8 * MIB);
+        });
+    });
 }
 
 #[test]
