@@ -115,13 +115,13 @@ impl Transport {
 
     fn note_progress(&mut self, progress: &Progress) {
         let (times, receiving) = (&mut self.times, &mut self.receiving);
-        // Behind an urgent byte tokio can leave input unread for good, hence the count.
+        // Behind an urgent byte tokio can leave input unread for good, so this has a limit.
         if progress.received > receiving.received
             && receiving.outstanding
             && !receiving.discarding
-            && let Some(left) = receiving.excuses.checked_sub(1)
+            && let Some(count) = receiving.excused.checked_add(1)
         {
-            (times.last_read, receiving.excuses) = (times.now, left);
+            (times.last_read, receiving.excused) = (times.now, count);
         }
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that

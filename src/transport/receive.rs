@@ -33,8 +33,8 @@ pub(super) struct Receiving {
     pub(super) paused: bool,
     /// The bytes that the driver has delivered, up to when they began to be discarded.
     pub(super) received: u64,
-    /// How many more timeouts may take input that has not been delivered for a sign of life.
-    pub(super) excuses: u8,
+    /// How many timeouts in a row have found input that the driver had yet to deliver.
+    pub(super) excused: u8,
     /// Whether the peer has sent anything but a PROXY header.
     heard: bool,
     peer_finished: bool,
@@ -53,7 +53,7 @@ impl Transport {
         debug_assert!(self.receiving.outstanding, "nothing was asked for");
         let goes_on = matches!(received, Received::More(_));
         (self.receiving.outstanding, self.receiving.standing) = (goes_on, goes_on);
-        self.receiving.excuses = u8::MAX;
+        self.receiving.excused = 0;
         match received {
             Received::Bytes(buffer) | Received::More(buffer) => self.absorb(buffer),
             Received::Stopped => self.receiving.calm = 0,
@@ -84,7 +84,6 @@ impl Transport {
             return None;
         }
         (receiving.outstanding, receiving.standing) = (true, calm);
-        receiving.excuses = u8::MAX;
         Some(match self.tls {
             _ if calm => Receive::Standing,
             Some(_) => Receive::Once(None),

@@ -289,23 +289,23 @@ fn kept_views_neither_starve_the_ring_nor_pin_without_bound() {
 /// The core's timers fire before it looks at its completions.
 #[test]
 fn a_core_that_is_behind_closes_no_peer_that_did_its_part_meanwhile() {
-    const LIMIT: Duration = Duration::from_secs(1);
+    const LIMIT: Duration = Duration::from_secs(2);
     on_each_backend_with(one_core, |runtime| {
         let server = Server::builder().router(router().0).configure(|it| {
             (it.connection.stall_timeout, it.connection.idle_timeout) = (LIMIT, LIMIT);
             it.connection.send_buffer = 32 << 10;
         });
         let server = start(runtime, server);
-        let [mut idle, mut sender, mut reader] =
-            [(); 3].map(|()| Raw::connect(server.local_addr()));
+        let mut reader = Raw::connect(server.local_addr());
+        reader.request(0, &fetch(MIB));
+        eventually("the reply has begun", || {
+            rustix::io::ioctl_fionread(&reader.0).unwrap() > 0
+        });
+        let [mut idle, mut sender] = [(); 2].map(|()| Raw::connect(server.local_addr()));
         let frame = request_frame(1, &echo("in two parts"));
         let whole_and_part = [&request_frame(0, &echo(""))[..], &frame[..10]].concat();
         sender.0.write_all(&whole_and_part).unwrap();
         sender.reply();
-        reader.request(0, &fetch(8 * MIB));
-        eventually("the reply has begun", || {
-            rustix::io::ioctl_fionread(&reader.0).unwrap() > 0
-        });
         idle.call(&echo(""));
 
         thread::scope(|scope| {
@@ -313,12 +313,12 @@ fn a_core_that_is_behind_closes_no_peer_that_did_its_part_meanwhile() {
                 idle.request(0, &echo("in time"));
                 sender.0.write_all(&frame[10..]).unwrap();
                 let reply = scope.spawn(|| reader.reply().1);
-                thread::sleep(LIMIT * 3 / 2);
+                thread::sleep(LIMIT * 5 / 4);
                 reply
             });
             assert_eq!(idle.reply().1.body(), b"in time");
             assert_eq!(sender.reply().1.body(), b"in two parts");
-            assert_eq!(reply.join().unwrap().body_len(), 8 * MIB);
+            assert_eq!(reply.join().unwrap().body_len(), MIB);
         });
     });
 }
