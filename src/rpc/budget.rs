@@ -38,7 +38,16 @@ impl Load {
         }
     }
 
+    /// A handler, of a request that is counted otherwise.
+    pub(super) fn running(oneway: bool) -> Self {
+        Self {
+            running: 1,
+            ..Self::none(oneway)
+        }
+    }
+
     /// A request that has just been admitted.
+    #[inline]
     pub(super) fn admitted(oneway: bool, bytes: usize) -> Self {
         Self {
             oneway,

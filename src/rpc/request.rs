@@ -164,7 +164,7 @@ impl Drop for Arrival {
 /// Its bytes go sooner if the [`Request`] is dropped, so that a parked responder costs nothing while
 /// a request that waits in the application's own queue does.
 pub(super) struct Charge {
-    pub(super) channel: Channel,
+    channel: Channel,
     oneway: bool,
     bytes: AtomicUsize,
 }
@@ -188,5 +188,14 @@ impl Drop for Charge {
         let mut load = Load::none(self.oneway);
         (load.requests, load.bytes) = (1, *self.bytes.get_mut());
         self.channel.release(load);
+    }
+}
+
+/// Counts a deferred request's handler as running.
+pub(super) struct Running(pub(super) Arc<Charge>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.channel.release(Load::running(self.0.oneway));
     }
 }

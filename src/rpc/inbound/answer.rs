@@ -29,8 +29,7 @@ impl<P: Protocol> Answer<P> {
     }
 }
 
-/// What its reply must know of a request. Its numbers are narrow so that a pool's job fits in 120 bytes,
-/// above which glibc is much slower with memory that another thread has freed.
+/// What its reply must know of a request.
 pub(super) struct ReplyTo<P: Protocol> {
     /// None for a one-way request.
     pub(super) ticket: Option<P::Ticket>,

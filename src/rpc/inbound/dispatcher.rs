@@ -351,7 +351,8 @@ impl<P: Protocol> Dispatcher<P> {
         let (handler, info) = (route.handler.as_ref(), &route.info);
         let mut defer = || {
             turn.session.charge(to.load());
-            Responder::new(turn.session.channel.clone(), info.clone(), to.take())
+            let late = self.service.spare_replies.take(info, to);
+            Responder::new(turn.session.channel.clone(), late)
         };
         let started = (handler.expect("it was admitted")).start(request, &mut defer);
         // What the handler has sent goes ahead of its reply, and a deferred one's reply must reach the
@@ -392,9 +393,9 @@ impl<P: Protocol> Dispatcher<P> {
             while let Some(late) = turn.session.next_reply() {
                 let late = late.downcast::<LateReply<P>>();
                 let mut late = late.expect("a responder is of its connection's protocol");
-                drop(late.room);
-                let answer = late.route.answer(late.outcome);
-                (self.replies).send(turn, &late.route, &mut late.to, answer, late.written);
+                let (answer, written) = (late.take_answer(), late.written.take());
+                (self.replies).send(turn, &late.route, &mut late.to, answer, written);
+                self.service.spare_replies.give(late);
                 // A batch of replies can be any size, so the next one must see what this has taken.
                 if turn.session.transport.is_congested() || self.replies.holds_any() {
                     turn.session.account_memory();

@@ -1,19 +1,14 @@
 //! How each kind of handler is started on a core.
 
-use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
 use futures_util::future::BoxFuture;
-use tokio::task::spawn_local;
 
 use super::answer::Outcome;
 use super::responder::{Responder, panicked};
-use crate::context::Code;
-use crate::rpc::eager;
+use super::tasks::Tasks;
 use crate::rpc::request::Request;
 use crate::{Pool, Protocol, panic};
 
@@ -42,61 +37,61 @@ pub(super) fn in_place<P: Protocol>(
             let handler = handler.clone();
             async move { handler(request).await }
         },
-        spare: Cell::new(None),
+        tasks: Tasks::new(),
     })
 }
 
-struct InPlace<F, Fut> {
+struct InPlace<P: Protocol, F, Fut> {
     call: F,
-    /// The box of the last future that finished at once, for the next.
-    spare: Cell<Option<Pin<Box<Option<Fut>>>>>,
+    tasks: Tasks<Fut, Responder<P>>,
 }
 
-impl<P, F, Fut> Handler<P> for InPlace<F, Fut>
+impl<P, F, Fut> Handler<P> for InPlace<P, F, Fut>
 where
     P: Protocol,
     F: Fn(Request<P>) -> Fut,
     Fut: Future<Output = Outcome<P>> + 'static,
 {
     fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
-        fn filled<Fut>(slot: &mut Pin<Box<Option<Fut>>>) -> Pin<&mut Fut> {
-            slot.as_mut().as_pin_mut().expect("it was just filled")
-        }
         let code = request.code_of_handler();
-        let mut slot = self.spare.take().unwrap_or_else(|| Box::pin(None));
-        slot.set(Some((self.call)(request)));
-        if let Poll::Ready(outcome) = eager::poll_once(code, filled(&mut slot)) {
-            self.spare.set(Some(slot));
-            return Started::Done(outcome.unwrap_or_else(|it| Err(panicked(it))));
+        match self.tasks.start(code, || (self.call)(request), defer) {
+            Poll::Ready(outcome) => Started::Done(outcome.unwrap_or_else(|it| Err(panicked(it)))),
+            Poll::Pending => Started::Running,
         }
-        let responder = defer();
-        spawn_local(async move {
-            let outcome = poll_fn(|cx| eager::poll(code, filled(&mut slot), cx)).await;
-            responder.conclude(outcome.unwrap_or_else(|it| Err(panicked(it))));
-        });
-        Started::Running
     }
 }
 
-pub(super) struct Deferred<F>(pub(super) Arc<F>);
+pub(super) fn deferred<P: Protocol>(
+    handler: Arc<impl AsyncFn(Request<P>, Responder<P>) + 'static>,
+) -> Box<dyn Handler<P>> {
+    let handler = Rc::new(handler);
+    Box::new(Deferred {
+        call: move |mut request, mut responder: Responder<P>| {
+            let (handler, running) = (handler.clone(), responder.part_with_handler(&mut request));
+            async move {
+                let _running = running;
+                handler(request, responder).await;
+            }
+        },
+        tasks: Tasks::new(),
+    })
+}
 
-impl<P: Protocol, F: AsyncFn(Request<P>, Responder<P>) + 'static> Handler<P> for Deferred<F> {
-    fn start(
-        &self,
-        mut request: Request<P>,
-        defer: &mut dyn FnMut() -> Responder<P>,
-    ) -> Started<P> {
-        let (handler, code, mut responder) = (self.0.clone(), request.code_of_handler(), defer());
-        let ended = responder.part_with_handler(&mut request);
-        let mut task = Box::pin(async move {
-            let mut handling = pin!(async { handler(request, responder).await });
-            // After a panic the responder has answered, or whoever has it will.
-            _ = poll_fn(|cx| eager::poll(code, handling.as_mut(), cx)).await;
-            ended();
-        });
-        if eager::poll_once(Code::Other, task.as_mut()).is_pending() {
-            spawn_local(task);
-        }
+struct Deferred<F, Fut> {
+    call: F,
+    tasks: Tasks<Fut, ()>,
+}
+
+impl<P, F, Fut> Handler<P> for Deferred<F, Fut>
+where
+    P: Protocol,
+    F: Fn(Request<P>, Responder<P>) -> Fut,
+    Fut: Future<Output = ()> + 'static,
+{
+    fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
+        let code = request.code_of_handler();
+        // After a panic the responder has answered, or whoever has it will.
+        _ = (self.tasks).start(code, || (self.call)(request, defer()), || ());
         Started::Running
     }
 }

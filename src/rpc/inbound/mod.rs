@@ -1,6 +1,7 @@
 //! The peer's requests, from their frames to their replies. Each file uses only those above it.
 
 mod answer;
+mod tasks;
 
 mod responder;
 

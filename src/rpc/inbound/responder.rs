@@ -1,10 +1,12 @@
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::answer::{NO_MEMORY, Outcome, ReplyTo, RouteInfo, Unsent};
+use super::answer::{Answer, NO_MEMORY, Outcome, ReplyTo, RouteInfo, Unsent};
+use super::tasks::Recipient;
 use crate::context::Code;
 use crate::metrics::Tally;
 use crate::protocol::Refusal;
@@ -12,7 +14,7 @@ use crate::rpc::budget::{Load, Reservation, SMALL};
 use crate::rpc::channel::Channel;
 use crate::rpc::eager;
 use crate::rpc::mailbox::Message;
-use crate::rpc::request::{Charge, Request};
+use crate::rpc::request::{Charge, Request, Running};
 use crate::units::now;
 use crate::workers::NotRun;
 use crate::{HandlerError, Pool, Protocol, panic};
@@ -23,11 +25,7 @@ use crate::{HandlerError, Pool, Protocol, panic};
 pub struct Responder<P: Protocol> {
     channel: Channel,
     /// `None` once it has answered.
-    request: Option<(Arc<RouteInfo<P>>, ReplyTo<P>)>,
-    /// What ends with the reply.
-    load: Load,
-    /// The rest of a deferred request's load, which it shares with its handler.
-    charge: Option<Arc<Charge>>,
+    late: Option<Box<LateReply<P>>>,
 }
 
 impl<P: Protocol> Responder<P> {
@@ -57,16 +55,9 @@ impl<P: Protocol> Responder<P> {
         pool: &Pool,
         handler: impl FnOnce() -> Result<P::Reply, HandlerError> + Send + 'static,
     ) {
-        let mut running = Load::none(self.load.oneway);
-        running.running = 1;
-        if self
-            .channel
-            .0
-            .mailbox
-            .post(running, Message::Resume)
-            .is_ok()
-        {
-            self.load += running;
+        let running = Load::running(self.late().load.oneway);
+        if (self.channel.0.mailbox.post(running, Message::Resume)).is_ok() {
+            self.late().load += running;
         }
         let runtime = self.channel.0.owner.runtime.clone();
         let _timers = runtime.enter();
@@ -84,83 +75,63 @@ impl<P: Protocol> Responder<P> {
         &self.channel
     }
 
-    pub(super) fn new(channel: Channel, route: Arc<RouteInfo<P>>, to: ReplyTo<P>) -> Self {
-        Self {
-            channel,
-            load: to.load(),
-            request: Some((route, to)),
-            charge: None,
-        }
+    #[inline]
+    pub(super) fn new(channel: Channel, late: Box<LateReply<P>>) -> Self {
+        let late = Some(late);
+        Self { channel, late }
     }
 
-    /// Lets the reply and the handler end apart. Returns what to call when the handler has.
-    pub(super) fn part_with_handler(&mut self, request: &mut Request<P>) -> impl FnOnce() + use<P> {
-        let charge = Charge::split_off(&mut self.load, request);
-        self.charge = Some(charge.clone());
-        let mut running = Load::none(self.load.oneway);
-        running.running = std::mem::take(&mut self.load.running);
-        move || charge.channel.release(running)
+    /// Lets the reply and the handler end apart. Returns what to drop when the handler has.
+    pub(super) fn part_with_handler(&mut self, request: &mut Request<P>) -> Running {
+        let late = self.late();
+        let charge = Charge::split_off(&mut late.load, request);
+        (late.charge, late.load.running) = (Some(charge.clone()), 0);
+        Running(charge)
     }
 
     /// For a one-way request that finds the pool full, returns the future that waits for room.
     pub(super) fn run_on(
-        self,
+        mut self,
         pool: &Pool,
         order: Option<u64>,
         handler: impl FnOnce() -> Outcome<P> + Send + 'static,
     ) -> Option<BoxFuture<'static, ()>> {
-        pool.submit(order, self.load.oneway, move |admitted| {
-            self.conclude(match admitted {
-                Ok(_place) => panic::catch(handler).unwrap_or_else(|it| Err(panicked(it))),
-                Err(refusal) => Err(NotRun(refusal).into()),
+        pool.submit(order, self.late().load.oneway, move |admitted| {
+            self.receive(match admitted {
+                Ok(_place) => panic::catch(handler),
+                Err(refusal) => Ok(Err(NotRun(refusal).into())),
             });
         })
     }
 
-    pub(super) fn conclude(mut self, outcome: Outcome<P>) {
+    #[inline]
+    fn conclude(mut self, outcome: Outcome<P>) {
         self.post(outcome, None);
     }
 
-    fn post(&mut self, mut outcome: Outcome<P>, written: Option<oneshot::Sender<()>>) {
-        let Some((route, to)) = self.request.take() else {
-            return;
-        };
-        // First, or a caller that has its reply could find its next request over the limit.
-        self.charge = None;
-        // Any number of handlers can answer before the connection has its next turn.
-        let growth = (outcome.as_ref().map_or(0, P::reply_weight)).saturating_sub(to.weight());
-        let mut room = None;
-        if growth > SMALL && to.ticket.is_some() {
-            room = self
-                .channel
-                .0
-                .owner
-                .budget
-                .reserve_for_reply(growth)
-                .map(Box::new);
-            if room.is_none() {
-                let failure = Err(Unsent(NO_MEMORY).into());
-                panic::discard(std::mem::replace(&mut outcome, failure));
-            }
+    fn late(&mut self) -> &mut LateReply<P> {
+        self.late.as_mut().expect("answering consumes it")
+    }
+
+    #[inline(always)]
+    fn post(&mut self, outcome: Outcome<P>, written: Option<oneshot::Sender<()>>) {
+        if let Some(mut late) = self.late.take() {
+            (late.outcome, late.written) = (Some(outcome), written);
+            late.post(&self.channel);
         }
-        let reply = Box::new(LateReply {
-            room,
-            route,
-            to,
-            outcome,
-            written,
-        });
-        let mailbox = &self.channel.0.mailbox;
-        if let Err(reply) = mailbox.post(reply, |reply| Message::Reply(self.load, reply)) {
-            self.channel.release(self.load);
-            reply.count_unsent();
-        }
+    }
+}
+
+impl<P: Protocol> Recipient<Outcome<P>> for Responder<P> {
+    #[inline]
+    fn receive(self, result: Result<Outcome<P>, String>) {
+        self.conclude(result.unwrap_or_else(|it| Err(panicked(it))));
     }
 }
 
 impl<P: Protocol> Drop for Responder<P> {
     fn drop(&mut self) {
-        if self.request.is_some() {
+        if self.late.is_some() {
             let why = match std::thread::panicking() {
                 true => "the handler panicked",
                 false => "the handler dropped the request without a reply",
@@ -176,21 +147,56 @@ impl<P: Protocol> fmt::Debug for Responder<P> {
     }
 }
 
-/// A responder's answer on its way to the session.
+/// An answer that is not ready when its handler returns.
+///
+/// It is made on the connection's core, filled in on any thread, and posted back. It stays in one box
+/// all the way, since moving this much costs more than anything else on that path.
 pub(super) struct LateReply<P: Protocol> {
     pub(super) route: Arc<RouteInfo<P>>,
     pub(super) to: ReplyTo<P>,
-    pub(super) outcome: Outcome<P>,
+    /// What ends with the reply.
+    load: Load,
+    /// The rest of a deferred request's load, which it shares with its handler.
+    charge: Option<Arc<Charge>>,
+    outcome: Option<Outcome<P>>,
     pub(super) written: Option<oneshot::Sender<()>>,
     /// What a large one counts for on the way.
-    pub(super) room: Option<Box<Reservation>>,
+    room: Option<Box<Reservation>>,
 }
 
 impl<P: Protocol> LateReply<P> {
+    #[inline(always)]
+    pub(super) fn take_answer(&mut self) -> Answer<P> {
+        self.room = None;
+        (self.route).answer(self.outcome.take().expect("it is posted with its outcome"))
+    }
+
+    fn post(mut self: Box<Self>, channel: &Channel) {
+        // First, or a caller that has its reply could find its next request over the limit.
+        self.charge = None;
+        // Any number of handlers can answer before the connection has its next turn.
+        if let Some(Ok(reply)) = &self.outcome
+            && let growth = P::reply_weight(reply).saturating_sub(self.to.weight())
+            && growth > SMALL
+            && self.to.ticket.is_some()
+        {
+            self.room = (channel.0.owner.budget.reserve_for_reply(growth)).map(Box::new);
+            if self.room.is_none() {
+                panic::discard(self.outcome.replace(Err(Unsent(NO_MEMORY).into())));
+            }
+        }
+        let load = self.load;
+        if let Err(late) = (channel.0.mailbox).post(self, |late| Message::Reply(load, late)) {
+            channel.release(load);
+            late.count_unsent();
+        }
+    }
+
     /// For a request that was parked beyond the end of its session.
-    fn count_unsent(self) {
+    #[cold]
+    fn count_unsent(mut self) {
         let mut tally = Tally::default();
-        let counts_as = self.route.answer(self.outcome).counts_as();
+        let counts_as = self.take_answer().counts_as();
         let unsent = self.to.ticket.map(|_| Refusal::BadReply);
         tally.count(self.to.size(), 0, counts_as.or(unsent));
         let latency = now().saturating_duration_since(self.to.arrived);
@@ -198,7 +204,51 @@ impl<P: Protocol> LateReply<P> {
     }
 }
 
+/// The boxes of late replies that have been sent, for a core's next ones. The allocator is slow with
+/// more than a few at a time.
+#[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+pub(super) struct SpareReplies<P: Protocol>(RefCell<Vec<Box<LateReply<P>>>>);
+
+impl<P: Protocol> SpareReplies<P> {
+    pub(super) fn new() -> Self {
+        Self(RefCell::default())
+    }
+
+    #[inline(always)]
+    pub(super) fn take(&self, route: &Arc<RouteInfo<P>>, to: &mut ReplyTo<P>) -> Box<LateReply<P>> {
+        let Some(mut late) = self.0.borrow_mut().pop() else {
+            return Box::new(LateReply {
+                route: route.clone(),
+                load: to.load(),
+                to: to.take(),
+                charge: None,
+                outcome: None,
+                written: None,
+                room: None,
+            });
+        };
+        if !Arc::ptr_eq(&late.route, route) {
+            late.route = route.clone();
+        }
+        (late.load, late.to) = (to.load(), to.take());
+        late
+    }
+
+    #[inline]
+    pub(super) fn give(&self, late: Box<LateReply<P>>) {
+        debug_assert!(
+            late.outcome.is_none() && late.written.is_none() && late.to.handled.is_none()
+        );
+        let mut spares = self.0.borrow_mut();
+        if spares.len() * size_of::<LateReply<P>>() < SPARE_BYTES {
+            spares.push(late);
+        }
+    }
+}
+
 #[cold]
 pub(super) fn panicked(message: String) -> HandlerError {
     format!("the handler panicked: {message}").into()
 }
+
+const SPARE_BYTES: usize = 512 << 10;

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::handler::{self, Blocking, BlockingFn, Deferred, Handler, Inspect, OneOf, Prepare};
+use super::handler::{self, Blocking, BlockingFn, Handler, Inspect, OneOf, Prepare};
 use super::responder::Responder;
 use crate::rpc::hook::{AnyHook, Hook};
 use crate::rpc::request::Request;
@@ -205,7 +205,7 @@ impl<P: Protocol> Route<P> {
     ) -> Self {
         let handler = Arc::new(handler);
         Self::of(Kind::OnCore(Box::new(move || {
-            Box::new(Deferred(handler.clone()))
+            handler::deferred(handler.clone())
         })))
     }
 

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::answer::RouteInfo;
 use super::handler::{Handler, Inspect, Prepare};
+use super::responder::SpareReplies;
 use super::router::{Entry, Router};
 use crate::metrics::Meter;
 use crate::rpc::hook::Codec;
@@ -53,6 +54,7 @@ pub(super) struct CoreService<P: Protocol> {
     pub(super) service: Arc<Service<P>>,
     /// Counts the requests whose route cannot be told.
     pub(super) unreadable: Arc<Meter>,
+    pub(super) spare_replies: SpareReplies<P>,
     core: usize,
     routes: RefCell<Option<Rc<Routes<P>>>>,
 }
@@ -63,6 +65,7 @@ impl<P: Protocol> CoreService<P> {
         context::shared([Arc::as_ptr(&service).addr(), core], || Self {
             unreadable: service.meter("(unreadable)", core),
             service,
+            spare_replies: SpareReplies::new(),
             core,
             routes: RefCell::new(None),
         })

@@ -1,0 +1,214 @@
+//! Where the handlers of one route wait on one core.
+//!
+//! A tokio task for each would cost more than the rest of the request. These share one, and each
+//! reuses the memory and the waker of one that has ended.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::mem;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use slab::Slab;
+use tokio::task::{coop, spawn_local};
+use tokio::time::timeout;
+
+use crate::context::Code;
+use crate::rpc::eager;
+use crate::{lock, panic};
+
+/// Futures of one type, which are polled in the order in which they are woken.
+pub(super) struct Tasks<F, T>(Rc<RefCell<Table<F, T>>>);
+
+/// Who gets the output of a future that has had to wait, or the message of its panic.
+pub(super) trait Recipient<Output> {
+    fn receive(self, result: Result<Output, String>);
+}
+
+impl Recipient<()> for () {
+    fn receive(self, _: Result<(), String>) {}
+}
+
+impl<F: Future + 'static, T: Recipient<F::Output> + 'static> Tasks<F, T> {
+    pub(super) fn new() -> Self {
+        Self(Rc::new(RefCell::new(Table {
+            slots: Slab::new(),
+            vacant: Vec::new(),
+            due: VecDeque::new(),
+            woken: Arc::default(),
+            has_runner: false,
+        })))
+    }
+
+    /// Makes a future where it will stay, and polls it. If it has to wait, `recipient` is called.
+    #[inline(always)]
+    pub(super) fn start(
+        &self,
+        code: Code,
+        future: impl FnOnce() -> F,
+        recipient: impl FnOnce() -> T,
+    ) -> Poll<Result<F::Output, String>> {
+        let table = &mut *self.0.borrow_mut();
+        let key = match table.vacant.last() {
+            Some(key) => *key,
+            None => table.add_slot(),
+        };
+        let slot = &mut table.slots[key];
+        // Apart, so that the compiler need not build the new one elsewhere while the old one drops.
+        slot.future.set(None);
+        slot.future.set(Some(future()));
+        let progress = slot.poll(code);
+        if progress.is_pending() {
+            slot.waiting = Some((code, recipient()));
+            table.vacant.pop();
+            if !mem::replace(&mut table.has_runner, true) {
+                spawn_local(Self(self.0.clone()).run());
+            }
+        }
+        progress
+    }
+
+    /// Sets no timer unless there is memory to give back, and ends when nothing waits.
+    async fn run(self) {
+        while self.0.borrow().has_runner {
+            poll_fn(|cx| self.0.borrow_mut().poll_due(cx)).await;
+            let go_on = poll_fn(|cx| {
+                _ = self.0.borrow_mut().poll_due(cx);
+                Poll::<()>::Pending
+            });
+            _ = timeout(KEEP_VACANT, go_on).await;
+            self.0.borrow_mut().trim();
+        }
+    }
+}
+
+/// It stays borrowed while users' code runs, which can reach neither the core's loop nor the runner.
+struct Table<F, T> {
+    slots: Slab<Slot<F, T>>,
+    vacant: Vec<usize>,
+    /// Taken from `woken` and not yet polled.
+    due: VecDeque<usize>,
+    woken: Arc<Mutex<Woken>>,
+    has_runner: bool,
+}
+
+impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
+    #[cold]
+    fn add_slot(&mut self) -> usize {
+        let (key, woken) = (self.slots.vacant_key(), self.woken.clone());
+        let has = &mut lock(&self.woken).has;
+        has.resize(has.len().max(key + 1), false);
+        self.vacant.push(key);
+        self.slots.insert(Slot {
+            future: Box::pin(None),
+            waker: Arc::new(SlotWaker { woken, key }).into(),
+            waiting: None,
+        })
+    }
+
+    /// Is ready if any future has ended.
+    fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        // Only between batches, which bounds `due`.
+        let is_left_over = !self.due.is_empty();
+        if !is_left_over {
+            self.take_woken(cx.waker());
+        }
+        let mut any_ended = Poll::Pending;
+        // Without budget, tokio's resources would tell each of the rest to come again.
+        while coop::has_budget_remaining()
+            && let Some(key) = self.due.pop_front()
+        {
+            // A waker may outlive its future, so it can find the slot vacant, gone or another's.
+            if let Some(slot) = self.slots.get_mut(key)
+                && let Some((code, _)) = slot.waiting
+                && let Poll::Ready(result) = slot.poll(code)
+                && let Some((_, recipient)) = slot.waiting.take()
+            {
+                self.vacant.push(key);
+                panic::contain("a reply", || recipient.receive(result));
+                any_ended = Poll::Ready(());
+            }
+        }
+        if is_left_over || !self.due.is_empty() {
+            cx.waker().wake_by_ref();
+        }
+        any_ended
+    }
+
+    fn take_woken(&mut self, runner: &Waker) {
+        let woken = &mut *lock(&self.woken);
+        woken.runner = Some(runner.clone());
+        mem::swap(&mut self.due, &mut woken.keys);
+        self.due.iter().for_each(|key| woken.has[*key] = false);
+    }
+
+    fn trim(&mut self) {
+        for key in mem::take(&mut self.vacant) {
+            self.slots.remove(key);
+        }
+        self.slots.shrink_to_fit();
+        self.due.shrink_to_fit();
+        lock(&self.woken).keys.shrink_to_fit();
+        self.has_runner = !self.slots.is_empty();
+    }
+}
+
+impl<F, T> Drop for Table<F, T> {
+    fn drop(&mut self) {
+        self.slots.drain().for_each(panic::discard);
+    }
+}
+
+struct Slot<F, T> {
+    /// A vacant slot keeps its future, which has ended and so holds nothing.
+    future: Pin<Box<Option<F>>>,
+    waker: Waker,
+    waiting: Option<(Code, T)>,
+}
+
+impl<F: Future, T> Slot<F, T> {
+    #[inline(always)]
+    fn poll(&mut self, code: Code) -> Poll<Result<F::Output, String>> {
+        let future = self.future.as_mut().as_pin_mut().expect("it was filled");
+        eager::poll(code, future, &mut Context::from_waker(&self.waker))
+    }
+}
+
+#[derive(Default)]
+struct Woken {
+    keys: VecDeque<usize>,
+    /// For each key there has ever been, whether it is among `keys`.
+    has: Vec<bool>,
+    /// Taken by whoever wakes it.
+    runner: Option<Waker>,
+}
+
+struct SlotWaker {
+    woken: Arc<Mutex<Woken>>,
+    key: usize,
+}
+
+impl Wake for SlotWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let mut woken = lock(&self.woken);
+        if !mem::replace(&mut woken.has[self.key], true) {
+            woken.keys.push_back(self.key);
+        }
+        let runner = woken.runner.take();
+        drop(woken);
+        if let Some(runner) = runner {
+            runner.wake();
+        }
+    }
+}
+
+/// How long the slots of a burst wait for the next one.
+const KEEP_VACANT: Duration = Duration::from_secs(1);
