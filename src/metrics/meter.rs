@@ -77,7 +77,7 @@ pub(crate) struct Tally {
 
 impl Tally {
     /// Adds one request.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&mut self, received: usize, sent: usize, refusal: Option<Refusal>) {
         self.requests += 1;
         self.bytes_received += received as u64;

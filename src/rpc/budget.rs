@@ -1,95 +1,11 @@
-//! What accepted requests count for, and the memory that all of a server's connections share.
+//! The memory that all of a server's connections share.
 
-use std::mem;
-use std::ops::{AddAssign, SubAssign};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
 use std::sync::{Arc, Once};
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
-
-use futures_util::future::BoxFuture;
 
 use crate::buffer::stop_allocator_retention;
-use crate::transport::Transport;
 use crate::waiters::Waiters;
-
-/// The accepted requests of one kind on one connection, or one request's part in that.
-///
-/// A request usually gives all of it back with its reply. A deferred one does so in pieces, as its
-/// handler ends, its bytes are dropped and its responder answers.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Load {
-    pub(super) oneway: bool,
-    /// Requests that are running, unanswered or both.
-    pub(super) requests: u32,
-    /// Requests whose handler has not ended, or not begun.
-    pub(super) running: u32,
-    pub(super) unanswered: u32,
-    pub(super) bytes: usize,
-}
-
-impl Load {
-    /// Nothing, of the given kind.
-    pub(super) fn none(oneway: bool) -> Self {
-        Self {
-            oneway,
-            ..Self::default()
-        }
-    }
-
-    /// A handler, of a request that is counted otherwise.
-    pub(super) fn running(oneway: bool) -> Self {
-        Self {
-            running: 1,
-            ..Self::none(oneway)
-        }
-    }
-
-    /// A request that has just been admitted.
-    #[inline]
-    pub(super) fn admitted(oneway: bool, bytes: usize) -> Self {
-        Self {
-            oneway,
-            requests: 1,
-            running: 1,
-            unanswered: 1,
-            bytes,
-        }
-    }
-
-    /// A responder gives up `requests` just before its reply gives up `unanswered`.
-    #[inline]
-    pub(super) fn unfinished(&self) -> usize {
-        self.requests.max(self.unanswered) as usize
-    }
-
-    /// A parked responder counts for nothing: it lives in the application's memory.
-    #[inline]
-    pub(super) fn memory(&self) -> usize {
-        self.bytes + self.running as usize * TASK_SIZE
-    }
-}
-
-impl AddAssign for Load {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.running += other.running;
-        self.unanswered += other.unanswered;
-        self.bytes += other.bytes;
-    }
-}
-
-impl SubAssign for Load {
-    #[inline]
-    fn sub_assign(&mut self, other: Self) {
-        self.requests -= other.requests;
-        self.running -= other.running;
-        self.unanswered -= other.unanswered;
-        self.bytes -= other.bytes;
-    }
-}
 
 /// A server's `memory_budget`.
 ///
@@ -144,8 +60,7 @@ impl MemoryBudget {
 
     /// Room for a large reply on its way to its connection, under the rule by which it is then queued.
     pub(super) fn reserve_for_reply(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
-        (self.has_room(SMALL + 1, 7, || self.frames.get()))
-            .then(|| Reservation::new(self, |it| &it.requests, bytes))
+        (self.has_room(SMALL + 1, 7, 0)).then(|| Reservation::new(self, |it| &it.requests, bytes))
     }
 
     /// Waits in line until a frame of `len` bytes, which is charged as a request, may grow to `weight`.
@@ -155,19 +70,41 @@ impl MemoryBudget {
         let take = || {
             // Those who wait here free nothing, so they cannot be what the first of them waits for.
             let is_idle = self.requests.get().saturating_sub(self.undecoded.get()) <= self.eighth;
-            (is_idle || self.has_room(weight, 7, || self.frames.get()))
+            (is_idle || self.has_room(weight, 7, 0))
                 .then(|| Reservation::new(&self, |it| &it.requests, weight))
         };
         self.decoders.wait(take).await
     }
 
-    /// Whether requests and output may take `more`, up to so many `eighths` with `frames` counted in.
-    /// While little is held they may, so that a request is served however large it is.
+    /// Whether so little is held that anything may be, however large.
     #[inline]
-    fn has_room(&self, more: usize, eighths: usize, frames: impl FnOnce() -> usize) -> bool {
-        let requests = self.requests.get();
-        requests <= self.eighth
-            || requests + more + frames().min(4 * self.eighth) <= eighths * self.eighth
+    pub(super) fn is_plentiful(&self) -> bool {
+        self.requests.get() <= self.eighth
+    }
+
+    /// Whether requests and output may take `more`, up to so many `eighths`. Frames count too, but for
+    /// the `own_input` that those bytes come from.
+    pub(super) fn has_room(&self, more: usize, eighths: usize, own_input: usize) -> bool {
+        let frames = self.frames.get().saturating_sub(own_input);
+        self.is_plentiful()
+            || self.requests.get() + more + frames.min(4 * self.eighth) <= eighths * self.eighth
+    }
+
+    /// Replaces what one connection has added to the totals.
+    pub(super) fn recharge(&self, from: Charged, to: Charged) {
+        self.change(&self.requests, from.requests, to.requests);
+        self.change(&self.frames, from.frames, to.frames);
+        self.change(&self.finishing, from.finishing, to.finishing);
+        // Reuse is quicker than fresh pages, so the allocator is left alone while memory is plentiful.
+        if self.held() > 4 * self.eighth {
+            static ONCE: Once = Once::new();
+            ONCE.call_once(stop_allocator_retention);
+        }
+    }
+
+    /// Whether a frame may grow by `more` without getting in line.
+    pub(super) fn has_room_for_frame(&self, more: usize) -> bool {
+        self.waiters.is_empty() && self.lets_frames_grow(more)
     }
 
     fn lets_frames_grow(&self, more: usize) -> bool {
@@ -177,25 +114,24 @@ impl MemoryBudget {
 
     /// Whether a frame is so much smaller than what is left that it need not wait in line. The line moves
     /// slowly if its peers have vanished, since each is found out only when its turn comes.
-    fn is_modest(&self, frame_len: usize) -> bool {
+    pub(super) fn is_modest(&self, frame_len: usize) -> bool {
         let frames = self.frames.get() + frame_len.saturating_mul(16);
         frames <= 6 * self.eighth && frames + self.requests.get() <= 7 * self.eighth
     }
 
     /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
-    fn is_short(&self) -> bool {
-        let frames = self.frames.get();
-        !self.waiters.is_empty() || !self.has_room(SMALL, 7, || frames) || frames > 7 * self.eighth
+    pub(super) fn is_short(&self) -> bool {
+        let is_overrun = self.frames.get() > 7 * self.eighth;
+        is_overrun || !self.waiters.is_empty() || !self.has_room(SMALL, 7, 0)
     }
 
     /// Waits in line until a frame may grow by `more`. Yields a permit if only that lets it. None is
     /// given in the last eighth, which one-way requests would fill, since they cannot be refused.
-    async fn room_for_frame(self: Arc<Self>, more: usize) -> Option<FinishPermit> {
+    pub(super) async fn room_for_frame(self: Arc<Self>, more: usize) -> Option<FinishPermit> {
         let take = || match self.lets_frames_grow(more) {
             true => Some(None),
-            false => (self.has_room(0, 7, || self.frames.get())
-                && !self.is_finishing.swap(true, SeqCst))
-            .then(|| Some(FinishPermit(self.clone()))),
+            false => (self.has_room(0, 7, 0) && !self.is_finishing.swap(true, SeqCst))
+                .then(|| Some(FinishPermit(self.clone()))),
         };
         self.waiters.wait(take).await
     }
@@ -209,6 +145,14 @@ impl MemoryBudget {
             self.decoders.notify();
         }
     }
+}
+
+/// What one connection has added to the budget's totals of the same names.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Charged {
+    pub(super) requests: usize,
+    pub(super) frames: usize,
+    pub(super) finishing: usize,
 }
 
 /// Bytes that count towards one of the budget's totals until this is dropped.
@@ -235,181 +179,8 @@ impl Drop for Reservation {
     }
 }
 
-/// One connection's part of the budget.
-pub(super) struct Share {
-    budget: Arc<MemoryBudget>,
-    /// What it has added to the budget's `requests`, `frames` and `finishing`.
-    charged: [usize; 3],
-    is_charged: bool,
-    growth: Growth,
-    /// When it was last found to hold memory for too long, while nobody needed that.
-    excused: Instant,
-    /// Since when it had been overdue at that time.
-    overdue: Option<Instant>,
-}
-
-enum Growth {
-    Free,
-    Waiting(BoxFuture<'static, Option<FinishPermit>>),
-    /// Until the frame of this number has been decoded.
-    Finishing(
-        u32,
-        #[expect(dead_code, reason = "held for its Drop")] FinishPermit,
-    ),
-}
-
-impl Share {
-    pub(super) fn new(budget: Arc<MemoryBudget>, now: Instant) -> Self {
-        Self {
-            budget,
-            charged: [0; 3],
-            is_charged: false,
-            growth: Growth::Free,
-            excused: now,
-            overdue: None,
-        }
-    }
-
-    /// Whether the connection may have `more` bytes beside the `own` that it holds in requests and
-    /// output. Its input is left out, since that is where a new request's bytes come from.
-    #[inline]
-    pub(super) fn has_room(&self, own: impl FnOnce() -> usize, more: usize) -> bool {
-        let budget = &self.budget;
-        budget.requests.get() <= budget.eighth || {
-            let frames = || budget.frames.get().saturating_sub(self.charged[1]);
-            let own = own();
-            // A connection stops at four times what is left, so that no single one takes it all.
-            budget.has_room(more + own / 4, 7, frames)
-                || (own + more <= SMALL && budget.has_room(more, 8, frames))
-        }
-    }
-
-    /// Sets what the connection holds: the transport's buffers, and this much in requests.
-    #[inline]
-    pub(super) fn charge(&mut self, transport: &Transport, requests: usize) {
-        let requests = (requests + transport.output_memory()) / GRANULE * GRANULE;
-        let input = transport.input_memory() / GRANULE * GRANULE;
-        if requests | input == 0 && !self.is_charged {
-            return;
-        }
-        let held = match self.growth {
-            Growth::Finishing(..) => [requests, 0, input],
-            _ => [requests, input, 0],
-        };
-        if held != self.charged {
-            self.set(held);
-        }
-    }
-
-    /// Leaves these bytes of requests charged, for [`MemoryBudget::release`], and nothing else.
-    pub(super) fn leave(&mut self, requests: usize) {
-        self.set([requests, 0, 0]);
-    }
-
-    /// Whether [`Self::pace`] has anything to do.
-    #[inline]
-    pub(super) fn needs_pacing(&self, transport: &Transport) -> bool {
-        transport.partial_frame().is_some() || !matches!(self.growth, Growth::Free)
-    }
-
-    #[inline]
-    pub(super) fn is_waiting(&self) -> bool {
-        matches!(self.growth, Growth::Waiting(_))
-    }
-
-    /// Whether others wait for this connection to finish its partial frame.
-    pub(super) fn is_finishing(&self, transport: &Transport) -> bool {
-        matches!(self.growth, Growth::Finishing(it, _) if Some(it) == transport.partial_frame())
-    }
-
-    /// Finds memory for the next read, if one is `wanted`, and returns whether it may happen.
-    ///
-    /// What has been decoded must be charged by now, or the next frame to finish would take its room.
-    /// For the same reason a frame that `is_decoding` off the core has not finished.
-    pub(super) fn pace(
-        &mut self,
-        transport: &mut Transport,
-        wanted: bool,
-        is_decoding: bool,
-        cx: &mut Context<'_>,
-    ) -> bool {
-        let frame = transport.partial_frame();
-        if matches!(self.growth, Growth::Finishing(it, _) if Some(it) == frame || is_decoding) {
-            return wanted;
-        }
-        let before = mem::replace(&mut self.growth, Growth::Free);
-        let Some(number) = frame.filter(|_| wanted) else {
-            return wanted;
-        };
-        let mut waiting = match before {
-            Growth::Waiting(waiting) => waiting,
-            _ => match self.shortfall(transport) {
-                Some(more) => Box::pin(self.budget.clone().room_for_frame(more)),
-                None => return true,
-            },
-        };
-        let Poll::Ready(permit) = waiting.as_mut().poll(cx) else {
-            self.growth = Growth::Waiting(waiting);
-            return false;
-        };
-        self.growth = permit.map_or(Growth::Free, |permit| Growth::Finishing(number, permit));
-        transport.grow_input();
-        true
-    }
-
-    /// When to ask [`Self::must_yield`].
-    #[inline]
-    pub(super) fn deadline(&self, transport: &Transport) -> Option<Instant> {
-        let overdue = self.is_charged.then(|| transport.overdue_at())??;
-        Some(overdue.max(self.excused + RECHECK))
-    }
-
-    /// Whether the peer has sat on memory for too long, and others need it.
-    pub(super) fn must_yield(&mut self, transport: &Transport) -> bool {
-        let now = transport.now();
-        if self.deadline(transport).is_none_or(|at| now < at) {
-            return false;
-        }
-        self.excused = now;
-        // It takes two looks. After a handler has held up the core, timers fire before the news of
-        // what the peer did meanwhile.
-        let overdue = transport.overdue_at();
-        mem::replace(&mut self.overdue, overdue) == overdue && self.budget.is_short()
-    }
-
-    /// The memory that the partial frame has to wait for. If there is none, it has what it needs.
-    fn shortfall(&self, transport: &mut Transport) -> Option<usize> {
-        let budget = &self.budget;
-        transport.set_read_ahead(true);
-        let more = transport.input_growth()?;
-        if !(budget.waiters.is_empty() && budget.lets_frames_grow(more)) {
-            transport.set_read_ahead(false);
-            // A small frame never waits, or tricklers would hold up everybody's ordinary traffic.
-            let len = transport.frame_len();
-            if len > SMALL && !budget.is_modest(len) {
-                return transport.input_growth();
-            }
-        }
-        transport.grow_input();
-        None
-    }
-
-    fn set(&mut self, held: [usize; 3]) {
-        self.is_charged = held != [0; 3];
-        let (budget, before) = (&self.budget, mem::replace(&mut self.charged, held));
-        budget.change(&budget.requests, before[0], held[0]);
-        budget.change(&budget.frames, before[1], held[1]);
-        budget.change(&budget.finishing, before[2], held[2]);
-        // Reuse is quicker than fresh pages, so the allocator is left alone while memory is plentiful.
-        if budget.held() > 4 * budget.eighth {
-            static ONCE: Once = Once::new();
-            ONCE.call_once(stop_allocator_retention);
-        }
-    }
-}
-
 /// The right to finish one frame although there is no room for it.
-struct FinishPermit(Arc<MemoryBudget>);
+pub(super) struct FinishPermit(Arc<MemoryBudget>);
 
 impl Drop for FinishPermit {
     fn drop(&mut self) {
@@ -429,11 +200,5 @@ impl Total {
     }
 }
 
-/// Roughly what a task or a job costs beside its request's own bytes.
-const TASK_SIZE: usize = 256;
-/// Memory is charged in these steps, so that small traffic never touches the shared totals.
-pub(super) const GRANULE: usize = 4096;
 /// The most that a frame, or all that a connection holds, can be and still count as small.
 pub(super) const SMALL: usize = 32 << 10;
-/// How often a connection that sits on memory looks whether others have come to need it.
-const RECHECK: Duration = Duration::from_millis(250);

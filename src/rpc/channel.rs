@@ -10,9 +10,9 @@ use std::{fmt, iter};
 use bytes::Bytes;
 use tokio::sync::Notify;
 
-use super::budget::Load;
 use super::extensions::Extensions;
 use super::limits::Limits;
+use super::load::Load;
 use super::mailbox::{Mailbox, Message};
 use super::owner::Owner;
 use crate::transport::Transport;

@@ -1,5 +1,7 @@
 //! Where a server or client hands sockets to the cores, and what a core then runs for each.
 
+use std::any::Any;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
@@ -7,7 +9,7 @@ use std::time::Instant;
 
 use super::channel::Channel;
 use super::channel_set::{ChannelSet, Counted, Listeners};
-use super::inbound::{AnyDispatcher, AnyService};
+use super::inbound::{AnyDispatchers, AnyService};
 use super::owner::{Owner, OwnerSettings};
 use super::session::Session;
 use crate::buffer::Buffers;
@@ -85,8 +87,8 @@ impl Connections {
             let channel = Channel::new(set.owner.clone(), core, waker, addresses);
             Connection {
                 session: Session::new(transport, channel, set, counted),
+                protocol: Spoken::OneOf(services),
                 dispatcher: None,
-                services,
             }
         }
     }
@@ -127,32 +129,40 @@ impl Connections {
 /// A session, and the dispatcher of its protocol.
 pub(super) struct Connection {
     pub(super) session: Session,
-    /// `None` until the protocol is known.
-    dispatcher: Option<Box<dyn AnyDispatcher>>,
-    services: Arc<[Arc<dyn AnyService>]>,
+    protocol: Spoken,
+    dispatcher: Option<Box<dyn Any>>,
+}
+
+enum Spoken {
+    OneOf(Arc<[Arc<dyn AnyService>]>),
+    Known(Rc<dyn AnyDispatchers>),
 }
 
 impl Connection {
     /// The service that the connection is for, once its first bytes tell.
-    fn identify(&mut self) -> Option<Arc<dyn AnyService>> {
-        let transport = &self.session.transport;
-        if let [only] = &self.services[..] {
+    #[cold]
+    fn identify(
+        session: &mut Session,
+        services: &[Arc<dyn AnyService>],
+    ) -> Option<Arc<dyn AnyService>> {
+        let transport = &session.transport;
+        if let [only] = services {
             return transport.is_open().then(|| only.clone());
         }
         let head = Some(transport.input()).filter(|head| !head.is_empty())?;
         let mut undecided = false;
-        for service in self.services.iter() {
+        for service in services {
             match service.recognizes(head) {
                 Some(true) => return Some(service.clone()),
                 verdict => undecided |= verdict.is_none() && head.len() < MAX_SNIFF,
             }
         }
         if !undecided {
-            let names: Vec<&str> = self.services.iter().map(|it| it.name()).collect();
+            let names: Vec<&str> = services.iter().map(|it| it.name()).collect();
             let cause = format!("its first bytes are not {}", names.join(" or "));
             let reason = diagnose(head, BadFrame::Malformed(cause));
-            self.session.begin_turn();
-            self.session.reject_input(reason);
+            session.begin_turn();
+            session.reject_input(reason);
         }
         None
     }
@@ -164,15 +174,17 @@ impl runtime::Connection for Connection {
     }
 
     fn serve(&mut self, cx: &mut Context<'_>) {
-        // First, so that the listener can tell the protocol of a port that has only one.
-        if self.dispatcher.is_none() {
-            self.dispatcher = (self.identify()).map(|it| it.dispatcher(&mut self.session));
-        }
         let session = &mut self.session;
+        // First, so that the listener can tell the protocol of a port that has only one.
+        if let Spoken::OneOf(services) = &self.protocol
+            && let Some(service) = Self::identify(session, services)
+        {
+            self.protocol = Spoken::Known(service.dispatchers(session));
+        }
         session.begin_turn();
-        match &mut self.dispatcher {
-            Some(dispatcher) => dispatcher.serve(session, cx),
-            None => {
+        match &self.protocol {
+            Spoken::Known(dispatchers) => dispatchers.serve(&mut self.dispatcher, session, cx),
+            Spoken::OneOf(_) => {
                 session.fetch_mail();
                 let reply = session.next_reply();
                 debug_assert!(reply.is_none(), "no request has been read");
@@ -198,7 +210,6 @@ impl runtime::Connection for Connection {
 
     fn prefetch(&self) {
         prefetch(&self.session.channel.0.mailbox);
-        self.dispatcher.as_deref().inspect(|it| prefetch(*it));
     }
 
     fn observe(&mut self) -> Next {

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use super::budget::Load;
 use super::limits::Permit;
+use super::load::Load;
 use crate::protocol::{BadFrame, Output};
 use crate::{CallError, lock};
 

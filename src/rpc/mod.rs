@@ -7,7 +7,9 @@ mod eager;
 mod extensions;
 mod limits;
 mod liveness;
+mod load;
 mod owner;
+mod share;
 
 mod mailbox;
 

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use super::budget::Load;
 use super::channel::Channel;
 use super::extensions::Extensions;
+use super::load::Load;
 use crate::context::Code;
 use crate::units::after;
 use crate::{Protocol, lock};

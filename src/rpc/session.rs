@@ -8,13 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Context;
 use std::time::{Duration, Instant};
 
-use super::budget::{GRANULE, Load, Share};
 use super::channel::{Channel, Gauges, Status};
 use super::channel_set::{ChannelSet, Counted, Membership, Stage};
 use super::event::Event;
 use super::liveness::{Lapse, Liveness};
+use super::load::Load;
 use super::mailbox::Message;
 use super::outbound::{Calls, Place};
+use super::share::{GRANULE, Share};
 use crate::log::limited;
 use crate::protocol::Signal;
 use crate::transport::{Linger, Transport};
@@ -46,7 +47,7 @@ pub(super) struct Session {
     /// Until when requests wait for the listener to hear `Connected`.
     listener_deadline: Option<Instant>,
     /// Why it ends, if the transport was not the first to know.
-    reason: Option<CloseReason>,
+    reason: Option<Box<CloseReason>>,
     /// Whether the core has a timer that comes before any limit that could begin to run from now on.
     timer_covers_limits: bool,
     accounted: Accounted,
@@ -58,10 +59,10 @@ pub(super) struct Session {
 /// States only advance, in this order, and any may be skipped.
 enum State {
     /// The PROXY header or the TLS handshake is under way. A drain may have begun meanwhile.
-    Opening(Option<WindDown>),
+    Opening(Option<Box<WindDown>>),
     Open,
     /// It serves as before, and ends our side when its work is done.
-    WindingDown(WindDown),
+    WindingDown(Box<WindDown>),
     /// Our side has ended, by our choice or by a failure. One-way requests are still handled, because
     /// their sender may not know yet.
     Lingering,
@@ -146,10 +147,12 @@ impl Session {
     }
 
     /// Whether the server's memory budget lets this connection hold `more` bytes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_memory_for(&self, more: usize) -> bool {
-        let own = || self.load_memory() + self.transport.unsent_replies();
-        self.share.has_room(own, more)
+        self.share.is_plentiful() || {
+            let own = self.load_memory() + self.transport.unsent_replies();
+            self.share.has_room(own, more)
+        }
     }
 
     pub(super) fn is_finishing_frame(&self) -> bool {
@@ -262,7 +265,7 @@ impl Session {
 
     /// Reads no further, because of what the peer sent. The requests before that are still served.
     pub(super) fn reject_input(&mut self, reason: CloseReason) {
-        self.reason.get_or_insert(reason);
+        self.reason.get_or_insert(reason.into());
         self.transport.discard_input();
         // The calls that fail because of it must not be sent here again.
         let reason = self.reason();
@@ -286,7 +289,7 @@ impl Session {
         Self {
             liveness: Liveness::new(transport.now()),
             membership: Membership::new(set.clone(), channel.clone()),
-            share: Share::new(set.owner.budget.clone(), transport.now()),
+            share: Share::new(set.owner.budget.clone()),
             transport,
             channel,
             set,
@@ -404,11 +407,11 @@ impl Session {
     /// Closes when the calls in flight have ended. In a `drain`, the peer must also fall quiet.
     pub(super) fn wind_down(&mut self, reason: CloseReason, drain: Option<Instant>) {
         let since = self.transport.now();
-        let wind_down = WindDown {
+        let wind_down = Box::new(WindDown {
             reason,
             since,
             drain,
-        };
+        });
         match self.state {
             State::Opening(None) => self.state = State::Opening(Some(wind_down)),
             State::Open => self.start_winding_down(wind_down),
@@ -459,7 +462,7 @@ impl Session {
         self.emit(Event::Connected);
     }
 
-    fn start_winding_down(&mut self, wind_down: WindDown) {
+    fn start_winding_down(&mut self, wind_down: Box<WindDown>) {
         (self.channel).set_retired(Status::WindingDown, &wind_down.reason);
         if wind_down.drain.is_some() {
             self.signal = Some(Signal::GoingAway);
@@ -473,7 +476,7 @@ impl Session {
         match &mut self.state {
             State::Closing(until) | State::Closed(until) => *until = now,
             _ => {
-                self.reason = Some(self.reason_or(reason));
+                self.reason = Some(self.reason_or(reason).into());
                 self.report_closed(now);
             }
         }
@@ -568,7 +571,7 @@ impl Session {
 
     fn report_closed(&mut self, until: Instant) {
         let reason = self.reason();
-        self.reason = Some(reason.clone());
+        self.reason = Some(reason.clone().into());
         let before = mem::replace(&mut self.state, State::Closing(until));
         self.transport.discard_input();
         self.listener_deadline = None;
@@ -606,7 +609,7 @@ impl Session {
     }
 
     fn reason_or(&self, otherwise: CloseReason) -> CloseReason {
-        let known = self.reason.as_ref().or(self.transport.close_reason());
+        let known = self.reason.as_deref().or(self.transport.close_reason());
         known.cloned().unwrap_or(otherwise)
     }
 

@@ -8,8 +8,8 @@ use std::time::Instant;
 use crate::log::{Escaped, limited};
 use crate::metrics::Meter;
 use crate::protocol::Refusal;
-use crate::rpc::budget::Load;
 use crate::rpc::hook::{Handled, Hooks};
+use crate::rpc::load::Load;
 use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Protocol};
 
@@ -23,7 +23,7 @@ pub(super) struct Answer<P: Protocol> {
 
 impl<P: Protocol> Answer<P> {
     /// What the metrics take it for. `None` is a success.
-    #[inline]
+    #[inline(always)]
     pub(super) fn counts_as(&self) -> Option<Refusal> {
         self.refusal.or_else(|| P::counts_as(&self.reply))
     }
@@ -74,11 +74,13 @@ impl<P: Protocol> ReplyTo<P> {
     }
 
     /// What the request counts for while it is unanswered.
+    #[inline]
     pub(super) fn load(&self) -> Load {
         Load::admitted(self.ticket.is_none(), self.weight())
     }
 
     /// For a reply that comes later. One that is ready at once only borrows this, to spare the copies.
+    #[inline]
     pub(super) fn take(&mut self) -> Self {
         Self {
             handled: self.handled.take(),
@@ -97,7 +99,7 @@ pub(super) struct RouteInfo<P: Protocol> {
 }
 
 impl<P: Protocol> RouteInfo<P> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn answer(&self, outcome: Outcome<P>) -> Answer<P> {
         match outcome {
             Ok(reply) => Answer {

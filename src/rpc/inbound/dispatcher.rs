@@ -15,7 +15,7 @@ use super::frames::{self, Decoding, Incoming, Taken};
 use super::handler::Started;
 use super::reply::{Replies, Turn};
 use super::responder::{LateReply, Responder};
-use super::service::{CoreRoute, CoreService, Routes, Service};
+use super::service::{CoreRoute, CoreService, Routes};
 use crate::metrics::Recorder;
 use crate::protocol::Refusal;
 use crate::rpc::eager::HookRun;
@@ -23,18 +23,11 @@ use crate::rpc::hook::Handled;
 use crate::rpc::request::{Arrival, Request};
 use crate::rpc::session::{Backlog, Session};
 use crate::units::{self, limit_after};
-use crate::{CloseReason, Error, Pool, Protocol, RouteMetrics, panic, shrink};
-
-/// A [`Dispatcher`] with its protocol erased.
-pub(in crate::rpc) trait AnyDispatcher {
-    /// Reads the session's messages, starts the handlers of the requests that have arrived, and writes
-    /// whatever is ready.
-    fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>);
-}
+use crate::{CloseReason, Protocol, panic, shrink};
 
 /// One connection's requests, until their handlers have started. They start in order of arrival, so a
 /// request waits in `backlog` and then in `starting` if any earlier one does.
-struct Dispatcher<P: Protocol> {
+pub(super) struct Dispatcher<P: Protocol> {
     service: Rc<CoreService<P>>,
     arrival: Option<Arc<Arrival>>,
     decoding: Option<Box<Decoding<P>>>,
@@ -56,16 +49,31 @@ struct Starting<P: Protocol> {
     hooks: HookRun<(Request<P>, Option<P::Reply>)>,
 }
 
-impl<P: Protocol> AnyDispatcher for Dispatcher<P> {
-    fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>) {
+impl<P: Protocol> Dispatcher<P> {
+    pub(super) fn new(service: Rc<CoreService<P>>) -> Self {
+        Self {
+            service,
+            arrival: None,
+            decoding: None,
+            backlog: VecDeque::new(),
+            backlog_bytes: 0,
+            starting: VecDeque::new(),
+            awaits_room: None,
+            replies: Replies::new(),
+        }
+    }
+
+    /// Reads the session's messages, starts the handlers of the requests that have arrived, and writes
+    /// whatever is ready. Returns whether it is left with anything of this connection's.
+    pub(super) fn serve(&mut self, session: &mut Session, cx: &mut Context<'_>) -> bool {
         self.replies.confirm(session);
         if !session.is_settled() || self.has_unstarted() {
             self.take_turn(session, cx);
         }
+        self.arrival = None;
+        self.has_unstarted() || !self.replies.is_empty()
     }
-}
 
-impl<P: Protocol> Dispatcher<P> {
     #[inline(never)]
     fn take_turn(&mut self, session: &mut Session, cx: &mut Context<'_>) {
         let service = self.service.clone();
@@ -452,73 +460,6 @@ fn has_overrun(turn: &mut Turn<'_, '_>, start: Instant, clock_at: &mut usize) ->
         turn.cx.waker().wake_by_ref();
     }
     has_overrun
-}
-
-/// A [`Service`] with its protocol erased.
-pub(crate) trait AnyService: Send + Sync {
-    fn name(&self) -> &'static str;
-
-    fn check(&self) -> Result<(), Error>;
-
-    fn authenticates(&self) -> bool;
-
-    fn recognizes(&self, head: &[u8]) -> Option<bool>;
-
-    /// Makes a connection one of this service's.
-    #[expect(private_interfaces, reason = "only `rpc` calls it")]
-    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn AnyDispatcher>;
-
-    fn route_metrics(&self) -> Vec<RouteMetrics>;
-
-    fn pools(&self) -> Vec<Pool>;
-}
-
-impl<P: Protocol> AnyService for Service<P> {
-    fn name(&self) -> &'static str {
-        P::NAME
-    }
-
-    fn check(&self) -> Result<(), Error> {
-        let named = |why| Error::Config(format!("{why}, in the {} settings", P::NAME));
-        self.codec.protocol.check().map_err(named)
-    }
-
-    fn authenticates(&self) -> bool {
-        self.router.authenticates()
-    }
-
-    fn recognizes(&self, head: &[u8]) -> Option<bool> {
-        P::recognizes(head)
-    }
-
-    #[expect(private_interfaces, reason = "only `rpc` calls it")]
-    fn dispatcher(self: Arc<Self>, session: &mut Session) -> Box<dyn AnyDispatcher> {
-        let (channel, owner) = (&session.channel.0, &session.set.owner);
-        (channel.protocol).get_or_init(|| (P::NAME, self.codec.clone()));
-        // Where the protocol has heartbeats, clients send them by default and servers do not.
-        let usual = self.codec.protocol.heartbeat_interval();
-        let interval = (usual.and(owner.connection.heartbeat)).or(usual.filter(|_| owner.dials));
-        (session.liveness).start_heartbeats(interval.unwrap_or_default());
-        Box::new(Dispatcher {
-            service: CoreService::get(self, channel.core),
-            arrival: None,
-            decoding: None,
-            backlog: VecDeque::new(),
-            backlog_bytes: 0,
-            starting: VecDeque::new(),
-            awaits_room: None,
-            replies: Replies::new(),
-        })
-    }
-
-    fn route_metrics(&self) -> Vec<RouteMetrics> {
-        self.metrics()
-    }
-
-    fn pools(&self) -> Vec<Pool> {
-        let entries = self.router.entries().into_values();
-        entries.flat_map(|it| it.route.pools()).collect()
-    }
 }
 
 const BUDGET_CHECK: Duration = Duration::from_millis(10);

@@ -17,7 +17,9 @@ mod reply;
 
 mod dispatcher;
 
-pub(super) use self::dispatcher::{AnyDispatcher, AnyService};
+mod erased;
+
+pub(super) use self::erased::{AnyDispatchers, AnyService};
 pub use self::responder::Responder;
 pub use self::router::{Route, Router};
 pub(crate) use self::service::Service;

@@ -10,8 +10,9 @@ use super::answer::{Answer, NO_MEMORY, ReplyTo, RouteInfo};
 use crate::context::Code;
 use crate::metrics::Recorder;
 use crate::protocol::{BadFrame, Output, Refusal};
-use crate::rpc::budget::{Load, SMALL};
+use crate::rpc::budget::SMALL;
 use crate::rpc::eager::HookRun;
+use crate::rpc::load::Load;
 use crate::rpc::outbound::Place;
 use crate::rpc::session::Session;
 use crate::transport::Traffic;
@@ -64,6 +65,11 @@ impl<P: Protocol> Replies<P> {
         !self.held.is_empty()
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        !self.holds_any() && self.confirmations.is_empty()
+    }
+
     /// Whether held replies wait behind our own unsent requests, or have reached the watermark.
     #[inline]
     pub(super) fn pile_up(&self, session: &Session) -> bool {
@@ -114,6 +120,7 @@ impl<P: Protocol> Replies<P> {
             if end <= transport.written() {
                 _ = written.send(());
             }
+            shrink(&mut self.confirmations);
         }
     }
 
@@ -266,10 +273,17 @@ fn encode_apart<P: Protocol>(
 #[inline(always)]
 fn reply_limit(session: &Session, weight: usize) -> Option<usize> {
     // However little its connection holds now, a large reply must leave the last eighth to others.
-    (!session.has_memory_for(SMALL + 1)).then(|| match session.has_memory_for(0) {
-        true => weight + SMALL,
-        false => weight + SHORT_REPLY,
-    })
+    if session.has_memory_for(SMALL + 1) {
+        return None;
+    }
+    Some(
+        weight
+            + if session.has_memory_for(0) {
+                SMALL
+            } else {
+                SHORT_REPLY
+            },
+    )
 }
 
 #[inline(always)]

@@ -14,7 +14,7 @@ use super::router::{Entry, Router};
 use crate::metrics::Meter;
 use crate::rpc::hook::Codec;
 use crate::rpc::owner::Owner;
-use crate::{Protocol, RouteMetrics, context, lock};
+use crate::{Protocol, RouteMetrics, lock};
 
 pub(crate) struct Service<P: Protocol> {
     pub(super) router: Router<P>,
@@ -60,15 +60,14 @@ pub(super) struct CoreService<P: Protocol> {
 }
 
 impl<P: Protocol> CoreService<P> {
-    pub(super) fn get(service: Arc<Service<P>>, core: usize) -> Rc<Self> {
-        // The cores of a simulation share one thread.
-        context::shared([Arc::as_ptr(&service).addr(), core], || Self {
+    pub(super) fn new(service: Arc<Service<P>>, core: usize) -> Self {
+        Self {
             unreadable: service.meter("(unreadable)", core),
             service,
             spare_replies: SpareReplies::new(),
             core,
             routes: RefCell::new(None),
-        })
+        }
     }
 
     /// The routes as they are now.
