@@ -11,3 +11,5 @@ pub mod rocketmq;
 pub mod seeds;
 
 mod frames;
+#[path = "../../tests/rocketmq/strict.rs"]
+mod strict;

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::frames::{encoded, read_back};
 use crate::memory::in_proportion;
+use crate::strict::strict;
 
 /// A binary header's fields can all be read, and survive being sent on.
 pub fn binary(header: &[u8]) {
@@ -30,20 +31,6 @@ pub fn json(header: &[u8]) {
     {
         assert_eq!(ours, Ok(theirs));
     }
-}
-
-/// Escapes the control characters inside strings, which we accept and `serde_json` does not.
-fn strict(json: &str) -> String {
-    let (mut strict, mut in_string, mut escaped) = (String::new(), false, false);
-    for character in json.chars() {
-        match character {
-            ..' ' if in_string && !escaped => strict += &format!("\\u{:04x}", character as u32),
-            _ => strict.push(character),
-        }
-        in_string ^= character == '"' && !escaped;
-        escaped = character == '\\' && !escaped;
-    }
-    strict
 }
 
 fn check(format: Header, header: &[u8]) -> Result<Meaning, BadFrame> {

@@ -99,6 +99,15 @@ impl Body {
         Ok(whole.into())
     }
 
+    /// The same as [`Self::as_bytes`], by value.
+    #[inline]
+    pub(crate) fn try_into_bytes(self) -> Result<Bytes, Self> {
+        match self.0 {
+            Repr::Whole(bytes) => Ok(bytes),
+            parts => Err(Self(parts)),
+        }
+    }
+
     /// The parts of a body for which [`Self::as_bytes`] has no answer.
     pub(super) fn parts(&self) -> &[Part] {
         match &self.0 {

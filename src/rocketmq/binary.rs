@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::fields::{Fields, View};
+use super::fields::{Fields, Span, View};
 use super::header::{Language, Layout, Numbers, PREFIX, Parsed};
 use crate::protocol::BadFrame;
 
@@ -75,19 +75,20 @@ pub(super) fn numbers(head: &[u8]) -> Option<(Numbers, Language)> {
 }
 
 /// Lists the text of a header that [`parse`] has accepted.
-pub(super) fn index(head: &[u8], layout: Layout, fields: &mut Fields) {
-    if let Some(remark) = sized::<4>(head, REMARK_AT) {
-        fields.remark = fields.view(head, remark);
+pub(super) fn list(head: &[u8], layout: Layout, fields: &mut Fields) {
+    if layout.remark_at != 0
+        && let Some(remark) = sized::<4>(head, REMARK_AT)
+    {
+        fields.remark = Span::in_frame(remark);
     }
     let mut at = layout.ext_at as usize;
     if at == 0 {
         return;
     }
-    fields.check_ascii(head, at);
+    fields.received = Span::in_frame(at..head.len());
     while let Some((key, value)) = field(head, at) {
         at = value.end;
-        let (key, value) = (fields.view(head, key), fields.view(head, value));
-        fields.put(head, key, value);
+        fields.push(Span::in_frame(key), Span::in_frame(value));
     }
 }
 
@@ -96,10 +97,7 @@ pub(super) fn index(head: &[u8], layout: Layout, fields: &mut Fields) {
 pub(super) fn holds(numbers: Numbers, text: Option<View<'_>>) -> bool {
     i16::try_from(numbers.code).is_ok()
         && i16::try_from(numbers.version).is_ok()
-        && text.is_none_or(|text| {
-            text.iter_bytes()
-                .all(|(key, _)| i16::try_from(key.len()).is_ok())
-        })
+        && text.is_none_or(|text| i16::try_from(text.longest_key()).is_ok())
 }
 
 /// Appends a header that this format [`holds`].

@@ -4,13 +4,13 @@
 //! length of the rest i32 | header format u8 | header length u24 | header | body
 //! ```
 
-use std::num::NonZeroUsize;
-
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::header::{Header, Language, Numbers, PREFIX};
 use super::limits::{self, Excess};
+use super::recycled::Recycled;
+use super::state::State;
 use super::{Command, binary, code, json};
 use crate::log::limited;
 use crate::protocol::{
@@ -154,11 +154,13 @@ impl RocketMq {
     #[cold]
     fn answered_call(&self, head: &[u8], size: usize) -> Option<u64> {
         let (header, body_at) = shape(head, size).ok()??;
-        let arrived = &head[..body_at.get().min(head.len())];
+        let arrived = &head[..body_at.min(head.len())];
         reply_id(match header {
-            Header::Json if arrived.len() < body_at.get() => return None,
+            Header::Json if arrived.len() < body_at => return None,
             Header::Json if arrived.len() - PREFIX <= self.max_header => {
-                json::parse(arrived).ok()?.numbers
+                json::parse(arrived, &mut json::Compact::default())
+                    .ok()?
+                    .numbers
             }
             _ => skim(header, arrived)?,
         })
@@ -225,19 +227,20 @@ impl Protocol for RocketMq {
         let (true, Some((header, body_at))) = (whole, shape(&frame, frame.len())?) else {
             return Err(BadPrefix::NotOneFrame(frame.len()).into());
         };
-        let head = &frame[..body_at.get()];
+        let head = &frame[..body_at];
         if let Err(excess) = limits::check_bytes(header, head, self.max_header) {
             return refuse(header, skim(header, head), excess);
         }
+        let mut state = Recycled::<State>::default();
         let parsed = match header {
-            Header::Json => json::parse(head)?,
+            Header::Json => json::parse(head, &mut state.compact)?,
             Header::Binary => binary::parse(head)?,
         };
         let numbers = parsed.numbers;
         if let Err(excess) = limits::check_fields(parsed.field_count, self.max_fields) {
             return refuse(header, Some(numbers), excess);
         }
-        let command = Command::received(frame, body_at, header, parsed);
+        let command = Command::received(state, frame, body_at, header, parsed);
         Ok(match reply_id(numbers) {
             Some(id) => Frame::Reply { id, reply: command },
             None => Frame::Request {
@@ -379,7 +382,7 @@ fn frame_size(head: &[u8]) -> Result<Option<usize>, BadPrefix> {
 
 /// The header's format and the offset of the body, once eight bytes are there.
 #[inline]
-fn shape(head: &[u8], size: usize) -> Result<Option<(Header, NonZeroUsize)>, BadPrefix> {
+fn shape(head: &[u8], size: usize) -> Result<Option<(Header, usize)>, BadPrefix> {
     let header = match head.get(4) {
         None => return Ok(None),
         Some(0) => Header::Json,
@@ -390,8 +393,8 @@ fn shape(head: &[u8], size: usize) -> Result<Option<(Header, NonZeroUsize)>, Bad
         return Ok(None);
     };
     let header_len = u64::from_be_bytes(prefix) as usize & MAX_HEADER;
-    match NonZeroUsize::new(PREFIX + header_len) {
-        Some(body_at) if body_at.get() <= size => Ok(Some((header, body_at))),
+    match PREFIX + header_len {
+        body_at if body_at <= size => Ok(Some((header, body_at))),
         _ => Err(BadPrefix::HeaderOutside { header_len, size }),
     }
 }

@@ -1,15 +1,14 @@
 use std::fmt::{self, Display};
 use std::mem;
-use std::num::NonZeroUsize;
 
 use bytes::{Buf, Bytes};
 
-use super::fields::{Fields, INLINE, View};
-use super::header::{Header, Language, Layout, Parsed};
+use super::fields::{USUAL_FIELDS, View};
+use super::header::{Header, Language, Parsed};
+use super::recycled::Recycled;
 use super::signature::redact;
-use super::state::{Boxed, Content, Extra};
+use super::state::{Content, State};
 use super::typed::ExtError;
-use super::{binary, json};
 use crate::Body;
 use crate::protocol::Output;
 
@@ -31,13 +30,16 @@ use crate::protocol::Output;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Command(Boxed);
+pub struct Command(Recycled<State>);
 
 impl Command {
     /// A command with nothing but a code: what a request asks for, or how a reply turned out.
     #[inline]
     pub fn new(code: i32) -> Self {
-        Self(Boxed::new(code, None, Language::Rust, Header::Json))
+        let mut state = Recycled::<State>::default();
+        (state.code, state.version) = (code, None);
+        (state.language, state.header) = (Language::Rust, Header::Json);
+        Self(state)
     }
 
     /// The request or reply code.
@@ -70,6 +72,7 @@ impl Command {
     }
 
     /// The remark, which usually explains a failure. An empty one counts as none.
+    #[inline]
     pub fn remark(&self) -> Option<&str> {
         self.text()?.remark()
     }
@@ -87,8 +90,9 @@ impl Command {
     }
 
     /// All ext fields in the order they came in. A repeated key shows once, with its last value.
+    #[inline]
     pub fn ext_fields(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.text().into_iter().flat_map(View::iter)
+        self.text().map(View::iter).unwrap_or_default()
     }
 
     /// The body, which costs nothing if it is one piece of memory, as every received body is.
@@ -102,6 +106,7 @@ impl Command {
     }
 
     /// The same as [`Self::body`], as a handle that shares its memory and outlives the command.
+    #[inline]
     pub fn body_bytes(&self) -> Bytes {
         let (bytes, start) = self.whole_body();
         bytes.slice(start..)
@@ -112,8 +117,8 @@ impl Command {
     pub fn body_len(&self) -> usize {
         match &self.0.content {
             Content::Empty => 0,
-            Content::Frame { frame, body_at, .. } => frame.len() - body_at.get(),
-            Content::Body(body) => body.len(),
+            Content::Memory { bytes, body_at } => bytes.len() - body_at,
+            Content::Parts(parts) => parts.body.len(),
         }
     }
 
@@ -122,13 +127,11 @@ impl Command {
     pub fn into_body(mut self) -> Body {
         match mem::replace(&mut self.0.content, Content::Empty) {
             Content::Empty => Body::new(),
-            Content::Frame {
-                mut frame, body_at, ..
-            } => {
-                frame.advance(body_at.get().min(frame.len()));
-                frame.into()
+            Content::Memory { mut bytes, body_at } => {
+                bytes.advance(body_at.min(bytes.len()));
+                bytes.into()
             }
-            Content::Body(body) => body,
+            Content::Parts(parts) => parts.body,
         }
     }
 
@@ -172,54 +175,51 @@ impl Command {
 
     /// Replaces the remark. An empty one removes it.
     pub fn set_remark(&mut self, remark: impl Display) {
-        self.edit(|head, fields| fields.set_remark(head, remark));
+        self.0.edit(|head, fields| fields.set_remark(head, remark));
     }
 
     /// Adds an ext field or replaces its value, which may be text, a number or a boolean.
     ///
     /// Java reads an empty value in a binary header as null. Its JSON parser acts on the keys
     /// `@type` and `$ref`, so a command with either is refused when it is encoded as JSON.
+    #[inline]
     pub fn set_ext(&mut self, key: impl AsRef<str>, value: impl Display) {
-        self.edit(|head, fields| fields.set(head, key.as_ref(), value));
+        self.0
+            .edit(|head, fields| fields.set(head, key.as_ref(), value));
     }
 
     /// Removes an ext field, and says whether it was there.
     pub fn remove_ext(&mut self, key: &str) -> bool {
-        self.edit(|head, fields| fields.remove(head, key))
+        self.0.edit(|head, fields| fields.remove(head, key))
     }
 
     /// Replaces the body. A received command copies its text and lets go of its frame.
     #[inline]
     pub fn set_body(&mut self, body: impl Into<Body>) {
-        if self.has_text() {
-            self.part_with_body();
+        match body.into().try_into_bytes() {
+            Ok(bytes) if matches!(self.0.content, Content::Empty) => self.0.content.fill(bytes, 0),
+            Ok(bytes) => self
+                .0
+                .replace_content(Content::Memory { bytes, body_at: 0 }),
+            Err(body) => self.0.replace_content(Content::parts(body)),
         }
-        // Assigning would build the value aside while the old one drops, and then copy it.
-        drop(mem::replace(
-            &mut self.0.content,
-            Content::Body(body.into()),
-        ));
     }
 
     #[inline(always)]
     pub(super) fn received(
+        mut state: Recycled<State>,
         frame: Bytes,
-        body_at: NonZeroUsize,
+        body_at: usize,
         header: Header,
         parsed: Parsed,
     ) -> Self {
-        let (code, version) = (parsed.numbers.code, parsed.numbers.version);
-        let mut state = Boxed::new(code, Some(version), parsed.language, header);
-        // A new state has no content to drop.
-        mem::forget(mem::replace(
-            &mut state.content,
-            Content::Frame { frame, body_at },
-        ));
-        state.layout = parsed.layout;
+        (state.code, state.version) = (parsed.numbers.code, Some(parsed.numbers.version));
+        (state.language, state.header) = (parsed.language, header);
+        state.receive(frame, body_at, parsed.layout);
         let command = Self(state);
         // Text is listed when it is first asked for, which is after a request has been weighed. So
         // a header whose list could take much memory is listed now.
-        if body_at.get() > LONGEST_UNLISTED || parsed.field_count > INLINE {
+        if body_at > LONGEST_UNLISTED || parsed.field_count > USUAL_FIELDS {
             std::hint::cold_path();
             command.text();
         }
@@ -240,92 +240,47 @@ impl Command {
     /// The remark and the ext fields, unless it is plain that there are none.
     #[inline]
     pub(super) fn text(&self) -> Option<View<'_>> {
-        self.has_text()
-            .then(|| View::new(self.0.content.head(), &self.extra().fields))
+        self.0.text()
     }
 
     #[inline(always)]
     pub(super) fn put_body(&self, output: &mut Output) {
         match &self.0.content {
             Content::Empty => {}
-            Content::Frame { frame, body_at } => output.put_bytes(frame, body_at.get()),
-            Content::Body(body) => output.put_body(body),
+            Content::Memory { bytes, body_at } => output.put_bytes(bytes, *body_at),
+            Content::Parts(parts) => output.put_body(&parts.body),
         }
     }
 
     /// The bytes of the frame or body, and of the list of its text, also if that is yet to be made.
     #[inline]
     pub(super) fn weight(&self) -> usize {
-        let text = match self.0.extra.get() {
-            Some(extra) => size_of::<Extra>() + extra.fields.weight(),
-            None if self.0.layout != Layout::EMPTY => size_of::<Extra>(),
-            None => 0,
-        };
-        (self.0.content.head().len() + text).saturating_add(self.body_len())
+        let text = self.0.text_weight();
+        match &self.0.content {
+            Content::Empty => text,
+            Content::Memory { bytes, .. } => text + bytes.len(),
+            Content::Parts(parts) => text.saturating_add(parts.body.len()),
+        }
     }
 
     /// How much of the body is ranges of files.
     #[inline]
     pub(super) fn file_len(&self) -> usize {
         match &self.0.content {
-            Content::Body(body) => body.file_len(),
+            Content::Parts(parts) => parts.body.file_len(),
             _ => 0,
         }
     }
 
     pub(super) fn detach(&mut self) {
-        match &mut self.0.content {
-            Content::Empty => {}
-            Content::Frame { frame, .. } => *frame = Bytes::copy_from_slice(frame),
-            Content::Body(body) => {
-                if let Some(bytes) = body.as_bytes() {
-                    *body = Bytes::copy_from_slice(bytes).into();
-                }
-            }
+        if let Content::Memory { bytes, .. } = &mut self.0.content {
+            *bytes = Bytes::copy_from_slice(bytes);
         }
     }
 
     #[inline]
-    fn has_text(&self) -> bool {
-        self.0.layout != Layout::EMPTY || self.0.extra.get().is_some()
-    }
-
-    #[inline]
-    fn extra(&self) -> &Extra {
-        self.0.extra.get_or_init(|| self.index())
-    }
-
-    fn index(&self) -> Box<Extra> {
-        let mut extra = Box::<Extra>::default();
-        if self.0.layout != Layout::EMPTY {
-            match self.0.header {
-                Header::Json => {
-                    json::index(self.0.content.head(), self.0.layout, &mut extra.fields)
-                }
-                Header::Binary => {
-                    binary::index(self.0.content.head(), self.0.layout, &mut extra.fields)
-                }
-            }
-        }
-        extra
-    }
-
-    fn edit<T>(&mut self, edit: impl FnOnce(&[u8], &mut Fields) -> T) -> T {
-        self.extra();
-        let state = &mut *self.0;
-        let extra = state.extra.get_mut().expect("filled just now");
-        edit(state.content.head(), &mut extra.fields)
-    }
-
-    /// Drops all that depends on the present content.
-    #[inline(never)]
-    fn part_with_body(&mut self) {
-        if let Content::Frame { .. } = self.0.content {
-            self.edit(|head, fields| *fields = fields.copied(head));
-            self.0.layout = Layout::EMPTY;
-        } else if let Some(extra) = self.0.extra.get_mut() {
-            extra.joined.take();
-        }
+    pub(super) fn set_ext_str(&mut self, key: &str, value: &str) {
+        self.0.edit(|head, fields| fields.set_str(head, key, value));
     }
 
     /// Memory that ends with the body, and where in it the body starts.
@@ -334,11 +289,10 @@ impl Command {
         static EMPTY: Bytes = Bytes::new();
         match &self.0.content {
             Content::Empty => (&EMPTY, 0),
-            Content::Frame { frame, body_at, .. } => (frame, body_at.get()),
-            Content::Body(body) => {
-                let join = || body.to_bytes().unwrap_or_default();
-                let joined = || self.extra().joined.get_or_init(join);
-                (body.as_bytes().unwrap_or_else(joined), 0)
+            Content::Memory { bytes, body_at } => (bytes, *body_at),
+            Content::Parts(parts) => {
+                let join = || parts.body.to_bytes().unwrap_or_default();
+                (parts.joined.get_or_init(join), 0)
             }
         }
     }

@@ -1,14 +1,14 @@
-//! Ext fields as numbers, booleans and structs.
+//! Reads ext fields as numbers, booleans and structs.
 
 use std::fmt::Display;
 use std::str::FromStr;
 
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{self, DeserializeSeed, Deserializer, Expected, Unexpected, Visitor};
-use serde::{Deserialize, Serialize, forward_to_deserialize_any};
+use serde::{Deserialize, forward_to_deserialize_any};
 
+use super::Command;
 use super::signature::redact;
-use super::{Command, json};
 
 impl Command {
     /// An ext field that must be there, parsed.
@@ -45,29 +45,6 @@ impl Command {
             rest: self.ext_fields(),
             current: ("", ""),
         }))
-    }
-
-    /// The chainable form of [`Self::set_ext_from`].
-    pub fn with_ext_from(mut self, fields: &impl Serialize) -> Result<Self, ExtError> {
-        self.set_ext_from(fields)?;
-        Ok(self)
-    }
-
-    /// Sets an ext field for each member of a struct or a map, and removes it for a `None`.
-    ///
-    /// A member that is itself a list, a map or a struct is an error. The others are still set.
-    pub fn set_ext_from(&mut self, fields: &impl Serialize) -> Result<(), ExtError> {
-        let json = serde_json::to_string(fields).map_err(de::Error::custom)?;
-        json::each_member(&json, |key, value| match value {
-            Some(value) => self.set_ext(key, value),
-            None => _ = self.remove_ext(key),
-        })
-        .map_err(|key| {
-            ExtError::Other(match key {
-                Some(key) => format!("ext field `{}` is not a single value", excerpt(&key)),
-                None => "ext fields can be made only from a struct or a map".to_owned(),
-            })
-        })
     }
 }
 
@@ -236,7 +213,7 @@ fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, ExtError> {
     text.parse().map_err(de::Error::custom)
 }
 
-fn excerpt(text: &str) -> String {
+pub(super) fn excerpt(text: &str) -> String {
     shortened(text, LONGEST_EXCERPT)
 }
 

@@ -93,6 +93,44 @@ fn the_last_of_repeated_keys_wins() {
 }
 
 #[test]
+fn keys_that_differ_only_in_the_middle_stay_apart() {
+    let keys = Vec::from_iter((100..170).map(|n| format!("k{n}k")));
+    let twice = keys.iter().chain(&keys).enumerate();
+    let sent = twice.fold(Command::new(1), |command, (n, key)| {
+        command.with_ext(key, n)
+    });
+    for command in [&sent, &carried(Header::Json, &sent)] {
+        assert_eq!(
+            (fields(command).len(), command.ext_opt("k999k")),
+            (70, None)
+        );
+        for (n, key) in keys.iter().enumerate() {
+            assert_eq!(command.parse_ext(key), Ok(70 + n));
+        }
+    }
+}
+
+#[test]
+fn a_command_shows_nothing_of_one_that_was_dropped_before_it() {
+    let fresh = || Command::new(2).with_ext("b", 2);
+    let weight = RocketMq::weight(&fresh());
+    for len in [1, 100, 10_000] {
+        let old = Command::new(1).with_remark("old").with_body("old");
+        let old = old.with_ext("a", "x".repeat(len));
+        assert_eq!(fields(&carried(Header::Json, &old)), fields(&old));
+        drop(old);
+        for command in [fresh(), fresh()] {
+            assert_eq!((command.remark(), command.ext_opt("a")), (None, None));
+            assert_eq!(
+                (fields(&command), command.body_len()),
+                (vec![("b", "2")], 0)
+            );
+            assert_eq!(RocketMq::weight(&command), weight);
+        }
+    }
+}
+
+#[test]
 fn invalid_utf8_in_a_binary_header_is_replaced() {
     let command = request(binary_request(b"\xffr", &[(b"k\xc3", b"\xa9v")])).2;
     assert_eq!(command.remark(), Some("\u{fffd}r"));

@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::*;
+use crate::strict::strict;
 
 fn read(header: impl AsRef<[u8]>) -> Command {
     request(frame(Header::Json, header.as_ref(), b"")).2
@@ -142,6 +143,46 @@ fn an_escape_is_found_at_any_offset_of_a_header_of_any_length() {
 }
 
 #[test]
+fn marks_and_escapes_are_found_at_any_offset_of_ext_fields() {
+    for pad in (0..1100).map(|len| "a".repeat(len)) {
+        let header = |rest: &str| format!(r#"{{"code":1,"extFields":{{"k":"{pad}{rest}}}"#);
+        let command = read(header(r#"\\","":"\",\"",",":":"}"#));
+        let first = format!("{pad}\\");
+        assert_eq!(
+            fields(&command),
+            [("k", &*first), ("", "\",\""), (",", ":")]
+        );
+        for (rest, cause) in [
+            (r#"":"b"}"#, "expected a comma"),
+            (r#"","b"}"#, "expected a colon"),
+            (r#"","b","c"}"#, "expected a colon"),
+            (r#"\u00g0"}"#, "a bad escape"),
+            (r#"\"}"#, "a string without an end"),
+        ] {
+            assert!(fault(&header(rest)).contains(cause), "{rest}");
+        }
+    }
+}
+
+#[test]
+fn numbers_of_every_length_are_written() {
+    let near_powers = (0..10).flat_map(|power| [-1, 0, 1].map(|step| 10i32.pow(power) + step));
+    // Each half of eight digits is worked out on its own.
+    let halves = (0..10_000).map(|half| half * 10_000 + 9999 - half);
+    for code in near_powers
+        .chain(halves)
+        .chain([i32::MAX])
+        .flat_map(|it| [it, !it])
+    {
+        let frame = request_frame(Header::Json, &Command::new(code));
+        assert!(
+            frame[8..].starts_with(format!(r#"{{"code":{code},"#).as_bytes()),
+            "{code}"
+        );
+    }
+}
+
+#[test]
 fn nesting_is_bounded() {
     let nested = |depth| {
         format!(
@@ -198,21 +239,17 @@ fn header() -> impl Strategy<Value = String> {
         3 => member(r#""(code|flag|opaque|version|\\u0063ode)""#, int),
         1 => member(r#""(remark|language|codes|serializeTypeCurrentRPC|)""#, value()),
         1 => member(r#""extFields""#, object(member(STRING, value()))),
+        2 => stock_ext_fields(),
     ])
 }
 
-/// Escapes the control characters inside strings, which we accept and `serde_json` does not.
-fn strict(json: &str) -> String {
-    let (mut strict, mut in_string, mut escaped) = (String::new(), false, false);
-    for character in json.chars() {
-        match character {
-            ..' ' if in_string && !escaped => strict += &format!("\\u{:04x}", character as u32),
-            _ => strict.push(character),
-        }
-        in_string ^= character == '"' && !escaped;
-        escaped = character == '\\' && !escaped;
-    }
-    strict
+/// Strings alone and no whitespace, as stock peers write them, some of them made of JSON's marks.
+fn stock_ext_fields() -> impl Strategy<Value = String> {
+    let string = || prop_oneof![4 => STRING, 1 => r#""([:,}]|\\["\\]){0,3}""#];
+    prop::collection::vec((string(), string()), 1..20).prop_map(|fields| {
+        let fields = Vec::from_iter(fields.iter().map(|(key, value)| format!("{key}:{value}")));
+        format!(r#""extFields":{{{}}}"#, fields.join(","))
+    })
 }
 
 /// Holds a decoded frame against `serde_json`'s reading of its header.

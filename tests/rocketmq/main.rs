@@ -8,6 +8,7 @@ mod properties;
 mod recorded;
 #[allow(dead_code, reason = "tests/rocketmq_peers uses the rest")]
 mod report;
+mod strict;
 mod typed;
 
 use bytes::Bytes;

@@ -95,6 +95,25 @@ proptest! {
     }
 
     #[test]
+    fn a_command_is_sent_as_it_stands_after_any_edits(
+        start in prop_oneof![Just(Command::new(1)), command().prop_map(|it| carried(Header::Json, &it))],
+        edits in prop::collection::vec((0..8, "[a-z]{0,2}", r#"[a\x01":,]{0,3}"#), 0..12),
+        format in select(&FORMATS[..]),
+    ) {
+        let mut command = start;
+        for (edit, key, value) in edits {
+            match edit {
+                0 => command.set_remark(value),
+                1 => _ = command.remove_ext(&key),
+                2 => command.set_body(value),
+                _ => command.set_ext(key, value),
+            }
+            let got = carried(format, &command.clone());
+            prop_assert_eq!(content(&got), content(&command));
+        }
+    }
+
+    #[test]
     fn ext_fields_behave_as_a_map(
         start in command(),
         edits in prop::collection::vec(("[a-d]{0,3}", prop::option::weighted(0.8, "v{0,200}")), 0..150),

@@ -56,6 +56,41 @@ fn a_struct_is_written_as_the_text_that_java_expects() {
 }
 
 #[test]
+fn scalars_are_spelled_as_in_json() {
+    #[derive(Serialize)]
+    struct Scalars {
+        whole: f64,
+        tenth: f32,
+        infinite: f64,
+        letter: char,
+        large: u128,
+        nothing: (),
+        #[serde(flatten)]
+        numbered: BTreeMap<i8, bool>,
+    }
+    let scalars = Scalars {
+        whole: 1.0,
+        tenth: 0.1,
+        infinite: f64::INFINITY,
+        letter: 'é',
+        large: 1 << 64,
+        nothing: (),
+        numbered: [(-1, false), (2, true)].into(),
+    };
+    assert_eq!(
+        fields(&Command::new(1).with_ext_from(&Some(scalars)).unwrap()),
+        [
+            ("whole", "1.0"),
+            ("tenth", "0.1"),
+            ("letter", "é"),
+            ("large", "18446744073709551616"),
+            ("-1", "false"),
+            ("2", "true")
+        ],
+    );
+}
+
+#[test]
 fn several_types_are_read_from_one_command() {
     #[derive(Deserialize)]
     struct Route {
@@ -138,6 +173,10 @@ fn only_flat_structs_and_maps_can_be_written() {
         .with_ext_from(&BTreeMap::from([("ids", [1, 2])]))
         .unwrap_err();
     assert_eq!(error.to_string(), "ext field `ids` is not a single value");
+    let mut command = Command::new(1);
+    let nested = serde_json::json!({"a": 1, "b": {"c": 2}, "d": 3});
+    assert!(command.set_ext_from(&nested).is_err());
+    assert_eq!(fields(&command), [("a", "1"), ("d", "3")]);
     let error = Command::new(1).with_ext_from(&5).unwrap_err();
     assert!(error.to_string().contains("a struct or a map"), "{error}");
 }

@@ -1,16 +1,17 @@
 //! Reads a JSON header in two passes: one that checks it, and one, on demand, that lists its text.
 
-use memchr::memmem;
+use memchr::{memchr, memmem};
 
+use super::compact::Compact;
 use super::scan::{Fault, Kind, Scanner, Token, unescape};
 use crate::protocol::BadFrame;
-use crate::rocketmq::fields::{Fields, Text};
+use crate::rocketmq::fields::{Fields, Span};
 use crate::rocketmq::header::{Language, Layout, Numbers, PREFIX, Parsed};
 
 /// Checks the header of `head`, which is a frame without its body.
-pub(in crate::rocketmq) fn parse(head: &[u8]) -> Result<Parsed, BadFrame> {
+pub(in crate::rocketmq) fn parse(head: &[u8], compact: &mut Compact) -> Result<Parsed, BadFrame> {
     let mut scanner = Scanner::new(head, PREFIX);
-    match header(&mut scanner) {
+    match header(&mut scanner, compact) {
         Ok(parsed) => Ok(parsed),
         Err(fault) => Err(malformed(fault, scanner.at - PREFIX)),
     }
@@ -31,7 +32,7 @@ pub(in crate::rocketmq) fn numbers_at_ends(head: &[u8]) -> Option<Numbers> {
                 let value = &head[end.start + at + key.len()..];
                 let mut scanner = Scanner::new(&value[..value.len().min(LONGEST_NUMBER)], 0);
                 // The mark after it shows that the number is whole.
-                let number = scanner.int().ok()?;
+                let number = scanner.int()?;
                 scanner.more(b'}').is_ok().then_some(number)
             })
         });
@@ -46,57 +47,54 @@ pub(in crate::rocketmq) fn numbers_at_ends(head: &[u8]) -> Option<Numbers> {
 }
 
 /// Lists the text of a header that [`parse`] has accepted, and in which no fault is left to find.
-pub(in crate::rocketmq) fn index(head: &[u8], layout: Layout, fields: &mut Fields) {
-    fields.check_ascii(head, PREFIX);
+pub(in crate::rocketmq) fn list(
+    head: &[u8],
+    layout: Layout,
+    compact: &Compact,
+    fields: &mut Fields,
+) {
     if layout.remark_at != 0
         && let Ok(remark) = Scanner::new(head, layout.remark_at as usize).value()
     {
         fields.remark = keep(head, remark, fields);
     }
-    if layout.ext_at != 0 {
-        let mut scanner = Scanner::new(head, layout.ext_at as usize);
-        _ = members(&mut scanner, |key, value| {
-            let (key, value) = (keep(head, key, fields), keep(head, value, fields));
-            fields.put(head, key, value);
-        });
+    let start = layout.ext_at as usize;
+    if start == 0 {
+        return;
     }
-}
-
-/// Visits the members of an object as text, with `None` for a null.
-///
-/// Fails with the key of a member that is an object or an array, or with no key if `json` is not
-/// an object.
-pub(in crate::rocketmq) fn each_member(
-    json: &str,
-    mut visit: impl FnMut(&str, Option<&str>),
-) -> Result<(), Option<String>> {
-    let text = |token: Token| match token.kind {
-        Kind::Escaped => token.text(json.as_bytes()),
-        _ => json[token.range].into(),
-    };
-    let mut scanner = Scanner::new(json.as_bytes(), 0);
-    let mut nested = None;
-    let outcome = members(&mut scanner, |key, value| match value.kind {
-        Kind::Nested => nested = Some(text(key).into_owned()),
-        Kind::Null => visit(&text(key), None),
-        _ => visit(&text(key), Some(&text(value))),
-    });
-    match (outcome, nested) {
-        (Ok(_), None) => Ok(()),
-        (_, nested) => Err(nested),
+    let mut end = start;
+    if compact.count > 0 {
+        let backslash_from = |at| memchr(b'\\', &head[at..]).map_or(usize::MAX, |found| at + found);
+        let mut backslash = backslash_from(start);
+        for [key, value] in compact.members(start) {
+            end = value.end;
+            if end < backslash {
+                fields.push(Span::in_frame(key), Span::in_frame(value));
+            } else {
+                let [key, value] = [key, value].map(|range| Token::string(head, range));
+                push(head, key, value, fields);
+                backslash = backslash_from(end);
+            }
+        }
+    } else {
+        let mut scanner = Scanner::new(head, start);
+        _ = members(&mut scanner, |key, value| push(head, key, value, fields));
+        end = scanner.at;
     }
+    fields.received = Span::in_frame(start..end);
 }
 
 #[inline(always)]
-fn header(scanner: &mut Scanner<'_>) -> Result<Parsed, Fault> {
+fn header(scanner: &mut Scanner<'_>, compact: &mut Compact) -> Result<Parsed, Fault> {
     let mut parsed = Parsed::default();
     let mut more = scanner.open()?;
     while more {
         match Key::read(scanner)? {
-            Key::Code => parsed.numbers.code = scanner.int()?,
-            Key::Flag => parsed.numbers.flag = scanner.int()?,
-            Key::Opaque => parsed.numbers.opaque = scanner.int()?,
-            Key::Version => parsed.numbers.version = scanner.int()?,
+            Key::Code => parsed.numbers.code = scanner.int().ok_or(Fault::Int)?,
+            Key::Flag => parsed.numbers.flag = scanner.int().ok_or(Fault::Int)?,
+            Key::Opaque => parsed.numbers.opaque = scanner.int().ok_or(Fault::Int)?,
+            Key::Version => parsed.numbers.version = scanner.int().ok_or(Fault::Int)?,
+            Key::Language if scanner.eat(br#""JAVA""#) => parsed.language = Language::Java,
             Key::Language => parsed.language = language(scanner.value()?, scanner.bytes),
             Key::Remark => {
                 let start = scanner.at as u32;
@@ -105,14 +103,11 @@ fn header(scanner: &mut Scanner<'_>) -> Result<Parsed, Fault> {
                 parsed.layout.remark_at = if absent { 0 } else { start };
             }
             Key::ExtFields => {
-                let null = scanner.peek() == Some(b'n') && scanner.eat(b"null");
                 let start = scanner.at as u32;
-                parsed.field_count = match null {
-                    true => 0,
-                    false => members(scanner, |_, _| ())?,
-                };
+                parsed.field_count = field_count(scanner, compact)?;
                 parsed.layout.ext_at = if parsed.field_count == 0 { 0 } else { start };
             }
+            Key::Other if scanner.eat(br#""JSON""#) => {}
             Key::Other => _ = scanner.value()?,
         }
         more = scanner.more(b'}')?;
@@ -120,6 +115,18 @@ fn header(scanner: &mut Scanner<'_>) -> Result<Parsed, Fault> {
     match scanner.peek() {
         None => Ok(parsed),
         Some(_) => Err(Fault::Trailing),
+    }
+}
+
+#[inline(always)]
+fn field_count(scanner: &mut Scanner<'_>, compact: &mut Compact) -> Result<usize, Fault> {
+    if let Some(end) = compact.read(scanner.bytes, scanner.at) {
+        scanner.at = end;
+        return Ok(compact.count);
+    }
+    match scanner.peek() == Some(b'n') && scanner.eat(b"null") {
+        true => Ok(0),
+        false => members(scanner, |_, _| ()),
     }
 }
 
@@ -144,13 +151,19 @@ fn language(token: Token, head: &[u8]) -> Language {
     }
 }
 
+#[inline(never)]
+fn push(head: &[u8], key: Token, value: Token, fields: &mut Fields) {
+    let (key, value) = (keep(head, key, fields), keep(head, value, fields));
+    fields.push(key, value);
+}
+
 /// As in Java, a value that is not a string is taken as it is spelled.
 #[inline(always)]
-fn keep(head: &[u8], token: Token, fields: &mut Fields) -> Text {
+fn keep(head: &[u8], token: Token, fields: &mut Fields) -> Span {
     match token.kind {
-        Kind::Null => Text::NULL,
+        Kind::Null => Span::NULL,
         Kind::Escaped => fields.write(|own| unescape(&head[token.range], own)),
-        Kind::Plain | Kind::Bare | Kind::Nested => fields.view(head, token.range),
+        Kind::Plain | Kind::Bare => Span::in_frame(token.range),
     }
 }
 

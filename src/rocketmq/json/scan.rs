@@ -110,8 +110,8 @@ impl<'a> Scanner<'a> {
 
     /// Reads a whole number of 32 bits. As in Java, `null` is zero.
     #[inline(always)]
-    pub(super) fn int(&mut self) -> Result<i32, Fault> {
-        let negative = self.take(b'-');
+    pub(super) fn int(&mut self) -> Option<i32> {
+        let negative = !self.bytes.get(self.at)?.is_ascii_digit() && self.take(b'-');
         let (start, mut magnitude) = (self.at, 0i64);
         while let Some(digit @ b'0'..=b'9') = self.bytes.get(self.at) {
             magnitude = magnitude
@@ -120,12 +120,12 @@ impl<'a> Scanner<'a> {
             self.at += 1;
         }
         match self.at - start {
-            _ if matches!(self.bytes.get(self.at), Some(b'.' | b'e' | b'E')) => Err(Fault::Int),
-            0 if !negative && self.eat(b"null") => Ok(0),
+            _ if matches!(self.bytes.get(self.at), Some(b'.' | b'e' | b'E')) => None,
+            0 if !negative && self.eat(b"null") => Some(0),
             digits @ 1..=10 if digits == 1 || self.bytes[start] != b'0' => {
-                i32::try_from(if negative { -magnitude } else { magnitude }).map_err(|_| Fault::Int)
+                i32::try_from(if negative { -magnitude } else { magnitude }).ok()
             }
-            _ => Err(Fault::Int),
+            _ => None,
         }
     }
 
@@ -164,12 +164,9 @@ impl<'a> Scanner<'a> {
             let window = self.bytes[..self.window_end].last_chunk::<64>();
             let Some(window) = window.filter(|_| self.at < self.window_end) else {
                 self.window_end = 0;
-                return self.at = next_of::<false>(self.bytes, self.at);
+                return self.at = next_of::<true, false>(self.bytes, self.at);
             };
-            let chunks = window.as_chunks().0.iter();
-            self.specials = chunks.rfold(0, |later, chunk| {
-                later << 16 | u64::from(specials::<false>(chunk))
-            });
+            self.specials = quotes_and_backslashes(window);
         }
     }
 
@@ -196,7 +193,7 @@ impl<'a> Scanner<'a> {
             }
             more = self.more(close)?;
         }
-        Ok(Kind::Nested)
+        Ok(Kind::Bare)
     }
 
     fn number(&mut self) -> bool {
@@ -227,6 +224,15 @@ pub(super) struct Token {
 }
 
 impl Token {
+    /// The inside of a well-formed string.
+    pub(super) fn string(bytes: &[u8], range: Range<usize>) -> Self {
+        let kind = match bytes[range.clone()].contains(&b'\\') {
+            true => Kind::Escaped,
+            false => Kind::Plain,
+        };
+        Self { kind, range }
+    }
+
     /// What a string stands for, or how any other value is spelled.
     pub(super) fn text<'a>(&self, bytes: &'a [u8]) -> Cow<'a, str> {
         let raw = &bytes[self.range.clone()];
@@ -245,10 +251,8 @@ pub(super) enum Kind {
     Plain,
     /// A string with escapes.
     Escaped,
-    /// A number, `true` or `false`.
+    /// A number, `true`, `false`, an object or an array.
     Bare,
-    /// An object or an array.
-    Nested,
     Null,
 }
 
@@ -279,30 +283,50 @@ pub(super) enum Fault {
 /// The position of the first quote, backslash or control character, or the length.
 #[inline(always)]
 pub(in crate::rocketmq) fn next_special(bytes: &[u8]) -> usize {
-    next_of::<true>(bytes, 0)
+    next_of::<true, true>(bytes, 0)
 }
 
-/// The same from `at` on. Control characters matter only to a writer, which has to escape them.
+/// The position of the first of the [`specials`] from `at` on, or the length.
 #[inline(always)]
-fn next_of<const CONTROLS: bool>(bytes: &[u8], mut at: usize) -> usize {
+pub(super) fn next_of<const QUOTES: bool, const CONTROLS: bool>(
+    bytes: &[u8],
+    mut at: usize,
+) -> usize {
     while let Some(chunk) = bytes.get(at..at + 16).and_then(<[u8]>::first_chunk) {
-        match specials::<CONTROLS>(chunk) {
+        match specials::<QUOTES, CONTROLS>(chunk) {
             0 => at += 16,
             mask => return at + mask.trailing_zeros() as usize,
         }
     }
-    let is_special = |byte| matches!(byte, b'"' | b'\\') || (CONTROLS && byte < 0x20);
+    // The last chunk reaches back over bytes that are not to be searched.
+    if let Some(chunk) = bytes.last_chunk().filter(|_| at < bytes.len()) {
+        let mask = specials::<QUOTES, CONTROLS>(chunk) | 1 << 16;
+        return at + (mask >> (at + 16 - bytes.len())).trailing_zeros() as usize;
+    }
+    let is_special = |byte| byte == b'\\' || (QUOTES && byte == b'"') || (CONTROLS && byte < 0x20);
     while bytes.get(at).is_some_and(|&byte| !is_special(byte)) {
         at += 1;
     }
     at
 }
 
-/// A bit for each quote and backslash, and for each control character if `CONTROLS`.
+/// A bit for each of them.
 #[inline(always)]
-fn specials<const CONTROLS: bool>(chunk: &[u8; 16]) -> u32 {
+pub(super) fn quotes_and_backslashes(window: &[u8; 64]) -> u64 {
+    let chunks = window.as_chunks().0.iter();
+    chunks.rfold(0, |later, chunk| {
+        later << 16 | u64::from(specials::<true, false>(chunk))
+    })
+}
+
+/// A bit for each backslash, each quote if `QUOTES`, and each control character if `CONTROLS`.
+#[inline(always)]
+fn specials<const QUOTES: bool, const CONTROLS: bool>(chunk: &[u8; 16]) -> u32 {
     let chunk = u8x16::from_array(*chunk);
-    let mut special = chunk.simd_eq(u8x16::splat(b'"')) | chunk.simd_eq(u8x16::splat(b'\\'));
+    let mut special = chunk.simd_eq(u8x16::splat(b'\\'));
+    if QUOTES {
+        special |= chunk.simd_eq(u8x16::splat(b'"'));
+    }
     if CONTROLS {
         special |= chunk.simd_eq(chunk.min(u8x16::splat(0x1f)));
     }
@@ -320,7 +344,7 @@ pub(super) fn unescape(raw: &[u8], out: &mut String) {
         }
     };
     loop {
-        let (plain, tail) = rest.split_at(next_of::<false>(rest.as_bytes(), 0));
+        let (plain, tail) = rest.split_at(next_of::<true, false>(rest.as_bytes(), 0));
         out.push_str(plain);
         let Some((unit, mut len)) = escape(tail.as_bytes()) else {
             return;
@@ -338,12 +362,12 @@ pub(super) fn unescape(raw: &[u8], out: &mut String) {
 
 /// The UTF-16 unit that the escape at the start of `bytes` stands for, and the escape's length.
 #[inline(always)]
-fn escape(bytes: &[u8]) -> Option<(u16, usize)> {
+pub(super) fn escape(bytes: &[u8]) -> Option<(u16, usize)> {
     let byte = match *bytes {
         [b'\\', b'u', a, b, c, d, ..] => {
-            let hex = |digit: u8| char::from(digit).to_digit(16);
-            let unit = hex(a)? << 12 | hex(b)? << 8 | hex(c)? << 4 | hex(d)?;
-            return Some((unit as u16, 6));
+            let hex = |digit: u8| i32::from(HEX[usize::from(digit)]);
+            let unit = hex(a) << 12 | hex(b) << 8 | hex(c) << 4 | hex(d);
+            return Some((u16::try_from(unit).ok()?, 6));
         }
         [b'\\', same @ (b'"' | b'\\' | b'/'), ..] => same,
         [b'\\', b'b', ..] => 0x08,
@@ -356,5 +380,17 @@ fn escape(bytes: &[u8]) -> Option<(u16, usize)> {
     Some((byte.into(), 2))
 }
 
+/// The value of each hexadecimal digit, and -1 for any other byte. A producer's properties are full
+/// of `\u0001` and `\u0002`.
+const HEX: [i8; 256] = {
+    let (mut values, mut byte) = ([-1; 256], 0);
+    while byte < values.len() {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            values[byte] = value as i8;
+        }
+        byte += 1;
+    }
+    values
+};
 /// Bounds the recursion. No known peer nests at all.
 const MAX_DEPTH: usize = 32;
