@@ -70,8 +70,12 @@ fn number(text: &str) -> Value {
         let typed = Decimal::parse(text);
         typed.is_some() && typed == Decimal::parse(&format!("{double:?}"))
     };
+    // Such a double stands for many longs, of which the text names one.
+    let is_vague = |double: f64| (2_f64.powi(53)..=2_f64.powi(63)).contains(&double.abs());
     match text.parse().ok().filter(is_same) {
-        Some(double) if text.contains(['.', 'e', 'E']) => Value::Double(double),
+        Some(double) if text.contains(['.', 'e', 'E']) && !is_vague(double) => {
+            Value::Double(double)
+        }
         _ => Object::new(NUMBER, [("value", text)]).into(),
     }
 }
