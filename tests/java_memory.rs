@@ -15,6 +15,11 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 #[test]
 fn bodies_weigh_what_they_take_and_take_little() {
+    // A thread's table of methods is no request's.
+    _ = Dubbo::new().decode(frame(
+        Format::Hessian2,
+        &body(Format::Hessian2, &Value::Null),
+    ));
     for format in [Format::Hessian2, Format::ObjectStream] {
         for (name, value) in ordinary() {
             check(name, format, body(format, &value)).unwrap();

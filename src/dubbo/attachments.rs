@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::java::{self, Map, Reader, Text, Value, Writer};
+use crate::java::{self, AsciiMap, Map, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
 
 /// The key-value pairs that travel beside an invocation or a reply.
@@ -8,17 +8,25 @@ use crate::protocol::BadFrame;
 /// We send only text, which every Dubbo release understands. Peers may send any value.
 #[derive(Clone, Default)]
 pub struct Attachments {
-    received: Option<Map>,
+    received: Option<Received>,
     /// These win over the received ones.
     added: Vec<(Text, Text)>,
 }
 
 impl Attachments {
+    pub(super) const NONE: Self = Self {
+        received: None,
+        added: Vec::new(),
+    };
+
     /// The text under `key`, if that holds text.
     pub fn get(&self, key: &str) -> Option<&str> {
         match self.added.iter().find(|(name, _)| *name == key) {
             Some((_, value)) => Some(value),
-            None => self.received.as_ref()?.get_str(key),
+            None => match self.received.as_ref()? {
+                Received::Ascii(map) => map.get(key),
+                Received::Any(map) => map.get_str(key),
+            },
         }
     }
 
@@ -37,28 +45,27 @@ impl Attachments {
             }
             _ => None,
         };
-        let received = self.received.iter().flat_map(Map::iter).filter_map(kept);
+        let received = self
+            .received
+            .iter()
+            .flat_map(Received::entries)
+            .filter_map(kept);
         let added = self.added.iter().cloned();
         received.chain(added.map(|(key, value)| (key, value.into())))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(reader: &mut Reader) -> Result<Self, BadFrame> {
-        let received = match reader.read_value()? {
-            Value::Map(map) if map.len() > MAX_RECEIVED => {
-                let cause = format!("there are more than {MAX_RECEIVED} attachments");
-                return Err(BadFrame::Malformed(cause));
-            }
-            Value::Map(map) => Some(map),
-            Value::Null => None,
-            _ => return Err(BadFrame::Malformed("the attachments are not a map".into())),
+        let received = match reader.end_with_ascii_map(MAX_RECEIVED)? {
+            Some(map) => Some(Received::Ascii(map)),
+            None => Received::read(reader)?,
         };
         let added = Vec::new();
         Ok(Self { received, added })
     }
 
     /// Writes them, with the protocol's `own` in place of any of those keys.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(
         &self,
         own: &[(&str, Option<&str>)],
@@ -77,19 +84,39 @@ impl Attachments {
 
     #[inline]
     pub(super) fn received(&self, key: &str) -> Option<Value> {
-        self.received.as_ref()?.get(key)
+        match self.received.as_ref()? {
+            Received::Ascii(map) => Some(map.view(map.get(key)?.as_bytes()).into()),
+            Received::Any(map) => map.get(key),
+        }
     }
 
-    /// The received text under each of several keys, found in one pass.
+    /// The bytes of the received text under each of several keys, found in one pass.
+    #[inline(always)]
+    pub(super) fn received_texts<const N: usize>(&self, keys: [&str; N]) -> [Option<&[u8]>; N] {
+        let mut found = [None; N];
+        let mut note = |key: Option<&[u8]>, value| {
+            for (wanted, found) in keys.iter().zip(&mut found) {
+                if key == Some(wanted.as_bytes()) {
+                    *found = value;
+                }
+            }
+        };
+        match &self.received {
+            Some(Received::Ascii(map)) => map
+                .entries()
+                .for_each(|(key, value)| note(Some(key), Some(value))),
+            Some(Received::Any(map)) => map.texts().for_each(|(key, value)| note(key, value)),
+            None => {}
+        }
+        found
+    }
+
     #[inline]
-    pub(super) fn received_texts<const N: usize>(&self, keys: [&str; N]) -> [Option<&str>; N] {
-        (self.received.as_ref()).map_or([None; N], |map| map.get_strs(keys))
-    }
-
     pub(super) fn is_as_received(&self) -> bool {
         self.added.is_empty()
     }
 
+    #[inline]
     pub(super) fn added_bytes(&self) -> usize {
         let sizes = self.added.iter().map(|(key, text)| key.len() + text.len());
         sizes.sum()
@@ -106,6 +133,38 @@ impl fmt::Debug for Attachments {
         f.debug_set()
             .entries(self.iter().map(|(key, _)| key))
             .finish()
+    }
+}
+
+#[derive(Clone)]
+enum Received {
+    /// What most peers send. Few of them are ever looked at.
+    Ascii(AsciiMap),
+    Any(Map),
+}
+
+impl Received {
+    #[inline(always)]
+    fn read(reader: &mut Reader) -> Result<Option<Self>, BadFrame> {
+        match reader.read_value()? {
+            Value::Map(map) if map.len() > MAX_RECEIVED => {
+                let cause = format!("there are more than {MAX_RECEIVED} attachments");
+                Err(BadFrame::Malformed(cause))
+            }
+            Value::Map(map) => Ok(Some(Self::Any(map))),
+            Value::Null => Ok(None),
+            _ => Err(BadFrame::Malformed("the attachments are not a map".into())),
+        }
+    }
+
+    fn entries(&self) -> Vec<(Value, Value)> {
+        match self {
+            Self::Ascii(map) => {
+                let view = |(key, value)| (map.view(key).into(), map.view(value).into());
+                map.entries().map(view).collect()
+            }
+            Self::Any(map) => map.iter().collect(),
+        }
     }
 }
 

@@ -280,6 +280,7 @@ impl Protocol for Dubbo {
         request.key()
     }
 
+    #[inline]
     fn weight(request: &Invocation) -> usize {
         request.weight()
     }

@@ -5,13 +5,16 @@
 //! ```
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 
 use super::signature::{self, Arguments};
+use super::target::Target;
 use super::{Attachments, Error, MethodKey, PROTOCOL_VERSION, ServiceKey};
 use crate::java::{self, Format, Limits, List, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
@@ -40,7 +43,7 @@ impl Invocation {
     /// why.
     pub fn new(signature: &str, arguments: impl Arguments) -> Self {
         let parts = Parts::new(signature, arguments).unwrap_or_else(|fault| Parts {
-            fault: Some(fault),
+            fault: Some(Box::new(fault)),
             ..Parts::default()
         });
         Self(Box::new(parts))
@@ -50,8 +53,8 @@ impl Invocation {
     #[must_use]
     pub fn to(mut self, service: impl Into<ServiceKey>) -> Self {
         let service = service.into();
-        self.0.changed |= self.0.key.service != service;
-        self.0.key.service = service;
+        self.0.changed |= *self.service() != service;
+        Arc::make_mut(&mut self.0.target).key.service = service;
         self
     }
 
@@ -70,19 +73,22 @@ impl Invocation {
     }
 
     /// The service that it is for.
+    #[inline]
     pub fn service(&self) -> &ServiceKey {
-        self.0.key.service()
+        self.key().service()
     }
 
     /// The method's name.
+    #[inline]
     pub fn method(&self) -> &str {
-        self.0.key.method()
+        self.key().method()
     }
 
     /// The JVM's descriptor of the parameters, which tells overloads apart. It is empty for a
     /// generic call that names no types.
+    #[inline]
     pub fn descriptor(&self) -> &str {
-        &self.0.descriptor
+        &self.0.target.descriptor
     }
 
     /// Whether it is a generic call.
@@ -91,17 +97,20 @@ impl Invocation {
     }
 
     /// The arguments.
+    #[inline]
     pub fn arguments(&self) -> &[Value] {
         &self.0.arguments
     }
 
     /// Converts the argument at `index`. One that is missing counts as null.
+    #[inline]
     pub fn argument<T: DeserializeOwned>(&self, index: usize) -> Result<T, java::Error> {
         let argument = self.0.arguments.get(index).unwrap_or(&Value::Null);
         java::from_value_with_limits(argument, self.0.limits)
     }
 
     /// The attachments.
+    #[inline]
     pub fn attachments(&self) -> &Attachments {
         &self.0.attachments
     }
@@ -125,51 +134,31 @@ impl Invocation {
         limits: Limits,
     ) -> Result<(Self, bool), BadFrame> {
         let mut reader = Reader::with_limits(format, body.clone(), limits);
-        let mut text = || reader.read_string().map(Option::unwrap_or_default);
-        let takes_attachments = takes_attachments(&text()?);
-        let (path, version, method, descriptor) = (text()?, text()?, text()?, text()?);
-        let count = signature::count(&descriptor)
-            .ok_or_else(|| malformed("the parameter types are not a JVM descriptor"))?;
-        let mut arguments = Vec::with_capacity(count);
-        for _ in 0..count {
-            arguments.push(reader.read_value()?);
-        }
-        let attachments = Attachments::read(&mut reader)?;
-
-        // The attachments win, and nearly always say the same.
-        let [own_path, own_version, group] =
-            attachments.received_texts(["path", "version", "group"]);
-        let settle = |key, given: Text, attached: Option<&str>| {
-            let other = attached
-                .filter(|it| given != *it)
-                .and_then(|_| attachments.received(key));
-            match other {
-                Some(Value::String(text)) => text,
-                _ => given,
-            }
-        };
-        let mut service = ServiceKey::new(settle("path", path, own_path)).with_version(settle(
-            "version",
-            version,
-            own_version,
-        ));
-        if group.is_some() {
-            service = service.with_group(settle("group", Text::default(), group));
-        }
-        let own = size_of::<Parts>() + count * size_of::<Value>();
+        let target = Target::read(&mut reader)?;
+        let (count, takes_attachments) = (target.parameters, target.takes_attachments);
+        // Boxed first, so that the rest is read into its place.
         let mut parts = Box::new(Parts {
-            key: MethodKey { service, method },
-            descriptor,
-            arguments,
-            attachments,
-            weight: body.len() + own + reader.memory(),
+            target,
+            arguments: SmallVec::new(),
+            attachments: Attachments::NONE,
+            weight: body.len() + size_of::<Parts>() + size_of::<Target>(),
             limits: limits.for_body(body.len()),
             body: Some((format, body)),
             generic: false,
             changed: false,
             fault: None,
         });
-        if matches!(parts.key.method(), INVOKE | INVOKE_ASYNC) {
+        if count > INLINE_ARGUMENTS {
+            parts.arguments.reserve_exact(count);
+            parts.weight += count * size_of::<Value>();
+        }
+        for _ in 0..count {
+            parts.arguments.push(reader.read_value()?);
+        }
+        parts.attachments = Attachments::read(&mut reader)?;
+        parts.target.settle(&parts.attachments);
+        parts.weight += reader.memory();
+        if matches!(parts.target.key.method(), INVOKE | INVOKE_ASYNC) {
             parts.unwrap_generic()?;
         }
         Ok((Self(parts), takes_attachments))
@@ -215,9 +204,10 @@ impl Invocation {
 
     #[inline]
     pub(super) fn key(&self) -> &MethodKey {
-        &self.0.key
+        &self.0.target.key
     }
 
+    #[inline]
     pub(super) fn weight(&self) -> usize {
         self.0.weight + self.0.attachments.added_bytes()
     }
@@ -248,7 +238,7 @@ impl Invocation {
             let attachments = mem::take(&mut self.0.attachments);
             copy.0.attachments.keep_added(attachments);
             if self.0.changed {
-                copy.0.key.service = self.service().clone();
+                Arc::make_mut(&mut copy.0.target).key.service = self.service().clone();
                 (copy.0.generic, copy.0.changed) = (self.0.generic, true);
             }
             *self = copy;
@@ -260,8 +250,8 @@ impl Invocation {
 impl fmt::Debug for Invocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Invocation")
-            .field("method", &self.0.key.to_string())
-            .field("descriptor", &self.0.descriptor)
+            .field("method", &self.key().to_string())
+            .field("descriptor", &self.descriptor())
             .field("attachments", &self.0.attachments)
             .finish_non_exhaustive()
     }
@@ -270,9 +260,8 @@ impl fmt::Debug for Invocation {
 /// Boxed, because a request is moved several times on its way to a handler.
 #[derive(Clone, Default)]
 struct Parts {
-    key: MethodKey,
-    descriptor: Text,
-    arguments: Vec<Value>,
+    target: Arc<Target>,
+    arguments: SmallVec<[Value; INLINE_ARGUMENTS]>,
     attachments: Attachments,
     weight: usize,
     body: Option<(Format, Bytes)>,
@@ -281,24 +270,27 @@ struct Parts {
     /// Whether the service or the kind of call differs from what `body` says.
     changed: bool,
     /// Why it cannot be sent.
-    fault: Option<Error>,
+    fault: Option<Box<Error>>,
 }
 
 impl Parts {
     fn new(signature: &str, arguments: impl Arguments) -> Result<Self, Error> {
-        let (method, types) = signature::split(signature)?;
-        let (descriptor, arguments) = (signature::descriptor(types)?, arguments.into_values()?);
-        if signature::count(&descriptor) != Some(arguments.len()) {
+        let (target, arguments) = (Target::of(signature)?, arguments.into_values()?);
+        if target.parameters != arguments.len() {
             let given = arguments.len();
             let cause = format!("{signature} does not take {given} argument(s)");
             return Err(Error::Signature(cause));
         }
         Ok(Self {
-            key: (ServiceKey::default(), method).into(),
-            descriptor: descriptor.into(),
+            target,
             weight: ENVELOPE + arguments.iter().map(Value::weight).sum::<usize>(),
-            arguments,
-            ..Self::default()
+            arguments: arguments.into(),
+            attachments: Attachments::NONE,
+            body: None,
+            limits: Limits::default(),
+            generic: false,
+            changed: false,
+            fault: None,
         })
     }
 
@@ -341,28 +333,22 @@ impl Parts {
             }
         }
         self.weight += descriptor.capacity() + arguments.capacity() * size_of::<Value>();
-        (self.key.method, self.descriptor) = (method.clone(), descriptor.into());
-        (self.arguments, self.generic) = (arguments, true);
+        let target = Arc::make_mut(&mut self.target);
+        (target.key.method, target.descriptor) = (method.clone(), descriptor.into());
+        (self.arguments, self.generic) = (arguments.into(), true);
         Ok(())
     }
 
     fn wrap_generic(&self) -> Result<Vec<Value>, java::Error> {
-        let types = signature::type_names(&self.descriptor)
+        let types = signature::type_names(&self.target.descriptor)
             .filter(|types| types.len() == self.arguments.len())
             .map(|types| List::typed("[string", types));
         let generalize = |argument: &Value| argument.generalize(self.limits);
         let arguments: Result<Vec<_>, _> = self.arguments.iter().map(generalize).collect();
         let arguments = List::typed("[object", arguments?);
-        let method = self.key.method.clone();
+        let method = self.target.key.method.clone();
         Ok(vec![method.into(), types.into(), arguments.into()])
     }
-}
-
-/// Only 2.0.2 to 2.0.99 do. Old releases announce their release number here, such as 2.5.3.
-#[inline]
-fn takes_attachments(protocol_version: &str) -> bool {
-    let patch = protocol_version.strip_prefix("2.0.");
-    patch.is_some_and(|patch| matches!(patch.parse(), Ok(2..=99u8)))
 }
 
 #[cold]
@@ -377,5 +363,6 @@ const RAW_RETURN: &str = "raw.return";
 /// The JVM's own limit.
 const MAX_DESCRIPTOR: usize = 65_535;
 const MAX_TYPE_NAME: usize = 1024;
+const INLINE_ARGUMENTS: usize = 2;
 /// Roughly what a frame holds beside its arguments.
 const ENVELOPE: usize = 200;

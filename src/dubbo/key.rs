@@ -9,7 +9,7 @@ use crate::java::Text;
 /// The path is usually the name of the Java interface, and text converts to a key of that path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ServiceKey {
-    path: Text,
+    pub(super) path: Text,
     version: Option<Text>,
     group: Option<Text>,
 }
@@ -41,11 +41,13 @@ impl ServiceKey {
     }
 
     /// The path.
+    #[inline]
     pub fn path(&self) -> &str {
         &self.path
     }
 
     /// The version, if it has one.
+    #[inline]
     pub fn version(&self) -> Option<&str> {
         self.version.as_deref()
     }
@@ -55,6 +57,7 @@ impl ServiceKey {
         self.group.as_deref()
     }
 
+    #[inline]
     pub(super) fn version_on_the_wire(&self) -> &str {
         self.version().unwrap_or(NO_VERSION)
     }
@@ -89,11 +92,13 @@ pub struct MethodKey {
 
 impl MethodKey {
     /// The service.
+    #[inline]
     pub fn service(&self) -> &ServiceKey {
         &self.service
     }
 
     /// The method's name.
+    #[inline]
     pub fn method(&self) -> &str {
         &self.method
     }

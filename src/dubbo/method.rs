@@ -130,14 +130,8 @@ impl fmt::Debug for Method {
     }
 }
 
-/// Text and bytes convert at the speed of a copy. What a list, map or object costs cannot be told from
-/// its size, since references in it are followed.
 fn is_slow_to_convert(call: &Invocation) -> bool {
-    let is_slow = |argument: &Value| match argument {
-        Value::List(_) | Value::Map(_) | Value::Object(_) => true,
-        other => other.is_slow_to_write(),
-    };
-    call.arguments().iter().any(is_slow)
+    call.arguments().iter().any(Value::is_slow_to_convert)
 }
 
 /// What a call must pass before its method runs.

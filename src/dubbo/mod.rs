@@ -39,6 +39,7 @@ mod provider;
 mod reply;
 mod signature;
 pub mod status;
+mod target;
 pub(crate) mod url;
 
 pub use attachments::Attachments;

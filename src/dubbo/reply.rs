@@ -22,8 +22,8 @@ use crate::protocol::{BadFrame, Refusal};
 #[derive(Clone)]
 pub struct Reply {
     outcome: Outcome,
-    attachments: Attachments,
-    received: Option<Received>,
+    /// Boxed, because a reply is moved several times on its way, and most that we send have none.
+    extras: Option<Box<Extras>>,
 }
 
 impl Reply {
@@ -58,7 +58,7 @@ impl Reply {
     /// Sets an attachment. Callers older than Dubbo 2.6.3 get none, and nor does a failure carry any.
     #[must_use]
     pub fn with_attachment(mut self, key: impl Into<Text>, value: impl Into<Text>) -> Self {
-        self.attachments.insert(key, value);
+        self.attachments_mut().insert(key, value);
         self
     }
 
@@ -73,6 +73,7 @@ impl Reply {
     }
 
     /// The returned value, or else the exception or the failure.
+    #[inline]
     pub fn value(&self) -> Result<&Value, Error> {
         match &self.outcome {
             Outcome::Returned(value) => Ok(value),
@@ -86,24 +87,26 @@ impl Reply {
 
     /// Converts the returned [value](Self::value) to a serde type.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let limits = self.received.as_ref().map(|received| received.limits);
+        let limits = self.received().map(|received| received.limits);
         let converted = java::from_value_with_limits(self.value()?, limits.unwrap_or_default());
         Ok(converted?)
     }
 
     /// The attachments.
+    #[inline]
     pub fn attachments(&self) -> &Attachments {
-        &self.attachments
+        static NONE: Attachments = Attachments::NONE;
+        (self.extras.as_ref()).map_or(&NONE, |extras| &extras.attachments)
     }
 
     /// The attachments, for a hook to change.
     pub fn attachments_mut(&mut self) -> &mut Attachments {
-        &mut self.attachments
+        &mut self.extras.get_or_insert_default().attachments
     }
 
     /// The body as it was received, undecoded, and its serialization.
     pub fn body(&self) -> Option<(Format, &Bytes)> {
-        let received = self.received.as_ref()?;
+        let received = self.received()?;
         Some((received.format, &received.body))
     }
 
@@ -153,8 +156,7 @@ impl Reply {
             },
             _ => return Err(BadFrame::Malformed(format!("{kind} is no kind of result"))),
         };
-        Ok(Self {
-            outcome,
+        let extras = Some(Box::new(Extras {
             attachments: match has_attachments {
                 true => Attachments::read(&mut reader)?,
                 false => Attachments::default(),
@@ -165,7 +167,8 @@ impl Reply {
                 body,
                 has_attachments,
             }),
-        })
+        }));
+        Ok(Self { outcome, extras })
     }
 
     /// Reads the body that comes with any status but 20.
@@ -212,7 +215,7 @@ impl Reply {
         }
         if ticket.takes_attachments {
             let own = [("dubbo", Some(PROTOCOL_VERSION))];
-            self.attachments.write(&own, writer)?;
+            self.attachments().write(&own, writer)?;
         }
         Ok(())
     }
@@ -220,20 +223,24 @@ impl Reply {
     /// The received body, if that still says it all and suits this caller.
     #[inline]
     pub(super) fn verbatim(&self, ticket: Ticket, format: Format) -> Option<&Bytes> {
-        let received = self.received.as_ref()?;
+        let received = self.received()?;
         let suits = received.format == format
             && (ticket.takes_attachments || !received.has_attachments)
             && !ticket.generic;
-        (suits && self.attachments.is_as_received()).then_some(&received.body)
+        (suits && self.attachments().is_as_received()).then_some(&received.body)
     }
 
     #[inline]
     fn with(outcome: Outcome) -> Self {
         Self {
             outcome,
-            attachments: Attachments::default(),
-            received: None,
+            extras: None,
         }
+    }
+
+    #[inline]
+    fn received(&self) -> Option<&Received> {
+        self.extras.as_ref()?.received.as_ref()
     }
 }
 
@@ -242,7 +249,7 @@ impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Reply")
             .field("error", &self.value().err())
-            .field("attachments", &self.attachments)
+            .field("attachments", self.attachments())
             .finish_non_exhaustive()
     }
 }
@@ -254,6 +261,12 @@ enum Outcome {
     Failed(u8, Text),
     /// Status 70, because the service has turned the call away.
     Denied(Text),
+}
+
+#[derive(Clone, Default)]
+struct Extras {
+    attachments: Attachments,
+    received: Option<Received>,
 }
 
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bridge::{from_value_with_limits, to_value};
 use super::error::Error;
-use super::hessian;
+use super::hessian::{self, AsciiMap};
 use super::input::Input;
 use super::limits::Limits;
 use super::output::Output;
@@ -51,6 +51,7 @@ impl Reader {
     }
 
     /// Starts reading `body` within `limits`.
+    #[inline(always)]
     pub fn with_limits(format: Format, body: Bytes, limits: Limits) -> Self {
         let input = Input::new(body, limits);
         Self(match format {
@@ -71,6 +72,30 @@ impl Reader {
         in_format!(&self.0, reader => reader.memory_kept())
     }
 
+    /// The bytes of the next `count` values if those look like short strings, whose end is quick to find.
+    #[inline]
+    pub(crate) fn peek_strings(&self, count: usize) -> Option<&[u8]> {
+        match &self.0 {
+            ByFormat::Hessian2(reader) => reader.peek_strings(count),
+            ByFormat::ObjectStream(_) => None,
+        }
+    }
+
+    /// Passes over the bytes that [`peek_strings`](Self::peek_strings) gave.
+    #[inline]
+    pub(crate) fn skip(&mut self, len: usize) {
+        in_format!(&mut self.0, reader => reader.input.advance(len));
+    }
+
+    /// Takes the next value, and ends the body, if it is such a map of at most `max_len` entries.
+    #[inline]
+    pub(crate) fn end_with_ascii_map(&mut self, max_len: usize) -> Result<Option<AsciiMap>, Error> {
+        match &mut self.0 {
+            ByFormat::Hessian2(reader) => reader.end_with_ascii_map(max_len),
+            ByFormat::ObjectStream(_) => Ok(None),
+        }
+    }
+
     /// Reads what Dubbo's `writeUTF` wrote: a string, or null.
     #[inline]
     pub fn read_string(&mut self) -> Result<Option<Text>, Error> {
@@ -81,6 +106,7 @@ impl Reader {
     }
 
     /// Reads what Dubbo's `writeByte` wrote, such as the kind of a response.
+    #[inline]
     pub fn read_byte(&mut self) -> Result<u8, Error> {
         in_format!(&mut self.0, reader => {
             let result = reader.read_byte();
@@ -89,6 +115,7 @@ impl Reader {
     }
 
     /// Reads what Dubbo's `writeObject` wrote.
+    #[inline]
     pub fn read_value(&mut self) -> Result<Value, Error> {
         in_format!(&mut self.0, reader => {
             let result = reader.read_value();
@@ -122,6 +149,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Starts a body at the end of `out`, within `limits`.
+    #[inline(always)]
     pub fn with_limits(format: Format, out: &'a mut Vec<u8>, limits: Limits) -> Self {
         let out = Output::new(out, limits);
         Self(match format {
@@ -137,11 +165,13 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes a byte for Dubbo's `readByte`, such as the kind of a response.
+    #[inline]
     pub fn write_byte(&mut self, byte: u8) {
         in_format!(&mut self.0, writer => writer.write_byte(byte));
     }
 
     /// Writes a value for Dubbo's `readObject`.
+    #[inline]
     pub fn write_value(&mut self, value: &Value) -> Result<(), Error> {
         in_format!(&mut self.0, writer => writer.write_value(value))
     }
@@ -152,6 +182,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Writes a `HashMap` of strings, such as attachments. Hessian allocates nothing for it.
+    #[inline]
     pub(crate) fn write_string_map(
         &mut self,
         entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,

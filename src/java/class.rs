@@ -1,7 +1,10 @@
 //! What is known of an object's class.
 
+use std::hash::{Hash, Hasher};
 use std::iter;
 use std::sync::Arc;
+
+use bytes::Bytes;
 
 use super::text::Text;
 
@@ -15,6 +18,7 @@ pub(super) struct Class {
     pub(super) own_fields: Vec<Field>,
     parent: Option<Arc<Class>>,
     inherited_fields: usize,
+    encoded: Encoded,
 }
 
 impl Class {
@@ -26,6 +30,7 @@ impl Class {
             own_fields,
             parent: None,
             inherited_fields: 0,
+            encoded: Encoded(None),
         }
     }
 
@@ -44,11 +49,23 @@ impl Class {
         self
     }
 
+    /// Notes its definition in Hessian. Nothing in it may change afterwards.
+    pub(super) fn encoded_as(mut self, definition: Option<Bytes>) -> Self {
+        self.encoded = Encoded(definition);
+        self
+    }
+
+    #[inline]
+    pub(super) fn encoded(&self) -> Option<&Bytes> {
+        self.encoded.0.as_ref()
+    }
+
     pub(super) fn parent(&self) -> Option<&Arc<Class>> {
         self.parent.as_ref()
     }
 
     /// This class, then each superclass.
+    #[inline]
     pub(super) fn ancestry(&self) -> impl Iterator<Item = &Class> {
         iter::successors(Some(self), |class| class.parent.as_deref())
     }
@@ -57,6 +74,7 @@ impl Class {
         self.inherited_fields
     }
 
+    #[inline]
     pub(super) fn field_count(&self) -> usize {
         self.inherited_fields + self.own_fields.len()
     }
@@ -73,6 +91,7 @@ impl Class {
     }
 
     /// Where a field is. Of two with one name the later is taken, which is the subclass's.
+    #[inline]
     pub(super) fn position(&self, name: &str) -> Option<usize> {
         self.ancestry().find_map(|class| {
             let own = class
@@ -82,6 +101,27 @@ impl Class {
             Some(class.inherited_fields + own)
         })
     }
+}
+
+/// A definition that follows from the rest of its class, and so counts in no comparison.
+#[derive(Eq)]
+struct Encoded(Option<Bytes>);
+
+/// A class is copied only to be changed.
+impl Clone for Encoded {
+    fn clone(&self) -> Self {
+        Self(None)
+    }
+}
+
+impl PartialEq for Encoded {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Hash for Encoded {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// How a class's instances are laid out in an object stream.

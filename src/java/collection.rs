@@ -104,16 +104,11 @@ impl Map {
         self.0.text(2 * self.position(key)? + 1)
     }
 
-    /// [`Self::get_str`] for several keys in one pass.
-    #[inline(always)]
-    pub(crate) fn get_strs<const N: usize>(&self, keys: [&str; N]) -> [Option<&str>; N] {
-        let (mut found, mut texts) = ([None; N], self.0.texts());
-        while let (Some(key), Some(value)) = (texts.next(), texts.next()) {
-            if let Some(index) = keys.iter().position(|wanted| key == Some(wanted)) {
-                found[index] = value;
-            }
-        }
-        found
+    /// The bytes of each key and value that is a string.
+    #[inline]
+    pub(crate) fn texts(&self) -> impl Iterator<Item = (Option<&[u8]>, Option<&[u8]>)> {
+        let mut texts = self.0.texts();
+        iter::from_fn(move || texts.next().zip(texts.next()))
     }
 
     /// The entries in order.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::class::Kind;
 use super::error::{Error, Result};
-use super::graph::{Builder, Node, Shape};
+use super::graph::{Builder, Child, Node, Shape};
 use super::known;
 use super::limits::{Expansion, Limits};
 use super::memory::Memory;
@@ -34,6 +34,16 @@ impl Value {
     #[inline]
     pub(crate) fn is_slow_to_write(&self) -> bool {
         !self.node().is_some_and(Node::is_tiny) && self.spend_work(16 << 10).is_none()
+    }
+
+    /// Whether converting this could take a millisecond. Text and bytes convert at the speed of a copy,
+    /// but references are followed, so that even a small list, map or object may be slow.
+    #[inline]
+    pub(crate) fn is_slow_to_convert(&self) -> bool {
+        match self.node() {
+            Some(node) => !node.is_tiny_tree(),
+            None => self.is_slow_to_write(),
+        }
     }
 
     /// About the memory that this keeps alive, or more. The count stops at 8 MiB, to stay quick.
@@ -78,13 +88,21 @@ impl Value {
         let Some(root) = self.node() else {
             return own(self);
         };
-        let (mut weight, mut pending, mut seen) = (0, vec![root.clone()], HashSet::new());
-        while let Some(node) = pending.pop() {
-            for child in node.children() {
-                weight += own(&child);
-                let unseen = child.node().filter(|&node| seen.insert(node.clone()));
-                pending.extend(unseen.cloned());
-            }
+        let (mut weight, mut pending, mut seen) = (0, Vec::new(), HashSet::new());
+        let mut next = Some(root.clone());
+        while let Some(node) = next {
+            _ = node.try_for_each_child(|_, child| {
+                match child {
+                    Child::Ascii(text) => weight += text.len() + 2,
+                    Child::Value(child) => {
+                        weight += own(child);
+                        let unseen = child.node().filter(|&node| seen.insert(node.clone()));
+                        pending.extend(unseen.cloned());
+                    }
+                }
+                Ok(())
+            });
+            next = pending.pop();
         }
         weight
     }
@@ -173,7 +191,7 @@ fn is_array_of_objects(class: &str) -> bool {
     class.starts_with('[') && class.contains('.')
 }
 
-const COPIED_BYTES_PER_ELEMENT: usize = 64;
+pub(super) const COPIED_BYTES_PER_ELEMENT: usize = 64;
 /// Text beyond ASCII is written one UTF-16 unit at a time.
 const ENCODED_BYTES_PER_ELEMENT: usize = 8;
 

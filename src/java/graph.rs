@@ -15,10 +15,11 @@ use smallvec::{SmallVec, smallvec};
 use super::class::Class;
 use super::collection::{List, Map};
 use super::error::Result;
+use super::generic::COPIED_BYTES_PER_ELEMENT;
 use super::memory::{Memory, Vector};
 use super::object::Object;
 use super::slot::{Slot, spell};
-use super::text::Text;
+use super::text::{Text, is_ascii};
 use super::value::Value;
 use crate::runtime::drop_off_core;
 
@@ -31,29 +32,10 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new(shape: Shape, children: impl IntoIterator<Item = Value>) -> Self {
-        let mut values = Vec::new();
-        let slot = |value| {
-            Slot::inline(&value).unwrap_or_else(|| {
-                values.push(value);
-                Slot::Stored(narrow(values.len() - 1))
-            })
-        };
-        let slots: Vec<_> = children.into_iter().map(slot).collect();
-        let entry = Entry {
-            shape: narrow(PLAIN_SHAPES.len()),
-            start: 0,
-            len: narrow(slots.len()),
-        };
-        let graph = Graph {
-            nodes: smallvec![entry],
-            shapes: smallvec![shape],
-            slots,
-            values,
-        };
-        Self {
-            graph: Arc::new(graph),
-            index: 0,
-        }
+        let children = children.into_iter();
+        let mut draft = Draft::with_capacity(children.size_hint().0);
+        children.for_each(|child| draft.push(child));
+        draft.finish(shape)
     }
 
     /// A node whose last child is a run of primitives, as a class's own code writes to a stream.
@@ -83,6 +65,7 @@ impl Node {
         }
     }
 
+    #[inline]
     pub(super) fn shape(&self) -> &Shape {
         self.graph.shape(self.entry())
     }
@@ -92,29 +75,35 @@ impl Node {
         self.slots().iter().map(|&slot| self.resolve(slot))
     }
 
-    /// Like [`Self::children`], but a stored child is not moved about on its way.
+    /// Like [`Self::children`], but no value is made of a child that needs none.
     #[inline(always)]
     pub(super) fn try_for_each_child(
         &self,
-        mut visit: impl FnMut(usize, &Value) -> Result<()>,
+        mut visit: impl FnMut(usize, Child<'_>) -> Result<()>,
     ) -> Result<()> {
         for (index, &slot) in self.slots().iter().enumerate() {
             match slot {
-                Slot::Stored(at) => visit(index, &self.graph.values[at as usize])?,
-                Slot::Int(number) => visit(index, &Value::Int(number))?,
-                _ => visit(index, &self.resolve(slot))?,
+                Slot::Ascii(start, len) => {
+                    visit(index, Child::Ascii(self.graph.ascii(start, len)))?
+                }
+                Slot::Stored(at) => visit(index, Child::Value(&self.graph.values[at as usize]))?,
+                Slot::Null => visit(index, Child::Value(&Value::Null))?,
+                Slot::Bool(bool) => visit(index, Child::Value(&Value::Bool(bool)))?,
+                Slot::Int(number) => visit(index, Child::Value(&Value::Int(number)))?,
+                _ => visit(index, Child::Value(&self.resolve(slot)))?,
             }
         }
         Ok(())
     }
 
+    #[inline]
     pub(super) fn child(&self, index: usize) -> Option<Cow<'_, Value>> {
         self.slots().get(index).map(|&slot| self.resolve(slot))
     }
 
-    /// The text of each child that is a string.
+    /// The bytes of each child that is a string.
     #[inline]
-    pub(super) fn texts(&self) -> impl Iterator<Item = Option<&str>> {
+    pub(super) fn texts(&self) -> impl Iterator<Item = Option<&[u8]>> {
         self.slots().iter().map(|&slot| self.graph.text(slot))
     }
 
@@ -122,12 +111,15 @@ impl Node {
     #[inline]
     pub(super) fn last_pair_with(&self, key: &str) -> Option<usize> {
         let (pairs, _) = self.slots().as_chunks();
-        (pairs.iter()).rposition(|&[slot, _]| self.graph.text(slot) == Some(key))
+        (pairs.iter()).rposition(|&[slot, _]| self.graph.text(slot) == Some(key.as_bytes()))
     }
 
     #[inline]
     pub(super) fn text(&self, index: usize) -> Option<&str> {
-        self.graph.text(*self.slots().get(index)?)
+        match *self.slots().get(index)? {
+            Slot::Stored(at) => self.graph.values[at as usize].as_str(),
+            slot => str::from_utf8(self.graph.text(slot)?).ok(),
+        }
     }
 
     /// Whether all that it keeps alive is a few short values, which is quicker to tell than their cost.
@@ -140,6 +132,22 @@ impl Node {
         };
         let graph = &*self.graph;
         graph.nodes.len() + graph.slots.len() <= TINY_ELEMENTS && graph.values.iter().all(is_short)
+    }
+
+    /// Whether it is [tiny](Self::is_tiny), and no walk from here can meet a node twice.
+    #[inline]
+    pub(super) fn is_tiny_tree(&self) -> bool {
+        let meet = |met: u64, slot: &Slot| match *slot {
+            Slot::Sibling(index) => (met & 1 << index == 0).then_some(met | 1 << index),
+            _ => Some(met),
+        };
+        self.is_tiny()
+            && self
+                .graph
+                .slots
+                .iter()
+                .try_fold(1 << self.index, meet)
+                .is_some()
     }
 
     /// Takes the cost of all that this node keeps alive from `left`, or gives up when that runs
@@ -157,9 +165,15 @@ impl Node {
                     left.checked_sub(graph.shape(entry).name_bytes() / NAME_BYTES_PER_ELEMENT)?;
             }
             for slot in &graph.slots {
-                if let Slot::Stored(index) | Slot::Block(index) = *slot {
-                    left = graph.values[index as usize].spend_on_payload(left)?;
-                }
+                left = match *slot {
+                    Slot::Ascii(_, len) => {
+                        left.checked_sub(usize::from(len) / COPIED_BYTES_PER_ELEMENT)?
+                    }
+                    Slot::Stored(index) | Slot::Block(index) => {
+                        graph.values[index as usize].spend_on_payload(left)?
+                    }
+                    _ => left,
+                };
             }
             let held = graph.values.iter().filter_map(Value::node);
             pending.extend(held.map(|node| &*node.graph));
@@ -188,6 +202,7 @@ impl Node {
         }
     }
 
+    #[inline]
     pub(super) fn into_value(self) -> Value {
         match self.shape() {
             Shape::List(_) => Value::List(List(self)),
@@ -198,6 +213,7 @@ impl Node {
 }
 
 impl PartialEq for Node {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.graph, &other.graph) && self.index == other.index
     }
@@ -208,6 +224,76 @@ impl Eq for Node {}
 impl Hash for Node {
     fn hash<H: Hasher>(&self, state: &mut H) {
         std::ptr::hash(self.entry(), state);
+    }
+}
+
+/// A child, as a writer wants it.
+pub(super) enum Child<'a> {
+    /// A string that is known to be short and ASCII.
+    Ascii(&'a [u8]),
+    Value(&'a Value),
+}
+
+/// The children so far of a node that will have a graph of its own.
+pub(super) struct Draft {
+    slots: Vec<Slot>,
+    values: Vec<Value>,
+    text: Vec<u8>,
+}
+
+impl Draft {
+    #[inline]
+    pub(super) fn with_capacity(children: usize) -> Self {
+        Self {
+            slots: Vec::with_capacity(children),
+            values: Vec::new(),
+            text: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, child: Value) {
+        let slot = Slot::inline(&child).unwrap_or_else(|| {
+            self.values.push(child);
+            Slot::Stored(narrow(self.values.len() - 1))
+        });
+        self.slots.push(slot);
+    }
+
+    /// Short ASCII strings share one allocation.
+    pub(super) fn push_str(&mut self, child: &str) {
+        match Slot::ascii(self.text.len(), child.len()).filter(|_| is_ascii(child.as_bytes())) {
+            Some(slot) => {
+                if self.text.is_empty() {
+                    self.text.reserve(FIRST_TEXT_BYTES);
+                }
+                self.text.extend_from_slice(child.as_bytes());
+                self.slots.push(slot);
+            }
+            None => self.push(child.into()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn finish(self, shape: Shape) -> Node {
+        let entry = Entry {
+            shape: narrow(PLAIN_SHAPES.len()),
+            start: 0,
+            len: narrow(self.slots.len()),
+        };
+        let graph = Arc::new(Graph {
+            nodes: SmallVec::from_buf([entry]),
+            shapes: SmallVec::from_buf([shape]),
+            slots: self.slots,
+            values: self.values,
+            text: (!self.text.is_empty()).then(|| self.text.into()),
+        });
+        Node { graph, index: 0 }
     }
 }
 
@@ -240,6 +326,7 @@ impl Shape {
     }
 
     /// The size of the names that each node of this shape implies, though a body has them once.
+    #[inline]
     pub(super) fn name_bytes(&self) -> usize {
         let Self::Object(class) = self else {
             return self.class().map_or(0, |name| name.len());
@@ -266,7 +353,7 @@ impl Shape {
 pub(super) struct Builder {
     pub(super) memory: Memory,
     /// Earlier graphs, each with the number of its first node.
-    sealed: Vec<(usize, Arc<Graph>)>,
+    sealed: SmallVec<[(usize, Arc<Graph>); 2]>,
     sealed_nodes: usize,
     open: Graph,
 }
@@ -276,13 +363,14 @@ impl Builder {
     pub(super) fn new(memory: Memory) -> Self {
         Self {
             memory,
-            sealed: Vec::new(),
+            sealed: SmallVec::new(),
             sealed_nodes: 0,
             open: Graph::default(),
         }
     }
 
     /// The memory that outlives the builder.
+    #[inline]
     pub(super) fn memory_kept(&self) -> usize {
         self.memory.used() - self.sealed.footprint() - self.open.values.footprint()
     }
@@ -302,19 +390,26 @@ impl Builder {
         Ok((self.open.values.len() - 1) as u32)
     }
 
+    /// Makes `body` the text that the open graph's [`Slot::Ascii`]s point into.
+    #[inline(always)]
+    pub(super) fn share(&mut self, body: &Bytes) {
+        self.open.text.get_or_insert_with(|| body.clone());
+    }
+
     /// Gives a node its number, by which its own children may refer to it.
     #[inline]
     pub(super) fn begin(&mut self) -> Result<usize> {
-        self.memory.reserve(&mut self.open.nodes, 1)?;
-        self.open.nodes.push(Entry {
+        let entry = Entry {
             shape: UNFINISHED,
             start: 0,
             len: 0,
-        });
+        };
+        self.memory.push(&mut self.open.nodes, entry)?;
         Ok(self.sealed_nodes + self.open.nodes.len() - 1)
     }
 
     /// Moves the top of `stack`, from `first` on, into the node. `memory` has paid for the stack.
+    #[inline]
     pub(super) fn complete(
         &mut self,
         number: usize,
@@ -415,11 +510,24 @@ impl Builder {
     /// Ends the graph under construction. `last` says that nothing can refer to it any more.
     #[inline]
     pub(super) fn seal(&mut self, root: Slot, last: bool) -> Result<Value> {
+        let Slot::Sibling(index) = root else {
+            return self.seal_leaf(root, last);
+        };
+        let (graph, index) = (self.seal_graph(last)?, index as usize);
+        Ok(Node { graph, index }.into_value())
+    }
+
+    fn seal_leaf(&mut self, root: Slot, last: bool) -> Result<Value> {
         let leaf = self.open.value(root).map(Cow::into_owned);
-        if self.open.nodes.is_empty() {
-            self.open.values.clear();
-            return Ok(leaf.unwrap_or_default());
+        match self.open.nodes.is_empty() {
+            true => self.open.values.clear(),
+            false => drop(self.seal_graph(last)?),
         }
+        Ok(leaf.unwrap_or_default())
+    }
+
+    #[inline(always)]
+    fn seal_graph(&mut self, last: bool) -> Result<Arc<Graph>> {
         self.memory.allocate_shared::<Graph>()?;
         let graph = Arc::new(mem::take(&mut self.open));
         if !last {
@@ -427,15 +535,10 @@ impl Builder {
             self.memory.push(&mut self.sealed, sealed)?;
             self.sealed_nodes += graph.nodes.len();
         }
-        Ok(match root {
-            Slot::Sibling(index) => {
-                let index = index as usize;
-                Node { graph, index }.into_value()
-            }
-            _ => leaf.unwrap_or_default(),
-        })
+        Ok(graph)
     }
 
+    #[inline]
     fn number_shape(&mut self, shape: Shape) -> Result<u32> {
         let shapes = &mut self.open.shapes;
         let index = match shape {
@@ -448,8 +551,7 @@ impl Builder {
                 .find(|&index| shapes[index].is_clone_of(&shape)),
         };
         if index.is_none() {
-            self.memory.reserve(shapes, 1)?;
-            shapes.push(shape);
+            self.memory.push(shapes, shape)?;
         }
         Ok((PLAIN_SHAPES.len() + index.unwrap_or(shapes.len() - 1)) as u32)
     }
@@ -463,6 +565,8 @@ struct Graph {
     slots: Vec<Slot>,
     /// What does not fit in a slot, the nodes of older graphs included.
     values: Vec<Value>,
+    /// Where its short ASCII strings are: the body that it was read from, or a copy of each.
+    text: Option<Bytes>,
 }
 
 impl Graph {
@@ -483,17 +587,30 @@ impl Graph {
             Slot::Stored(index) | Slot::Block(index) => {
                 Some(Cow::Borrowed(&self.values[index as usize]))
             }
+            Slot::Ascii(start, len) => Some(Cow::Owned(self.view(start, len).into())),
             _ => slot.value().map(Cow::Owned),
         }
     }
 
     #[inline]
-    fn text(&self, slot: Slot) -> Option<&str> {
+    fn text(&self, slot: Slot) -> Option<&[u8]> {
         match slot {
-            Slot::Stored(index) => self.values[index as usize].as_str(),
-            Slot::Letter(letter) => Some(spell(letter)),
+            Slot::Ascii(start, len) => Some(self.ascii(start, len)),
+            Slot::Stored(index) => self.values[index as usize].as_str().map(str::as_bytes),
+            Slot::Letter(letter) => Some(spell(letter).as_bytes()),
             _ => None,
         }
+    }
+
+    #[inline(always)]
+    fn ascii(&self, start: u32, len: u16) -> &[u8] {
+        &self.text.as_deref().unwrap_or_default()[start as usize..][..len.into()]
+    }
+
+    #[inline]
+    fn view(&self, start: u32, len: u16) -> Text {
+        let range = start as usize..start as usize + usize::from(len);
+        (self.text.as_ref()).map_or_else(Text::default, |text| Text::from_ascii(text.slice(range)))
     }
 }
 
@@ -519,8 +636,10 @@ impl Drop for Graph {
     }
 }
 
+/// A tiny graph has a bit for each node in a `u64`.
 const TINY_ELEMENTS: usize = 64;
 const TINY_BYTES: usize = 1024;
+const FIRST_TEXT_BYTES: usize = 128;
 /// A graph with more children takes about a millisecond to free.
 const MAX_QUICK_DROP: usize = 1 << 17;
 
@@ -532,6 +651,7 @@ struct Entry {
     len: u32,
 }
 
+#[inline]
 fn narrow(index: usize) -> u32 {
     u32::try_from(index).expect("Java cannot hold that many elements")
 }
@@ -547,3 +667,20 @@ const RECENT_SHAPES: usize = 16;
 const ELEMENTS_PER_NODE: usize = 4;
 /// A writer hashes the names of each node, and writes them out for a generic call.
 const NAME_BYTES_PER_ELEMENT: usize = 16;
+
+#[cfg(test)]
+mod tests {
+    use crate::java::{Format, Reader};
+
+    #[test]
+    fn only_small_values_without_references_are_quick_to_convert() {
+        let is_slow = |body: &[u8]| {
+            let mut reader = Reader::new(Format::Hessian2, body.to_vec().into());
+            reader.read_value().unwrap().is_slow_to_convert()
+        };
+        assert!(!is_slow(b"\x7a\x79\x02ab\x78"));
+        assert!(is_slow(b"\x7a\x78Q\x91"), "one list twice");
+        assert!(is_slow(b"\x79Q\x90"), "a list in itself");
+        assert!(is_slow(&[&b"W"[..], &[b'N'; 64], b"Z"].concat()));
+    }
+}

@@ -1,8 +1,9 @@
 //! The cursor that readers share.
 
 use std::fmt::Display;
+use std::mem;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 
 use super::error::{Error, ErrorKind, Result};
 use super::limits::Limits;
@@ -18,6 +19,7 @@ pub(super) struct Input {
 }
 
 impl Input {
+    #[inline]
     pub(super) fn new(body: Bytes, limits: Limits) -> Self {
         Self {
             limits: limits.for_body(body.len()),
@@ -27,10 +29,12 @@ impl Input {
         }
     }
 
+    #[inline]
     pub(super) fn rest(&self) -> &[u8] {
         &self.body[self.position..]
     }
 
+    #[inline]
     pub(super) fn peek(&self) -> Result<u8> {
         self.body
             .get(self.position)
@@ -38,17 +42,20 @@ impl Input {
             .ok_or_else(|| self.truncated())
     }
 
+    #[inline]
     pub(super) fn byte(&mut self) -> Result<u8> {
         self.array().map(u8::from_be_bytes)
     }
 
     /// Consumes the next byte if it is `expected`.
+    #[inline]
     pub(super) fn skip(&mut self, expected: u8) -> Result<bool> {
         let found = self.peek()? == expected;
         self.position += usize::from(found);
         Ok(found)
     }
 
+    #[inline]
     pub(super) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let array = *self.rest().first_chunk().ok_or_else(|| self.truncated())?;
         self.position += N;
@@ -67,20 +74,29 @@ impl Input {
         Ok(self.body.slice(self.position - len..self.position))
     }
 
-    /// Takes `header` bytes and the `len` after them, if those are there and are ASCII.
-    #[inline(always)]
-    pub(super) fn ascii(&mut self, header: usize, len: usize) -> Option<Text> {
-        let range = self.position + header..self.position + header + len;
-        let bytes = self.body.get(range.clone())?;
-        if let Some(text) = Text::well_known(bytes) {
-            self.position = range.end;
-            return Some(text);
-        }
-        if !bytes.is_ascii() {
-            return None;
-        }
-        self.position = range.end;
-        Text::from_utf8(self.body.slice(range))
+    #[inline]
+    pub(super) fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    #[inline]
+    pub(super) fn position(&self) -> usize {
+        self.position
+    }
+
+    /// Passes over bytes that have been seen in [`rest`](Self::rest).
+    #[inline]
+    pub(super) fn advance(&mut self, len: usize) {
+        debug_assert!(len <= self.rest().len());
+        self.position += len;
+    }
+
+    /// Gives away all that is left.
+    #[inline]
+    pub(super) fn take_rest(&mut self) -> Bytes {
+        let mut rest = mem::take(&mut self.body);
+        rest.advance(mem::take(&mut self.position));
+        rest
     }
 
     /// Decodes a string, and pays for it if that makes a copy.
@@ -100,12 +116,14 @@ impl Input {
     }
 
     /// Pays for values or definitions that are about to be kept.
+    #[inline]
     pub(super) fn count(&mut self, elements: usize) -> Result<()> {
         self.elements = self.elements.saturating_add(elements);
         self.limits.check_elements(self.elements)
     }
 
     /// Passes on a result. After an error the position means nothing, so the rest is given up.
+    #[inline]
     pub(super) fn or_abandon<T>(&mut self, result: Result<T>) -> Result<T> {
         if result.is_err() {
             self.position = self.body.len();

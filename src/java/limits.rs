@@ -46,6 +46,7 @@ impl Limits {
     ///
     /// A conversion counts 32 bytes for each value, also one that a struct leaves out, plus its
     /// text, bytes and field names.
+    #[inline]
     pub const fn max_expanded_bytes(mut self, bytes: usize) -> Self {
         self.expanded_bytes = bytes;
         self
@@ -54,7 +55,8 @@ impl Limits {
     /// How much memory reading a body may take: this many times its size, plus 256 KiB. The
     /// default is 32.
     ///
-    /// A null or a small number takes 8 bytes once read, a list, map or object 20, and a string 48.
+    /// A null, a small number or a short ASCII string in Hessian takes 8 bytes once read, a list,
+    /// map or object 20, and any other string 48.
     pub const fn max_memory_ratio(mut self, times: u32) -> Self {
         self.memory_ratio = times;
         self
@@ -105,6 +107,7 @@ impl Limits {
     }
 
     /// The depth of what lies inside a list, map or object that is at `depth`.
+    #[inline]
     pub(super) fn descend(&self, depth: usize) -> Result<usize> {
         if depth >= self.depth {
             return Err(reached("values nest deeper than", self.depth, "levels"));
@@ -112,6 +115,7 @@ impl Limits {
         Ok(depth + 1)
     }
 
+    #[inline]
     pub(super) fn check_elements(&self, count: usize) -> Result<()> {
         if count > self.elements {
             return Err(reached(
@@ -123,6 +127,7 @@ impl Limits {
         Ok(())
     }
 
+    #[inline]
     pub(super) fn check_expanded(&self, bytes: usize) -> Result<()> {
         if bytes > self.expanded_bytes {
             return Err(reached(
@@ -131,7 +136,10 @@ impl Limits {
                 "bytes",
             ));
         }
-        if bytes > self.in_proportion(self.expansion_ratio, FIXED_EXPANSION) {
+        // Most values are small, and are spared the multiplication.
+        if bytes > FIXED_EXPANSION
+            && bytes > self.in_proportion(self.expansion_ratio, FIXED_EXPANSION)
+        {
             return Err(reached(
                 "the value expands past",
                 self.expansion_ratio as usize,
@@ -143,6 +151,7 @@ impl Limits {
 }
 
 impl Default for Limits {
+    #[inline]
     fn default() -> Self {
         Self {
             depth: 128,
@@ -163,6 +172,7 @@ pub(super) struct Expansion {
 }
 
 impl Expansion {
+    #[inline]
     pub(super) fn new(limits: Limits) -> Self {
         Self {
             limits,
@@ -171,6 +181,7 @@ impl Expansion {
     }
 
     /// Pays for `value` itself, found at `depth`, and gives the depth of its contents.
+    #[inline]
     pub(super) fn visit(&self, value: &Value, depth: usize) -> Result<usize> {
         let payload = match value {
             Value::String(text) => text.len(),
@@ -187,14 +198,17 @@ impl Expansion {
     }
 
     /// Pays for the fields of `value` that are passed over in each search for the `wanted` ones.
+    #[inline]
     pub(super) fn search(&self, value: &Value, wanted: usize) -> Result<()> {
         self.spend(value.field_count().saturating_sub(wanted) * BYTES_PER_VALUE)
     }
 
+    #[inline]
     pub(super) fn descend(&self, depth: usize) -> Result<usize> {
         self.limits.descend(depth)
     }
 
+    #[inline]
     pub(super) fn spend(&self, bytes: usize) -> Result<()> {
         self.bytes.set(self.bytes.get().saturating_add(bytes));
         self.limits.check_expanded(self.bytes.get())

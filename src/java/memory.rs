@@ -1,6 +1,6 @@
 //! Accounting for what a reader allocates.
 
-use smallvec::SmallVec;
+use smallvec::{Array, SmallVec};
 
 use super::error::Result;
 use super::limits::Limits;
@@ -24,13 +24,21 @@ impl Memory {
         }
     }
 
+    #[inline]
     pub(super) fn used(&self) -> usize {
         self.used
     }
 
     /// Pays for one allocation of `bytes`.
+    #[inline]
     pub(super) fn allocate(&mut self, bytes: usize) -> Result<()> {
-        self.used = self.used.saturating_add(block(bytes));
+        self.spend(block(bytes))
+    }
+
+    /// Pays for allocations whose overhead is counted already.
+    #[inline]
+    pub(super) fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.used = self.used.saturating_add(bytes);
         match self.used <= self.allowed {
             true => Ok(()),
             false => Err(Limits::out_of_memory(self.ratio)),
@@ -38,6 +46,7 @@ impl Memory {
     }
 
     /// Pays for a `T` in an `Arc`.
+    #[inline]
     pub(super) fn allocate_shared<T>(&mut self) -> Result<()> {
         self.allocate(size_of::<T>() + 2 * size_of::<usize>())
     }
@@ -49,7 +58,7 @@ impl Memory {
     }
 
     #[inline(always)]
-    pub(super) fn push<T>(&mut self, items: &mut Vec<T>, item: T) -> Result<()> {
+    pub(super) fn push<V: Vector>(&mut self, items: &mut V, item: V::Item) -> Result<()> {
         self.reserve(items, 1)?;
         items.push(item);
         Ok(())
@@ -75,7 +84,7 @@ impl Memory {
         let step = (items.capacity() / 4).max(MIN_GROWTH);
         let capacity = (items.capacity() + step).max(items.len().saturating_add(more));
         self.used -= items.footprint();
-        self.allocate(capacity.saturating_mul(V::ITEM_BYTES))?;
+        self.allocate(capacity.saturating_mul(size_of::<V::Item>()))?;
         items.reserve_exact(capacity - items.len());
         Ok(())
     }
@@ -83,50 +92,61 @@ impl Memory {
 
 /// What `Vec` and `SmallVec` have in common.
 pub(super) trait Vector {
-    const ITEM_BYTES: usize;
+    type Item;
     const INLINE_ITEMS: usize;
 
     fn len(&self) -> usize;
     fn capacity(&self) -> usize;
     fn reserve_exact(&mut self, more: usize);
+    fn push(&mut self, item: Self::Item);
 
     /// What it takes from the allocator.
+    #[inline]
     fn footprint(&self) -> usize {
         match self.capacity() > Self::INLINE_ITEMS {
-            true => block(self.capacity() * Self::ITEM_BYTES),
+            true => block(self.capacity() * size_of::<Self::Item>()),
             false => 0,
         }
     }
 }
 
 macro_rules! vector {
-    ([$($parameters:tt)*] $vector:ty, $inline:expr) => {
+    ([$($parameters:tt)*] $vector:ty, $item:ty, $inline:expr) => {
         impl<$($parameters)*> Vector for $vector {
-            const ITEM_BYTES: usize = size_of::<T>();
+            type Item = $item;
             const INLINE_ITEMS: usize = $inline;
 
+            #[inline]
             fn len(&self) -> usize {
                 <$vector>::len(self)
             }
 
+            #[inline]
             fn capacity(&self) -> usize {
                 <$vector>::capacity(self)
             }
 
+            #[inline]
             fn reserve_exact(&mut self, more: usize) {
                 match <$vector>::capacity(self) {
                     0 => *self = <$vector>::with_capacity(more),
                     _ => <$vector>::reserve_exact(self, more),
                 }
             }
+
+            #[inline(always)]
+            fn push(&mut self, item: $item) {
+                <$vector>::push(self, item);
+            }
         }
     };
 }
 
-vector!([T] Vec<T>, 0);
-vector!([T] SmallVec<[T; 1]>, 1);
+vector!([T] Vec<T>, T, 0);
+vector!([A: Array] SmallVec<A>, A::Item, size_of::<A>() / size_of::<A::Item>());
 
 /// What glibc's allocator takes for `bytes`: a word more, in steps of 16 from 32.
+#[inline]
 fn block(bytes: usize) -> usize {
     match bytes {
         0 => 0,
@@ -134,7 +154,7 @@ fn block(bytes: usize) -> usize {
     }
 }
 
-/// Enough for the attachments of most calls.
+/// Enough for the fields of most objects.
 const MIN_GROWTH: usize = 16;
 /// Keeps every index of a graph within 32 bits, whatever the limits are.
 const MAX_BYTES: usize = (u32::MAX as usize).saturating_mul(4);

@@ -43,6 +43,7 @@ mod limits;
 mod memory;
 mod object;
 mod output;
+mod recent;
 mod slot;
 mod stream;
 mod text;
@@ -64,3 +65,6 @@ pub use types::{
     YearMonth, ZoneId, ZoneOffset, ZonedDateTime, converted,
 };
 pub use value::Value;
+
+pub(crate) use hessian::AsciiMap;
+pub(crate) use recent::{MAX_KEY_BYTES, Recent};

@@ -99,6 +99,7 @@ impl Object {
     }
 
     /// The name of the class.
+    #[inline]
     pub fn class(&self) -> &str {
         &self.layout().name
     }
@@ -175,6 +176,7 @@ impl Object {
         self.0.block(self.layout().field_count())
     }
 
+    #[inline]
     pub(super) fn has_custom_data(&self) -> bool {
         self.0.children().len() > self.layout().field_count()
     }
@@ -183,6 +185,7 @@ impl Object {
         Self(Node::new(Shape::Object(Arc::new(class)), values))
     }
 
+    #[inline]
     pub(super) fn layout(&self) -> &Arc<Class> {
         match self.0.shape() {
             Shape::Object(class) => class,

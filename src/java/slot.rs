@@ -21,6 +21,8 @@ pub(super) enum Slot {
     /// A string of one ASCII character, or of none.
     Letter(Option<u8>),
     NoBytes,
+    /// A short ASCII string, by its start and length in the graph's text.
+    Ascii(u32, u16),
     /// One of the graph's stored values.
     Stored(u32),
     /// A stored run of primitives that a class's own code wrote to an object stream.
@@ -51,6 +53,13 @@ impl Slot {
         })
     }
 
+    /// The slot for the `len` ASCII characters at `start`, if they are few enough for one.
+    #[inline(always)]
+    pub(super) fn ascii(start: usize, len: usize) -> Option<Self> {
+        let start = u32::try_from(start).ok().filter(|_| len <= MAX_ASCII)?;
+        Some(Self::Ascii(start, len as u16))
+    }
+
     /// The reverse of [`inline`](Self::inline).
     #[inline]
     pub(super) fn value(self) -> Option<Value> {
@@ -66,7 +75,7 @@ impl Slot {
             Self::Char(unit) => Value::Char(unit),
             Self::Letter(letter) => Value::String(Text::from_static(spell(letter))),
             Self::NoBytes => Value::Bytes(Bytes::new()),
-            Self::Stored(_) | Self::Block(_) | Self::Sibling(_) => return None,
+            Self::Ascii(..) | Self::Stored(_) | Self::Block(_) | Self::Sibling(_) => return None,
         })
     }
 }
@@ -75,6 +84,9 @@ impl Slot {
 pub(super) fn spell(letter: Option<u8>) -> &'static str {
     letter.map_or("", |letter| &ASCII[letter.into()..=letter.into()])
 }
+
+/// As long as the longest string that Hessian has a short form for.
+const MAX_ASCII: usize = 1023;
 
 const ASCII: &str = {
     const BYTES: [u8; 128] = {

@@ -15,11 +15,13 @@ pub struct Text(ByteString);
 
 impl Text {
     /// Wraps a literal without copying it.
+    #[inline]
     pub const fn from_static(text: &'static str) -> Self {
         Self(ByteString::from_static(text))
     }
 
     /// The string.
+    #[inline]
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -41,9 +43,9 @@ impl Text {
         Self(text.into_boxed_str().into())
     }
 
-    #[inline(always)]
-    pub(super) fn from_utf8(bytes: Bytes) -> Option<Self> {
-        ByteString::try_from(bytes).ok().map(Self)
+    #[inline]
+    pub(super) fn from_ascii(bytes: Bytes) -> Self {
+        Self(ByteString::try_from(bytes).expect("ASCII is UTF-8"))
     }
 
     /// A view of `part`, which must be borrowed from this text.
@@ -52,36 +54,17 @@ impl Text {
     }
 }
 
-impl Text {
-    /// The strings that are in nearly every Dubbo body need neither a check nor a reference count.
-    #[inline(always)]
-    pub(super) fn well_known(bytes: &[u8]) -> Option<Self> {
-        const KNOWN: [&str; 10] = [
-            "2.0.2",
-            "0.0.0",
-            "dubbo",
-            "path",
-            "interface",
-            "version",
-            "group",
-            "timeout",
-            "remote.application",
-            "Ljava/lang/String;",
-        ];
-        let known = KNOWN.into_iter().find(|known| known.as_bytes() == bytes);
-        known.map(Self::from_static)
-    }
-}
-
 impl Deref for Text {
     type Target = str;
 
+    #[inline]
     fn deref(&self) -> &str {
         &self.0
     }
 }
 
 impl AsRef<str> for Text {
+    #[inline]
     fn as_ref(&self) -> &str {
         self
     }
@@ -106,6 +89,7 @@ impl From<String> for Text {
 }
 
 impl PartialEq<&str> for Text {
+    #[inline]
     fn eq(&self, other: &&str) -> bool {
         self.as_str() == *other
     }
@@ -120,6 +104,16 @@ impl fmt::Debug for Text {
 impl fmt::Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self.as_str(), f)
+    }
+}
+
+/// Like `<[u8]>::is_ascii`, which goes through short text a byte at a time.
+#[inline(always)]
+pub(super) fn is_ascii(bytes: &[u8]) -> bool {
+    let is_low = |word: &[u8; 8]| u64::from_ne_bytes(*word) & 0x8080_8080_8080_8080 == 0;
+    match bytes.last_chunk() {
+        Some(last) => is_low(last) && bytes.as_chunks().0.iter().all(is_low),
+        None => bytes.iter().all(u8::is_ascii),
     }
 }
 

@@ -62,11 +62,13 @@ pub enum Value {
 
 impl Value {
     /// Whether this is `null`.
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
 
     /// The text of a string.
+    #[inline]
     pub fn as_str(&self) -> Option<&str> {
         match self {
             Self::String(text) => Some(text),
@@ -75,6 +77,7 @@ impl Value {
     }
 
     /// The number in a `byte`, `short`, `int` or `long`.
+    #[inline]
     pub fn as_i64(&self) -> Option<i64> {
         match *self {
             Self::Byte(number) => Some(number.into()),
@@ -102,6 +105,7 @@ impl Value {
     }
 
     /// The object, if this is one.
+    #[inline]
     pub fn as_object(&self) -> Option<&Object> {
         match self {
             Self::Object(object) => Some(object),
@@ -119,6 +123,7 @@ impl Value {
     }
 
     /// How many fields or keys [`get`](Self::get) has to search.
+    #[inline]
     pub(crate) fn field_count(&self) -> usize {
         match self {
             Self::Object(object) => object.layout().field_count(),
@@ -132,6 +137,7 @@ impl Value {
         self.node().is_some() && self.node() == other.node()
     }
 
+    #[inline]
     pub(super) fn node(&self) -> Option<&Node> {
         match self {
             Self::List(List(node)) | Self::Map(Map(node)) | Self::Object(Object(node)) => {
@@ -142,6 +148,7 @@ impl Value {
     }
 
     /// The JVM's letter for this value's type, if that can be primitive.
+    #[inline]
     pub(super) fn primitive(&self) -> Option<u8> {
         Some(match self {
             Self::Bool(_) => b'Z',
@@ -187,6 +194,7 @@ impl Value {
 macro_rules! from {
     ($($source:ty => $variant:ident,)*) => {$(
         impl From<$source> for Value {
+            #[inline]
             fn from(source: $source) -> Self {
                 Self::$variant(source.into())
             }
@@ -212,6 +220,7 @@ from! {
 }
 
 impl<T: Into<Value>> From<Option<T>> for Value {
+    #[inline]
     fn from(option: Option<T>) -> Self {
         option.map_or(Self::Null, Into::into)
     }

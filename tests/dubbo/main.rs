@@ -12,6 +12,7 @@ mod ports;
 mod properties;
 mod providers;
 mod read_only;
+mod repeats;
 #[path = "../support/mod.rs"]
 mod support;
 mod values;

@@ -1,8 +1,9 @@
 //! From a value to a serde type.
 
+use std::borrow::Cow;
 use std::fmt::Display;
-use std::iter;
 use std::str::FromStr;
+use std::{iter, slice};
 
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer as _, Visitor};
@@ -30,6 +31,7 @@ pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
 }
 
 /// Like [`from_value`], within `limits`.
+#[inline]
 pub fn from_value_with_limits<T: DeserializeOwned>(
     value: &Value,
     limits: Limits,
@@ -51,6 +53,7 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
+    #[inline]
     fn enter(self, value: &'a Value) -> Result<Deserializer<'a>, Error> {
         let depth = self.expansion.visit(value, self.depth)?;
         value.as_object().map_or(Ok(()), Literal::check_whole)?;
@@ -67,9 +70,17 @@ struct Deserializer<'a> {
     inside: Walk<'a>,
 }
 
-impl Deserializer<'_> {
+impl<'a> Deserializer<'a> {
     /// The value, or its text or number if it is an object like `BigDecimal` or `java.sql.Date`.
-    fn scalar(self) -> Result<Value, Error> {
+    #[inline]
+    fn scalar(self) -> Result<Cow<'a, Value>, Error> {
+        match self.value.node() {
+            Some(_) => self.unwrapped().map(Cow::Owned),
+            None => Ok(Cow::Borrowed(self.value)),
+        }
+    }
+
+    fn unwrapped(self) -> Result<Value, Error> {
         let inner = match (literal_in(self.value), self.value) {
             (Some((literal, text)), _) => Some(literal.scalar(text)),
             (_, Value::Object(object)) if object.layout().field_count() == 1 => object.get(VALUE),
@@ -81,21 +92,29 @@ impl Deserializer<'_> {
         }
     }
 
+    #[inline]
     fn integer(self, expected: &dyn de::Expected) -> Result<i128, Error> {
+        match self.value.as_i64() {
+            Some(number) => Ok(number.into()),
+            None => self.converted_integer(expected),
+        }
+    }
+
+    fn converted_integer(self, expected: &dyn de::Expected) -> Result<i128, Error> {
         // Beyond this, a double stands for many whole numbers.
         let whole = |number: f64| {
             (number.fract() == 0.0 && number.abs() <= 2_f64.powi(53)).then_some(number as i128)
         };
-        let number = match self.scalar()? {
+        let number = match *self.scalar()? {
             Value::Bool(bool) => Some(bool.into()),
             Value::Float(number) => whole(number.into()),
             Value::Double(number) => whole(number),
             Value::Char(unit) => Some(unit.into()),
-            Value::String(text) if text.len() <= MAX_NUMBER_BYTES => {
-                (text.parse().ok()).or_else(|| Decimal::parse(&text)?.rescaled(0))
+            Value::String(ref text) if text.len() <= MAX_NUMBER_BYTES => {
+                (text.parse().ok()).or_else(|| Decimal::parse(text)?.rescaled(0))
             }
             Value::Date(millis) => Some(millis.into()),
-            other => other.as_i64().map(i128::from),
+            ref other => other.as_i64().map(i128::from),
         };
         number.ok_or_else(|| self.mismatch(expected))
     }
@@ -110,15 +129,15 @@ impl Deserializer<'_> {
                 "{number} is {why} for {expected}"
             )))
         };
-        let number = match self.scalar()? {
+        let number = match *self.scalar()? {
             Value::Float(number) => number.into(),
             Value::Double(number) => number,
-            Value::String(text) => {
+            Value::String(ref text) => {
                 let number: F = text.parse().map_err(|_| self.mismatch(expected))?;
                 let has_digits = text.contains(|char: char| char.is_ascii_digit());
                 return if has_digits && number.into().is_infinite() {
                     unfit("out of range", &text)
-                } else if is_rounded_whole(&text, number.into()) {
+                } else if is_rounded_whole(text, number.into()) {
                     unfit("too precise", &text)
                 } else {
                     Ok(number)
@@ -159,17 +178,18 @@ impl Deserializer<'_> {
         }
     }
 
-    fn field(self, name: &str) -> Option<Value> {
-        if name == SUPER {
-            return Some(self.value.clone());
-        }
+    #[inline]
+    fn field(self, name: &str) -> Option<Cow<'a, Value>> {
+        let value = match self.value {
+            _ if name == SUPER => return Some(Cow::Borrowed(self.value)),
+            Value::Object(object) => object.0.child(object.layout().position(name)?)?,
+            other => Cow::Owned(other.get(name)?),
+        };
         // A `Throwable` with no cause names itself.
-        let value = self.value.get(name)?;
-        Some(if name == "cause" && value.is_same(self.value) {
-            Value::Null
-        } else {
-            value
-        })
+        match name == "cause" && value.is_same(self.value) {
+            true => Some(Cow::Owned(Value::Null)),
+            false => Some(value),
+        }
     }
 
     fn mismatch(self, expected: &dyn de::Expected) -> Error {
@@ -236,6 +256,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let bool = match self.value {
+            Value::Bool(bool) => Some(*bool),
             Value::String(text) => text.parse().ok(),
             _ => self
                 .integer(&visitor)
@@ -272,14 +293,15 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         visitor.visit_f64(number)
     }
 
+    #[inline]
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.scalar()? {
-            Value::String(text) => visitor.visit_str(&text),
+        match *self.scalar()? {
+            Value::String(ref text) => visitor.visit_str(text),
             Value::Char(unit) => visitor.visit_char(to_char(unit)),
             Value::Bool(bool) => visitor.visit_string(bool.to_string()),
             Value::Float(number) => visitor.visit_string(format!("{number:?}")),
             Value::Double(number) => visitor.visit_string(format!("{number:?}")),
-            other => match other.as_i64() {
+            ref other => match other.as_i64() {
                 Some(number) => visitor.visit_string(number.to_string()),
                 None => Err(self.mismatch(&visitor)),
             },
@@ -302,6 +324,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         visitor.visit_unit()
     }
 
+    #[inline]
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
         name: &'static str,
@@ -375,9 +398,12 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             return Err(self.mismatch(&visitor));
         }
         self.inside.expansion.search(self.value, fields.len())?;
-        let entry =
-            |&name: &&'static str| Some((Text::from_static(name).into(), self.field(name)?));
-        visitor.visit_map(self.entries(fields.iter().filter_map(entry)))
+        visitor.visit_map(Fields {
+            of: self,
+            names: fields.iter(),
+            found: 0,
+            current: Default::default(),
+        })
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -472,6 +498,50 @@ impl<'de, I: Iterator<Item = (usize, (Value, Value))>> de::MapAccess<'de> for En
             Some(name) => error.in_field(name),
             None => error.in_item(*index),
         })
+    }
+}
+
+/// The fields that a struct asks for and a value has.
+struct Fields<'a> {
+    of: Deserializer<'a>,
+    names: slice::Iter<'static, &'static str>,
+    found: usize,
+    current: (&'static str, Cow<'a, Value>),
+}
+
+impl<'de> de::MapAccess<'de> for Fields<'_> {
+    type Error = Error;
+
+    #[inline]
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Error> {
+        for &name in &mut self.names {
+            let Some(value) = self.of.field(name) else {
+                continue;
+            };
+            (self.current, self.found) = ((name, value), self.found + 1);
+            let key = Value::String(Text::from_static(name));
+            let key = self
+                .of
+                .inside
+                .enter(&key)
+                .and_then(|key| seed.deserialize(key));
+            return key.map(Some).map_err(|error| error.in_item(self.found - 1));
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        let (name, value) = &self.current;
+        let value = self
+            .of
+            .inside
+            .enter(value)
+            .and_then(|value| seed.deserialize(value));
+        value.map_err(|error| error.in_field(name))
     }
 }
 

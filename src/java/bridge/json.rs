@@ -19,6 +19,7 @@ use crate::java::{List, Map, Object, Text, Value};
 use crate::log::Escaped;
 
 impl Serialize for Value {
+    #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_newtype_struct(WHOLE_VALUE, &Root(self))
     }
@@ -101,7 +102,7 @@ impl Located<'_> {
 
     fn map<S: Serializer>(&self, map: &Map, serializer: S) -> Result<S::Ok, S::Error> {
         // Telling keys apart reads them all, so they are paid for first.
-        let key_bytes = map.0.texts().step_by(2).flatten().map(str::len).sum();
+        let key_bytes = map.0.texts().step_by(2).flatten().map(<[u8]>::len).sum();
         self.walk
             .expansion
             .spend(key_bytes)

@@ -2,6 +2,7 @@
 
 mod de;
 pub(super) mod json;
+mod layout;
 mod parse;
 mod ser;
 mod wrappers;

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use serde::ser::{self, Impossible, Serialize};
 
+use super::layout::Layout;
 use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
-use crate::java::class::{Class, Field};
-use crate::java::graph::{Node, Shape};
+use crate::java::graph::{Draft, Node, Shape};
 use crate::java::known::Literal;
 use crate::java::{Error, Object, Text, Value};
 
@@ -21,8 +21,9 @@ use crate::java::{Error, Object, Text, Value};
 ///   string, it is an object with the one field `value`, which for a class such as
 ///   `java.time.LocalDate` is written as the instance that the string spells.
 /// - A [`Value`] stays as it is.
+#[inline]
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
-    value.serialize(Serializer).map(|made| made.value)
+    value.serialize(Serializer(None)).map(|made| made.value)
 }
 
 struct Made {
@@ -31,6 +32,7 @@ struct Made {
     boxed: bool,
 }
 
+#[inline]
 fn bare(value: impl Into<Value>) -> Result<Made, Error> {
     Ok(Made {
         value: value.into(),
@@ -38,6 +40,7 @@ fn bare(value: impl Into<Value>) -> Result<Made, Error> {
     })
 }
 
+#[inline]
 fn boxed(value: impl Into<Value>) -> Result<Made, Error> {
     Ok(Made {
         value: value.into(),
@@ -45,17 +48,31 @@ fn boxed(value: impl Into<Value>) -> Result<Made, Error> {
     })
 }
 
-struct Serializer;
+/// Holds the parent, if there is one. A string goes straight into that, and is made a null.
+struct Serializer<'a>(Option<&'a mut Draft>);
+
+/// Adds a child to `parent`, and gives the JVM's letter for it if it is primitive.
+#[inline]
+fn add<T: Serialize + ?Sized>(parent: &mut Draft, child: &T) -> Result<Option<u8>, Error> {
+    let len = parent.len();
+    let Made { value, boxed } = child.serialize(Serializer(Some(parent)))?;
+    let primitive = value.primitive().filter(|_| !boxed);
+    if parent.len() == len {
+        parent.push(value);
+    }
+    Ok(primitive)
+}
 
 macro_rules! widen {
     ($($method:ident($source:ty) -> $java:ty,)*) => {$(
+        #[inline]
         fn $method(self, value: $source) -> Result<Made, Error> {
             bare(<$java>::from(value))
         }
     )*};
 }
 
-impl ser::Serializer for Serializer {
+impl ser::Serializer for Serializer<'_> {
     type Ok = Made;
     type Error = Error;
     type SerializeSeq = Children;
@@ -76,7 +93,15 @@ impl ser::Serializer for Serializer {
         serialize_u32(u32) -> i64,
         serialize_f32(f32) -> f32,
         serialize_f64(f64) -> f64,
-        serialize_str(&str) -> Text,
+    }
+
+    #[inline]
+    fn serialize_str(self, text: &str) -> Result<Made, Error> {
+        let Some(parent) = self.0 else {
+            return boxed(text);
+        };
+        parent.push_str(text);
+        boxed(Value::Null)
     }
 
     fn serialize_u8(self, value: u8) -> Result<Made, Error> {
@@ -97,14 +122,16 @@ impl ser::Serializer for Serializer {
         boxed(Bytes::copy_from_slice(value))
     }
 
+    #[inline]
     fn serialize_none(self) -> Result<Made, Error> {
         boxed(Value::Null)
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Made, Error> {
-        boxed(to_value(value)?)
+        boxed(value.serialize(self)?.value)
     }
 
+    #[inline]
     fn serialize_unit(self) -> Result<Made, Error> {
         boxed(Value::Null)
     }
@@ -125,6 +152,7 @@ impl ser::Serializer for Serializer {
         ))
     }
 
+    #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
         self,
         name: &'static str,
@@ -145,6 +173,9 @@ impl ser::Serializer for Serializer {
         let retyped =
             |node: &Node, shape| Node::new(shape, node.children().map(|child| child.into_owned()));
         let inner = to_value(inner)?;
+        if let (Value::Long(millis), DATE) = (&inner, name) {
+            return boxed(Value::Date(*millis));
+        }
         if let Some(literal) = Literal::named(name) {
             let millis = inner
                 .as_i64()
@@ -155,7 +186,6 @@ impl ser::Serializer for Serializer {
             }
         }
         match inner {
-            Value::Long(millis) if name == DATE => boxed(Value::Date(millis)),
             Value::List(list) => boxed(retyped(&list.0, Shape::List(Some(class))).into_value()),
             Value::Map(map) => boxed(retyped(&map.0, Shape::Map(Some(class))).into_value()),
             value => boxed(Object::new(class, [(Text::from_static("value"), value)])),
@@ -173,7 +203,7 @@ impl ser::Serializer for Serializer {
     }
 
     fn serialize_seq(self, len: Option<usize>) -> Result<Children, Error> {
-        Ok(Children(Vec::with_capacity(len.unwrap_or(0))))
+        Ok(Children(Draft::with_capacity(len.unwrap_or(0))))
     }
 
     fn serialize_tuple(self, len: usize) -> Result<Children, Error> {
@@ -200,6 +230,7 @@ impl ser::Serializer for Serializer {
         self.serialize_seq(len.map(|len| 2 * len))
     }
 
+    #[inline]
     fn serialize_struct(self, name: &'static str, len: usize) -> Result<Fields, Error> {
         Ok(Fields::new(name, len))
     }
@@ -216,12 +247,11 @@ impl ser::Serializer for Serializer {
 }
 
 /// A list's items, or a map's keys and values in turn.
-struct Children(Vec<Value>);
+struct Children(Draft);
 
 impl Children {
     fn push<T: Serialize + ?Sized>(&mut self, child: &T, index: usize) -> Result<(), Error> {
-        self.0
-            .push(to_value(child).map_err(|error| error.in_item(index))?);
+        add(&mut self.0, child).map_err(|error| error.in_item(index))?;
         Ok(())
     }
 }
@@ -236,8 +266,9 @@ macro_rules! lists {
                 self.push(item, self.0.len())
             }
 
+            #[inline]
             fn end(self) -> Result<Made, Error> {
-                boxed(Node::new(Shape::List(None), self.0).into_value())
+                boxed(self.0.finish(Shape::List(None)).into_value())
             }
         }
     )*};
@@ -261,50 +292,51 @@ impl ser::SerializeMap for Children {
         self.push(value, self.0.len() / 2)
     }
 
+    #[inline]
     fn end(self) -> Result<Made, Error> {
-        boxed(Node::new(Shape::Map(None), self.0).into_value())
+        boxed(self.0.finish(Shape::Map(None)).into_value())
     }
 }
 
 struct Fields {
-    class: &'static str,
-    fields: Vec<Field>,
-    values: Vec<Value>,
+    layout: Layout,
+    values: Draft,
     parent: Option<Object>,
 }
 
 impl Fields {
+    #[inline]
     fn new(class: &'static str, len: usize) -> Self {
         Self {
-            class,
-            fields: Vec::with_capacity(len),
-            values: Vec::with_capacity(len),
+            layout: Layout::new(class),
+            values: Draft::with_capacity(len),
             parent: None,
         }
     }
 
-    fn push(&mut self, name: &'static str, Made { value, boxed }: Made) -> Result<(), Error> {
-        if name != SUPER {
-            let primitive = value.primitive().filter(|_| !boxed);
-            self.fields.push(Field {
-                name: Text::from_static(name),
-                primitive,
-            });
-            self.values.push(value);
-        } else if let Value::Object(parent) = value {
-            self.parent = Some(parent);
-        } else {
-            let found = value.description();
-            return Err(Error::unwritable(format_args!(
-                "a superclass must be a struct, not {found}"
-            )));
+    #[inline]
+    fn push<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Result<(), Error> {
+        if name == SUPER {
+            return self.extend(to_value(value)?);
         }
+        self.layout.push(name, add(&mut self.values, value)?);
         Ok(())
     }
 
+    fn extend(&mut self, parent: Value) -> Result<(), Error> {
+        let Value::Object(parent) = parent else {
+            let found = parent.description();
+            return Err(Error::unwritable(format_args!(
+                "a superclass must be a struct, not {found}"
+            )));
+        };
+        self.parent = Some(parent);
+        Ok(())
+    }
+
+    #[inline]
     fn finish(self) -> Result<Made, Error> {
-        let class = Class::declared(&Text::from_static(self.class), self.fields);
-        let object = Object::of(class, self.values);
+        let object = Object(self.values.finish(Shape::Object(self.layout.finish())));
         match self.parent {
             Some(parent) => boxed(object.extending(&parent)),
             None => boxed(object),
@@ -318,15 +350,16 @@ macro_rules! objects {
             type Ok = Made;
             type Error = Error;
 
+            #[inline]
             fn serialize_field<T: Serialize + ?Sized>(
                 &mut self,
                 name: &'static str,
                 value: &T,
             ) -> Result<(), Error> {
-                let pushed = value.serialize(Serializer).and_then(|made| self.push(name, made));
-                pushed.map_err(|error| error.in_field(name))
+                self.push(name, value).map_err(|error| error.in_field(name))
             }
 
+            #[inline]
             fn end(self) -> Result<Made, Error> {
                 self.finish()
             }

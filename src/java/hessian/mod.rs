@@ -1,8 +1,12 @@
 //! Hessian 2 as hessian-lite writes it, which is not quite what the published text says.
 
+mod ascii;
+mod definition;
 mod read;
 mod write;
 
+pub(crate) use ascii::AsciiMap;
+pub(super) use definition::encode as encode_class;
 pub(super) use read::Reader;
 pub(super) use write::Writer;
 

@@ -1,9 +1,13 @@
 //! Reading Hessian 2.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
+use super::ascii::{self, AsciiMap};
+use super::definition::Definition;
 use super::{BINARY, Chunks, END, MILLIS_PER_MINUTE, STRING};
 use crate::java::class::{Class, Field};
 use crate::java::error::Result;
@@ -13,12 +17,12 @@ use crate::java::known::{self, Instance, Lifted, Lifter};
 use crate::java::limits::check_name;
 use crate::java::memory::{Memory, Vector};
 use crate::java::slot::Slot;
+use crate::java::text::is_ascii;
 use crate::java::{Error, Text, Value};
 
 pub(in crate::java) struct Reader {
     pub(in crate::java) input: Input,
-    /// Each with whether its objects stand for collections.
-    classes: Vec<(Arc<Class>, bool)>,
+    classes: SmallVec<[Definition; 2]>,
     lifter: Lifter,
     types: Vec<Text>,
     /// A node's number is also its reference number.
@@ -28,24 +32,46 @@ pub(in crate::java) struct Reader {
 }
 
 impl Reader {
+    #[inline(always)]
     pub(in crate::java) fn new(input: Input) -> Self {
         Self {
             nodes: Builder::new(Memory::new(&input.limits)),
             input,
-            classes: Vec::new(),
+            classes: SmallVec::new(),
             lifter: Lifter::default(),
             types: Vec::new(),
             stack: Vec::new(),
         }
     }
 
+    #[inline]
     pub(in crate::java) fn memory_kept(&self) -> usize {
         let tables = self.classes.footprint() + self.types.footprint() + self.stack.footprint();
         self.nodes.memory_kept() - tables
     }
 
+    #[inline]
     pub(in crate::java) fn is_empty(&self) -> bool {
         self.input.rest().is_empty()
+    }
+
+    #[inline]
+    pub(in crate::java) fn peek_strings(&self, count: usize) -> Option<&[u8]> {
+        ascii::leading(self.input.rest(), count)
+    }
+
+    #[inline]
+    pub(in crate::java) fn end_with_ascii_map(
+        &mut self,
+        max_len: usize,
+    ) -> Result<Option<AsciiMap>> {
+        let Some(len) = AsciiMap::check(self.input.rest()).filter(|&len| len <= max_len) else {
+            return Ok(None);
+        };
+        self.input.count(1)?;
+        self.input.limits.descend(0)?;
+        self.input.count(2 * len)?;
+        Ok(Some(AsciiMap(self.input.take_rest())))
     }
 
     #[inline]
@@ -79,35 +105,38 @@ impl Reader {
     #[inline(always)]
     fn child(&mut self, depth: usize) -> Result<()> {
         self.input.count(1)?;
-        let slot = match self.short_ascii() {
-            Some(text) => self.nodes.keep(text.into())?,
+        let slot = match self.ascii_slot() {
+            Some(slot) => slot,
             None => self.value(depth)?,
         };
         self.nodes.memory.push(&mut self.stack, slot)
     }
 
+    #[inline(always)]
     fn value(&mut self, depth: usize) -> Result<Slot> {
         let mut tag = self.input.byte()?;
         while tag == b'C' {
             self.define_class()?;
             tag = self.input.byte()?;
         }
+        // Each kind of value is kept in its own arm, where it is still in registers.
         match tag {
-            b'H' | b'M' | b'O' | b'U'..=b'X' | 0x60..=0x7f => self.composite(tag, depth),
+            b'N' => Ok(Slot::Null),
+            b'T' => Ok(Slot::Bool(true)),
+            b'F' => Ok(Slot::Bool(false)),
             0x80..=0xd7 | b'I' => Ok(Slot::Int(self.int(tag)?)),
-            b'Q' => {
-                let number = self.index()?;
-                self.nodes
-                    .find(number)?
-                    .ok_or_else(|| self.undefined("reference", number))
-            }
-            _ => {
-                let value = self.scalar(tag)?;
-                self.nodes.keep(value)
-            }
+            0xd8..=0xef => Ok(Slot::Long(i32::from(tag) - 0xe0)),
+            0xf0..=0xff => Ok(Slot::Long(self.compact::<1>(tag, 0xf8)?)),
+            0x38..=0x3f => Ok(Slot::Long(self.compact::<2>(tag, 0x3c)?)),
+            b'Y' => Ok(Slot::Long(self.i32()?)),
+            b'L' => (self.nodes).keep(Value::Long(i64::from_be_bytes(self.input.array()?))),
+            b'J' => (self.nodes).keep(Value::Date(i64::from_be_bytes(self.input.array()?))),
+            b'H' | b'M' | b'O' | b'U'..=b'X' | 0x60..=0x7f => self.composite(tag, depth),
+            _ => self.other(tag),
         }
     }
 
+    #[inline(never)]
     fn composite(&mut self, tag: u8, depth: usize) -> Result<Slot> {
         let depth = self.input.limits.descend(depth)?;
         let mut is_carrier = false;
@@ -155,6 +184,7 @@ impl Reader {
     }
 
     /// What a composite is, and how many children it has unless they run up to an end tag.
+    #[inline(always)]
     fn header(&mut self, tag: u8, is_carrier: &mut bool) -> Result<(Shape, Option<usize>)> {
         Ok(match tag {
             b'H' => (Shape::Map(None), None),
@@ -174,17 +204,52 @@ impl Reader {
                 } else {
                     usize::from(tag - 0x60)
                 };
-                let (class, carries) = self
+                let definition = self
                     .classes
                     .get(number)
                     .ok_or_else(|| self.undefined("class", number))?;
-                *is_carrier = *carries;
+                let class = &definition.class;
+                *is_carrier = definition.is_carrier;
                 (Shape::Object(class.clone()), Some(class.field_count()))
             }
         })
     }
 
+    #[inline(never)]
     fn define_class(&mut self) -> Result<()> {
+        let definition = match Definition::recall(self.input.rest()) {
+            Some(known) => {
+                self.input.count(1 + known.class.field_count())?;
+                self.nodes.memory.spend(known.memory as usize)?;
+                self.input
+                    .advance(known.class.encoded().map_or(0, Bytes::len));
+                known
+            }
+            None => self.new_definition()?,
+        };
+        self.nodes.memory.push(&mut self.classes, definition)
+    }
+
+    #[cold]
+    fn new_definition(&mut self) -> Result<Definition> {
+        let (start, used) = (self.input.position(), self.nodes.memory.used());
+        let class = self.class()?;
+        let definition = Definition {
+            memory: (self.nodes.memory.used() - used)
+                .try_into()
+                .unwrap_or(u32::MAX),
+            is_carrier: known::carries_collection(&class.name),
+            class: Arc::new(class),
+        };
+        // One body must not push out all that is known, nor take long over it.
+        if self.classes.len() < MAX_REMEMBERED {
+            definition.remember(&self.input.body()[start..self.input.position()]);
+        }
+        Ok(definition)
+    }
+
+    /// Reads what follows the tag of a definition.
+    pub(super) fn class(&mut self) -> Result<Class> {
         let name = self.name()?;
         let len = self.index()?;
         let mut fields = Vec::new();
@@ -193,11 +258,7 @@ impl Reader {
             self.nodes.memory.push(&mut fields, field)?;
         }
         self.nodes.memory.allocate_shared::<Class>()?;
-        let is_carrier = known::carries_collection(&name);
-        let class = Arc::new(Class::new(name, fields));
-        self.nodes
-            .memory
-            .push(&mut self.classes, (class, is_carrier))
+        Ok(Class::new(name, fields))
     }
 
     fn type_name(&mut self) -> Result<Option<Text>> {
@@ -227,19 +288,16 @@ impl Reader {
         Ok(name)
     }
 
-    #[inline(always)]
-    fn scalar(&mut self, tag: u8) -> Result<Value> {
-        Ok(match tag {
+    /// The rarer kinds of value.
+    fn other(&mut self, tag: u8) -> Result<Slot> {
+        let value = match tag {
+            b'Q' => {
+                let number = self.index()?;
+                let found = self.nodes.find(number)?;
+                return found.ok_or_else(|| self.undefined("reference", number));
+            }
             0x00..=0x1f | 0x30..=0x33 | b'R' | b'S' => Value::String(self.string(tag)?),
             0x20..=0x2f | 0x34..=0x37 | b'A' | b'B' => Value::Bytes(self.binary(tag)?),
-            b'N' => Value::Null,
-            b'T' => Value::Bool(true),
-            b'F' => Value::Bool(false),
-            0xd8..=0xef => Value::Long(i64::from(tag) - 0xe0),
-            0xf0..=0xff => Value::Long(self.compact::<1>(tag, 0xf8)?.into()),
-            0x38..=0x3f => Value::Long(self.compact::<2>(tag, 0x3c)?.into()),
-            b'Y' => Value::Long(self.i32()?.into()),
-            b'L' => Value::Long(i64::from_be_bytes(self.input.array()?)),
             0x5b => Value::Double(0.0),
             0x5c => Value::Double(1.0),
             0x5d => Value::Double(i8::from_be_bytes(self.input.array()?).into()),
@@ -247,12 +305,13 @@ impl Reader {
             // Thousandths. Dividing by 1000 would round some of them differently from Java.
             0x5f => Value::Double(0.001 * f64::from(self.i32()?)),
             b'D' => Value::Double(f64::from_be_bytes(self.input.array()?)),
-            b'J' => Value::Date(i64::from_be_bytes(self.input.array()?)),
             b'K' => Value::Date(i64::from(self.i32()?) * MILLIS_PER_MINUTE),
             _ => return Err(self.unexpected(tag, "a value")),
-        })
+        };
+        self.nodes.keep(value)
     }
 
+    #[inline(always)]
     fn int(&mut self, tag: u8) -> Result<i32> {
         match tag {
             0x80..=0xbf => Ok(i32::from(tag) - 0x90),
@@ -264,6 +323,7 @@ impl Reader {
     }
 
     /// A number whose signed top bits are the tag's distance from `zero`.
+    #[inline]
     fn compact<const N: usize>(&mut self, tag: u8, zero: u8) -> Result<i32> {
         let top = i32::from(tag) - i32::from(zero);
         let low: [u8; N] = self.input.array()?;
@@ -272,6 +332,7 @@ impl Reader {
             .fold(top, |number, &byte| number << 8 | i32::from(byte)))
     }
 
+    #[inline]
     fn i32(&mut self) -> Result<i32> {
         self.input.array().map(i32::from_be_bytes)
     }
@@ -286,16 +347,30 @@ impl Reader {
         })
     }
 
-    /// Takes the next value if it is ASCII of up to 1,023 characters, as most strings are.
+    /// Where the next value's characters are, if it is a short ASCII string.
     #[inline(always)]
+    fn find_ascii(&self) -> Option<Range<usize>> {
+        let (text, rest) = ascii::split_short(self.input.rest())?;
+        let end = self.input.body().len() - rest.len();
+        is_ascii(text).then_some(end - text.len()..end)
+    }
+
+    /// Takes the next value if it is such a string.
+    #[inline]
     fn short_ascii(&mut self) -> Option<Text> {
-        match *self.input.rest() {
-            [len @ 0x00..=0x1f, ..] => self.input.ascii(1, len.into()),
-            [high @ 0x30..=0x33, low, ..] => self
-                .input
-                .ascii(2, u16::from_be_bytes([high - 0x30, low]).into()),
-            _ => None,
-        }
+        let range = self.find_ascii()?;
+        self.input.advance(range.end - self.input.position());
+        Some(Text::from_ascii(self.input.body().slice(range)))
+    }
+
+    /// The same for a child, which needs no view of its own.
+    #[inline(always)]
+    fn ascii_slot(&mut self) -> Option<Slot> {
+        let range = self.find_ascii()?;
+        let slot = Slot::ascii(range.start, range.len())?;
+        self.input.advance(range.end - self.input.position());
+        self.nodes.share(self.input.body());
+        Some(slot)
     }
 
     fn string(&mut self, tag: u8) -> Result<Text> {
@@ -388,3 +463,6 @@ impl Reader {
             .malformed(format_args!("{what} {number} is not defined"))
     }
 }
+
+/// How many of a body's classes may be remembered for the next.
+const MAX_REMEMBERED: usize = 32;

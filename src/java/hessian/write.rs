@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::{BINARY, Chunks, END, MILLIS_PER_MINUTE, STRING};
 use crate::java::class::Class;
 use crate::java::error::Result;
-use crate::java::graph::{Node, Shape};
+use crate::java::graph::{Child, Node, Shape};
 use crate::java::known::{self, Literal};
 use crate::java::output::{Output, Table};
-use crate::java::text::encode_unit;
+use crate::java::text::{encode_unit, is_ascii};
 use crate::java::{Error, ErrorKind, Format, List, Map, Object, Text, Value};
 
 pub(in crate::java) struct Writer<'a> {
@@ -21,6 +21,7 @@ pub(in crate::java) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
+    #[inline(always)]
     pub(in crate::java) fn new(out: Output<'a>) -> Self {
         Self {
             out,
@@ -31,12 +32,13 @@ impl<'a> Writer<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::java) fn write_string(&mut self, text: &str) -> Result<()> {
         self.string(text);
         self.out.check_size()
     }
 
+    #[inline]
     pub(in crate::java) fn write_byte(&mut self, byte: u8) {
         self.int(byte.cast_signed().into());
     }
@@ -45,6 +47,7 @@ impl<'a> Writer<'a> {
         self.value(value, 0)
     }
 
+    #[inline]
     pub(in crate::java) fn write_string_map(
         &mut self,
         entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
@@ -59,6 +62,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn value(&mut self, value: &Value, depth: usize) -> Result<()> {
         match *value {
             Value::Null => self.out.byte(b'N'),
@@ -99,6 +103,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn composite(&mut self, value: &Value, node: &Node, depth: usize) -> Result<()> {
         if let Some(number) = self.references.get(node) {
             self.out.byte(b'Q');
@@ -121,15 +126,23 @@ impl<'a> Writer<'a> {
         }
         // Java widens the floats of an array, where it sends a single one by its digits.
         let holds_floats = matches!(node.shape(), Shape::List(Some(class)) if *class == "[float");
-        node.try_for_each_child(|index, child| {
-            match *child {
-                Value::Float(number) if holds_floats => {
-                    self.value(&Value::Double(number.into()), depth)
+        node.try_for_each_child(
+            #[inline(always)]
+            |index, child| {
+                match child {
+                    Child::Ascii(text) => self.short_ascii(text),
+                    Child::Value(&Value::Float(number)) if holds_floats => {
+                        self.double(number.into())
+                    }
+                    Child::Value(child) => {
+                        return self
+                            .value(child, depth)
+                            .map_err(|error| located(error, node, index));
+                    }
                 }
-                _ => self.value(child, depth),
-            }
-            .map_err(|error| located(error, node, index))
-        })?;
+                self.out.check_size()
+            },
+        )?;
         if let Shape::Map(_) = node.shape() {
             self.out.byte(END);
         }
@@ -154,6 +167,7 @@ impl<'a> Writer<'a> {
         if short { Ok(()) } else { self.index(len) }
     }
 
+    #[inline]
     fn object_header(&mut self, class: &Arc<Class>) -> Result<()> {
         let number = match self.classes.get(class) {
             Some(number) => number,
@@ -167,16 +181,25 @@ impl<'a> Writer<'a> {
         self.index(number)
     }
 
+    #[inline]
     fn define_class(&mut self, class: &Arc<Class>) -> Result<usize> {
         self.out.byte(b'C');
-        self.string(&class.name);
-        self.index(class.field_count())?;
-        for field in class.fields() {
-            self.write_string(&field.name)?;
+        match class.encoded() {
+            Some(definition) => self.out.put(definition),
+            None => self.class(class)?,
         }
         let number = self.classes.len();
         self.classes.insert(class.clone(), number);
         Ok(number)
+    }
+
+    /// Writes what follows the tag of a definition.
+    pub(super) fn class(&mut self, class: &Class) -> Result<()> {
+        self.write_string(&class.name)?;
+        self.index(class.field_count())?;
+        class
+            .fields()
+            .try_for_each(|field| self.write_string(&field.name))
     }
 
     fn type_name(&mut self, name: &Text) -> Result<()> {
@@ -193,6 +216,7 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    #[inline]
     fn int(&mut self, number: i32) {
         match number {
             -0x10..0x30 => self.compact::<0>(0x90, number.into()),
@@ -202,6 +226,7 @@ impl<'a> Writer<'a> {
         }
     }
 
+    #[inline]
     fn long(&mut self, number: i64) {
         match number {
             -0x08..0x10 => self.compact::<0>(0xe0, number),
@@ -213,6 +238,7 @@ impl<'a> Writer<'a> {
     }
 
     /// The low `N` bytes of a number, after a tag that is `zero` plus the rest of it.
+    #[inline]
     fn compact<const N: usize>(&mut self, zero: u8, number: i64) {
         let tag = zero.wrapping_add((number >> (8 * N)) as u8);
         self.out.tagged(tag, &number.to_be_bytes()[8 - N..]);
@@ -238,6 +264,7 @@ impl<'a> Writer<'a> {
         }
     }
 
+    #[inline]
     fn date(&mut self, millis: i64) {
         match i32::try_from(millis / MILLIS_PER_MINUTE) {
             Ok(minutes) if millis % MILLIS_PER_MINUTE == 0 => {
@@ -250,16 +277,26 @@ impl<'a> Writer<'a> {
     /// Most strings are short ASCII, which is worth handling in place.
     #[inline(always)]
     fn string(&mut self, text: &str) {
-        if text.len() <= STRING.max_tiny.into() && text.is_ascii() {
+        if text.len() <= STRING.max_tiny.into() && is_ascii(text.as_bytes()) {
             self.out.tagged(text.len() as u8, text.as_bytes());
         } else {
             self.any_string(text);
         }
     }
 
+    #[inline(always)]
+    fn short_ascii(&mut self, text: &[u8]) {
+        self.chunk_header(&STRING, text.len(), false);
+        self.out.put(text);
+    }
+
     fn any_string(&mut self, text: &str) {
         if text.is_ascii() {
             self.chunked(text.as_bytes(), &STRING, UNITS_PER_CHUNK);
+        } else if text.len() <= UNITS_PER_CHUNK && text.bytes().all(|byte| byte < 0xf0) {
+            // With no surrogate pair, Java's encoding is UTF-8.
+            self.chunk_header(&STRING, text.chars().count(), false);
+            self.out.put(text.as_bytes());
         } else {
             self.units(&text.encode_utf16().collect::<Vec<_>>());
         }
@@ -290,6 +327,7 @@ impl<'a> Writer<'a> {
         self.out.put(bytes);
     }
 
+    #[inline(always)]
     fn chunk_header(&mut self, tags: &Chunks, len: usize, more: bool) {
         let [high, low] = (len as u16).to_be_bytes();
         if more {

@@ -126,6 +126,7 @@ impl Literal {
     }
 
     /// Fails for an object that lost its data before it was sent.
+    #[inline]
     pub(in crate::java) fn check_whole(object: &Object) -> Result<()> {
         match object.class() == COLL_SER && object.layout().uid.is_none() {
             true => Err(Error::mismatch(

@@ -111,8 +111,10 @@ pub(super) fn declared(java_type: &str) -> Option<&'static Known> {
 #[inline]
 pub(super) fn sent_as(class: &str) -> &'static [&'static Known] {
     // Most classes are the user's own, and need no hashing.
-    let prefixes = ["java.", "com.alibaba.com.caucho.", "com.google.common."];
-    match class.len() <= LONGEST_NAME && prefixes.iter().any(|prefix| class.starts_with(prefix)) {
+    let is_listed = class.starts_with("java.")
+        || class.starts_with("com.alibaba.com.caucho.")
+        || class.starts_with("com.google.common.");
+    match is_listed && class.len() <= LONGEST_NAME {
         true => INDEX.sent.get(class).map_or(&[], |rows| rows),
         false => &[],
     }

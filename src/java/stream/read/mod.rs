@@ -31,6 +31,7 @@ pub(in crate::java) struct Reader {
 }
 
 impl Reader {
+    #[inline]
     pub(in crate::java) fn new(input: Input) -> Self {
         Self {
             nodes: Builder::new(Memory::new(&input.limits)),
@@ -43,6 +44,7 @@ impl Reader {
         }
     }
 
+    #[inline]
     pub(in crate::java) fn memory_kept(&self) -> usize {
         self.nodes.memory_kept() - self.handles.footprint() - self.stripped.footprint()
     }
