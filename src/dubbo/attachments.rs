@@ -66,9 +66,9 @@ impl Attachments {
 
     /// Writes them, with the protocol's `own` in place of any of those keys.
     #[inline(always)]
-    pub(super) fn write(
+    pub(super) fn write<const N: usize>(
         &self,
-        own: &[(&str, Option<&str>)],
+        own: &[(&str, Option<&str>); N],
         writer: &mut Writer<'_>,
     ) -> Result<(), java::Error> {
         let is_free = |key: &str| own.iter().all(|(taken, _)| *taken != key);

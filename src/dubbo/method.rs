@@ -143,7 +143,7 @@ struct Admission {
 }
 
 impl Admission {
-    #[inline]
+    #[inline(always)]
     fn admit(&self, request: &Request) -> Result<Option<Running<'_>>, String> {
         if let Some(token) = &self.token {
             let given = request.attachments().get("token").unwrap_or_default();

@@ -52,7 +52,7 @@ impl Reply {
     #[track_caller]
     pub fn failure(status: u8, message: impl Into<Text>) -> Self {
         assert_ne!(status, status::OK, "a failure needs another status");
-        Self::with(Outcome::Failed(status, message.into()))
+        Self::with(Outcome::Failed(status, Box::new(message.into())))
     }
 
     /// Sets an attachment. Callers older than Dubbo 2.6.3 get none, and nor does a failure carry any.
@@ -111,7 +111,7 @@ impl Reply {
     }
 
     pub(super) fn denied(message: String) -> Self {
-        Self::with(Outcome::Denied(message.into()))
+        Self::with(Outcome::Denied(Box::new(message.into())))
     }
 
     /// An exception is the method's result, and so no failure of the server's.
@@ -188,7 +188,10 @@ impl Reply {
                 message.unwrap_or_default()
             }
         };
-        Ok(Self::with(Outcome::Failed(header.status, message)))
+        Ok(Self::with(Outcome::Failed(
+            header.status,
+            Box::new(message),
+        )))
     }
 
     #[inline]
@@ -258,9 +261,10 @@ impl fmt::Debug for Reply {
 enum Outcome {
     Returned(Value),
     Threw(Exception),
-    Failed(u8, Text),
+    /// The texts are boxed so that a reply is hardly larger than its value.
+    Failed(u8, Box<Text>),
     /// Status 70, because the service has turned the call away.
-    Denied(Text),
+    Denied(Box<Text>),
 }
 
 #[derive(Clone, Default)]

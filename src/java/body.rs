@@ -88,7 +88,7 @@ impl Reader {
     }
 
     /// Takes the next value, and ends the body, if it is such a map of at most `max_len` entries.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn end_with_ascii_map(&mut self, max_len: usize) -> Result<Option<AsciiMap>, Error> {
         match &mut self.0 {
             ByFormat::Hessian2(reader) => reader.end_with_ascii_map(max_len),

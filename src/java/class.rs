@@ -18,7 +18,7 @@ pub(super) struct Class {
     pub(super) own_fields: Vec<Field>,
     parent: Option<Arc<Class>>,
     inherited_fields: usize,
-    encoded: Encoded,
+    derived: Derived,
 }
 
 impl Class {
@@ -30,7 +30,7 @@ impl Class {
             own_fields,
             parent: None,
             inherited_fields: 0,
-            encoded: Encoded(None),
+            derived: Derived::default(),
         }
     }
 
@@ -51,13 +51,26 @@ impl Class {
 
     /// Notes its definition in Hessian. Nothing in it may change afterwards.
     pub(super) fn encoded_as(mut self, definition: Option<Bytes>) -> Self {
-        self.encoded = Encoded(definition);
+        self.derived = Derived {
+            name_bytes: Some(self.name_bytes()),
+            definition,
+        };
         self
     }
 
     #[inline]
     pub(super) fn encoded(&self) -> Option<&Bytes> {
-        self.encoded.0.as_ref()
+        self.derived.definition.as_ref()
+    }
+
+    /// The size of its own and its fields' names, inherited ones included.
+    #[inline]
+    pub(super) fn name_bytes(&self) -> usize {
+        let own = |class: &Class| {
+            let fields = class.own_fields.iter().map(|field| 1 + field.name.len());
+            1 + class.name.len() + fields.sum::<usize>()
+        };
+        (self.derived.name_bytes).unwrap_or_else(|| self.ancestry().map(own).sum())
     }
 
     pub(super) fn parent(&self) -> Option<&Arc<Class>> {
@@ -103,24 +116,27 @@ impl Class {
     }
 }
 
-/// A definition that follows from the rest of its class, and so counts in no comparison.
-#[derive(Eq)]
-struct Encoded(Option<Bytes>);
+/// What is worked out once for a class that many bodies use. It counts in no comparison.
+#[derive(Default, Eq)]
+struct Derived {
+    definition: Option<Bytes>,
+    name_bytes: Option<usize>,
+}
 
 /// A class is copied only to be changed.
-impl Clone for Encoded {
+impl Clone for Derived {
     fn clone(&self) -> Self {
-        Self(None)
+        Self::default()
     }
 }
 
-impl PartialEq for Encoded {
+impl PartialEq for Derived {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-impl Hash for Encoded {
+impl Hash for Derived {
     fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 

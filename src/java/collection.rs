@@ -96,12 +96,12 @@ impl Map {
 
     /// The value under a string key, found by scanning. As in Java, a repeated key's last wins.
     pub fn get(&self, key: &str) -> Option<Value> {
-        self.value_at(self.position(key)?).map(Cow::into_owned)
+        self.0.child(self.position(key)?).map(Cow::into_owned)
     }
 
     /// The text under a string key, if that holds a string.
     pub(crate) fn get_str(&self, key: &str) -> Option<&str> {
-        self.0.text(2 * self.position(key)? + 1)
+        self.0.text(self.position(key)?)
     }
 
     /// The bytes of each key and value that is a string.
@@ -117,12 +117,9 @@ impl Map {
         iter::from_fn(move || children.next().zip(children.next()))
     }
 
-    fn position(&self, key: &str) -> Option<usize> {
-        self.0.last_pair_with(key)
-    }
-
-    fn value_at(&self, entry: usize) -> Option<Cow<'_, Value>> {
-        self.0.child(2 * entry + 1)
+    /// Which child is the value under a string key.
+    pub(super) fn position(&self, key: &str) -> Option<usize> {
+        Some(2 * self.0.last_pair_with(key)? + 1)
     }
 }
 

@@ -101,6 +101,15 @@ impl Node {
         self.slots().get(index).map(|&slot| self.resolve(slot))
     }
 
+    /// The child at `index`, if it is a string that is in no value yet.
+    #[inline]
+    pub(super) fn ascii(&self, index: usize) -> Option<&str> {
+        let &Slot::Ascii(start, len) = self.slots().get(index)? else {
+            return None;
+        };
+        str::from_utf8(self.graph.ascii(start, len)).ok()
+    }
+
     /// The bytes of each child that is a string.
     #[inline]
     pub(super) fn texts(&self) -> impl Iterator<Item = Option<&[u8]>> {
@@ -328,14 +337,10 @@ impl Shape {
     /// The size of the names that each node of this shape implies, though a body has them once.
     #[inline]
     pub(super) fn name_bytes(&self) -> usize {
-        let Self::Object(class) = self else {
-            return self.class().map_or(0, |name| name.len());
-        };
-        let own = |class: &Class| {
-            let fields = class.own_fields.iter().map(|field| 1 + field.name.len());
-            1 + class.name.len() + fields.sum::<usize>()
-        };
-        class.ancestry().map(own).sum()
+        match self {
+            Self::Object(class) => class.name_bytes(),
+            _ => self.class().map_or(0, |name| name.len()),
+        }
     }
 
     /// Whether one is a clone of the other, which is quicker to tell than whether they are equal.
@@ -397,7 +402,7 @@ impl Builder {
     }
 
     /// Gives a node its number, by which its own children may refer to it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(&mut self) -> Result<usize> {
         let entry = Entry {
             shape: UNFINISHED,
@@ -409,7 +414,7 @@ impl Builder {
     }
 
     /// Moves the top of `stack`, from `first` on, into the node. `memory` has paid for the stack.
-    #[inline]
+    #[inline(always)]
     pub(super) fn complete(
         &mut self,
         number: usize,
@@ -538,7 +543,7 @@ impl Builder {
         Ok(graph)
     }
 
-    #[inline]
+    #[inline(always)]
     fn number_shape(&mut self, shape: Shape) -> Result<u32> {
         let shapes = &mut self.open.shapes;
         let index = match shape {

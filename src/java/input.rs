@@ -19,7 +19,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(body: Bytes, limits: Limits) -> Self {
         Self {
             limits: limits.for_body(body.len()),
@@ -92,7 +92,7 @@ impl Input {
     }
 
     /// Gives away all that is left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_rest(&mut self) -> Bytes {
         let mut rest = mem::take(&mut self.body);
         rest.advance(mem::take(&mut self.position));

@@ -46,7 +46,6 @@ impl Limits {
     ///
     /// A conversion counts 32 bytes for each value, also one that a struct leaves out, plus its
     /// text, bytes and field names.
-    #[inline]
     pub const fn max_expanded_bytes(mut self, bytes: usize) -> Self {
         self.expanded_bytes = bytes;
         self
@@ -72,9 +71,11 @@ impl Limits {
 
     /// These limits, for the values of a body of `bytes`.
     #[inline]
-    pub(crate) fn for_body(mut self, bytes: usize) -> Self {
-        self.body_bytes = bytes;
-        self
+    pub(crate) fn for_body(&self, body_bytes: usize) -> Self {
+        Self {
+            body_bytes,
+            ..*self
+        }
     }
 
     /// The bytes that reading may allocate, and the ratio that they come from.
@@ -102,8 +103,11 @@ impl Limits {
 
     /// These limits, with room for at least `bytes` of expansion.
     #[inline]
-    pub(crate) fn with_room_for(self, bytes: usize) -> Self {
-        self.max_expanded_bytes(self.expanded_bytes.max(bytes))
+    pub(crate) fn with_room_for(&self, bytes: usize) -> Self {
+        Self {
+            expanded_bytes: self.expanded_bytes.max(bytes),
+            ..*self
+        }
     }
 
     /// The depth of what lies inside a list, map or object that is at `depth`.
@@ -195,6 +199,12 @@ impl Expansion {
             Some(_) => self.descend(depth),
             None => Ok(depth),
         }
+    }
+
+    /// Pays for a string that is in no value.
+    #[inline]
+    pub(super) fn visit_text(&self, text: &str) -> Result<()> {
+        self.spend(BYTES_PER_VALUE + text.len())
     }
 
     /// Pays for the fields of `value` that are passed over in each search for the `wanted` ones.

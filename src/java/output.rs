@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-
-use smallvec::SmallVec;
+use std::iter;
 
 use super::error::Result;
 use super::graph::Node;
@@ -61,36 +60,44 @@ impl<'a> Output<'a> {
 
 /// The numbers given to things already written. Most bodies have few, and those skip hashing.
 pub(super) struct Table<K> {
-    first: SmallVec<[(K, usize); 2]>,
+    /// Many have just one, which takes no allocation.
+    first: Option<(K, usize)>,
+    next: Vec<(K, usize)>,
     rest: Option<HashMap<K, usize>>,
 }
 
 impl<K: Eq + Hash> Table<K> {
     #[inline]
-    pub(super) fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self {
-            first: SmallVec::new(),
+            first: None,
+            next: Vec::new(),
             rest: None,
         }
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.first.len() + self.rest.as_ref().map_or(0, HashMap::len)
+        usize::from(self.first.is_some())
+            + self.next.len()
+            + self.rest.as_ref().map_or(0, HashMap::len)
     }
 
     #[inline]
     pub(super) fn get(&self, key: &K) -> Option<usize> {
-        match self.first.iter().find(|(known, _)| known == key) {
+        let mut scanned = iter::once(self.first.as_ref()?).chain(&self.next);
+        match scanned.find(|(known, _)| known == key) {
             Some(&(_, number)) => Some(number),
             None => self.rest.as_ref()?.get(key).copied(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, key: K, number: usize) {
-        if self.first.len() < SCANNED_ENTRIES {
-            self.first.push((key, number));
+        if self.first.is_none() {
+            self.first = Some((key, number));
+        } else if self.next.len() < SCANNED_ENTRIES {
+            self.next.push((key, number));
         } else {
             self.rest.get_or_insert_default().insert(key, number);
         }

@@ -22,7 +22,7 @@ impl<T: Clone> Recent<T> {
     }
 
     /// For a key whose end is not known: the value under one that begins with `start` and `fits`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, start: &[u8], fits: impl Fn(&[u8]) -> bool) -> Option<T> {
         let sets = self.0.borrow();
         let mut entries = sets.get(set_of(start))?.iter().flatten();

@@ -111,9 +111,14 @@ impl fmt::Display for Text {
 #[inline(always)]
 pub(super) fn is_ascii(bytes: &[u8]) -> bool {
     let is_low = |word: &[u8; 8]| u64::from_ne_bytes(*word) & 0x8080_8080_8080_8080 == 0;
-    match bytes.last_chunk() {
-        Some(last) => is_low(last) && bytes.as_chunks().0.iter().all(is_low),
-        None => bytes.iter().all(u8::is_ascii),
+    if let Some(last) = bytes.last_chunk() {
+        return is_low(last) && bytes.as_chunks().0.iter().all(is_low);
+    }
+    match (bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(&first), Some(&last)) => {
+            (u32::from_ne_bytes(first) | u32::from_ne_bytes(last)) & 0x8080_8080 == 0
+        }
+        _ => bytes.iter().all(u8::is_ascii),
     }
 }
 

@@ -288,3 +288,33 @@ fn what_does_not_fit_an_array_or_a_float_is_not_cut_down() {
     assert_eq!(float(0.1).unwrap(), 0.1);
     assert_eq!(float(f64::INFINITY).unwrap(), f32::INFINITY);
 }
+
+#[test]
+fn a_string_converts_alike_whether_it_was_read_or_made() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Wrapper(String);
+    type Row = (
+        u8,
+        f64,
+        bool,
+        char,
+        Colour,
+        Option<String>,
+        Wrapper,
+        Bytes,
+        Value,
+    );
+
+    let texts = [
+        "200", "1.5", "true", "c", "RED", "some", "inner", "bytes", "any",
+    ];
+    for wrong in 0..=texts.len() {
+        let spoil = |(index, text)| if index == wrong { "wrong" } else { text };
+        let made = [List::new(texts.into_iter().enumerate().map(spoil)).into()];
+        let body = write_all(Format::Hessian2, &made).unwrap();
+        let read = Reader::new(Format::Hessian2, body.into()).read::<Row>();
+        assert_eq!(read.is_ok(), wrong > 4);
+        let [read, made] = [read, from_value(&made[0])].map(|it| it.map_err(|it| it.to_string()));
+        assert_eq!(read, made);
+    }
+}

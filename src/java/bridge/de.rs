@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::ops::Range;
 use std::str::FromStr;
 use std::{iter, slice};
 
@@ -11,11 +12,12 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer as _, Visi
 use super::json::VALUE;
 use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
 use crate::java::class::split_declaration;
+use crate::java::graph::Node;
 use crate::java::known::{Literal, literal_in, literal_of};
 use crate::java::limits::Expansion;
 use crate::java::types::{Decimal, Timestamp};
 use crate::java::value::to_char;
-use crate::java::{Error, Limits, Text, Value};
+use crate::java::{Error, Limits, List, Text, Value};
 
 /// Converts a Java value to a serde type, the reverse of [`to_value`](super::to_value).
 ///
@@ -61,6 +63,26 @@ impl<'a> Walk<'a> {
             value,
             inside: Walk { depth, ..self },
         })
+    }
+
+    #[inline]
+    fn enter_text(self, text: &'a str) -> Result<TextDeserializer<'a>, Error> {
+        self.expansion.visit_text(text)?;
+        Ok(TextDeserializer { text, inside: self })
+    }
+
+    /// Converts one child of `node`.
+    #[inline]
+    fn child<'de, S: DeserializeSeed<'de>>(
+        self,
+        node: &Node,
+        index: usize,
+        seed: S,
+    ) -> Result<S::Value, Error> {
+        match node.ascii(index) {
+            Some(text) => seed.deserialize(self.enter_text(text)?),
+            None => seed.deserialize(self.enter(&node.child(index).unwrap_or_default())?),
+        }
     }
 }
 
@@ -157,12 +179,10 @@ impl<'a> Deserializer<'a> {
         }
     }
 
-    fn items(
-        self,
-        values: impl ExactSizeIterator<Item = Value>,
-    ) -> impl for<'de> de::SeqAccess<'de, Error = Error> {
+    fn items(self, list: &'a List) -> Items<'a> {
         Items {
-            values: values.enumerate(),
+            list,
+            left: 0..list.len(),
             walk: self.inside,
         }
     }
@@ -179,16 +199,17 @@ impl<'a> Deserializer<'a> {
     }
 
     #[inline]
-    fn field(self, name: &str) -> Option<Cow<'a, Value>> {
-        let value = match self.value {
-            _ if name == SUPER => return Some(Cow::Borrowed(self.value)),
-            Value::Object(object) => object.0.child(object.layout().position(name)?)?,
-            other => Cow::Owned(other.get(name)?),
+    fn field(self, name: &str) -> Option<Field<'a>> {
+        let (node, index) = match self.value {
+            _ if name == SUPER => return Some(Field::Value(self.value)),
+            Value::Object(object) => (&object.0, object.layout().position(name)?),
+            Value::Map(map) => (&map.0, map.position(name)?),
+            _ => return None,
         };
         // A `Throwable` with no cause names itself.
-        match name == "cause" && value.is_same(self.value) {
-            true => Some(Cow::Owned(Value::Null)),
-            false => Some(value),
+        match name == "cause" && node.child(index)?.is_same(self.value) {
+            true => Some(Field::Value(&Value::Null)),
+            false => Some(Field::Child(node, index)),
         }
     }
 
@@ -202,6 +223,7 @@ impl<'a> Deserializer<'a> {
 
 macro_rules! like {
     ($target:ident: $($method:ident),*) => {$(
+        #[inline]
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
             self.$target(visitor)
         }
@@ -231,7 +253,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             Value::Char(unit) => visitor.visit_char(to_char(unit)),
             Value::String(ref text) => visitor.visit_str(text),
             Value::Bytes(ref bytes) => visitor.visit_bytes(bytes),
-            Value::List(ref list) => visitor.visit_seq(self.items(list.iter())),
+            Value::List(ref list) => visitor.visit_seq(self.items(list)),
             Value::Map(ref map) => visitor.visit_map(self.entries(map.iter())),
             Value::Object(ref object) => match literal_of(object) {
                 Some((literal, text)) => {
@@ -336,11 +358,13 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             HANDOFF.take();
             return result;
         }
-        if name.contains('.') && self.value.is_null() {
+        if self.value.is_null() && name.contains('.') {
             return Err(self.mismatch(&name));
         }
         let millis = match self.value {
-            Value::Date(millis) if Literal::named(name).is_some_and(|of| of.is_millis) => {
+            Value::Date(millis)
+                if name != DATE && Literal::named(name).is_some_and(|of| of.is_millis) =>
+            {
                 Some(*millis)
             }
             // What `getTime` gives, which for a `Timestamp` is less than it holds.
@@ -358,7 +382,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
-            Value::List(list) => visitor.visit_seq(self.items(list.iter())),
+            Value::List(list) => visitor.visit_seq(self.items(list)),
             // Paid for already, byte by byte.
             Value::Bytes(bytes) => {
                 visitor.visit_seq(de::value::SeqDeserializer::new(bytes.iter().copied()))
@@ -402,7 +426,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             of: self,
             names: fields.iter(),
             found: 0,
-            current: Default::default(),
+            current: ("", Field::Value(&Value::Null)),
         })
     }
 
@@ -439,30 +463,72 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     }
 }
 
-struct Items<'a, I> {
-    values: I,
+/// A string that is in no [`Value`], and is made one only for a type that wants more than its text.
+struct TextDeserializer<'a> {
+    text: &'a str,
+    inside: Walk<'a>,
+}
+
+macro_rules! as_value {
+    ($($method:ident $(($($name:ident: $type:ty),*))?),*) => {$(
+        fn $method<V: Visitor<'de>>(self, $($($name: $type,)*)? visitor: V) -> Result<V::Value, Error> {
+            let (value, inside) = (&self.text.into(), self.inside);
+            Deserializer { value, inside }.$method($($($name,)*)? visitor)
+        }
+    )*};
+}
+
+impl<'de> de::Deserializer<'de> for TextDeserializer<'_> {
+    type Error = Error;
+
+    like!(deserialize_any: deserialize_str, deserialize_string, deserialize_char);
+    like!(deserialize_any: deserialize_identifier, deserialize_bytes, deserialize_byte_buf);
+
+    as_value! {
+        deserialize_bool, deserialize_f32, deserialize_f64,
+        deserialize_i8, deserialize_i16, deserialize_i32, deserialize_i64, deserialize_i128,
+        deserialize_u8, deserialize_u16, deserialize_u32, deserialize_u64, deserialize_u128,
+        deserialize_unit, deserialize_seq, deserialize_map, deserialize_ignored_any,
+        deserialize_unit_struct(name: &'static str),
+        deserialize_newtype_struct(name: &'static str),
+        deserialize_tuple(len: usize),
+        deserialize_tuple_struct(name: &'static str, len: usize),
+        deserialize_struct(name: &'static str, fields: &'static [&'static str]),
+        deserialize_enum(name: &'static str, variants: &'static [&'static str])
+    }
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_str(self.text)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_some(self)
+    }
+}
+
+struct Items<'a> {
+    list: &'a List,
+    left: Range<usize>,
     walk: Walk<'a>,
 }
 
-impl<'de, I: ExactSizeIterator<Item = (usize, Value)>> de::SeqAccess<'de> for Items<'_, I> {
+impl<'de> de::SeqAccess<'de> for Items<'_> {
     type Error = Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        let Some((index, value)) = self.values.next() else {
+        let Some(index) = self.left.next() else {
             return Ok(None);
         };
-        let item = self
-            .walk
-            .enter(&value)
-            .and_then(|value| seed.deserialize(value));
+        let item = self.walk.child(&self.list.0, index, seed);
         item.map(Some).map_err(|error| error.in_item(index))
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.values.len())
+        Some(self.left.len())
     }
 }
 
@@ -506,7 +572,13 @@ struct Fields<'a> {
     of: Deserializer<'a>,
     names: slice::Iter<'static, &'static str>,
     found: usize,
-    current: (&'static str, Cow<'a, Value>),
+    current: (&'static str, Field<'a>),
+}
+
+#[derive(Clone, Copy)]
+enum Field<'a> {
+    Child(&'a Node, usize),
+    Value(&'a Value),
 }
 
 impl<'de> de::MapAccess<'de> for Fields<'_> {
@@ -522,11 +594,10 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
                 continue;
             };
             (self.current, self.found) = ((name, value), self.found + 1);
-            let key = Value::String(Text::from_static(name));
             let key = self
                 .of
                 .inside
-                .enter(&key)
+                .enter_text(name)
                 .and_then(|key| seed.deserialize(key));
             return key.map(Some).map_err(|error| error.in_item(self.found - 1));
         }
@@ -535,12 +606,11 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        let (name, value) = &self.current;
-        let value = self
-            .of
-            .inside
-            .enter(value)
-            .and_then(|value| seed.deserialize(value));
+        let ((name, field), walk) = (self.current, self.of.inside);
+        let value = match field {
+            Field::Child(node, index) => walk.child(node, index, seed),
+            Field::Value(value) => walk.enter(value).and_then(|value| seed.deserialize(value)),
+        };
         value.map_err(|error| error.in_field(name))
     }
 }

@@ -60,7 +60,7 @@ impl Reader {
         ascii::leading(self.input.rest(), count)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::java) fn end_with_ascii_map(
         &mut self,
         max_len: usize,
@@ -98,42 +98,53 @@ impl Reader {
         if let Some(text) = self.short_ascii() {
             return Ok(text.into());
         }
-        let root = self.value(0)?;
+        let root = self.value(0, |_, slot| Ok(slot))?;
         self.nodes.seal(root, self.is_empty())
     }
 
     #[inline(always)]
     fn child(&mut self, depth: usize) -> Result<()> {
         self.input.count(1)?;
-        let slot = match self.ascii_slot() {
-            Some(slot) => slot,
-            None => self.value(depth)?,
-        };
-        self.nodes.memory.push(&mut self.stack, slot)
+        match self.ascii_slot() {
+            Some(slot) => self.push(slot),
+            None => self.value(depth, Self::push),
+        }
     }
 
     #[inline(always)]
-    fn value(&mut self, depth: usize) -> Result<Slot> {
+    fn push(&mut self, slot: Slot) -> Result<()> {
+        self.nodes.memory.push(&mut self.stack, slot)
+    }
+
+    /// Gives the next value to `take`. Were it returned, the arms would meet in memory and stall.
+    #[inline(always)]
+    fn value<T>(
+        &mut self,
+        depth: usize,
+        take: impl FnOnce(&mut Self, Slot) -> Result<T>,
+    ) -> Result<T> {
         let mut tag = self.input.byte()?;
         while tag == b'C' {
             self.define_class()?;
             tag = self.input.byte()?;
         }
-        // Each kind of value is kept in its own arm, where it is still in registers.
-        match tag {
-            b'N' => Ok(Slot::Null),
-            b'T' => Ok(Slot::Bool(true)),
-            b'F' => Ok(Slot::Bool(false)),
-            0x80..=0xd7 | b'I' => Ok(Slot::Int(self.int(tag)?)),
-            0xd8..=0xef => Ok(Slot::Long(i32::from(tag) - 0xe0)),
-            0xf0..=0xff => Ok(Slot::Long(self.compact::<1>(tag, 0xf8)?)),
-            0x38..=0x3f => Ok(Slot::Long(self.compact::<2>(tag, 0x3c)?)),
-            b'Y' => Ok(Slot::Long(self.i32()?)),
-            b'L' => (self.nodes).keep(Value::Long(i64::from_be_bytes(self.input.array()?))),
-            b'J' => (self.nodes).keep(Value::Date(i64::from_be_bytes(self.input.array()?))),
-            b'H' | b'M' | b'O' | b'U'..=b'X' | 0x60..=0x7f => self.composite(tag, depth),
-            _ => self.other(tag),
-        }
+        let slot = match tag {
+            b'N' => Slot::Null,
+            b'T' => Slot::Bool(true),
+            b'F' => Slot::Bool(false),
+            0x80..=0xd7 | b'I' => Slot::Int(self.int(tag)?),
+            0xd8..=0xef => Slot::Long(i32::from(tag) - 0xe0),
+            0xf0..=0xff => Slot::Long(self.compact::<1>(tag, 0xf8)?),
+            0x38..=0x3f => Slot::Long(self.compact::<2>(tag, 0x3c)?),
+            b'Y' => Slot::Long(self.i32()?),
+            b'L' => (self.nodes).keep(Value::Long(i64::from_be_bytes(self.input.array()?)))?,
+            b'J' => (self.nodes).keep(Value::Date(i64::from_be_bytes(self.input.array()?)))?,
+            b'H' | b'M' | b'O' | b'U'..=b'X' | 0x60..=0x7f => {
+                return self.composite(tag, depth).and_then(|slot| take(self, slot));
+            }
+            _ => return self.other(tag).and_then(|slot| take(self, slot)),
+        };
+        take(self, slot)
     }
 
     #[inline(never)]

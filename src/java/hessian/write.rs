@@ -54,10 +54,13 @@ impl<'a> Writer<'a> {
     ) -> Result<()> {
         self.next_reference += 1;
         self.out.byte(b'H');
-        for (key, value) in entries {
-            self.write_string(key.as_ref())?;
-            self.write_string(value.as_ref())?;
-        }
+        entries.into_iter().try_for_each(
+            #[inline(always)]
+            |(key, value)| {
+                self.write_string(key.as_ref())?;
+                self.write_string(value.as_ref())
+            },
+        )?;
         self.out.byte(END);
         Ok(())
     }

@@ -186,7 +186,7 @@ pub(in crate::java) fn field(object: &Object, name: &str) -> Option<Value> {
     (object.layout().field_count() <= MAX_FIELDS).then(|| object.get(name))?
 }
 
-#[inline]
+#[inline(always)]
 fn rows(class: &str) -> impl Iterator<Item = &'static Literal> + use<> {
     let rows = sent_as(class).iter();
     rows.filter_map(|known| match &known.role {
