@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::reconnect::{Change, Wanted};
+use super::reconnect::{Change, Doubt, Wanted};
 use crate::runtime::Owned;
 use crate::{CallError, CallErrorKind, Channel};
 
@@ -50,19 +50,20 @@ impl<C> Peer<C> {
     /// A notice on one connection holds for all, since the others may have been made after it.
     fn is_going_away(&self) -> bool {
         let is_marked = |slot: &Slot| slot.channel.as_ref().is_some_and(Channel::is_going_away);
-        (self.slots.iter()).any(|slot| slot.went_away || is_marked(slot))
+        (self.slots.iter()).any(|slot| slot.doubt == Some(Doubt::WentAway) || is_marked(slot))
     }
 
-    /// A slot on probation takes one call at a time.
+    /// A slot that is in doubt takes one call at a time.
     fn is_failing(&self) -> bool {
         self.slots.iter().all(|slot| {
             let is_proven = || slot.channel.as_ref().is_some_and(Channel::has_heard);
             slot.failure.is_some()
-                || (slot.on_probation && !is_proven() && self.calls_in_flight() > 0)
+                || (slot.doubt.is_some() && !is_proven() && self.calls_in_flight() > 0)
         })
     }
 
     /// The next usable connection in turn. Slots that have not been needed yet connect on the way.
+    #[inline]
     pub(super) fn channel(&mut self) -> Option<&Channel> {
         self.turn = if self.turn + 1 < self.slots.len() {
             self.turn + 1
@@ -116,11 +117,8 @@ pub(super) struct Slot {
     channel: Option<Channel>,
     /// Why it is set aside, until it has a connection again.
     pub(super) failure: Option<String>,
-    /// Whether the last connection was made and then proved useless, so that making another says
-    /// nothing until the peer speaks on it.
-    on_probation: bool,
-    /// Whether its peer went away, and the next connection may still be to that same process.
-    went_away: bool,
+    /// As its reconnector last said.
+    doubt: Option<Doubt>,
     /// Changed only under the table's lock.
     pub(super) wanted: Arc<Wanted>,
     /// Dropping it stops the attempts, and closes the connection once its calls have ended.
@@ -132,17 +130,18 @@ impl Slot {
         Self {
             channel: None,
             failure: None,
-            on_probation: false,
-            went_away: false,
+            doubt: None,
             wanted,
             _reconnector: reconnector,
         }
     }
 
+    #[inline]
     pub(super) fn usable(&self) -> Option<&Channel> {
         (self.channel.as_ref()).filter(|channel| channel.takes_calls())
     }
 
+    #[inline]
     fn is_going_away(&self) -> bool {
         (self.channel.as_ref()).is_some_and(|it| it.is_going_away() && it.takes_calls())
     }
@@ -161,25 +160,19 @@ impl Slot {
             Change::Dialed(outcome) => {
                 self.channel = outcome.as_ref().ok().cloned();
                 self.failure = outcome.as_ref().err().cloned();
-                self.went_away &= outcome.is_ok();
                 self.wanted.update(|wanted| *wanted = false);
             }
-            Change::Ended {
-                failure, doubted, ..
-            } => {
+            Change::Ended { failure, .. } => {
                 // The wish for a successor ends with the connection. The settings say what follows.
                 if self.channel.take().is_some_and(|it| it.is_going_away()) {
                     self.wanted.update(|wanted| *wanted = false);
-                    self.went_away = true;
                 }
-                self.went_away &= *doubted;
-                self.on_probation = *doubted;
                 self.failure.clone_from(failure);
             }
             Change::Kept => self.wanted.update(|wanted| *wanted = false),
-            Change::Trusted => (self.on_probation, self.went_away) = (false, false),
+            Change::Doubt(doubt) => self.doubt = *doubt,
             Change::Reconnect => self.want(),
-            Change::AwaitCall => (self.failure, self.went_away) = (None, false),
+            Change::AwaitCall => self.failure = None,
         }
     }
 }

@@ -24,12 +24,11 @@ pub(super) enum Change {
         reason: CloseReason,
         /// Why the slot is set aside. It is not after a close for idleness.
         failure: Option<String>,
-        doubted: bool,
     },
     /// No successor was found for a connection whose peer is going away, so it stays in use.
     Kept,
-    /// A peer that was doubted has proved itself.
-    Trusted,
+    /// The peer is in doubt, or has proved itself.
+    Doubt(Option<Doubt>),
     /// The pause after a failure is over, and the next attempt is made in the background.
     Reconnect,
     /// The same where there are no such attempts, so that the next call is the probe.
@@ -85,6 +84,7 @@ impl Reconnector {
                 Err(failure) => {
                     self.failures = self.failures.saturating_add(1);
                     self.log.failed(&failure);
+                    self.stop_avoiding();
                 }
             }
             self.pause().await;
@@ -106,30 +106,28 @@ impl Reconnector {
             };
             match timeout(trial, self.retired(&mut channel)).await {
                 Ok(reason) => break reason,
-                Err(_) if doubt == Doubt::Dropped || channel.has_heard() => {
-                    self.doubt = None;
-                    (self.report)(Change::Trusted);
-                }
+                Err(_) if doubt != Doubt::Silent || channel.has_heard() => self.set_doubt(None),
                 Err(_) => {}
             }
         };
 
         // An accept alone proves nothing: a dying server or a balancer in front of it does that too.
         let (heard, lasted) = (channel.has_heard(), now() - since);
-        (self.failures, self.doubt) = match reason {
+        let went_away = self.doubt.filter(|it| *it == Doubt::WentAway);
+        let doubt;
+        (self.failures, doubt) = match reason {
             CloseReason::Idle(_) => (0, None),
             CloseReason::Unresponsive | CloseReason::WriteStalled(_) => {
                 (u32::MAX, Some(Doubt::Silent))
             }
-            // A stopping Java provider closes its connections a moment before its port. One that is
-            // made in between hears no notice, and is reset with its calls.
-            _ if channel.is_going_away() => (0, Some(Doubt::Dropped)),
+            _ if channel.is_going_away() => (0, Some(Doubt::WentAway)),
             _ if lasted >= trial || (heard && lasted >= brief) => (0, None),
             _ => (
                 self.failures.saturating_add(1),
-                (!heard).then_some(Doubt::Dropped),
+                (!heard).then_some(went_away.unwrap_or(Doubt::Dropped)),
             ),
         };
+        self.set_doubt(doubt);
         let failure = format!("the connection ended: {reason}");
         match self.doubt {
             Some(_) => self.log.failed(&failure),
@@ -138,7 +136,6 @@ impl Reconnector {
         (self.report)(Change::Ended {
             reason: reason.clone(),
             failure: (!matches!(reason, CloseReason::Idle(_))).then_some(failure),
-            doubted: self.doubt.is_some(),
         });
         reason
     }
@@ -173,7 +170,7 @@ impl Reconnector {
     }
 
     /// Backs off. A caller can cut that short, but not below the shortest pause.
-    async fn pause(&self) {
+    async fn pause(&mut self) {
         let settings = &self.dialer.settings;
         if self.failures > 0 {
             let full = Backoff::Exponential(settings.reconnect_min).pause(self.failures);
@@ -186,14 +183,30 @@ impl Reconnector {
         if settings.reconnect {
             (self.report)(Change::Reconnect);
         } else if settings.reconnect_on_call {
+            self.stop_avoiding();
             (self.report)(Change::AwaitCall);
         }
     }
+
+    /// For when a peer that went away has closed its port, or only a call can find out.
+    fn stop_avoiding(&mut self) {
+        if self.doubt == Some(Doubt::WentAway) {
+            self.set_doubt(Some(Doubt::Dropped));
+        }
+    }
+
+    fn set_doubt(&mut self, doubt: Option<Doubt>) {
+        self.doubt = doubt;
+        (self.report)(Change::Doubt(doubt));
+    }
 }
 
-/// How a peer that accepted the last connection failed all the same.
+/// How the last connection ended, if that means that making another says little.
 #[derive(Clone, Copy, PartialEq)]
-enum Doubt {
+pub(super) enum Doubt {
+    /// The peer said that it was going away. A stopping Java provider closes its connections a moment
+    /// before its port, and one that is made in between hears no notice and is reset with its calls.
+    WentAway,
     /// It closed it without a word. Keeping the next one open is proof enough.
     Dropped,
     /// It stopped answering or reading. Only hearing from it is proof.

@@ -1,10 +1,11 @@
 //! What Dubbo's transport frames add: heartbeats, and the read-only event.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringwire::dubbo::{Client, Dubbo};
-use ringwire::{CallErrorKind, ClientSettings, CloseReason, Server};
+use ringwire::{Balance, CallErrorKind, ClientSettings, CloseReason, Server};
 use tokio::time::Instant;
 
 use crate::sim::*;
@@ -100,6 +101,50 @@ fn after_the_read_only_event_a_connection_finishes_its_calls_and_takes_no_more()
         assert!(matches!(at_once(old.closed()).await, CloseReason::Peer));
         at_once(drained).await;
     });
+}
+
+/// A stopping Java provider closes its connections a moment before its port. One that is made in between
+/// hears no notice, and would lose its calls.
+#[test]
+fn a_provider_that_went_away_is_avoided_until_its_port_has_closed_or_a_connection_has_lasted() {
+    for port_closes in [true, false] {
+        simulate(async |sim| {
+            let ([first, _second], client) = cluster(&sim, ms(0), |s| {
+                (s.balance, s.retries) = (Balance::RoundRobin, 0);
+            });
+            let listen = |number| {
+                let server = Server::builder().runtime(sim.0.runtime());
+                let server = server.router(Dubbo::router(number, ms(0)));
+                server.bind(socket(A)).unwrap().start().unwrap()
+            };
+            let providers =
+                async || BTreeSet::from([provider(&client).await, provider(&client).await]);
+            client.connect().await.unwrap();
+            settle().await;
+            let drained = launch(async move { first.drain().await }).await;
+            let open_port = listen(2);
+            drained.await;
+
+            for _ in 0..2 {
+                sleep(secs(1)).await;
+                assert_eq!(providers().await, [1].into());
+                let [unwarned] = open_port.channels().try_into().unwrap();
+                unwarned.close();
+            }
+            if port_closes {
+                open_port.stop().await;
+                sleep(secs(1)).await;
+                let _restarted = listen(3);
+                sleep(secs(2)).await;
+                assert_eq!(providers().await, [1, 3].into());
+            } else {
+                sleep(secs(4)).await;
+                assert_eq!(providers().await, [1].into());
+                sleep(secs(2)).await;
+                assert_eq!(providers().await, [1, 2].into());
+            }
+        });
+    }
 }
 
 #[test]
