@@ -7,7 +7,7 @@
 #   WARM_UP_SECONDS=20         how long the JVM calls before that
 #   LINE=5.x                   or 4.9
 #   PROFILE=release            or dev, to try the script
-source "$(dirname "$0")/../lib.sh"
+source "$(dirname "$0")/lib.sh"
 source ci/peers/rocketmq/build.sh
 
 line=${LINE:-5.x}
@@ -26,19 +26,14 @@ launch() {
     orders[$name]=$input reports[$name]=$output
 }
 
-# The user and system time of all of a process's threads.
-ticks() {
-    awk '{ print $14 + $15 }' "/proc/${pid[$1]}/stat"
-}
-
 # Has a client call for some seconds. Prints its CPU microseconds per call, and calls per second.
 round() {
     local name=$1 seconds=$2 before calls
-    before=$(ticks "$name")
+    before=$(cpu_ticks "${pid[$name]}")
     echo "$seconds" >&"${orders[$name]}"
     read -r -t $((seconds + 60)) calls <&"${reports[$name]}"
-    awk -v ticks=$(($(ticks "$name") - before)) -v hertz="$(getconf CLK_TCK)" -v calls="$calls" \
-        -v seconds="$seconds" 'BEGIN { print ticks / hertz * 1e6 / calls, calls / seconds }'
+    awk -v ticks=$(($(cpu_ticks "${pid[$name]}") - before)) -v hertz="$(getconf CLK_TCK)" \
+        -v calls="$calls" -v seconds="$seconds" 'BEGIN { print ticks / hertz * 1e6 / calls, calls / seconds }'
 }
 
 # The least, the median and the greatest value in a column of a client's rounds.
@@ -51,8 +46,7 @@ measure() {
     local ringwire=$1 ours=$2 cpus name least median most rate java
     work=$(mktemp -d)
     trap 'rm -r "$work"' EXIT
-    mapfile -t cpus < <(awk '/Cpus_allowed_list/ { print $2 }' /proc/self/status | tr , '\n' |
-        awk -F- '{ for (cpu = $1; cpu <= $NF; cpu++) print cpu }')
+    mapfile -t cpus < <(allowed_cpus)
     : "${cpus[1]:?this needs two CPUs}"
 
     launch server "${cpus[0]}" "$ringwire" serve --cores 1 --listen $address
@@ -88,7 +82,4 @@ if [[ ${1:-} == --inside ]]; then
 fi
 
 build_rocketmq_peer "$line"
-built=$(cargo build --all-features --profile "${PROFILE:-release}" --bin ringwire --bench client \
-    --message-format json-render-diagnostics | grep -o '"executable":"[^"]*' | cut -d'"' -f4)
-isolated ci/bench/client-cpu.sh --inside "$(grep '/ringwire$' <<<"$built")" \
-    "$(grep '/client-[^/]*$' <<<"$built")"
+build_and_measure ci/bench/client-cpu.sh
