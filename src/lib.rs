@@ -97,8 +97,8 @@ pub use driver::Backend;
 pub use error::{Busy, CallError, CallErrorKind, CloseReason, Error, HandlerError};
 pub use metrics::{CoreMetrics, Latency, Metrics, RouteMetrics};
 pub use rpc::{
-    Call, CallSettings, Channel, CutOff, Dispatch, Event, Extensions, Handled, Hook, Request,
-    Responder, Route, Router, Stage,
+    Call, CallFuture, CallSettings, Channel, CutOff, Dispatch, Event, Extensions, Handled, Hook,
+    Request, Responder, Route, Router, Stage,
 };
 pub use runtime::{Runtime, RuntimeSettings, Task, block_on};
 pub use server::{Bound, Server, ServerBuilder, ServerSettings};

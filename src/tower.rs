@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use crate::{Call, CallError, Client, HandlerError, Protocol, Request, Route};
+use crate::{CallError, CallFuture, Client, HandlerError, Protocol, Request, Route};
 
 /// Makes two-way calls that are not idempotent, with the client's timeout.
 ///
@@ -15,7 +15,7 @@ use crate::{Call, CallError, Client, HandlerError, Protocol, Request, Route};
 impl<P: Protocol> Service<P::Request> for Client<P> {
     type Response = P::Reply;
     type Error = CallError;
-    type Future = <Call<P> as IntoFuture>::IntoFuture;
+    type Future = CallFuture<P>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), CallError>> {
         Poll::Ready(Ok(()))

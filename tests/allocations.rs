@@ -1,23 +1,29 @@
-//! What a server's echo path takes from the heap, counted over the whole process.
+//! What a server's echo and a client's call take from the heap, counted over the whole process.
 
 mod support;
 
 use std::alloc::System;
 use std::io::{Read, Write};
+use std::sync::Mutex;
 
+use ringwire::block_on;
 use ringwire::protocol::{Output, Protocol};
-use ringwire::rocketmq::{Header, RocketMq};
+use ringwire::rocketmq::{Client, Header, RocketMq};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use tokio::task::JoinSet;
 
 use crate::support::*;
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-/// The only test in this binary, and its peer allocates nothing, so all that is counted is the server's.
+/// Held by the test that counts.
+static ALONE: Mutex<()> = Mutex::new(());
+
+/// Its peer allocates nothing, so all that is counted is the server's.
 #[test]
 fn an_echo_takes_at_most_one_allocation() {
-    const ROUNDS: usize = 200;
+    let _alone = ALONE.lock();
     on_each_backend(|runtime| {
         let server = serve(runtime, echo_router());
         for header in [Header::Binary, Header::Json] {
@@ -35,6 +41,45 @@ fn an_echo_takes_at_most_one_allocation() {
             }
         }
     });
+}
+
+/// Made on the connection's core and on another. What the server takes is counted too.
+#[test]
+fn a_call_from_a_core_takes_at_most_one_allocation() {
+    let _alone = ALONE.lock();
+    on_each_backend(|runtime| {
+        let server = serve(runtime, echo_router());
+        let client = client_of(&server);
+        for core in 0..runtime.cores() {
+            for depth in [1, 64] {
+                let run = |rounds| {
+                    let calls = call(client.clone(), depth, rounds);
+                    block_on(runtime.spawn(core, async || calls.await)).unwrap();
+                };
+                run(ROUNDS / 5);
+
+                let region = Region::new(ALLOCATOR);
+                run(ROUNDS);
+                let change = region.change();
+
+                let (count, calls) = (change.allocations + change.reallocations, ROUNDS * depth);
+                println!("core {core}, depth {depth}: {count} allocations for {calls} calls");
+                assert!(count <= calls);
+            }
+        }
+    });
+}
+
+/// Has `depth` tasks make `rounds` calls each.
+async fn call(client: Client, depth: usize, rounds: usize) {
+    let caller = |client: Client| async move {
+        for _ in 0..rounds {
+            let reply = client.call(echo(&[7; 128][..])).await.unwrap();
+            assert_eq!(reply.body_len(), 128);
+        }
+    };
+    let callers: JoinSet<()> = (0..depth).map(|_| caller(client.clone())).collect();
+    callers.join_all().await;
 }
 
 /// A function that sends `depth` requests at once, and reads and checks their replies.
@@ -60,3 +105,5 @@ fn pipeline(mut peer: Raw, header: Header, depth: usize) -> impl FnMut() {
         }
     }
 }
+
+const ROUNDS: usize = 200;

@@ -45,15 +45,25 @@ impl Members {
 
     /// Chooses among the best members: those that the call has been to least, then the
     /// healthiest, then those with a weight.
+    #[inline]
     pub(super) fn choose<C>(
         &self,
         balance: Balance,
         peers: &Slab<Peer<C>>,
         tried: &[Arc<str>],
     ) -> Option<usize> {
-        if let [only] = &self.list[..] {
-            return Some(only.key);
+        match &self.list[..] {
+            [only] => Some(only.key),
+            _ => self.compare(balance, peers, tried),
         }
+    }
+
+    fn compare<C>(
+        &self,
+        balance: Balance,
+        peers: &Slab<Peer<C>>,
+        tried: &[Arc<str>],
+    ) -> Option<usize> {
         let rank = |member: &Member| {
             let unweighted = member.endpoint.weight() == 0;
             (member.visits(tried), peers[member.key].health(), unweighted)

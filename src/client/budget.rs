@@ -18,6 +18,7 @@ impl Budget {
     }
 
     /// Counts a call.
+    #[inline]
     pub(super) fn earn(&mut self) {
         self.spent = (self.spent - self.earning).max(0);
     }

@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::AcqRel;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -52,13 +52,16 @@ impl<P: Protocol> Cluster<P> {
         let mut table = lock(&self.table);
         let scan = table.next_scan;
         let result = act(&mut table);
+        if table.ended.is_empty() && table.next_scan == scan {
+            return result;
+        }
         let (ended, moved) = (mem::take(&mut table.ended), table.next_scan != scan);
         drop(table);
         if moved {
             self.scan_sooner.notify_one();
         }
         for (call, outcome) in ended {
-            call.call.complete(outcome, false);
+            call.complete(outcome, false);
         }
         result
     }
@@ -105,7 +108,7 @@ impl<P: Protocol> Cluster<P> {
 
     /// Has the calls whose callers have left be ended soon, wherever they are.
     pub(super) fn forget_abandoned(&self) {
-        if !self.has_abandoned.swap(true, Relaxed) {
+        if !self.has_abandoned.swap(true, AcqRel) {
             self.scan_sooner.notify_one();
         }
     }
@@ -134,7 +137,7 @@ impl<P: Protocol> Cluster<P> {
                     this.with(|table| table.sweep(SWEEPS));
                     next_sweep = after(now(), period);
                 }
-                let abandoned = this.has_abandoned.swap(false, Relaxed);
+                let abandoned = this.has_abandoned.swap(false, AcqRel);
                 if abandoned {
                     let channels = this.dialer.connections.set.all();
                     channels.iter().for_each(|it| it.post(Message::Abandoned));

@@ -3,13 +3,14 @@
 mod balance;
 mod budget;
 mod builder;
+mod call;
+mod changes;
 mod cluster;
 mod dial;
 mod endpoint;
 mod outage;
 mod peer;
 mod reconnect;
-mod retry;
 mod routing;
 mod settings;
 mod table;
@@ -21,13 +22,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 pub use self::builder::ClientBuilder;
+use self::call::{ClientCall, Only, Reroute, Tries};
 use self::cluster::Cluster;
 pub use self::endpoint::{Discovery, Endpoint};
-use self::retry::Tries;
-use self::routing::Routing;
 pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 use self::table::Table;
-use crate::rpc::{Attempt, Connections, Limits, Outgoing, Owner, STOP_WITHIN, Target};
+use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
 use crate::runtime::Owned;
 use crate::units::{after, now};
 use crate::{
@@ -65,11 +65,13 @@ impl<P: Protocol> Client<P> {
     }
 
     /// Calls a server.
+    #[inline]
     pub fn call(&self, request: P::Request) -> Call<P> {
         Call::two_way(self.0.clone(), request)
     }
 
     /// Sends a one-way request, which is complete when it has been written.
+    #[inline]
     pub fn send(&self, request: P::Request) -> Call<P, Result<(), CallError>> {
         Call::one_way(self.0.clone(), request)
     }
@@ -78,9 +80,10 @@ impl<P: Protocol> Client<P> {
     /// If that is no address, they fail with [`CallErrorKind::CannotConnect`]. Its `connect`,
     /// `reconnect` and `disconnect` concern that address alone.
     pub fn at(&self, address: &str) -> Self {
+        let unreachable = |why: Error| CallError::new(CallErrorKind::CannotConnect, why);
         Self(Arc::new(Handle {
             shared: self.0.shared.clone(),
-            only: Some(address.parse().map_err(|error: Error| error.to_string())),
+            only: Some(Arc::new(address.parse().map_err(unreachable))),
         }))
     }
 
@@ -214,14 +217,13 @@ impl<P: Protocol> fmt::Debug for Client<P> {
 
 struct Handle<P: Protocol> {
     shared: Arc<Shared<P>>,
-    /// What [`Client::at`] was given.
-    only: Option<Result<Endpoint, String>>,
+    only: Option<Only>,
 }
 
 impl<P: Protocol> Handle<P> {
     fn only(&self) -> Result<Option<&Endpoint>, CallError> {
-        let only = self.only.as_ref().map(Result::as_ref).transpose();
-        only.map_err(|why| CallError::new(CallErrorKind::CannotConnect, why))
+        let only = self.only.as_deref().map(Result::as_ref).transpose();
+        only.map_err(CallError::clone)
     }
 }
 
@@ -243,9 +245,9 @@ impl<P: Protocol> Target<P> for Handle<P> {
         addresses.join(",")
     }
 
-    fn start(self: Arc<Self>, call: Outgoing<P>) {
-        let (client, tries) = (self.clone(), Tries::new(call.deadline));
-        let call = Attempt::new(call, Routing { client, tries });
+    fn start(&self, call: NewCall<'_, P>) {
+        let tries = |deadline| Tries::new(self.shared.clone(), self.only.clone(), deadline);
+        let call = call.first_attempt(self, tries);
         self.shared.cluster.with(|table| table.start(call));
     }
 
@@ -271,6 +273,12 @@ impl<P: Protocol> Shared<P> {
         self.cluster.change(|table| table.close(CLOSED));
         self.connections().set.advance(Stage::Closing);
         lock(&self.tasks).clear();
+    }
+}
+
+impl<P: Protocol> Reroute<P> for Shared<P> {
+    fn reroute(&self, call: ClientCall<P>, outcome: Delivery<P>) {
+        self.cluster.with(|table| table.retry(call, outcome));
     }
 }
 

@@ -4,42 +4,20 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Backoff;
+use super::call::{ClientCall, Setback, Tries};
 use super::dial::share_of;
 use super::peer::{Health, Peer};
-use super::retry::{Setback, Tries};
 use super::table::Table;
-use super::{Backoff, Handle};
-use crate::rpc::{Attempt, Delivery, Retry};
+use crate::rpc::Delivery;
 use crate::units::{after, earliest, now};
 use crate::{CallError, CallErrorKind, Protocol};
 
-pub(super) type ClientCall<P> = Box<Attempt<P, Routing<P>>>;
-
-/// The client's part of a call.
-pub(super) struct Routing<P: Protocol> {
-    /// Keeps the client open until the call has ended.
-    pub(super) client: Arc<Handle<P>>,
-    pub(super) tries: Tries<P>,
-}
-
-impl<P: Protocol> Retry<P> for Routing<P> {
-    fn conclude(mut call: ClientCall<P>, outcome: Delivery<P>) {
-        let tries = &mut call.retry.tries;
-        if Setback::of::<P>(&outcome).is_none() && tries.tried.is_empty() {
-            let outcome = tries.describe(outcome);
-            // First, so that the caller's next call is balanced without this one.
-            tries.peer = None;
-            return call.call.complete(outcome, true);
-        }
-        let cluster = call.retry.client.shared.cluster.clone();
-        cluster.with(|table| table.retry(call, outcome));
-    }
-}
-
 impl<P: Protocol> Table<P> {
+    #[inline]
     pub(super) fn start(&mut self, mut call: ClientCall<P>) {
         self.budget.earn();
-        call.retry.tries.number = self.next_number();
+        call.retry.number = self.next_number();
         match self.refusal.is_some() {
             true => self.end(call, Err(self.no_endpoint())),
             false => self.route(call),
@@ -54,6 +32,7 @@ impl<P: Protocol> Table<P> {
     }
 
     /// Leaves the call on a connection, in a queue, or with its outcome.
+    #[inline]
     pub(super) fn route(&mut self, mut call: ClientCall<P>) {
         while let Some((failed, error)) = self.place(call)
             && let Some(again) = self.reconsider(failed, Err(error))
@@ -65,7 +44,7 @@ impl<P: Protocol> Table<P> {
     /// Ends the waits that are over, and returns when the next one is.
     pub(super) fn expire_waits(&mut self, now: Instant) -> Option<Instant> {
         let is_over =
-            |call: &ClientCall<P>| call.retry.tries.waits_until <= now || call.call.is_abandoned();
+            |call: &ClientCall<P>| call.retry.waits_until <= now || call.call.is_abandoned();
         let mut unconnected = Vec::new();
         for (_, peer) in &mut self.peers {
             let (over, waiting): (_, Vec<_>) =
@@ -86,23 +65,23 @@ impl<P: Protocol> Table<P> {
         }
         let waiting = self.peers.iter().flat_map(|(_, peer)| &peer.waiting);
         let waiting = waiting.chain(&self.unrouted).chain(&self.backing_off);
-        waiting.map(|call| call.retry.tries.waits_until).min()
+        waiting.map(|call| call.retry.waits_until).min()
     }
 
     pub(super) fn end(&mut self, mut call: ClientCall<P>, outcome: Delivery<P>) {
-        let outcome = call.retry.tries.describe(outcome);
-        call.retry.tries.peer = None;
+        let outcome = call.retry.describe(outcome);
+        call.retry.peer = None;
         self.ended.push((call, outcome));
     }
 
     /// Returns the call if its attempt has failed already.
+    #[inline]
     fn place(&mut self, mut call: ClientCall<P>) -> Option<(ClientCall<P>, CallError)> {
-        let key = match call.retry.client.only() {
-            Ok(Some(only)) => self.peer_at(only),
-            Ok(None) => {
-                (self.members).choose(self.settings.balance, &self.peers, &call.retry.tries.tried)
-            }
-            Err(error) => {
+        let key = match call.retry.only.as_deref() {
+            None => (self.members).choose(self.settings.balance, &self.peers, &call.retry.tried),
+            Some(Ok(only)) => self.peer_at(only),
+            Some(Err(error)) => {
+                let error = error.clone();
                 self.end(call, Err(error));
                 return None;
             }
@@ -110,23 +89,34 @@ impl<P: Protocol> Table<P> {
         let Some(key) = key else {
             match self.discovers && self.refusal.is_none() {
                 true => {
-                    self.wake_by(&mut call.retry.tries, call.call.deadline);
+                    let deadline = call.call.deadline;
+                    self.wake_by(&mut call.retry, deadline);
                     self.unrouted.push(call);
                 }
                 false => self.end(call, Err(self.no_endpoint())),
             }
             return None;
         };
-        let may_repeat = call.call.idempotent && call.retry.tries.retries < self.max_retries(&call);
-        let (peer, tries) = (&mut self.peers[key], &mut call.retry.tries);
+        let may_repeat = call.call.idempotent && call.retry.retries < self.max_retries(&call);
+        let (peer, tries) = (&mut self.peers[key], &mut call.retry);
         tries.peer = Some(peer.address.clone());
         tries.attempt_timeout = if may_repeat {
             self.settings.attempt_timeout
         } else {
             Duration::ZERO
         };
-        let mut call = send(peer, call)?;
+        let call = send(peer, call)?;
+        self.await_connection(key, call)
+    }
 
+    /// Returns the call if the peer will have none.
+    #[inline(never)]
+    fn await_connection(
+        &mut self,
+        key: usize,
+        mut call: ClientCall<P>,
+    ) -> Option<(ClientCall<P>, CallError)> {
+        let peer = &self.peers[key];
         match peer.failure() {
             Some(_) if self.settings.reconnect_on_call => peer.slots[0].want(),
             Some(failure) => return Some((call, failure)),
@@ -138,36 +128,37 @@ impl<P: Protocol> Table<P> {
             0 => 1,
             _ => self.untried(&call, |_| true).min(MAX_SHARES),
         };
-        self.wake_by(&mut call.retry.tries, share_of(call.call.deadline, shares));
-        let (waiting, number) = (&mut self.peers[key].waiting, call.retry.tries.number);
-        let place = waiting.partition_point(|other| other.retry.tries.number < number);
+        let until = share_of(call.call.deadline, shares);
+        self.wake_by(&mut call.retry, until);
+        let (waiting, number) = (&mut self.peers[key].waiting, call.retry.number);
+        let place = waiting.partition_point(|other| other.retry.number < number);
         waiting.insert(place, call);
         None
     }
 
     /// Returns the call if it is to be tried again now.
+    #[inline(never)]
     fn reconsider(
         &mut self,
         mut call: ClientCall<P>,
         outcome: Delivery<P>,
     ) -> Option<ClientCall<P>> {
-        let tries = &mut call.retry.tries;
+        let tries = &mut call.retry;
         tries.may_have_run |= outcome.as_ref().is_err_and(CallError::may_have_run);
         let Some(setback) = Setback::of::<P>(&outcome) else {
-            if let (Ok(_), Some(peer), Ok(None)) = (&outcome, &tries.peer, call.retry.client.only())
-            {
+            if let (Ok(_), Some(peer), None) = (&outcome, &tries.peer, &tries.only) {
                 self.members.stick_to(peer);
             }
             self.end(call, outcome);
             return None;
         };
         let Some(pause) = self.pause_before_retry(&mut call, setback) else {
-            let busy = (call.retry.tries.busy.take()).filter(|_| setback == Setback::Unreachable);
+            let busy = (call.retry.busy.take()).filter(|_| setback == Setback::Unreachable);
             self.end(call, busy.map_or(outcome, |busy| Ok(Some(*busy))));
             return None;
         };
         call.rewind();
-        let tries = &mut call.retry.tries;
+        let tries = &mut call.retry;
         tries.peer = None;
         if let (Setback::Busy, Ok(Some(reply))) = (setback, outcome) {
             tries.busy = Some(Box::new(reply));
@@ -189,10 +180,11 @@ impl<P: Protocol> Table<P> {
         call: &mut ClientCall<P>,
         setback: Setback,
     ) -> Option<Duration> {
-        let (tries, deadline) = (&mut call.retry.tries, call.call.deadline);
+        let deadline = call.call.deadline;
         if now() >= deadline || self.is_closed || call.call.is_abandoned() {
             return None;
         }
+        let tries = &mut call.retry;
         if setback == Setback::Stale && tries.stale_connections < MAX_STALE {
             tries.stale_connections += 1;
             return Some(Duration::ZERO);
@@ -212,7 +204,7 @@ impl<P: Protocol> Table<P> {
             }
             Setback::Closed | Setback::Silent { sent: true } => call.call.idempotent,
         };
-        let tries = &mut call.retry.tries;
+        let tries = &mut call.retry;
         if !allowed || tries.retries >= max_retries {
             return None;
         }
@@ -241,8 +233,8 @@ impl<P: Protocol> Table<P> {
         call: &ClientCall<P>,
         suitable: impl Fn(&Peer<ClientCall<P>>) -> bool,
     ) -> usize {
-        let untried = self.members.untried(&call.retry.tries.tried);
-        match call.retry.client.only {
+        let untried = self.members.untried(&call.retry.tried);
+        match call.retry.only {
             Some(_) => 0,
             None => untried.filter(|key| suitable(&self.peers[*key])).count(),
         }
@@ -250,13 +242,14 @@ impl<P: Protocol> Table<P> {
 }
 
 /// Gives the call to one of the peer's connections, or returns it if none takes it.
+#[inline]
 pub(super) fn send<P: Protocol>(
     peer: &mut Peer<ClientCall<P>>,
     mut call: ClientCall<P>,
 ) -> Option<ClientCall<P>> {
     // A channel whose session has ended no longer takes calls, so this ends.
     while let Some(channel) = peer.channel() {
-        let (timeout, deadline) = (call.retry.tries.attempt_timeout, call.call.deadline);
+        let (timeout, deadline) = (call.retry.attempt_timeout, call.call.deadline);
         let limit = (!timeout.is_zero()).then(|| after(now(), timeout));
         call.call.terms.deadline = limit.map_or(deadline, |limit| limit.min(deadline));
         call = call.post(channel).err()?;

@@ -3,7 +3,7 @@ use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Waker;
 use std::{fmt, iter};
 
@@ -96,11 +96,13 @@ impl Channel {
     }
 
     /// Whether new calls should go to this connection.
+    #[inline]
     pub(crate) fn takes_calls(&self) -> bool {
         self.is(Status::Open)
     }
 
     /// Whether the peer has said that it is about to stop. It still serves calls.
+    #[inline]
     pub(crate) fn is_going_away(&self) -> bool {
         self.0.going_away.load(Relaxed)
     }
@@ -159,6 +161,7 @@ impl Channel {
         }
     }
 
+    #[inline]
     fn is(&self, status: Status) -> bool {
         self.0.status.load(Acquire) == status as u8
     }
@@ -182,7 +185,8 @@ impl Channel {
         [local, peer]: [SocketAddr; 2],
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        Self(Arc::new(Shared {
+        Self(Arc::new_cyclic(|this| Shared {
+            this: this.clone(),
             mailbox: Mailbox::new(session),
             owner,
             core,
@@ -277,6 +281,7 @@ impl fmt::Debug for Channel {
 }
 
 pub(super) struct Shared {
+    this: Weak<Self>,
     pub(super) mailbox: Mailbox,
     pub(super) owner: Arc<Owner>,
     pub(super) core: usize,
@@ -298,6 +303,12 @@ pub(super) struct Shared {
     heard: AtomicBool,
     going_away: AtomicBool,
     counts: [AtomicUsize; 3],
+}
+
+impl Shared {
+    pub(super) fn channel(&self) -> Channel {
+        Channel(self.this.upgrade().expect("it is borrowed from a handle"))
+    }
 }
 
 /// As much of a session's state as other threads need.

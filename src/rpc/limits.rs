@@ -1,5 +1,6 @@
 //! The limits on our own calls.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -85,6 +86,7 @@ impl Limits {
     }
 
     /// A new call's permit, which [is accepted](Permit::is_accepted) if there is room now.
+    #[inline]
     pub(super) fn permit(self: &Arc<Self>, oneway: bool, weight: usize) -> Permit {
         let (kind, bytes) = (&self.kinds[usize::from(oneway)], self.clamp(weight));
         let has_room = kind.waiters.is_empty() && kind.in_flight.has_room(bytes);
@@ -107,6 +109,7 @@ impl Limits {
     }
 
     /// A request that is larger than the limit goes alone.
+    #[inline]
     fn clamp(&self, bytes: usize) -> u32 {
         bytes.min(self.max_bytes) as u32
     }
@@ -123,8 +126,20 @@ pub(super) struct Permit {
 }
 
 impl Permit {
+    #[inline]
     pub(super) fn is_accepted(&self) -> bool {
         self.accepted
+    }
+
+    /// Moves all that it holds to another permit.
+    pub(super) fn take(&mut self) -> Self {
+        Self {
+            limits: self.limits.clone(),
+            accepted: mem::take(&mut self.accepted),
+            overflows: mem::take(&mut self.overflows),
+            in_flight: mem::take(&mut self.in_flight),
+            ..*self
+        }
     }
 
     /// Lets a call with a callback wait although it was not accepted, if there is room for that.
@@ -134,6 +149,7 @@ impl Permit {
     }
 
     /// Counts the call as in flight, if there is room and nobody waits for it.
+    #[inline]
     pub(super) fn try_start_flight(&mut self) -> bool {
         let kind = self.kind();
         self.in_flight =
@@ -156,13 +172,15 @@ impl Permit {
     }
 
     /// Ends the flight. A call that is tried again must, before it joins another queue.
+    #[inline]
     pub(super) fn end_flight(&mut self) {
-        if std::mem::take(&mut self.in_flight) {
+        if mem::take(&mut self.in_flight) {
             self.kind().in_flight.remove(self.bytes);
             self.kind().waiters.notify();
         }
     }
 
+    #[inline]
     fn kind(&self) -> &Kind {
         &self.limits.kinds[usize::from(self.oneway)]
     }
@@ -173,6 +191,7 @@ impl Permit {
 }
 
 impl Drop for Permit {
+    #[inline]
     fn drop(&mut self) {
         self.end_flight();
         if self.accepted {
@@ -206,19 +225,23 @@ impl Counter {
         }
     }
 
+    #[inline]
     fn has_room(&self, bytes: u32) -> bool {
         self.with(self.used.load(SeqCst), bytes).is_some()
     }
 
+    #[inline]
     fn try_add(&self, bytes: u32) -> bool {
         let add = |used| self.with(used, bytes);
         self.used.fetch_update(SeqCst, SeqCst, add).is_ok()
     }
 
+    #[inline]
     fn remove(&self, bytes: u32) {
         self.used.fetch_sub(ONE_CALL + u64::from(bytes), SeqCst);
     }
 
+    #[inline]
     fn with(&self, used: u64, bytes: u32) -> Option<u64> {
         let fits = used / ONE_CALL < self.max_calls
             && used % ONE_CALL + u64::from(bytes) <= self.max_bytes;

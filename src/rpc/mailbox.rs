@@ -44,8 +44,8 @@ pub(crate) enum Message {
 pub(crate) trait PendingCall: Send {
     fn terms(&mut self) -> &mut Terms;
 
-    /// Whether the caller has stopped waiting.
-    fn is_abandoned(&self) -> bool;
+    /// Whether this attempt's time is up, or the caller has stopped waiting.
+    fn is_over(&self, now: Instant) -> bool;
 
     /// Starts the `before_send` hooks, unless they have been or the protocol is not known yet.
     fn start_hooks(&mut self);
@@ -54,7 +54,8 @@ pub(crate) trait PendingCall: Send {
     fn poll_hooks(&mut self, cx: &mut Context<'_>)
     -> Poll<Option<Result<Box<dyn Any>, CallError>>>;
 
-    fn encode(&self, id: u64, output: &mut Output) -> Result<(), BadFrame>;
+    /// `codec` is that of the connection.
+    fn encode(&self, codec: &dyn Any, id: u64, output: &mut Output) -> Result<(), BadFrame>;
 
     /// Delivers the outcome. A success is an `Option` of the protocol's reply, to take it from. For a
     /// one-way request, which succeeds by being written, it is `()`.
@@ -97,6 +98,7 @@ impl Mailbox {
     }
 
     /// Posts the message that `wrap` makes of `content`, or returns that if the session has ended.
+    #[inline]
     pub(super) fn post<T>(&self, content: T, wrap: impl FnOnce(T) -> Message) -> Result<(), T> {
         let mut guard = lock(&self.messages);
         let Some(messages) = &mut *guard else {

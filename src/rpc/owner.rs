@@ -53,6 +53,7 @@ impl Owner {
     }
 
     /// The timeout of calls that name none.
+    #[inline]
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_nanos(self.timeout_ns.load(Relaxed))
     }

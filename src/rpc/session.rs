@@ -206,7 +206,7 @@ impl Session {
     pub(super) fn flush_calls(&mut self, before: Option<Place>, cx: &mut Context<'_>) {
         if let Some(calls) = &mut self.calls
             && calls.has_unsent()
-            && !calls.flush(&mut self.transport, before, cx)
+            && !calls.flush(&self.channel, &mut self.transport, before, cx)
         {
             self.wind_down(CloseReason::Unresponsive, None);
             self.calls()
@@ -214,6 +214,7 @@ impl Session {
         }
     }
 
+    #[inline]
     pub(super) fn calls(&mut self) -> &mut Calls {
         self.calls.get_or_insert_default()
     }

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 
 use super::connection::Connection;
 use super::{Connections, Dispatch, Event, Message, OwnerSettings, Parts, Route, Service};
@@ -23,7 +22,7 @@ use crate::rocketmq::{Command, Responder, RocketMq, Router, Ticket};
 use crate::runtime::{Connection as _, Next};
 use crate::transport::{Opening, Preamble, Receive, Transmit};
 use crate::units::{earliest, now};
-use crate::{CallError, CallErrorKind, Channel, Runtime, ServerSettings};
+use crate::{CallErrorKind, CallFuture, Channel, Runtime, ServerSettings};
 
 #[tokio::test(start_paused = true)]
 async fn it_opens_with_the_end_of_its_handshake() {
@@ -495,7 +494,7 @@ impl End {
     }
 }
 
-type Pending = BoxFuture<'static, Result<Command, CallError>>;
+type Pending = CallFuture<RocketMq>;
 
 /// The reply's code, or the error's kind and whether the request may have run.
 fn outcome(call: &mut Pending) -> Result<i32, (CallErrorKind, bool)> {

@@ -7,6 +7,7 @@ mod backpressure;
 mod balancing;
 mod connections;
 mod discovery;
+mod futures;
 mod going_away;
 mod heartbeats;
 mod lifecycle;

@@ -261,8 +261,9 @@ fn answer_call<P: Protocol>(session: &mut Session, id: u64, reply: P::Reply) {
     if P::declined(&reply) == Some(Declined::GoingAway) && session.set.owner.dials {
         session.wind_down(CloseReason::GoingAway, None);
     }
-    if !session.calls().answer(id, Ok(&mut Some(reply))) {
-        session.count_unmatched_reply();
+    match session.calls().answered(id) {
+        Some(call) => call.finish(Ok(&mut Some(reply))),
+        None => session.count_unmatched_reply(),
     }
 }
 
@@ -282,7 +283,8 @@ fn reject(session: &mut Session, cause: BadFrame, still_in_input: bool) {
 
 fn fail_call(session: &mut Session, id: u64, cause: &BadFrame) -> bool {
     let error = CallError::bad_frame(cause, CallErrorKind::BadReply).sent(true);
-    session.calls().answer(id, Err(error))
+    let call = session.calls().answered(id);
+    call.map(|call| call.finish(Err(error))).is_some()
 }
 
 /// How many times its size a frame may weigh once decoded, under the default limits.

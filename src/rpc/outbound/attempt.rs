@@ -3,18 +3,19 @@
 use std::any::Any;
 use std::future::poll_fn;
 use std::mem;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use tokio::sync::oneshot;
-
+use super::outcome::Sender;
+use super::reusable::Reusable;
 use crate::context::Code;
 use crate::log::limited;
 use crate::protocol::{BadFrame, Output};
 use crate::rpc::channel::Channel;
 use crate::rpc::eager::{HookError, HookRun};
-use crate::rpc::hook::Codec;
+use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::limits::Permit;
 use crate::rpc::mailbox::{Message, PendingCall, Terms};
 use crate::rpc::owner::Owner;
@@ -35,42 +36,25 @@ pub(crate) struct Outgoing<P: Protocol> {
 }
 
 impl<P: Protocol> Outgoing<P> {
-    /// Ends the call. A callback that belongs on a core runs in place only `on_core`, which also
-    /// means that no caller's stack or lock is beneath it.
-    #[inline]
-    pub(crate) fn complete(self, outcome: Delivery<P>, on_core: bool) {
-        panic::discard(self.request);
-        match (self.caller, outcome) {
-            (Caller::Awaits(done), outcome) => {
-                // First, so that the caller's next call finds the room.
-                drop(self.terms);
-                _ = done.send(outcome);
-            }
-            (Caller::Callback(mut callback), outcome) => {
-                callback.fire(outcome, Some(self.terms.permit), on_core);
-            }
-            (Caller::Forgot, Ok(_)) => {}
-            (Caller::Forgot, Err(error)) => {
-                limited!(warn, "a call that nobody awaits failed: {error}");
-            }
-        }
-    }
-
     pub(crate) fn is_abandoned(&self) -> bool {
-        matches!(&self.caller, Caller::Awaits(done) if done.is_closed())
+        matches!(&self.caller, Caller::Awaits(done) if done.is_abandoned())
     }
 }
 
-/// What happens to the outcome of an attempt. A client may try again; a channel, `()`, never does.
+/// What happens to the outcome of an attempt. A client may try again.
 pub(crate) trait Retry<P: Protocol>: Send + Sized + 'static {
     /// Runs on the core of the attempt's connection.
-    fn conclude(attempt: Box<Attempt<P, Self>>, outcome: Delivery<P>);
+    fn conclude(attempt: BoxedAttempt<P, Self>, outcome: Delivery<P>);
 }
 
-impl<P: Protocol> Retry<P> for () {
-    fn conclude(attempt: Box<Attempt<P, Self>>, outcome: Delivery<P>) {
-        let peer = attempt.channel().peer_addr();
-        (attempt.call).complete(outcome.map_err(|error| error.at(peer)), true);
+/// For a call on a channel, which has this peer and can go to no other.
+pub(super) struct NoRetry(pub(super) SocketAddr);
+
+impl<P: Protocol> Retry<P> for NoRetry {
+    #[inline(always)]
+    fn conclude(attempt: BoxedAttempt<P, Self>, outcome: Delivery<P>) {
+        let outcome = outcome.map_err(|error| error.at(attempt.retry.0));
+        attempt.complete(outcome, true);
     }
 }
 
@@ -78,24 +62,16 @@ impl<P: Protocol> Retry<P> for () {
 pub(crate) struct Attempt<P: Protocol, R> {
     pub(crate) call: Outgoing<P>,
     pub(crate) retry: R,
-    channel: Option<Channel>,
     hooks: SendHooks<P>,
 }
 
-impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
-    pub(crate) fn new(call: Outgoing<P>, retry: R) -> Box<Self> {
-        Box::new(Self {
-            call,
-            retry,
-            channel: None,
-            hooks: SendHooks::NotStarted,
-        })
-    }
+pub(crate) type BoxedAttempt<P, R> = Box<Reusable<Attempt<P, R>>>;
 
-    /// Takes its place in the channel's queue, or comes back if that is gone.
-    pub(crate) fn post(mut self: Box<Self>, channel: &Channel) -> Result<(), Box<Self>> {
-        self.channel = Some(channel.clone());
-        (channel.0.mailbox).post(self, |attempt| Message::Call(attempt))
+impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
+    #[inline(always)]
+    pub(super) fn new(call: Outgoing<P>, retry: R) -> Self {
+        let hooks = SendHooks::None;
+        Self { call, retry, hooks }
     }
 
     /// Gives up what it holds of its last connection, ahead of another attempt.
@@ -103,37 +79,78 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
         self.call.terms.permit.end_flight();
     }
 
-    fn channel(&self) -> &Channel {
-        self.channel.as_ref().expect("it has been posted")
-    }
-
-    /// `None` until the connection's protocol is known, and if it is another.
-    fn codec(&self) -> Option<&Codec<P>> {
-        self.channel().0.protocol.get()?.1.downcast_ref()
-    }
-
     /// Hooks get a copy, so that each attempt starts from what the caller gave.
     #[inline(never)]
-    fn run_send_hooks(&self, codec: &Codec<P>) -> HookRun<Verdict<P>> {
-        let mut request = Box::new(self.call.request.clone());
-        let (hooks, channel) = (codec.hooks.clone(), self.channel().clone());
+    fn run_send_hooks(&self, channel: &Channel, codec: &Codec<P>) -> Box<HookRun<Verdict<P>>> {
+        let mut hooked = Box::new(Hooked {
+            request: self.call.request.clone(),
+            channel: channel.clone(),
+            hooks: codec.hooks.clone(),
+        });
         // It needs no deadline of its own, since it ends with this attempt.
-        HookRun::start(Code::OutputHook, None, async move {
-            for hook in hooks.iter() {
-                let verdict = hook.before_send(&channel, &mut request).await;
-                verdict.map_err(|reply| Box::new(Some(reply)))?;
+        Box::new(HookRun::start(Code::OutputHook, None, async move {
+            for hook in hooked.hooks.iter() {
+                let verdict = hook.before_send(&hooked.channel, &mut hooked.request);
+                verdict.await.map_err(|reply| Box::new(Some(reply)))?;
             }
-            Ok(request)
-        })
+            Ok(hooked)
+        }))
+    }
+}
+
+impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
+    /// Takes its place in the channel's queue, or comes back if that is gone.
+    #[inline]
+    pub(crate) fn post(mut self: Box<Self>, channel: &Channel) -> Result<(), Box<Self>> {
+        match codec_of::<P>(channel) {
+            Some(codec) if codec.hooks.is_empty() => self.hooks = SendHooks::None,
+            _ => self.hooks = SendHooks::NotStarted(channel.clone()),
+        }
+        (channel.0.mailbox).post(self, |attempt| Message::Call(attempt))
+    }
+
+    /// Ends the call. A callback that belongs on a core runs in place only `on_core`, which also
+    /// means that no caller's stack or lock is beneath it.
+    ///
+    /// The call is dropped first, so that its caller's next one finds the room, and is balanced
+    /// without it.
+    #[inline(always)]
+    pub(crate) fn complete(mut self: Box<Self>, outcome: Delivery<P>, on_core: bool) {
+        match mem::replace(&mut self.call.caller, Caller::Forgot) {
+            Caller::Awaits(done) => done.send(outcome, self.empty()),
+            Caller::Callback(mut callback) => {
+                let permit = self.call.terms.permit.take();
+                self.empty();
+                callback.fire(outcome, Some(permit), on_core);
+            }
+            Caller::Forgot => {
+                self.empty();
+                if let Err(error) = outcome {
+                    limited!(warn, "a call that nobody awaits failed: {error}");
+                }
+            }
+        }
     }
 
     #[inline(never)]
-    fn run_reply_hooks(mut self: Box<Self>, request: Box<P::Request>, mut reply: P::Reply) {
-        let hooks = self.codec().map(|codec| codec.hooks.clone());
-        let (channel, deadline) = (self.channel().clone(), self.call.terms.deadline);
-        let mut run = HookRun::start(Code::Other, Some(deadline), async move {
-            for hook in hooks.iter().flat_map(|hooks| hooks.iter()) {
-                hook.after_reply(&channel, &request, &mut reply).await;
+    fn finish_hooks(mut self: Box<Self>, outcome: Delivery<P>) {
+        let hooks = mem::replace(&mut self.hooks, SendHooks::None);
+        match (hooks, outcome) {
+            (SendHooks::Passed(hooked), Ok(Some(reply))) => {
+                self.run_reply_hooks(hooked, reply);
+            }
+            (hooks, outcome) => {
+                // Their copy of the request may be the last to hold a body whose `Drop` panics.
+                panic::discard(hooks);
+                R::conclude(self, outcome);
+            }
+        }
+    }
+
+    fn run_reply_hooks(mut self: Box<Self>, hooked: Box<Hooked<P>>, mut reply: P::Reply) {
+        let mut run = HookRun::start(Code::Other, Some(self.call.terms.deadline), async move {
+            for hook in hooked.hooks.iter() {
+                (hook.after_reply(&hooked.channel, &hooked.request, &mut reply)).await;
             }
             Some(reply)
         });
@@ -153,43 +170,44 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
     }
 }
 
-impl<P: Protocol, R: Retry<P>> PendingCall for Attempt<P, R> {
+impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
     fn terms(&mut self) -> &mut Terms {
         &mut self.call.terms
     }
 
-    fn is_abandoned(&self) -> bool {
-        self.call.is_abandoned()
+    fn is_over(&self, now: Instant) -> bool {
+        self.call.terms.deadline <= now || self.call.is_abandoned()
     }
 
     fn start_hooks(&mut self) {
-        let (SendHooks::NotStarted, Some(codec)) = (&self.hooks, self.codec()) else {
-            return;
-        };
-        self.hooks = match codec.hooks.is_empty() {
-            true => SendHooks::Passed(None),
-            false => SendHooks::Running(self.run_send_hooks(codec)),
-        };
+        if let SendHooks::NotStarted(channel) = &self.hooks
+            && let Some(codec) = codec_of::<P>(channel)
+        {
+            self.hooks = match codec.hooks.is_empty() {
+                true => SendHooks::None,
+                false => SendHooks::Running(self.run_send_hooks(channel, codec)),
+            };
+        }
     }
 
     fn poll_hooks(
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Box<dyn Any>, CallError>>> {
-        if let SendHooks::Passed(_) = self.hooks {
+        if let SendHooks::None = self.hooks {
             return Poll::Ready(None);
         }
         let not_sent = |why: &str| Some(Err(CallError::new(CallErrorKind::NotSent, why)));
         self.start_hooks();
         Poll::Ready(match &mut self.hooks {
-            SendHooks::Passed(_) => None,
-            SendHooks::NotStarted => {
-                let name = self.channel().protocol().unwrap_or_default();
+            SendHooks::None | SendHooks::Passed(_) => None,
+            SendHooks::NotStarted(channel) => {
+                let name = channel.protocol().unwrap_or_default();
                 not_sent(&format!("the peer speaks {name}"))
             }
             SendHooks::Running(run) => match ready!(run.poll(cx)) {
-                Ok(Ok(request)) => {
-                    self.hooks = SendHooks::Passed(Some(request));
+                Ok(Ok(hooked)) => {
+                    self.hooks = SendHooks::Passed(hooked);
                     None
                 }
                 Ok(Err(_)) if self.call.terms.oneway => not_sent("a hook refused it"),
@@ -199,46 +217,50 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Attempt<P, R> {
         })
     }
 
-    fn encode(&self, id: u64, output: &mut Output) -> Result<(), BadFrame> {
+    fn encode(&self, codec: &dyn Any, id: u64, output: &mut Output) -> Result<(), BadFrame> {
         let request = match &self.hooks {
-            SendHooks::Passed(Some(edited)) => edited,
+            SendHooks::Passed(hooked) => &hooked.request,
             _ => &self.call.request,
         };
-        let codec = self.codec().expect("its hooks have passed");
+        let codec: &Codec<P> = codec.downcast_ref().expect("its hooks have passed");
         (codec.protocol).encode_request(id, self.call.terms.oneway, request, output)
     }
 
-    fn finish(mut self: Box<Self>, outcome: Result<&mut dyn Any, CallError>) {
-        let outcome = outcome.map(|reply| reply.downcast_mut().and_then(Option::take));
-        if let SendHooks::Passed(None) = self.hooks {
-            self.hooks = SendHooks::NotStarted;
-            return R::conclude(self, outcome);
-        }
-        match (
-            mem::replace(&mut self.hooks, SendHooks::NotStarted),
-            outcome,
-        ) {
-            (SendHooks::Passed(Some(request)), Ok(Some(reply))) => {
-                self.run_reply_hooks(request, reply);
+    fn finish(self: Box<Self>, outcome: Result<&mut dyn Any, CallError>) {
+        let take = |reply: &mut dyn Any| reply.downcast_mut().and_then(Option::take);
+        match outcome {
+            // On a path of its own, the reply stays in registers.
+            Ok(reply) if matches!(self.hooks, SendHooks::None) => {
+                R::conclude(self, Ok(take(reply)))
             }
-            (hooks, outcome) => {
-                // Their copy of the request may be the last to hold a body whose `Drop` panics.
-                panic::discard(hooks);
-                R::conclude(self, outcome);
-            }
+            outcome => self.finish_hooks(outcome.map(take)),
         }
     }
 }
 
+/// `None` until the connection's protocol is known, and if it is another.
+#[inline]
+fn codec_of<P: Protocol>(channel: &Channel) -> Option<&Codec<P>> {
+    channel.0.protocol.get()?.1.downcast_ref()
+}
+
 enum SendHooks<P: Protocol> {
-    NotStarted,
-    Running(HookRun<Verdict<P>>),
-    /// With the request as they left it, unless there are none.
-    Passed(Option<Box<P::Request>>),
+    /// Its connection has none, or it is on no connection.
+    None,
+    NotStarted(Channel),
+    Running(Box<HookRun<Verdict<P>>>),
+    Passed(Box<Hooked<P>>),
+}
+
+/// A request as the hooks have left it, and what they need to see its reply.
+struct Hooked<P: Protocol> {
+    request: P::Request,
+    channel: Channel,
+    hooks: Hooks<P>,
 }
 
 /// The request to send, or the reply to return in its place.
-type Verdict<P> = Result<Box<<P as Protocol>::Request>, Box<Option<<P as Protocol>::Reply>>>;
+type Verdict<P> = Result<Box<Hooked<P>>, Box<Option<<P as Protocol>::Reply>>>;
 
 fn hook_failed(error: HookError) -> CallError {
     match error {
@@ -249,7 +271,7 @@ fn hook_failed(error: HookError) -> CallError {
 
 /// How a call's outcome gets to whoever made it.
 pub(super) enum Caller<P: Protocol> {
-    Awaits(oneshot::Sender<Delivery<P>>),
+    Awaits(Sender<Option<P::Reply>>),
     Callback(Callback<P>),
     Forgot,
 }

@@ -1,9 +1,11 @@
+use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::{Duration, Instant};
 
-use tokio::sync::oneshot;
-
-use super::attempt::{Attempt, Callback, Caller, Delivery, Outgoing};
+use super::attempt::{Attempt, BoxedAttempt, Callback, Caller, Delivery, NoRetry, Outgoing, Retry};
+use super::outcome::{self, Receiver};
+use super::reusable::{Reusable, Spare};
 use crate::context::{self, Code};
 use crate::protocol::RequestOf;
 use crate::rpc::channel::{Channel, Shared};
@@ -25,30 +27,27 @@ use crate::{CallError, CallErrorKind, Protocol, block_on};
 pub struct Call<P: Protocol, T = Result<<P as Protocol>::Reply, CallError>> {
     target: Arc<dyn Target<P>>,
     request: P::Request,
-    oneway: bool,
-    idempotent: bool,
-    retries: Option<u32>,
-    timeout: Option<Duration>,
+    options: Options,
     finish: Finish<P, T>,
 }
 
 impl<P: Protocol, T: Send + 'static> Call<P, T> {
     /// Sets this call's timeout, which covers every stage and retry.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
+        self.options.timeout = Some(timeout);
         self
     }
 
     /// Lets a client send the request again even if it may have run.
     pub fn idempotent(mut self) -> Self {
-        self.idempotent = true;
+        self.options.idempotent = true;
         self
     }
 
     /// Sets how often a client may send it again, in place of
     /// [`ClientSettings::retries`](crate::ClientSettings::retries). A channel never does.
     pub fn retries(mut self, retries: u32) -> Self {
-        self.retries = Some(retries);
+        self.options.retries = Some(retries);
         self
     }
 
@@ -58,10 +57,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         Call {
             target: self.target,
             request: self.request,
-            oneway: self.oneway,
-            idempotent: self.idempotent,
-            retries: self.retries,
-            timeout: self.timeout,
+            options: self.options,
             finish: Box::new(|outcome| convert(finish(outcome))),
         }
     }
@@ -105,57 +101,48 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         Ok(())
     }
 
+    #[inline]
     fn new(
         target: Arc<dyn Target<P>>,
         request: P::Request,
         oneway: bool,
         finish: Finish<P, T>,
     ) -> Self {
-        Self {
-            target,
-            request,
+        let options = Options {
             oneway,
             idempotent: false,
             retries: None,
             timeout: None,
+        };
+        Self {
+            target,
+            request,
+            options,
             finish,
         }
     }
 
     fn permit(&self) -> Permit {
-        (self.target.limits()).permit(self.oneway, P::weight(&self.request))
+        (self.target.limits()).permit(self.options.oneway, P::weight(&self.request))
+    }
+
+    fn start(self, permit: Permit, caller: impl FnOnce(Finish<P, T>) -> Caller<P>) {
+        self.target.start(NewCall {
+            request: self.request,
+            options: &self.options,
+            permit: Some(permit),
+            caller: caller(self.finish),
+            spare: None,
+        });
     }
 
     fn refusal(&self) -> CallError {
-        Limits::refusal(self.oneway).at(self.target.describe())
-    }
-
-    /// Starts the clock, and gives the call its place.
-    #[inline]
-    fn start(self, permit: Permit, caller: impl FnOnce(Finish<P, T>) -> Caller<P>) {
-        let timeout = (self.timeout).unwrap_or_else(|| self.target.owner().timeout());
-        let started = now();
-        let deadline = after(started, timeout);
-        self.target.start(Outgoing {
-            request: self.request,
-            terms: Terms {
-                oneway: self.oneway,
-                deadline,
-                max_id: P::MAX_ID,
-                permit,
-                on_channel: false,
-                from_hook: context::code() == Code::OutputHook,
-            },
-            idempotent: self.idempotent,
-            retries: self.retries,
-            started,
-            deadline,
-            caller: caller(self.finish),
-        });
+        Limits::refusal(self.options.oneway).at(self.target.describe())
     }
 }
 
 impl<P: Protocol> Call<P> {
+    #[inline]
     pub(crate) fn two_way(target: Arc<dyn Target<P>>, request: P::Request) -> Self {
         let missing =
             || CallError::new(CallErrorKind::BadReply, "the reply is of another protocol");
@@ -165,6 +152,7 @@ impl<P: Protocol> Call<P> {
 }
 
 impl<P: Protocol> Call<P, Result<(), CallError>> {
+    #[inline]
     pub(crate) fn one_way(target: Arc<dyn Target<P>>, request: P::Request) -> Self {
         Self::new(target, request, true, Box::new(|outcome| outcome.map(drop)))
     }
@@ -172,35 +160,135 @@ impl<P: Protocol> Call<P, Result<(), CallError>> {
 
 impl<P: Protocol, T: Send + 'static> IntoFuture for Call<P, T> {
     type Output = T;
-    type IntoFuture = std::pin::Pin<Box<dyn Future<Output = T> + Send>>;
+    type IntoFuture = CallFuture<P, T>;
 
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async {
-            let ((done, outcome), permit) = (oneshot::channel(), self.permit());
-            let (mut waiting, mut convert) = (Waiting(Some(self.target.clone())), None);
-            self.start(permit, |finish| {
-                convert = Some(finish);
-                Caller::Awaits(done)
-            });
-            // The receiver must go before `waiting` does, or the call would not look abandoned yet.
-            let outcome = { outcome }.await;
-            waiting.0 = None;
-            let convert = convert.expect("`start` has given it back");
-            convert(outcome.unwrap_or_else(|_| Err(CallError::lost())))
-        })
+    #[inline]
+    fn into_future(self) -> CallFuture<P, T> {
+        CallFuture {
+            unsent: Some(self.request),
+            options: self.options,
+            receiver: None,
+            target: Some(self.target),
+            finish: Some(self.finish),
+        }
+    }
+}
+
+/// The future of a [`Call`]. It is `Send` and `Unpin`, and sends the request when it is first polled.
+// No enum of stages, since each transition would copy it just after it was written, and stall.
+#[must_use = "a call does nothing until it is awaited"]
+pub struct CallFuture<P: Protocol, T = Result<<P as Protocol>::Reply, CallError>> {
+    unsent: Option<P::Request>,
+    options: Options,
+    receiver: Option<Receiver<Option<P::Reply>>>,
+    /// It goes with the outcome, since it keeps a client open.
+    target: Option<Arc<dyn Target<P>>>,
+    finish: Option<Finish<P, T>>,
+}
+
+impl<P: Protocol, T> CallFuture<P, T> {
+    #[inline]
+    fn start(&mut self, waker: &Waker) {
+        let (done, receiver, spare) = outcome::channel(waker);
+        let (Some(request), Some(target)) = (self.unsent.take(), &self.target) else {
+            panic!("a call was polled after its outcome");
+        };
+        self.receiver = Some(receiver);
+        target.start(NewCall {
+            request,
+            options: &self.options,
+            permit: None,
+            caller: Caller::Awaits(done),
+            spare,
+        });
+    }
+}
+
+impl<P: Protocol, T> Future for CallFuture<P, T> {
+    type Output = T;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let Some(receiver) = &self.receiver else {
+            // Even a call that fails at once yields, so a loop of them lets other tasks run.
+            self.start(cx.waker());
+            return Poll::Pending;
+        };
+        let outcome = ready!(receiver.poll(cx.waker()));
+        self.receiver.take().into_iter().for_each(Receiver::recycle);
+        self.target = None;
+        let finish = self.finish.take().expect("a call has one outcome");
+        Poll::Ready(finish(outcome))
+    }
+}
+
+impl<P: Protocol, T> Unpin for CallFuture<P, T> {}
+
+impl<P: Protocol, T> Drop for CallFuture<P, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // The receiver goes first, or the call would not look abandoned yet.
+        let was_waiting = self.receiver.take().is_some();
+        if was_waiting && let Some(target) = &self.target {
+            target.forget_abandoned();
+        }
     }
 }
 
 type Finish<P, T> = Box<dyn FnOnce(Delivery<P>) -> T + Send>;
 
-/// Tells the target if the caller's future is dropped before the outcome.
-struct Waiting<P: Protocol>(Option<Arc<dyn Target<P>>>);
+struct Options {
+    oneway: bool,
+    idempotent: bool,
+    retries: Option<u32>,
+    timeout: Option<Duration>,
+}
 
-impl<P: Protocol> Drop for Waiting<P> {
-    fn drop(&mut self) {
-        if let Some(target) = &self.0 {
-            target.forget_abandoned();
-        }
+/// What a [`Target`] is given, to put it together with its own part where both will stay.
+pub(crate) struct NewCall<'a, P: Protocol> {
+    request: P::Request,
+    options: &'a Options,
+    /// `None` if the caller waits for room, and so did not have to ask first.
+    permit: Option<Permit>,
+    caller: Caller<P>,
+    spare: Option<Spare>,
+}
+
+impl<P: Protocol> NewCall<'_, P> {
+    /// Starts the clock. `retry` is told the deadline.
+    #[inline(always)]
+    pub(crate) fn first_attempt<R: Retry<P>>(
+        self,
+        target: &impl Target<P>,
+        retry: impl FnOnce(Instant) -> R,
+    ) -> BoxedAttempt<P, R> {
+        let (options, weight) = (self.options, P::weight(&self.request));
+        let timeout = (options.timeout).unwrap_or_else(|| target.owner().timeout());
+        let started = now();
+        let deadline = after(started, timeout);
+        let from_hook = context::code() == Code::OutputHook;
+        Reusable::boxed(self.spare, || {
+            let permit = || target.limits().permit(options.oneway, weight);
+            let terms = Terms {
+                permit: self.permit.unwrap_or_else(permit),
+                oneway: options.oneway,
+                deadline,
+                max_id: P::MAX_ID,
+                on_channel: false,
+                from_hook,
+            };
+            let retry = retry(deadline);
+            let call = Outgoing {
+                request: self.request,
+                terms,
+                idempotent: options.idempotent,
+                retries: options.retries,
+                started,
+                deadline,
+                caller: self.caller,
+            };
+            Attempt::new(call, retry)
+        })
     }
 }
 
@@ -214,7 +302,7 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
     fn describe(&self) -> String;
 
     /// Puts the call in a queue before it returns, which is what orders calls.
-    fn start(self: Arc<Self>, call: Outgoing<P>);
+    fn start(&self, call: NewCall<'_, P>);
 
     /// Has the calls whose callers have left be ended soon.
     fn forget_abandoned(&self);
@@ -245,12 +333,14 @@ impl<P: Protocol> Target<P> for Shared {
         self.peer.to_string()
     }
 
-    fn start(self: Arc<Self>, mut call: Outgoing<P>) {
-        call.terms.on_channel = true;
-        let channel = Channel(self);
-        if let Err(attempt) = Attempt::new(call, ()).post(&channel) {
-            let error = CallError::stale(channel.0.retired.get()).at(channel.peer_addr());
-            attempt.call.complete(Err(error), false);
+    fn start(&self, call: NewCall<'_, P>) {
+        let channel = self.channel();
+        let peer = channel.peer_addr();
+        let mut attempt = call.first_attempt(self, |_| NoRetry(peer));
+        attempt.call.terms.on_channel = true;
+        if let Err(attempt) = attempt.post(&channel) {
+            let error = CallError::stale(self.retired.get()).at(peer);
+            attempt.complete(Err(error), false);
         }
     }
 

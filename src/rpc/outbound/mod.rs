@@ -1,5 +1,10 @@
 //! Our own calls, from their caller to the wire and back. Each file uses only those above it.
 
+mod id_map;
+mod reusable;
+
+mod outcome;
+
 mod attempt;
 
 mod call;
@@ -8,7 +13,7 @@ mod table;
 
 mod queue;
 
-pub(crate) use self::attempt::{Attempt, Delivery, Outgoing, Retry};
-pub use self::call::Call;
-pub(crate) use self::call::Target;
+pub(crate) use self::attempt::{BoxedAttempt, Delivery, Retry};
+pub use self::call::{Call, CallFuture};
+pub(crate) use self::call::{NewCall, Target};
 pub(super) use self::queue::{Calls, Place};

@@ -1,6 +1,5 @@
 //! The order in which one connection's calls leave, and their deadlines.
 
-use std::any::Any;
 use std::collections::VecDeque;
 use std::mem;
 use std::task::{Context, Poll};
@@ -13,7 +12,7 @@ use crate::rpc::limits::Limits;
 use crate::rpc::mailbox::{PendingCall, Terms};
 use crate::transport::Transport;
 use crate::units::earliest;
-use crate::{CallError, CallErrorKind, CloseReason};
+use crate::{CallError, CallErrorKind, Channel, CloseReason};
 
 /// A connection's calls, from their arrival at its session to their outcome.
 ///
@@ -46,10 +45,12 @@ impl Calls {
         self.queue.is_empty() && self.table.len() == 0
     }
 
+    #[inline]
     pub(in crate::rpc) fn pending(&self) -> usize {
         self.queue.len() - self.unaccepted + self.table.len()
     }
 
+    #[inline]
     pub(in crate::rpc) fn has_unsent(&self) -> bool {
         !self.queue.is_empty()
     }
@@ -59,6 +60,7 @@ impl Calls {
         self.table.expects_replies(since)
     }
 
+    #[inline]
     pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>) {
         call.start_hooks();
         let terms = call.terms();
@@ -76,6 +78,7 @@ impl Calls {
     }
 
     /// The place of a reply that is made now.
+    #[inline]
     pub(in crate::rpc) fn place(&self) -> Place {
         self.place
     }
@@ -95,6 +98,7 @@ impl Calls {
     /// if the connection has run out of ids.
     pub(in crate::rpc) fn flush(
         &mut self,
+        channel: &Channel,
         transport: &mut Transport,
         before: Option<Place>,
         cx: &mut Context<'_>,
@@ -102,7 +106,7 @@ impl Calls {
         while let Some((number, call)) = self.queue.front_mut()
             && before.is_none_or(|place| *number <= place.last_call)
         {
-            if is_over(&mut **call, transport.now()) {
+            if call.is_over(transport.now()) {
                 let waited_for_room = self.room.is_some();
                 time_out(self.pop(), waited_for_room);
                 continue;
@@ -118,7 +122,8 @@ impl Calls {
                 _ if self.table.is_clogged(call.terms().max_id) => return false,
                 _ if has_room(call.terms(), &mut self.room, cx) => {
                     let call = self.pop();
-                    self.table.send(call, transport);
+                    let (_, codec) = channel.0.protocol.get().expect("its hooks have passed");
+                    self.table.send(call, &**codec, transport);
                 }
                 _ => break,
             }
@@ -131,14 +136,10 @@ impl Calls {
         self.table.next_id(max_id)
     }
 
-    /// Ends the call that a reply belongs to, and says whether there was one.
+    /// Takes out the call that a reply belongs to.
     #[inline]
-    pub(in crate::rpc) fn answer(
-        &mut self,
-        id: u64,
-        outcome: Result<&mut dyn Any, CallError>,
-    ) -> bool {
-        self.table.answer(id, outcome)
+    pub(in crate::rpc) fn answered(&mut self, id: u64) -> Option<Box<dyn PendingCall>> {
+        self.table.answered(id)
     }
 
     /// Ends the one-way requests that have been written.
@@ -177,7 +178,7 @@ impl Calls {
     pub(in crate::rpc) fn scan(&mut self, now: Instant) -> Option<Instant> {
         let mut next = None;
         let mut over = |call: &mut dyn PendingCall| {
-            let over = is_over(call, now);
+            let over = call.is_over(now);
             next = earliest(next, (!over).then_some(call.terms().deadline));
             over
         };
@@ -216,10 +217,7 @@ impl Calls {
     }
 }
 
-fn is_over(call: &mut dyn PendingCall, now: Instant) -> bool {
-    call.terms().deadline <= now || call.is_abandoned()
-}
-
+#[inline]
 fn has_room(
     terms: &mut Terms,
     wait: &mut Option<BoxFuture<'static, ()>>,

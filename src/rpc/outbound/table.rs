@@ -4,16 +4,17 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use crate::rpc::mailbox::PendingCall;
+use super::id_map::IdMap;
+use crate::rpc::mailbox::{PendingCall, Terms};
 use crate::transport::{Traffic, Transport};
 use crate::{CallError, CallErrorKind, CloseReason};
 
 /// Each connection has its own, so a reply can match only a call that was made on it.
 #[derive(Default)]
 pub(super) struct CallTable {
-    awaiting: FxHashMap<u64, Sent>,
+    awaiting: IdMap<Sent>,
     /// One-way requests, oldest first. They end by being written.
     unwritten: VecDeque<Sent>,
     /// Ids of calls that ended without their replies. They stay out of use until those come, or a late
@@ -31,10 +32,11 @@ impl CallTable {
     /// Whether the peer may have replies to write, wanted or not. Those that are overdue may never
     /// come, so they count only if the latest became so after `since`.
     pub(super) fn expects_replies(&self, since: Option<Instant>) -> bool {
-        !self.awaiting.is_empty() || (!self.overdue.is_empty() && self.last_overdue > since)
+        self.awaiting.len() > 0 || (!self.overdue.is_empty() && self.last_overdue > since)
     }
 
     /// Whether so many ids are overdue that the connection must be replaced.
+    #[inline]
     pub(super) fn is_clogged(&self, max_id: u64) -> bool {
         let overdue = self.overdue.len() as u64;
         overdue >= MAX_OVERDUE || (overdue > max_id / 2 && !self.has_free_id(max_id))
@@ -42,44 +44,50 @@ impl CallTable {
 
     /// The next id that no call has. If there is none it is any, which will do for a frame that gets
     /// no reply.
+    #[inline]
     pub(super) fn next_id(&mut self, max_id: u64) -> u64 {
         loop {
             let id = self.next_id & max_id;
             self.next_id = self.next_id.wrapping_add(1);
-            let taken = self.awaiting.contains_key(&id) || self.overdue.contains(&id);
+            let taken = self.awaiting.contains(id) || self.overdue.contains(&id);
             if !taken || !self.has_free_id(max_id) {
                 return id;
             }
         }
     }
 
-    pub(super) fn send(&mut self, mut call: Box<dyn PendingCall>, transport: &mut Transport) {
-        let (oneway, max_id) = (call.terms().oneway, call.terms().max_id);
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        mut call: Box<dyn PendingCall>,
+        codec: &dyn Any,
+        transport: &mut Transport,
+    ) {
+        let Terms { oneway, max_id, .. } = *call.terms();
         if !oneway && !self.has_free_id(max_id) {
             let error = CallError::new(CallErrorKind::TooManyRequests, "every call id is in use");
             return call.finish(Err(error));
         }
         let id = self.next_id(max_id);
-        if let Err(cause) = transport.write(Traffic::Request, |output| call.encode(id, output)) {
+        let encode = |output: &mut _| call.encode(codec, id, output);
+        if let Err(cause) = transport.write(Traffic::Request, encode) {
             return call.finish(Err(CallError::bad_frame(&cause, CallErrorKind::NotSent)));
         }
         let (end, at) = (transport.queued(), transport.now());
         let sent = Sent { call, end, at };
         match oneway {
             true => self.unwritten.push_back(sent),
-            false => _ = self.awaiting.insert(id, sent),
+            false => self.awaiting.insert(id, sent),
         }
     }
 
-    /// Ends the call that a reply belongs to, and says whether there was one.
     #[inline]
-    pub(super) fn answer(&mut self, id: u64, outcome: Result<&mut dyn Any, CallError>) -> bool {
-        let Some(sent) = self.awaiting.remove(&id) else {
+    pub(super) fn answered(&mut self, id: u64) -> Option<Box<dyn PendingCall>> {
+        let call = self.awaiting.remove(id).map(|sent| sent.call);
+        if call.is_none() {
             self.overdue.remove(&id);
-            return false;
-        };
-        sent.call.finish(outcome);
-        true
+        }
+        call
     }
 
     #[inline]
@@ -98,7 +106,7 @@ impl CallTable {
     ) -> Option<Instant> {
         let timed_out = |why| Err(CallError::new(CallErrorKind::TimedOut, why).sent(true));
         let mut latest = None;
-        for (id, mut sent) in self.awaiting.extract_if(|_, sent| over(&mut *sent.call)) {
+        for (id, mut sent) in self.awaiting.extract(|sent| over(&mut *sent.call)) {
             self.overdue.insert(id);
             self.last_overdue = Some(now);
             latest = latest.max((sent.call.terms().deadline <= now).then_some(sent.at));
@@ -110,14 +118,14 @@ impl CallTable {
                 false => self.unwritten.push_back(sent),
             }
         }
-        self.awaiting.shrink_to(2 * self.awaiting.len());
         self.overdue.shrink_to(2 * self.overdue.len());
         latest
     }
 
     /// Fails the calls that await replies, and the one-way ones too if nothing more is written.
     pub(super) fn fail(&mut self, transport: &Transport, reason: &CloseReason) {
-        let mut failed: Vec<Sent> = self.awaiting.drain().map(|(_, sent)| sent).collect();
+        let awaiting = self.awaiting.extract(|_| true).into_iter();
+        let mut failed: Vec<Sent> = awaiting.map(|(_, sent)| sent).collect();
         if !transport.is_writing() {
             failed.extend(self.unwritten.drain(..));
         }
@@ -132,6 +140,7 @@ impl CallTable {
         }
     }
 
+    #[inline]
     fn has_free_id(&self, max_id: u64) -> bool {
         (self.awaiting.len() + self.overdue.len()) as u64 <= max_id
     }

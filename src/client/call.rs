@@ -3,11 +3,27 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Endpoint;
 use crate::protocol::Declined;
-use crate::rpc::Delivery;
-use crate::{CallErrorKind, Protocol};
+use crate::rpc::{BoxedAttempt, Delivery, Retry};
+use crate::{CallError, CallErrorKind, Protocol};
 
+pub(super) type ClientCall<P> = BoxedAttempt<P, Tries<P>>;
+
+/// What [`Client::at`](super::Client::at) was given, or why that is no address.
+pub(super) type Only = Arc<Result<Endpoint, CallError>>;
+
+/// A client as its calls see it.
+pub(super) trait Reroute<P: Protocol>: Send + Sync {
+    /// Ends the call or has it tried again.
+    fn reroute(&self, call: ClientCall<P>, outcome: Delivery<P>);
+}
+
+/// The client's part of a call.
 pub(super) struct Tries<P: Protocol> {
+    /// Keeps the client open until the call has ended.
+    client: Arc<dyn Reroute<P>>,
+    pub(super) only: Option<Only>,
     /// Its place among the client's calls. One that never left keeps it for the next connection.
     pub(super) number: u64,
     /// The address of this attempt, by which that counts its calls in flight.
@@ -25,8 +41,11 @@ pub(super) struct Tries<P: Protocol> {
 }
 
 impl<P: Protocol> Tries<P> {
-    pub(super) fn new(deadline: Instant) -> Self {
+    #[inline]
+    pub(super) fn new(client: Arc<dyn Reroute<P>>, only: Option<Only>, deadline: Instant) -> Self {
         Self {
+            client,
+            only,
             number: 0,
             peer: None,
             attempt_timeout: Duration::ZERO,
@@ -40,11 +59,23 @@ impl<P: Protocol> Tries<P> {
     }
 
     /// Completes an attempt's error with what the call knows.
+    #[inline(always)]
     pub(super) fn describe(&self, outcome: Delivery<P>) -> Delivery<P> {
         outcome.map_err(|error| match &self.peer {
             Some(peer) => error.at(peer).sent(self.may_have_run),
             None => error.sent(self.may_have_run),
         })
+    }
+}
+
+impl<P: Protocol> Retry<P> for Tries<P> {
+    #[inline(always)]
+    fn conclude(call: ClientCall<P>, outcome: Delivery<P>) {
+        if Setback::of::<P>(&outcome).is_none() && call.retry.tried.is_empty() {
+            let outcome = call.retry.describe(outcome);
+            return call.complete(outcome, true);
+        }
+        call.retry.client.clone().reroute(call, outcome);
     }
 }
 
@@ -63,7 +94,7 @@ pub(super) enum Setback {
 }
 
 impl Setback {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of<P: Protocol>(outcome: &Delivery<P>) -> Option<Self> {
         match outcome {
             Ok(reply) => P::declined(reply.as_ref()?).map(|declined| match declined {

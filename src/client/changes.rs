@@ -1,0 +1,124 @@
+//! Changes to a client's addresses and connections, and where the calls that waited for them go.
+
+use std::collections::HashSet;
+use std::mem;
+use std::sync::Arc;
+
+use super::balance::Members;
+use super::call::ClientCall;
+use super::peer::Slot;
+use super::reconnect::{Change, Wanted};
+use super::routing;
+use super::table::Table;
+use super::{Endpoint, Start};
+use crate::{CallError, Protocol};
+
+impl<P: Protocol> Table<P> {
+    /// Addresses that stay keep their connections. Those that leave get no new calls.
+    pub(super) fn set_endpoints(&mut self, mut endpoints: Vec<Endpoint>) {
+        let mut listed = HashSet::new();
+        endpoints.retain(|endpoint| {
+            let mut filter = self.settings.filter.iter();
+            filter.all(|(key, value)| endpoint.metadata(key) == Some(value))
+                && listed.insert(endpoint.address.clone())
+        });
+        let before = self.members.endpoints().into_iter();
+        let left = before.filter(|old| !listed.contains(&old.address));
+        let mut displaced = self.remove(left.map(|old| old.address));
+        self.enlist(
+            endpoints,
+            self.settings.start != Start::Lazy && !self.disconnected,
+        );
+        displaced.append(&mut self.unrouted);
+        self.route_again(displaced);
+    }
+
+    /// Puts fresh peers in the place of one or all. With `hold`, they wait to be told to connect.
+    pub(super) fn renew(&mut self, only: Option<&Endpoint>, hold: bool) {
+        let displaced = match only {
+            Some(only) => self.remove([only.address.clone()]),
+            None => self.remove(Vec::from_iter(self.keys.keys().cloned())),
+        };
+        match only {
+            Some(only) if hold => _ = self.peer_at(only).inspect(|key| self.hold(*key)),
+            Some(_) => {}
+            None => self.disconnected = hold,
+        }
+        self.enlist(self.members.endpoints(), false);
+        self.route_again(displaced);
+    }
+
+    /// Takes note of what has become of a slot's connection, and moves the calls that wait for it.
+    pub(super) fn apply(&mut self, address: &str, wanted: &Arc<Wanted>, change: Change) {
+        let (number, key) = (self.next_number(), self.keys.get(address));
+        let Some(peer) = key.map(|key| &mut self.peers[*key]) else {
+            return;
+        };
+        // A slot that has been replaced may get a last word in before its task ends.
+        let is_it = |slot: &&mut Slot| Arc::ptr_eq(&slot.wanted, wanted);
+        let Some(slot) = peer.slots.iter_mut().find(is_it) else {
+            return;
+        };
+        slot.apply(&change);
+        if let Change::Dialed(_) = change {
+            peer.last_attempt = number;
+        }
+        let is_connecting = |slot: &Slot| slot.failure.is_none() && slot.is_wanted();
+        let error = match change {
+            Change::Dialed(Ok(_)) => {
+                while let Some(call) = peer.waiting.pop_front() {
+                    // The connection has ended already. The call moves on when its slot says so.
+                    if let Some(call) = routing::send(peer, call) {
+                        return peer.waiting.push_front(call);
+                    }
+                }
+                return;
+            }
+            Change::Dialed(Err(why)) if !peer.slots.iter().any(is_connecting) => {
+                peer.unreachable(&why)
+            }
+            Change::Ended { reason, .. } => CallError::stale(Some(&reason)),
+            _ => return,
+        };
+        for call in mem::take(&mut peer.waiting) {
+            self.retry(call, Err(error.clone()));
+        }
+    }
+
+    /// Forgets addresses outside the list that have had no call for this many sweeps.
+    pub(super) fn sweep(&mut self, sweeps: u32) {
+        let listed: HashSet<usize> = self.members.untried(&[]).collect();
+        let unused = self.keys.iter().filter(|(_, key)| {
+            let peer = &mut self.peers[**key];
+            peer.idle_sweeps += u32::from(!listed.contains(key) && peer.calls_in_flight() == 0);
+            peer.idle_sweeps > sweeps && !listed.contains(key)
+        });
+        let unused: Vec<Arc<str>> = unused.map(|(address, _)| address.clone()).collect();
+        let displaced = self.remove(unused);
+        self.route_again(displaced);
+    }
+
+    /// Takes no new calls. Those that wait for a connection still may get one.
+    pub(super) fn refuse_calls(&mut self, why: &'static str) {
+        self.refusal.get_or_insert(why);
+        let unrouted = mem::take(&mut self.unrouted);
+        self.route_again(unrouted);
+    }
+
+    /// Fails the calls that are not on a connection, and stops connecting.
+    pub(super) fn close(&mut self, why: &'static str) {
+        (self.is_closed, self.members) = (true, Members::default());
+        self.refuse_calls(why);
+        let mut displaced = self.remove(Vec::from_iter(self.keys.keys().cloned()));
+        displaced.append(&mut self.backing_off);
+        self.route_again(displaced);
+    }
+
+    fn route_again(&mut self, mut calls: Vec<ClientCall<P>>) {
+        calls.sort_unstable_by_key(|call| call.retry.number);
+        for mut call in calls {
+            call.retry.peer = None;
+            self.route(call);
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! A box that outlives its value, for the next one.
+
+use std::any::Any;
+use std::ops::{Deref, DerefMut};
+
+use crate::panic;
+
+/// It is empty only while it is a [`Spare`].
+pub(crate) struct Reusable<T>(Option<T>);
+
+/// An empty box, which fits one type of value.
+pub(super) struct Spare(Box<dyn Any + Send>);
+
+impl<T: Send + 'static> Reusable<T> {
+    /// The value is made last, so that it can be made in place.
+    #[inline(always)]
+    pub(super) fn boxed(spare: Option<Spare>, make: impl FnOnce() -> T) -> Box<Self> {
+        let fitting = spare.and_then(|spare| spare.0.downcast().ok());
+        let mut boxed = fitting.unwrap_or_else(|| Box::new(Self(None)));
+        boxed.0.get_or_insert_with(make);
+        boxed
+    }
+
+    /// Drops the value, whose `Drop` may be a user's.
+    #[inline]
+    pub(super) fn empty(mut self: Box<Self>) -> Spare {
+        panic::contain("a value's Drop", || self.0 = None);
+        Spare(self)
+    }
+}
+
+impl<T> Deref for Reusable<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("it is no spare")
+    }
+}
+
+impl<T> DerefMut for Reusable<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.as_mut().expect("it is no spare")
+    }
+}
