@@ -3,11 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
-use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Unknown};
-use prometheus_client::registry::Registry;
-
+use self::Kind::{Counter, Gauge, Untyped};
 use super::{Latency, Metrics};
 use crate::log::Escaped;
 
@@ -22,17 +18,12 @@ impl Metrics {
         page.routes(self);
         page.latencies(self);
         page.pools(self);
-
-        let mut registry = Registry::with_prefix("ringwire");
-        registry.register_collector(Box::new(page));
-        let mut text = String::new();
-        prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
-        text
+        page.to_string()
     }
 }
 
 /// The samples, by metric name.
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Page(BTreeMap<&'static str, Family>);
 
 #[rustfmt::skip]
@@ -81,7 +72,7 @@ impl Page {
         }
     }
 
-    /// The series of a summary, which is a type that `prometheus-client` cannot declare.
+    /// The series of a summary, each as a metric of its own.
     fn latencies(&mut self, all: &Metrics) {
         let mut merged = BTreeMap::<_, Latency>::new();
         for route in &all.routes {
@@ -89,13 +80,13 @@ impl Page {
         }
         for ((protocol, route), latency) in &merged {
             self.add(&[("protocol", protocol), ("route", route)], &[
-                (Unknown, "request_duration_seconds_sum", "The time that all requests took", latency.total().as_secs_f64()),
-                (Unknown, "request_duration_seconds_count", "Requests timed", latency.count() as f64),
+                (Untyped, "request_duration_seconds_sum", "The time that all requests took", latency.total().as_secs_f64()),
+                (Untyped, "request_duration_seconds_count", "Requests timed", latency.count() as f64),
             ]);
             for quantile in [0.5, 0.9, 0.99, 0.999, 1.0] {
                 let seconds = latency.quantile(quantile).as_secs_f64();
                 self.add(&[("protocol", protocol), ("route", route), ("quantile", &quantile)], &[
-                    (Unknown, "request_duration_seconds", "From reading a request to queueing its reply", seconds),
+                    (Untyped, "request_duration_seconds", "From reading a request to queueing its reply", seconds),
                 ]);
             }
         }
@@ -134,29 +125,47 @@ impl Page {
     }
 }
 
-impl Collector for Page {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+impl fmt::Display for Page {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, family) in &self.0 {
-            let mut encoder = encoder.encode_descriptor(name, family.help, None, family.kind)?;
-            for (labels, value) in &family.series {
-                let mut series = encoder.encode_family(labels)?;
-                match family.kind {
-                    Counter => series.encode_counter::<NoLabelSet, _, f64>(value, None)?,
-                    _ => series.encode_gauge(value)?,
-                }
+            let (suffix, kind) = match family.kind {
+                Counter => ("_total", "counter"),
+                Gauge => ("", "gauge"),
+                Untyped => ("", "untyped"),
+            };
+            let name = format!("ringwire_{name}{suffix}");
+            writeln!(f, "# HELP {name} {}\n# TYPE {name} {kind}", family.help)?;
+            for (labels, &value) in &family.series {
+                let labels = match Vec::from_iter(labels.iter().map(label)).join(",") {
+                    none if none.is_empty() => none,
+                    list => format!("{{{list}}}"),
+                };
+                writeln!(f, "{name}{labels} {}", dtoa::Buffer::new().format(value))?;
             }
         }
         Ok(())
     }
 }
 
-#[derive(Debug)]
+/// The format also escapes line feeds, but [`Escaped`] has left none.
+fn label((key, value): &(&str, String)) -> String {
+    let value = value.replace('\\', r"\\").replace('"', r#"\""#);
+    format!("{key}=\"{value}\"")
+}
+
 struct Family {
-    kind: MetricType,
+    kind: Kind,
     help: &'static str,
     series: BTreeMap<Labels, f64>,
 }
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Counter,
+    Gauge,
+    Untyped,
+}
+
 type Labels = Vec<(&'static str, String)>;
 /// A metric's type, name and help text, and a value.
-type Sample = (MetricType, &'static str, &'static str, f64);
+type Sample = (Kind, &'static str, &'static str, f64);
