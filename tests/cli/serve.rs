@@ -209,6 +209,10 @@ fn secrets_in_arguments_and_mirrored_fields_are_not_printed() {
             "without a user",
         ),
         ("call --attachment", "token:sesame".into(), "KEY=VALUE"),
+        ("call --attachment", "sesame".into(), "KEY=VALUE"),
+        ("bench --ext", "sesame".into(), "KEY=VALUE"),
+        ("call --arg", "sesame".into(), "TYPE:JSON"),
+        ("call --attachment token=", "sesame".into(), "<URL>"),
     ] {
         let ended = Running::start(ringwire(words).arg(last)).wait();
         assert!(

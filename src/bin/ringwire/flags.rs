@@ -134,7 +134,15 @@ pub fn redact(mut error: clap::Error) -> clap::Error {
     let is_word = |text: &str| {
         text.len() < 64 && (text.chars()).all(|c| c.is_alphanumeric() || "-_./@".contains(c))
     };
-    if matches!(error.get(argument), Some(ContextValue::String(text)) if !is_word(text)) {
+    let text = |kind| error.get(kind).map(ContextValue::to_string);
+    let flag = text(ContextKind::InvalidArg).unwrap_or_default();
+    let is_pair = flag.ends_with("<KEY=VALUE>") || flag.ends_with("<TYPE:JSON>");
+    // A token is one word too, if its key was left out or a space has parted them.
+    let may_be_token = |word: &str| {
+        let line = Vec::from_iter(std::env::args_os().map(|it| it.to_string_lossy().into_owned()));
+        is_pair || (line.windows(2)).any(|two| two[0].ends_with(['=', ':']) && two[1] == word)
+    };
+    if text(argument).is_some_and(|it| !is_word(&it) || may_be_token(&it)) {
         error.insert(argument, ContextValue::String("…".into()));
         error.remove(ContextKind::Suggested);
     }
