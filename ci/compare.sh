@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Measures ringwire against its peers, and writes the tables and charts of docs/performance.md, which
-# describes the method. Needs two idle CPUs, Maven, a JDK 17 or later, openssl, and the right to make
-# a namespace.
+# Measures ringwire against its peers, and writes the tables and the chart of docs/performance.md,
+# which describes the method. Needs two idle CPUs, Maven, a JDK 17 or later, openssl, and the right
+# to make a namespace.
 #
 #   ci/compare.sh          builds, measures and reports
 #   ci/compare.sh build    only builds
@@ -10,8 +10,7 @@
 #   ci/compare.sh lint     checks the Rust sources of the comparison
 #
 #   PEERS=uring,netty WORKLOADS=4x64,tls    a subset, whose results replace their earlier ones
-#   ROUNDS=15 ROUND_MS=200                  the turns of each server in a closed loop
-#   LATENCY_ROUNDS=5 LATENCY_ROUND_MS=400   and at a fixed rate
+#   ROUNDS=11 ROUND_MS=150                  the turns of each server
 #   RINGWIRE=path                           measures this binary instead of a fresh release build
 source "$(dirname "$0")/lib.sh"
 source ci/peers/dubbo/setup.sh

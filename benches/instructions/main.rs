@@ -6,6 +6,7 @@
 mod samples;
 
 use std::hint::black_box;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -17,7 +18,7 @@ use ringwire::protocol::{Extent, Frame, Output, Protocol};
 use ringwire::rocketmq::{Client, Command, Header, Request, RocketMq, Router};
 use ringwire::{HandlerError, Route, Server, testing};
 
-use self::samples::{SendHeader, binary, invocation, json, plain, send};
+use self::samples::{SendHeader, binary, json, object, plain, send, string};
 
 #[library_benchmark]
 #[bench::binary(binary(&plain()))]
@@ -41,7 +42,21 @@ fn copy_13_fields_through_a_struct(frame: Bytes) {
 }
 
 #[library_benchmark]
-#[bench::string(invocation())]
+#[bench::binary(binary(&send()))]
+#[bench::json(json(&send()))]
+fn read_and_set_13_fields(frame: Bytes) {
+    exchange(RocketMq::new(), &frame, |request| {
+        let mut reply = Command::new(0).with_body(request.body_bytes());
+        for (key, value) in request.ext_fields() {
+            reply.set_ext(key, value);
+        }
+        reply
+    });
+}
+
+#[library_benchmark]
+#[bench::string(string())]
+#[bench::object(object())]
 fn dubbo_echo(frame: Bytes) {
     exchange(Dubbo::new(), &frame, |invocation| {
         Reply::new(invocation.arguments()[0].clone())
@@ -53,11 +68,14 @@ fn dubbo_echo(frame: Bytes) {
 #[bench::one_at_a_time(Route::new(at_once), 1)]
 #[bench::fifty_at_a_time(Route::new(at_once), 50)]
 #[bench::handler_that_waits(Route::new(after_waiting), 50)]
+#[bench::worker_pool(Route::blocking(mirror_body), 50)]
 fn call(route: Route<RocketMq>, depth: usize) {
     testing::simulate(1, async |world| {
         const ADDRESS: &str = "127.0.0.1:10911";
         let router = Router::new().with(plain().code(), route);
-        let server = Server::builder().runtime(world.runtime()).router(router);
+        // Its workers have no threads, so their count repeats too.
+        let runtime = world.new_runtime(1);
+        let server = Server::builder().runtime(&runtime).router(router);
         let _server = server.bind(ADDRESS).unwrap().start().unwrap();
         let client = Client::builder().runtime(world.runtime());
         let client = client.protocol(RocketMq::new().header(Header::Binary));
@@ -92,20 +110,29 @@ fn exchange<P: Protocol>(codec: P, frame: &Bytes, handler: impl Fn(P::Request) -
     }
 }
 
-async fn at_once(request: Request) -> Result<Command, HandlerError> {
+fn mirror_body(request: Request) -> Result<Command, HandlerError> {
     Ok(Command::new(0).with_body(request.into_message().into_body()))
 }
 
+async fn at_once(request: Request) -> Result<Command, HandlerError> {
+    mirror_body(request)
+}
+
 async fn after_waiting(request: Request) -> Result<Command, HandlerError> {
-    tokio::task::yield_now().await;
-    at_once(request).await
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    mirror_body(request)
 }
 
 const REQUESTS: usize = 1000;
 
 library_benchmark_group!(
     name = codec,
-    benchmarks = [echo, copy_13_fields_through_a_struct, dubbo_echo]
+    benchmarks = [
+        echo,
+        read_and_set_13_fields,
+        copy_13_fields_through_a_struct,
+        dubbo_echo
+    ]
 );
 library_benchmark_group!(name = dispatch, benchmarks = [call]);
 main!(

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use ringwire::dubbo::{Dubbo, Invocation};
+use ringwire::java::Date;
 use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Command, Header, RocketMq};
 use serde::{Deserialize, Serialize};
@@ -50,8 +51,24 @@ pub fn json(command: &Command) -> Bytes {
         .into()
 }
 
-pub fn invocation() -> Bytes {
+pub fn string() -> Bytes {
     let invocation = Invocation::new("echo(String)", ("x".repeat(128),));
+    encoded(Dubbo::new(), &invocation.to("ringwire.Echo"))
+}
+
+/// A Dubbo call with an object of eight fields.
+pub fn object() -> Bytes {
+    let order = Order {
+        id: 91_167_349_777,
+        quantity: 2,
+        paid: true,
+        created: Date(1_767_225_600_123),
+        customer: "member-000731942",
+        status: "SENT",
+        address: "18 Orchard Lane, Flat 402",
+        note: "ring twice, then try No. 5",
+    };
+    let invocation = Invocation::new("echo(ringwire.Order)", (order,));
     encoded(Dubbo::new(), &invocation.to("ringwire.Echo"))
 }
 
@@ -79,6 +96,19 @@ pub struct SendHeader<'a> {
     k: bool,
     m: bool,
     n: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(rename = "ringwire.Order")]
+struct Order<'a> {
+    id: i64,
+    quantity: i32,
+    paid: bool,
+    created: Date,
+    customer: &'a str,
+    status: &'a str,
+    address: &'a str,
+    note: &'a str,
 }
 
 const PROPERTIES: &str =

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::peer::{self, Peer};
+use crate::peer::{self, BASELINE, Peer};
 use crate::process::{Cpus, Generator, Server};
+use crate::report;
 use crate::results::{Results, Round, Series};
 use crate::workload::{self, Workload};
-use crate::{latency, report};
 
 /// Measures what the environment selects, and saves the results after each workload.
 pub fn run(results: &mut Results) -> Result<()> {
@@ -19,20 +19,17 @@ pub fn run(results: &mut Results) -> Result<()> {
     let workloads = selection("WORKLOADS", workload::ALL, |workload| workload.name)?;
     let mut conductor = Conductor {
         cpus: Cpus::choose()?,
-        rounds: setting("ROUNDS", 15)?,
-        round: Duration::from_millis(setting("ROUND_MS", 200)?),
-        latency_rounds: setting("LATENCY_ROUNDS", 5)?,
-        latency_round: Duration::from_millis(setting("LATENCY_ROUND_MS", 400)?),
+        rounds: setting("ROUNDS", 11)?,
+        round: Duration::from_millis(setting("ROUND_MS", 150)?),
         jvms: HashMap::new(),
     };
 
     let start = Instant::now();
     for workload in workloads {
-        let baseline = Peer::baseline(workload);
         let others = peers.iter().copied();
-        let others = others.filter(|peer| peer.serves(workload) && peer.name != baseline.name);
+        let others = others.filter(|peer| peer.serves(workload) && peer.name != BASELINE.name);
         eprintln!("{} (at {} s)", workload.name, start.elapsed().as_secs());
-        for (peer, mut series) in conductor.measure(workload, [baseline].into_iter().chain(others))
+        for (peer, mut series) in conductor.measure(workload, [&BASELINE].into_iter().chain(others))
         {
             eprintln!("  {:15} {}", peer.name, report::summary(&series));
             series.setting = env::var("SETTING")?;
@@ -47,10 +44,8 @@ struct Conductor {
     cpus: Cpus,
     rounds: u64,
     round: Duration,
-    latency_rounds: u64,
-    latency_round: Duration,
-    /// The warm ones, by peer and cores. Other servers start afresh for each workload.
-    jvms: HashMap<(&'static str, usize), Server>,
+    /// The warm ones, by peer. Other servers start afresh for each workload.
+    jvms: HashMap<&'static str, Server>,
 }
 
 impl Conductor {
@@ -72,21 +67,7 @@ impl Conductor {
                     }
                     round.baseline_cpu_us = baseline;
                     runner.series.rounds.push(round);
-                    runner.series.resident_mib = runner.server.resident_mib()?;
-                    Ok(())
-                });
-            }
-        }
-
-        for round in 0..=self.latency_rounds {
-            let Some(rate) = workload.rate else { break };
-            for (peer, entry) in &mut field {
-                attempt(entry, |Runner { server, series, .. }| {
-                    let (share, length) = (peer.share(*workload), self.latency_round);
-                    let bench = || latency::measure(&share, rate, length, server.port, self.cpus);
-                    let latency = server.turn(bench)?;
-                    // In the first round a JVM still compiles the paths that light load takes.
-                    series.latencies.extend((round > 0).then_some(latency));
+                    runner.series.resident_mib = Some(runner.server.resident_mib()?);
                     Ok(())
                 });
             }
@@ -95,7 +76,7 @@ impl Conductor {
         let leave = |(peer, entry): (&'static Peer, Result<Runner>)| match entry {
             Ok(Runner { server, series, .. }) => {
                 if peer.is_java() {
-                    self.jvms.insert((peer.name, workload.cores), server);
+                    self.jvms.insert(peer.name, server);
                 }
                 (peer, series)
             }
@@ -114,7 +95,7 @@ impl Conductor {
     }
 
     fn enter(&mut self, peer: &Peer, workload: &Workload) -> Result<Runner> {
-        let (server, warm_up) = match self.jvms.remove(&(peer.name, workload.cores)) {
+        let (server, warm_up) = match self.jvms.remove(peer.name) {
             Some(server) => (server, AGAIN),
             None => (Server::start(peer, workload, self.cpus)?, FIRST),
         };
@@ -231,5 +212,5 @@ const FIRST: WarmUp = WarmUp {
 };
 const AGAIN: WarmUp = WarmUp {
     steady_slices: 3,
-    limit: Duration::from_secs(6),
+    limit: Duration::from_secs(8),
 };

@@ -2,7 +2,6 @@
 
 mod conduct;
 mod floor;
-mod latency;
 mod load;
 mod peer;
 mod process;

@@ -1,6 +1,6 @@
 //! The servers that are compared, and how each is started. Paths are those that ci/compare.sh fills.
 
-use crate::workload::{Kind, Workload};
+use crate::workload::{Format, Handler, Workload};
 
 pub struct Peer {
     pub name: &'static str,
@@ -13,8 +13,6 @@ pub enum Program {
     Floor,
     /// With this back end.
     Ringwire(&'static str),
-    /// With these flags, for one workload.
-    Variant(&'static str, &'static str),
     Netty,
     RocketMq {
         tuned: bool,
@@ -25,31 +23,27 @@ pub enum Program {
 }
 
 impl Peer {
-    /// The peer that others are given as multiples of.
-    pub fn baseline(workload: &Workload) -> &'static Self {
-        let first = ALL.iter().find(|peer| peer.serves(workload));
-        first.expect("ringwire serves every workload")
-    }
-
     pub fn serves(&self, workload: &Workload) -> bool {
-        let Workload { kind, cores, .. } = *workload;
+        let (format, handler) = (workload.format, workload.handler);
         match self.program {
-            Program::Floor => matches!(kind, Kind::Echo | Kind::Json) && cores == 1,
+            Program::Floor => format == Format::Binary && handler == Handler::Echo,
             Program::Ringwire(_) => true,
-            Program::Variant(_, only) => workload.name == only,
-            Program::Netty | Program::RocketMq { .. } => kind != Kind::Dubbo,
-            Program::Transport => !matches!(kind, Kind::Dubbo | Kind::File),
-            Program::Dubbo(_) => kind == Kind::Dubbo,
+            Program::Netty | Program::RocketMq { .. } => format != Format::Dubbo,
+            Program::Transport => format != Format::Dubbo && handler != Handler::File,
+            // This dispatcher has a pool already, so each call would pass through two.
+            Program::Dubbo("all") if handler == Handler::Pool => false,
+            Program::Dubbo(_) => format == Format::Dubbo,
         }
     }
 
-    /// The workload as this peer gets it.
+    /// The workload as this peer is asked for it. `ringwire serve` waits or uses a pool by its flags.
     pub fn share(&self, workload: Workload) -> Workload {
-        let kind = match (self.program, workload.kind) {
-            (Program::Floor, Kind::Json) => Kind::Fields,
-            (_, kind) => kind,
-        };
-        Workload { kind, ..workload }
+        match (self.program, workload.handler) {
+            (Program::Ringwire(_), Handler::Wait | Handler::Pool) => {
+                workload.handler(Handler::Echo)
+            }
+            _ => workload,
+        }
     }
 
     pub fn is_java(&self) -> bool {
@@ -59,22 +53,22 @@ impl Peer {
 
     /// A line for `sh`, which finds the binaries in variables.
     pub fn command(&self, workload: &Workload, port: u16) -> String {
-        let serve = |flags: &str| {
-            let cores = workload.cores;
-            let tls = match workload.kind {
-                Kind::Tls => format!("--tls-cert {CERTIFICATE} --tls-key {KEY}"),
-                _ => String::new(),
-            };
-            format!(r#""$RINGWIRE" serve --listen 127.0.0.1:{port} --cores {cores} {flags} {tls}"#)
-        };
         let echo = format!("peer.EchoServer {port} {CERTIFICATE} {KEY} {FILE}");
         match self.program {
             Program::Floor => format!(r#""$COMPARE" floor {port}"#),
-            Program::Ringwire(backend) if workload.kind == Kind::File => {
+            Program::Ringwire(backend) if workload.handler == Handler::File => {
                 format!(r#""$FILE_SERVER" {port} {backend} {FILE}"#)
             }
-            Program::Ringwire(backend) => serve(&format!("--backend {backend}")),
-            Program::Variant(flags, _) => serve(&format!("--backend uring {flags}")),
+            Program::Ringwire(backend) => {
+                let flags = match (workload.format, workload.handler) {
+                    (Format::Tls, _) => &format!("--tls-cert {CERTIFICATE} --tls-key {KEY}"),
+                    (_, Handler::Wait) => "--delay 1ms",
+                    (_, Handler::Pool) => "--dispatch all --workers 4 --queue 1024",
+                    _ => "",
+                };
+                let place = format!("--listen 127.0.0.1:{port} --cores 1 --backend {backend}");
+                format!(r#""$RINGWIRE" serve {place} {flags}"#)
+            }
             Program::Netty => format!("java {TUNED} @target/compare/netty.args {echo}"),
             Program::RocketMq { tuned } => {
                 let flags = if tuned { TUNED } else { "" };
@@ -98,15 +92,16 @@ const fn peer(name: &'static str, title: &'static str, program: Program) -> Peer
     }
 }
 
+/// The peer that others are given as multiples of.
+pub const BASELINE: Peer = peer("uring", "ringwire", Program::Ringwire("uring"));
+
 #[rustfmt::skip]
 pub const ALL: &[Peer] = &[
-    peer("floor", "Floor", Program::Floor),
-    peer("uring", "ringwire, uring", Program::Ringwire("uring")),
-    peer("tokio-uring", "ringwire, tokio-uring", Program::Ringwire("tokio-uring")),
+    BASELINE,
     peer("epoll", "ringwire, epoll", Program::Ringwire("epoll")),
-    peer("busy-poll", "ringwire, uring, busy poll", Program::Variant("--busy-poll 50us", "1x1")),
-    peer("workers", "ringwire, uring, 4 workers", Program::Variant("--dispatch all --workers 4 --queue 1024", "4x64")),
-    peer("netty", "Netty echo", Program::Netty),
+    peer("tokio-uring", "ringwire, tokio-uring", Program::Ringwire("tokio-uring")),
+    peer("floor", "Floor", Program::Floor),
+    peer("netty", "Bare Netty", Program::Netty),
     peer("rocketmq-tuned", "RocketMQ, tuned", Program::RocketMq { tuned: true }),
     peer("rocketmq", "RocketMQ, stock", Program::RocketMq { tuned: false }),
     peer("transport", "rocketmq-transport", Program::Transport),

@@ -34,20 +34,12 @@ impl Cpus {
             .context("this needs two CPUs")?;
         Ok(Self { server, generator })
     }
+}
 
-    /// Starts a command line that runs where the generator does.
-    pub fn for_generator(self, workload: &Workload) -> Command {
-        self.taskset(self.generator, workload)
-    }
-
-    fn taskset(self, own: usize, workload: &Workload) -> Command {
-        let mut command = Command::new("taskset");
-        command.arg("-c").arg(match workload.cores {
-            1 => own.to_string(),
-            _ => format!("{},{}", self.server, self.generator),
-        });
-        command
-    }
+fn pinned_to(cpu: usize) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["-c", &cpu.to_string()]);
+    command
 }
 
 /// A server, which is stopped outside its turns so that its background work disturbs no other.
@@ -62,7 +54,7 @@ impl Server {
         let path = format!("target/compare/{}.log", peer.name);
         let log = File::create(&path)?;
         let line = format!("exec {}", peer.command(workload, address.port()));
-        let mut command = cpus.taskset(cpus.server, workload);
+        let mut command = pinned_to(cpus.server);
         command.args(["sh", "-c", &line]);
         let mut process = Process(command.stdout(log.try_clone()?).stderr(log).spawn()?);
 
@@ -115,8 +107,7 @@ pub struct Generator {
 
 impl Generator {
     pub fn start(peer: &Peer, workload: &Workload, port: u16, cpus: Cpus) -> Result<Self> {
-        let mut child = cpus
-            .for_generator(workload)
+        let mut child = pinned_to(cpus.generator)
             .arg(std::env::current_exe()?)
             .args(["load", peer.name, workload.name, &port.to_string()])
             .stdin(Stdio::piped())

@@ -20,8 +20,7 @@ pub struct Series {
     /// The machine and the versions.
     pub setting: String,
     pub rounds: Vec<Round>,
-    pub latencies: Vec<Latency>,
-    pub resident_mib: f64,
+    pub resident_mib: Option<f64>,
     /// Whether a JVM was still getting faster when its time to warm up ran out.
     pub unsettled: bool,
     pub error: Option<String>,
@@ -35,15 +34,6 @@ pub struct Round {
     pub cpu_us: f64,
     /// The same for the baseline, in the same round.
     pub baseline_cpu_us: Option<f64>,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct Latency {
-    pub p50_us: f64,
-    pub p99_us: f64,
-    pub p999_us: f64,
-    /// Calls that failed, timed out or were never sent.
-    pub lost: u64,
 }
 
 impl Results {
@@ -77,15 +67,6 @@ impl Series {
     pub fn ratio(&self) -> Option<f64> {
         let ratio = |round: &Round| Some(round.cpu_us / round.baseline_cpu_us?);
         median(self.rounds.iter().filter_map(ratio))
-    }
-
-    pub fn per_second(&self) -> Option<f64> {
-        let rate = |round: &Round| round.tally.answered as f64 / round.tally.seconds;
-        median(self.rounds.iter().map(rate))
-    }
-
-    pub fn latency(&self, percentile: fn(&Latency) -> f64) -> Option<f64> {
-        median(self.latencies.iter().map(percentile))
     }
 }
 

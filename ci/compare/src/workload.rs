@@ -4,30 +4,40 @@
 pub struct Workload {
     pub name: &'static str,
     pub title: &'static str,
-    pub kind: Kind,
+    pub format: Format,
+    pub handler: Handler,
     pub connections: usize,
     /// Calls in flight on each connection.
     pub depth: usize,
-    /// Bytes in the body of a reply.
+    /// Bytes in the body of a RocketMQ reply.
     pub body: usize,
-    /// The CPUs that a server gets.
-    pub cores: usize,
-    /// The calls a second at which latency is measured, if it is.
-    pub rate: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// A RocketMQ echo with a bare binary header.
-    Echo,
-    /// The same with a JSON header and [`EXT_FIELDS`].
-    Json,
-    /// The same with a binary header and [`EXT_FIELDS`]: what the floor gets in place of JSON.
-    Fields,
+pub enum Format {
+    /// RocketMQ with a bare binary header.
+    Binary,
+    /// The same over TLS.
     Tls,
-    /// A small request, whose reply comes from a file.
-    File,
+    /// RocketMQ with a JSON header and [`EXT_FIELDS`].
+    Json,
+    /// A Dubbo call whose argument is an object.
     Dubbo,
+}
+
+/// Each number is the RocketMQ request code that asks for it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Handler {
+    /// Returns the body or the argument.
+    Echo = 9000,
+    /// Also reads each ext field and sets it on the reply.
+    Fields = 9001,
+    /// Returns as many bytes of a file as the body says.
+    File = 9002,
+    /// Echoes after a millisecond, and holds no thread meanwhile.
+    Wait = 9003,
+    /// Echoes on a pool of four threads.
+    Pool = 9004,
 }
 
 impl Workload {
@@ -35,34 +45,33 @@ impl Workload {
         ALL.iter().copied().find(|workload| workload.name == name)
     }
 
+    /// Such as `4×64`.
+    pub fn shape(&self) -> String {
+        format!("{}×{}", self.connections, self.depth)
+    }
+
     const fn new(name: &'static str, title: &'static str, shape: (usize, usize)) -> Self {
         Self {
             name,
             title,
-            kind: Kind::Echo,
+            format: Format::Binary,
+            handler: Handler::Echo,
             connections: shape.0,
             depth: shape.1,
             body: 128,
-            cores: 1,
-            rate: None,
         }
     }
 
-    const fn kind(self, kind: Kind) -> Self {
-        Self { kind, ..self }
+    const fn format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+
+    pub const fn handler(self, handler: Handler) -> Self {
+        Self { handler, ..self }
     }
 
     const fn body(self, body: usize) -> Self {
         Self { body, ..self }
-    }
-
-    const fn cores(self, cores: usize) -> Self {
-        Self { cores, ..self }
-    }
-
-    const fn rate(self, rate: u32) -> Self {
-        let rate = Some(rate);
-        Self { rate, ..self }
     }
 }
 
@@ -70,25 +79,24 @@ impl Workload {
 /// compiler other paths come late.
 #[rustfmt::skip]
 pub const ALL: &[Workload] = &[
-    Workload::new("4x64", "4×64", (4, 64)).rate(10_000),
-    Workload::new("1x1", "1×1", (1, 1)).rate(5_000),
-    Workload::new("10x1", "10×1", (10, 1)),
-    Workload::new("64x1", "64×1", (64, 1)).rate(10_000),
-    Workload::new("1000x1", "1000×1", (1000, 1)).rate(10_000),
-    Workload::new("10000x1", "10,000×1", (10_000, 1)),
-    Workload::new("json", "4×64, JSON", (4, 64)).kind(Kind::Json).rate(10_000),
-    Workload::new("64k", "4×8, 64 KiB", (4, 8)).body(64 << 10).rate(2_000),
-    Workload::new("body-128", "128 B", (4, 2)),
-    Workload::new("body-4k", "4 KiB", (4, 2)).body(4 << 10),
-    Workload::new("body-128k", "128 KiB", (4, 2)).body(128 << 10),
-    Workload::new("body-4m", "4 MiB", (4, 2)).body(4 << 20),
-    Workload::new("file-64k", "4×8, file, 64 KiB", (4, 8)).kind(Kind::File).body(64 << 10).rate(2_000),
-    Workload::new("file-1m", "4×2, file, 1 MiB", (4, 2)).kind(Kind::File).body(1 << 20),
-    Workload::new("tls", "4×64, TLS", (4, 64)).kind(Kind::Tls).rate(5_000),
-    Workload::new("dubbo-4x64", "Dubbo, 4×64", (4, 64)).kind(Kind::Dubbo).rate(5_000),
-    Workload::new("dubbo-64x1", "Dubbo, 64×1", (64, 1)).kind(Kind::Dubbo),
-    Workload::new("two-4x64", "4×64, two cores", (4, 64)).cores(2),
-    Workload::new("two-64x1", "64×1, two cores", (64, 1)).cores(2),
+    Workload::new("4x64", "Echo", (4, 64)),
+    Workload::new("1x1", "Echo", (1, 1)),
+    Workload::new("64x1", "Echo", (64, 1)),
+    Workload::new("1000x1", "Echo", (1000, 1)),
+    Workload::new("10000x1", "Echo", (10_000, 1)),
+    Workload::new("json", "JSON, 13 fields unread", (4, 64)).format(Format::Json),
+    Workload::new("fields", "JSON, 13 fields read and set", (4, 64)).format(Format::Json).handler(Handler::Fields),
+    Workload::new("pool", "A worker pool", (4, 64)).handler(Handler::Pool),
+    Workload::new("wait", "A handler that waits 1 ms", (16, 256)).handler(Handler::Wait),
+    Workload::new("64k", "Echo of 64 KiB", (4, 8)).body(64 << 10),
+    Workload::new("4m", "Echo of 4 MiB", (4, 2)).body(4 << 20),
+    Workload::new("file-64k", "64 KiB from a file", (4, 8)).handler(Handler::File).body(64 << 10),
+    Workload::new("file-1m", "1 MiB from a file", (4, 2)).handler(Handler::File).body(1 << 20),
+    Workload::new("tls", "Echo over TLS", (4, 64)).format(Format::Tls),
+    Workload::new("dubbo", "A Dubbo object", (4, 64)).format(Format::Dubbo),
+    Workload::new("dubbo-64x1", "A Dubbo object", (64, 1)).format(Format::Dubbo),
+    Workload::new("dubbo-pool", "The object on a worker pool", (4, 64)).format(Format::Dubbo).handler(Handler::Pool),
+    Workload::new("dubbo-wait", "The object after 1 ms", (16, 256)).format(Format::Dubbo).handler(Handler::Wait),
 ];
 
 /// What a producer sends with a message. The properties' separators need escapes in JSON.
@@ -110,6 +118,3 @@ pub const EXT_FIELDS: [(&str, &str); 13] = [
     ("m", "false"),
     ("n", "broker-b"),
 ];
-
-pub const ECHO: u16 = 9000;
-pub const READ_FILE: u16 = 9002;

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use memchr::memmem;
+use memchr::memmem::{self, Finder};
 
-use crate::workload::{ECHO, EXT_FIELDS, Kind, READ_FILE, Workload};
+use crate::workload::{EXT_FIELDS, Format, Handler, Workload};
 
 /// Ids have ten digits, so that they fit one place in a JSON header.
 pub const FIRST_ID: u32 = 1_000_000_000;
 
 pub struct Frames {
-    kind: Kind,
+    workload: Workload,
     request: Vec<u8>,
     id_at: usize,
-    reply_body: usize,
+    /// For the code, the id and the flag in a JSON header.
+    keys: [Finder<'static>; 3],
 }
 
 #[derive(Clone, Copy)]
@@ -28,29 +29,31 @@ pub struct Reply {
 impl Frames {
     pub fn new(workload: &Workload) -> Self {
         let payload = Vec::from_iter((b'a'..=b'z').cycle().take(workload.body));
-        let request = match workload.kind {
-            Kind::Echo | Kind::Tls => binary(ECHO, &[], &payload),
-            Kind::Fields => binary(ECHO, &EXT_FIELDS, &payload),
-            Kind::File => binary(READ_FILE, &[], workload.body.to_string().as_bytes()),
-            Kind::Json => json(&payload),
-            Kind::Dubbo => dubbo(&payload),
+        let code = workload.handler as u16;
+        let request = match (workload.format, workload.handler) {
+            (Format::Dubbo, Handler::Wait) => dubbo("later"),
+            (Format::Dubbo, Handler::Pool) => dubbo("pooled"),
+            (Format::Dubbo, _) => dubbo("echo"),
+            (Format::Json, _) => json(code, &payload),
+            (_, Handler::File) => binary(code, workload.body.to_string().as_bytes()),
+            _ => binary(code, &payload),
         };
-        let id_at = match workload.kind {
-            Kind::Json => memmem::find(&request, FIRST_ID.to_string().as_bytes()),
+        let id_at = match workload.format {
+            Format::Json => memmem::find(&request, FIRST_ID.to_string().as_bytes()),
             _ => memmem::find(&request, &FIRST_ID.to_be_bytes()),
         };
         Self {
-            kind: workload.kind,
+            workload: *workload,
             id_at: id_at.expect("a request holds its id"),
             request,
-            reply_body: workload.body,
+            keys: [r#""code":"#, r#""opaque":"#, r#""flag":"#].map(Finder::new),
         }
     }
 
     pub fn append_request(&self, id: u32, out: &mut Vec<u8>) {
         let at = out.len() + self.id_at;
         out.extend_from_slice(&self.request);
-        if self.kind != Kind::Json {
+        if self.workload.format != Format::Json {
             return out[at..at + 4].copy_from_slice(&id.to_be_bytes());
         }
         let mut rest = id;
@@ -61,10 +64,10 @@ impl Frames {
     }
 
     /// The reply that `bytes` start with, once its head is there. A success with a body of the wrong
-    /// length is an error.
+    /// length is an error. The fields of a connection's first reply are checked too.
     pub fn reply(&self, bytes: &[u8]) -> Result<Option<Reply>> {
-        match self.kind {
-            Kind::Dubbo => self.dubbo_reply(bytes),
+        match self.workload.format {
+            Format::Dubbo => dubbo_reply(bytes),
             _ => self.rocketmq_reply(bytes),
         }
     }
@@ -80,60 +83,58 @@ impl Frames {
             ensure!(header.len() >= 21, "a reply has a short header");
             (word(header, 0) >> 16, word(header, 5), word(header, 9))
         } else {
-            let fields = (
-                number(header, b"\"code\":"),
-                number(header, b"\"opaque\":"),
-                number(header, b"\"flag\":"),
-            );
-            let (Some(code), Some(id), Some(flag)) = fields else {
+            let fields = self.keys.each_ref().map(|key| number(header, key));
+            let [Some(code), Some(id), Some(flag)] = fields else {
                 bail!("a reply's header lacks a field");
             };
             (code, id, flag)
         };
         ensure!(flag & 1 == 1, "a frame is not marked as a reply");
         let (success, size) = (code == 0, 4 + word(prefix, 0) as usize);
-        let expected = prefix.len() + header.len() + self.reply_body;
+        let expected = prefix.len() + header.len() + self.workload.body;
         ensure!(!success || size == expected, WRONG_LENGTH);
-        Ok(Some(Reply { id, success, size }))
-    }
-
-    fn dubbo_reply(&self, bytes: &[u8]) -> Result<Option<Reply>> {
-        let Some(head) = bytes.first_chunk::<19>() else {
-            return Ok(None);
-        };
-        ensure!(head[..3] == [0xda, 0xbb, 2], "a frame is not a Dubbo reply");
-        // Status OK, and a value with or without attachments.
-        let success = head[3] == 20 && matches!(head[16], 0x91 | 0x94);
-        let (id, size) = (word(head, 8), 16 + word(head, 12) as usize);
-        let whole = head[17..] == string_tag(self.reply_body) && size >= 19 + self.reply_body;
-        ensure!(!success || whole, WRONG_LENGTH);
+        if success && id == FIRST_ID && self.workload.handler == Handler::Fields {
+            let header: serde_json::Value = serde_json::from_slice(header)?;
+            let expected = serde_json::to_value(BTreeMap::from(EXT_FIELDS))?;
+            ensure!(header["extFields"] == expected, WRONG_FIELDS);
+        }
         Ok(Some(Reply { id, success, size }))
     }
 }
 
-fn binary(code: u16, fields: &[(&str, &str)], body: &[u8]) -> Vec<u8> {
-    let mut ext = Vec::new();
-    for (key, value) in fields {
-        ext.extend((key.len() as u16).to_be_bytes());
-        ext.extend(key.bytes());
-        ext.extend(length(value.len()));
-        ext.extend(value.bytes());
+fn dubbo_reply(bytes: &[u8]) -> Result<Option<Reply>> {
+    let Some(head) = bytes.first_chunk::<16>() else {
+        return Ok(None);
+    };
+    ensure!(head[..3] == [0xda, 0xbb, 2], "a frame is not a Dubbo reply");
+    let (id, size) = (word(head, 8), head.len() + word(head, 12) as usize);
+    let Some(body) = bytes.get(head.len()..size) else {
+        return Ok(None);
+    };
+    // Status OK, and an object with or without attachments.
+    let success = head[3] == 20 && matches!(body, [0x91 | 0x94, b'C', ..]);
+    if success && id == FIRST_ID {
+        let has = |part: &[u8]| memmem::find(body, part).is_some();
+        let whole = (ORDER.iter()).all(|(name, value)| has(name.as_bytes()) && has(value));
+        ensure!(whole, WRONG_FIELDS);
     }
-    let (language_and_version, flag_and_remark) = ([0; 3], [0; 8]);
+    Ok(Some(Reply { id, success, size }))
+}
+
+fn binary(code: u16, body: &[u8]) -> Vec<u8> {
+    let (language_and_version, flag_remark_and_ext) = ([0; 3], [0; 12]);
     let header = [
         &code.to_be_bytes()[..],
         &language_and_version,
         &FIRST_ID.to_be_bytes(),
-        &flag_and_remark,
-        &length(ext.len()),
-        &ext,
+        &flag_remark_and_ext,
     ];
     rocketmq(1, &header.concat(), body)
 }
 
-fn json(body: &[u8]) -> Vec<u8> {
+fn json(code: u16, body: &[u8]) -> Vec<u8> {
     let header = serde_json::json!({
-        "code": ECHO,
+        "code": code,
         "extFields": BTreeMap::from(EXT_FIELDS),
         "flag": 0,
         "language": "JAVA",
@@ -149,18 +150,25 @@ fn rocketmq(format: usize, header: &[u8], body: &[u8]) -> Vec<u8> {
     [&size, &length(format << 24 | header.len()), header, body].concat()
 }
 
-fn dubbo(text: &[u8]) -> Vec<u8> {
+fn dubbo(method: &str) -> Vec<u8> {
     const SERVICE: &str = "ringwire.Echo";
     let short = |texts: &[&str]| {
         let tagged = |text: &&str| [&[text.len() as u8], text.as_bytes()].concat();
         Vec::from_iter(texts.iter().flat_map(tagged))
     };
     let body = [
-        &short(&["2.0.2", SERVICE, "0.0.0", "echo", "Ljava/lang/String;"])[..],
-        &string_tag(text.len()),
-        text,
+        &short(&["2.0.2", SERVICE, "0.0.0", method, "Lringwire/Order;"])[..],
+        // The class with its fields' names, then an instance of it.
+        b"C",
+        &short(&["ringwire.Order"]),
+        &[0x90 + ORDER.len() as u8],
+        &short(&ORDER.map(|(name, _)| name)),
+        &[0x60],
+        &ORDER.map(|(_, value)| value).concat(),
+        // The attachments of a stock consumer.
         b"H",
         &short(&["path", SERVICE, "interface", SERVICE, "version", "0.0.0"]),
+        &short(&["remote.application", "checkout", "timeout", "30000"]),
         b"Z",
     ]
     .concat();
@@ -175,11 +183,6 @@ fn dubbo(text: &[u8]) -> Vec<u8> {
     .concat()
 }
 
-/// What Hessian puts before a string of 32 to 1023 characters.
-fn string_tag(characters: usize) -> [u8; 2] {
-    (0x3000 + characters as u16).to_be_bytes()
-}
-
 fn length(bytes: usize) -> [u8; 4] {
     (bytes as u32).to_be_bytes()
 }
@@ -188,14 +191,26 @@ fn word(bytes: &[u8], at: usize) -> u32 {
     u32::from_be_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
 }
 
-#[inline(always)]
-fn number(json: &[u8], key: &[u8]) -> Option<u32> {
-    let at = json.windows(key.len()).position(|window| window == key)?;
-    let mut digits = json[at + key.len()..]
+fn number(json: &[u8], key: &Finder) -> Option<u32> {
+    let at = key.find(json)?;
+    let mut digits = json[at + key.needle().len()..]
         .iter()
         .map_while(|&byte| char::from(byte).to_digit(10));
     let first = digits.next()?;
     digits.try_fold(first, |sum, digit| sum.checked_mul(10)?.checked_add(digit))
 }
 
+/// The fields of `ringwire.Order`, with their values in Hessian 2.
+const ORDER: [(&str, &[u8]); 8] = [
+    ("id", b"L\0\0\0\x15\x3a\x07\x5c\x11"),
+    ("quantity", b"\x92"),
+    ("paid", b"T"),
+    ("created", b"\x4a\0\0\x01\x9b\x76\xda\xa8\x7b"),
+    ("customer", b"\x10member-000731942"),
+    ("status", b"\x04SENT"),
+    ("address", b"\x1918 Orchard Lane, Flat 402"),
+    ("note", b"\x1aring twice, then try No. 5"),
+];
+
 const WRONG_LENGTH: &str = "a reply has a body of the wrong length";
+const WRONG_FIELDS: &str = "a reply lacks some of its request's fields";

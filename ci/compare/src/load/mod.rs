@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use rustls::{ClientConfig, RootCertStore};
@@ -20,13 +20,12 @@ use serde::{Deserialize, Serialize};
 use self::frames::Frames;
 use self::link::Link;
 use crate::peer::CERTIFICATE;
-use crate::workload::{Kind, Workload};
+use crate::workload::{Format, Workload};
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
 pub struct Tally {
     pub answered: u64,
     pub refused: u64,
-    pub seconds: f64,
 }
 
 /// For each number of milliseconds on standard input, calls for that long and prints a [`Tally`].
@@ -49,7 +48,9 @@ struct Generator {
 
 impl Generator {
     fn connect(workload: Workload, port: u16) -> Result<Self> {
-        let tls = (workload.kind == Kind::Tls).then(tls_config).transpose()?;
+        let tls = (workload.format == Format::Tls)
+            .then(tls_config)
+            .transpose()?;
         let mut generator = Self {
             workload,
             frames: Frames::new(&workload),
@@ -78,12 +79,11 @@ impl Generator {
             self.send(index, self.workload.depth)?;
         }
 
-        // With a CPU to itself it spins, so that the server never pays for waking it.
-        let sleep_ms: u8 = if self.workload.cores == 1 { 0 } else { 100 };
         let mut events = [EpollEvent::empty(); 256];
         let mut total = Tally::default();
         while in_flight > 0 {
-            let ready = self.epoll.wait(&mut events, sleep_ms)?;
+            // It spins, so that the server never pays for waking it.
+            let ready = self.epoll.wait(&mut events, EpollTimeout::ZERO)?;
             let elapsed = start.elapsed();
             ensure!(
                 elapsed < length + PATIENCE,
@@ -100,7 +100,6 @@ impl Generator {
                 self.send(index, begun)?;
             }
         }
-        total.seconds = start.elapsed().as_secs_f64();
         Ok(total)
     }
 

@@ -1,4 +1,4 @@
-//! Turns the results into the tables and charts of docs/performance.md.
+//! Turns the results into the tables and the chart of docs/performance.md.
 
 mod chart;
 mod table;
@@ -26,20 +26,17 @@ pub fn write(results: &Results) -> Result<()> {
             settings.insert(series.setting.as_str());
             failed += usize::from(series.error.is_some());
             for caveat in caveats(series) {
-                notes += &format!("- {} at {}: {caveat}.\n", peer.title, workload.title);
+                notes += &format!("- {} in `{}`: {caveat}.\n", peer.title, workload.name);
             }
         }
     }
     let mut section = Vec::from_iter(settings).join("\n\n") + "\n" + &table::all(results);
     if !notes.is_empty() {
-        section += &format!("\n### Caveats of this run\n\n{notes}");
+        section += &format!("\nCaveats of this run:\n\n{notes}");
     }
 
-    let write_charts = |directory: &str| {
-        fs::write(format!("{directory}/cpu.svg"), chart::headline(results))?;
-        fs::write(format!("{directory}/growth.svg"), chart::growth(results))
-    };
-    write_charts("target/compare")?;
+    let chart = chart::headline(results);
+    fs::write("target/compare/cpu.svg", &chart)?;
     fs::write("target/compare/report.md", &section)?;
     ensure!(
         failed == 0,
@@ -56,34 +53,32 @@ pub fn write(results: &Results) -> Result<()> {
             .split_once(END)
             .context("the page has no closing mark")?;
         fs::write(PAGE, format!("{before}{BEGIN}\n\n{section}\n{END}{after}"))?;
-        write_charts("docs")?;
-        eprintln!("Wrote {PAGE} and its charts.");
+        fs::write("docs/cpu.svg", chart)?;
+        eprintln!("Wrote {PAGE} and its chart.");
     }
     Ok(())
 }
 
 /// One line for the terminal.
 pub fn summary(series: &Series) -> String {
-    let cells = [
-        table::cost,
-        table::throughput,
-        table::latency,
-        table::memory,
+    let figures = [
+        (series.cpu_us(), " µs"),
+        (series.ratio(), "×"),
+        (series.resident_mib, " MiB"),
     ];
-    let cells = cells.iter().zip(["µs", "a second", "µs", "MiB"]);
-    let cells = cells.filter_map(|(cell, unit)| Some(format!("{} {unit}", cell(series)?)));
-    Vec::from_iter(cells.chain(caveats(series))).join("; ")
+    let figures = figures
+        .into_iter()
+        .filter_map(|(value, unit)| Some(figure(value?) + unit));
+    Vec::from_iter(figures.chain(caveats(series))).join("; ")
 }
 
 fn caveats(series: &Series) -> impl Iterator<Item = String> {
     let refused: u64 = series.rounds.iter().map(|round| round.tally.refused).sum();
-    let lost: u64 = series.latencies.iter().map(|latency| latency.lost).sum();
     let plain = |error: &String| error.replace(|c: char| c.is_control() || c == '`', " ");
     let all = [
         (series.error.as_ref()).map(|error| format!("failed with `{}`", plain(error))),
         (series.unsettled).then(|| "the JVM had not settled when its warm-up ended".into()),
         (refused > 0).then(|| format!("it refused {refused} calls, which do not count")),
-        (lost > 0).then(|| format!("{lost} calls at the fixed rate did not succeed")),
     ];
     all.into_iter().flatten()
 }
@@ -119,9 +114,6 @@ fn figure(value: f64) -> String {
     }
     digits
 }
-
-const CONNECTIONS: &[&str] = &["10x1", "64x1", "1000x1", "10000x1"];
-const BODIES: &[&str] = &["body-128", "body-4k", "body-128k", "body-4m"];
 
 const PAGE: &str = "docs/performance.md";
 const BEGIN: &str = "<!-- ci/compare.sh writes from here -->";

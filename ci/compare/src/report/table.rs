@@ -1,107 +1,58 @@
-//! The tables, with a row for each peer and a column for each workload.
+//! The tables, with a row for each workload and a column for each peer.
 
-use super::{BODIES, CONNECTIONS, entrants, figure, workloads};
+use super::{entrants, figure, workloads};
+use crate::peer::{BASELINE, Peer};
 use crate::results::{Results, Series};
-use crate::workload::Workload;
 
 pub fn all(results: &Results) -> String {
-    const STANDARD: &[&str] = &["1x1", "64x1", "1000x1", "4x64", "json", "64k"];
-    const OTHERS: &[&str] = &["tls", "file-64k", "file-1m", "dubbo-64x1", "dubbo-4x64"];
-    const CORES: &[&str] = &["64x1", "two-64x1", "4x64", "two-4x64"];
-
-    let title = |workload: &Workload| workload.title.to_owned();
-    let with_rate = |workload: &Workload| {
-        let rate = figure(workload.rate.unwrap_or_default().into());
-        format!("{} at {rate}/s", workload.title)
+    let cpu = |peer: &Peer, series: &Series| match peer.name == BASELINE.name {
+        true => Some(format!("**{} µs**", figure(series.cpu_us()?))),
+        false => Some(format!("{}×", figure(series.ratio()?))),
     };
-    let plain = |names, cell| table(results, names, title, cell);
-    let parts = [
-        "### CPU per request",
-        "Microseconds of server CPU, and in brackets the multiple of the floor's.",
-        "![CPU per request of each server in four workloads](cpu.svg)",
-        &plain(STANDARD, cost),
-        "The floor serves none of the following, so the multiples are of ringwire on `uring`.",
-        &plain(OTHERS, cost),
-        "### Requests a second",
-        &plain(STANDARD, throughput),
-        &plain(OTHERS, throughput),
-        "### Latency at equal load",
-        "p50 / p99 / p99.9 in microseconds, counted from each call's scheduled time.",
-        &table(results, STANDARD, with_rate, latency),
-        &table(
+    let memory = |_: &Peer, series: &Series| series.resident_mib.map(figure);
+    let tables = [
+        table(results, "CPU per RocketMQ request", ROCKETMQ, cpu),
+        table(results, "CPU per Dubbo request", DUBBO, cpu),
+        table(
             results,
-            &["tls", "file-64k", "dubbo-4x64"],
-            with_rate,
-            latency,
-        ),
-        "### Resident memory",
-        "MiB at the end of the workload's last round.",
-        &plain(
-            &["4x64", "1000x1", "10000x1", "64k", "tls", "dubbo-4x64"],
+            "Resident MiB",
+            &["4x64", "10000x1", "dubbo"],
             memory,
         ),
-        "### More connections, larger bodies",
-        "Microseconds of server CPU per request, and the multiple of the floor's. Bodies run at 4×2.",
-        "![CPU per request as connections and bodies grow](growth.svg)",
-        &plain(CONNECTIONS, cost),
-        &plain(BODIES, cost),
-        "### From one core to two",
-        "Requests a second, and in brackets microseconds of server CPU per request. A server with two \
-         cores\nshares them with the generator.",
-        &plain(CORES, throughput_and_cost),
     ];
-    parts.map(|part| format!("\n{part}\n")).concat()
+    tables.map(|table| format!("\n{table}\n")).concat()
 }
-
-type Cell = fn(&Series) -> Option<String>;
 
 fn table(
     results: &Results,
+    title: &str,
     names: &[&str],
-    heading: fn(&Workload) -> String,
-    cell: Cell,
+    cell: fn(&Peer, &Series) -> Option<String>,
 ) -> String {
-    let columns = workloads(names);
-    let row = |first: &str, cell: &dyn Fn(&Workload) -> String| {
-        let cells = Vec::from_iter(columns.iter().map(cell));
+    let workloads = workloads(names);
+    let peers = Vec::from_iter(entrants(results, &workloads));
+    let row = |first: &str, cell: &dyn Fn(&Peer) -> String| {
+        let cells = Vec::from_iter(peers.iter().copied().map(cell));
         format!("| {first} | {} |", cells.join(" | "))
     };
-    let mut rows = vec![row("Server", &heading), row("---", &|_| "--:".into())];
-    rows.extend(entrants(results, &columns).map(|peer| {
-        row(peer.title, &|workload| match results.get(workload, peer) {
+    let mut rows = vec![
+        row(title, &|peer| peer.title.into()),
+        row("---", &|_| "--:".into()),
+    ];
+    rows.extend(workloads.iter().map(|workload| {
+        let title = format!("{}, {}", workload.title, workload.shape());
+        row(&title, &|peer| match results.get(workload, peer) {
             Some(series) if series.error.is_some() => "failed".into(),
-            series => series.and_then(cell).unwrap_or_default(),
+            series => series.and_then(|it| cell(peer, it)).unwrap_or_default(),
         })
     }));
     rows.join("\n")
 }
 
-pub fn cost(series: &Series) -> Option<String> {
-    let (cpu_us, ratio) = (series.cpu_us()?, series.ratio()?);
-    Some(format!("{} ({}×)", figure(cpu_us), figure(ratio)))
-}
-
-pub fn throughput(series: &Series) -> Option<String> {
-    series.per_second().map(figure)
-}
-
-pub fn latency(series: &Series) -> Option<String> {
-    let percentiles = [
-        series.latency(|latency| latency.p50_us)?,
-        series.latency(|latency| latency.p99_us)?,
-        series.latency(|latency| latency.p999_us)?,
-    ];
-    Some(percentiles.map(figure).join(" / "))
-}
-
-pub fn memory(series: &Series) -> Option<String> {
-    (!series.rounds.is_empty()).then(|| figure(series.resident_mib))
-}
-
-fn throughput_and_cost(series: &Series) -> Option<String> {
-    Some(format!(
-        "{} ({})",
-        throughput(series)?,
-        figure(series.cpu_us()?)
-    ))
-}
+#[rustfmt::skip]
+const ROCKETMQ: &[&str] = &[
+    "fields", "wait", "pool", "json",
+    "4x64", "1x1", "64x1", "1000x1", "10000x1",
+    "tls", "64k", "4m", "file-64k", "file-1m",
+];
+const DUBBO: &[&str] = &["dubbo", "dubbo-64x1", "dubbo-wait", "dubbo-pool"];

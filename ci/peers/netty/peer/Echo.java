@@ -1,23 +1,32 @@
 package peer;
 
 import io.netty.buffer.ByteBuf;
+import io.netty.buffer.Unpooled;
 import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelInboundHandlerAdapter;
 import java.nio.channels.FileChannel;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.ArrayBlockingQueue;
+import java.util.concurrent.Executor;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
 
 /**
  * Answers the frames of one connection, with one flush for all that a read brought. It makes no
- * object for a request, and neighbours that were turned round in place leave as one slice.
+ * object for a plain echo, and neighbours that were turned round in place leave as one slice.
  */
 final class Echo extends ChannelInboundHandlerAdapter {
     private static final int ECHO = 9000;
     private static final int READ_FILE = 9002;
+    private static final int WAIT = 9003;
+    private static final int POOL = 9004;
     private static final int MAX_FRAME = 16 << 20;
     /** A frame up to this size is cheaper to copy than to slice. */
     private static final int SMALL = 2048;
+    private static final Executor WORKERS =
+        new ThreadPoolExecutor(4, 4, 0, TimeUnit.SECONDS, new ArrayBlockingQueue<>(1024));
 
     private final FileChannel file;
     private final Header header = new Header();
@@ -92,7 +101,17 @@ final class Echo extends ChannelInboundHandlerAdapter {
             write(context, new SharedRegion(file, length));
             return;
         }
-        Header.require(header.code == ECHO, "unknown request code");
+        if ((header.code == WAIT || header.code == POOL) && small) {
+            ByteBuf reply = header.writeReply(Unpooled.buffer(body + 32), body).writeBytes(in, body);
+            Runnable send = () -> sendLate(context, reply);
+            if (header.code == WAIT) {
+                context.executor().schedule(send, 1, TimeUnit.MILLISECONDS);
+            } else {
+                WORKERS.execute(() -> context.executor().execute(send));
+            }
+            return;
+        }
+        Header.require(header.code == ECHO || header.code == Header.FIELDS, "unknown request code");
         if (small) {
             if (packed == null) {
                 packed = context.alloc().directBuffer(in.readableBytes() + 128);
@@ -103,6 +122,16 @@ final class Echo extends ChannelInboundHandlerAdapter {
             missing = body;
             takeBody(context, in);
         }
+    }
+
+    /** Replies that become ready together share a buffer and a flush. */
+    private void sendLate(ChannelHandlerContext context, ByteBuf reply) {
+        if (packed == null) {
+            packed = context.alloc().directBuffer(16 << 10);
+            context.executor().execute(() -> channelReadComplete(context));
+        }
+        packed.writeBytes(reply);
+        reply.release();
     }
 
     private void takeBody(ChannelHandlerContext context, ByteBuf in) {

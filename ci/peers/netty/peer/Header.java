@@ -2,26 +2,33 @@ package peer;
 
 import com.alibaba.fastjson2.JSONFactory;
 import com.alibaba.fastjson2.JSONReader;
+import com.alibaba.fastjson2.JSONWriter;
 import com.alibaba.fastjson2.util.Fnv;
 import io.netty.buffer.ByteBuf;
 import io.netty.handler.codec.CorruptedFrameException;
 import java.nio.charset.StandardCharsets;
+import java.util.HashMap;
+import java.util.Map;
 
-/** The header of the latest request. Every field is checked, and ext fields are left unread. */
+/** The header of the latest request. Every field is checked. Only {@link #FIELDS} has its ext fields read. */
 final class Header {
     /** The frame's length, then the header's format and length. */
     static final int PREFIX = 8;
+    /** The code of a request whose reply repeats its ext fields. It must come before them, as from Java. */
+    static final int FIELDS = 9001;
 
     private static final int BINARY = 1;
     private static final int BARE = 21;
     private static final int REPLY = 1;
     private static final int ONE_WAY = 2;
     private static final long CODE = Fnv.hashCode64("code");
+    private static final long EXT_FIELDS = Fnv.hashCode64("extFields");
     private static final long FLAG = Fnv.hashCode64("flag");
     private static final long OPAQUE = Fnv.hashCode64("opaque");
     private static final byte[] JSON_REPLY =
         "{\"code\":0,\"flag\":1,\"language\":\"JAVA\",\"version\":0,\"opaque\":"
             .getBytes(StandardCharsets.US_ASCII);
+    private static final byte[] EXT_FIELDS_KEY = ",\"extFields\":".getBytes(StandardCharsets.US_ASCII);
 
     int code;
     private int flag;
@@ -29,6 +36,7 @@ final class Header {
     private int length;
     private boolean binary;
     private byte[] text = new byte[0];
+    private final Map<String, String> fields = new HashMap<>();
 
     void parse(ByteBuf in, int frame, int formatAndLength) {
         length = formatAndLength & 0xffffff;
@@ -69,7 +77,27 @@ final class Header {
         at -= JSON_REPLY.length;
         System.arraycopy(JSON_REPLY, 0, text, at, JSON_REPLY.length);
         int size = text.length - at;
+        if (code == FIELDS) {
+            byte[] ext = encodeFields();
+            int whole = size + ext.length;
+            out.writeInt(4 + whole + bodyLength).writeInt(whole).writeBytes(text, at, size - 1);
+            return out.writeBytes(ext).writeByte('}');
+        }
         return out.writeInt(4 + size + bodyLength).writeInt(size).writeBytes(text, at, size);
+    }
+
+    private byte[] encodeFields() {
+        try (JSONWriter json = JSONWriter.ofUTF8()) {
+            json.writeRaw(EXT_FIELDS_KEY);
+            json.startObject();
+            for (Map.Entry<String, String> field : fields.entrySet()) {
+                json.writeName(field.getKey());
+                json.writeColon();
+                json.writeString(field.getValue());
+            }
+            json.endObject();
+            return json.getBytes();
+        }
     }
 
     private void parseBinary(ByteBuf in, int start) {
@@ -98,6 +126,9 @@ final class Header {
         }
         in.getBytes(start, text, 0, length);
         code = flag = opaque = 0;
+        if (!fields.isEmpty()) {
+            fields.clear();
+        }
         try (JSONReader json = JSONReader.of(text, 0, length, JSONFactory.createReadContext())) {
             require(json.nextIfObjectStart(), "the header is not an object");
             while (!json.nextIfObjectEnd()) {
@@ -108,6 +139,12 @@ final class Header {
                     flag = json.readInt32Value();
                 } else if (name == OPAQUE) {
                     opaque = json.readInt32Value();
+                } else if (name == EXT_FIELDS && code == FIELDS) {
+                    require(json.nextIfObjectStart(), "the ext fields are not an object");
+                    while (!json.nextIfObjectEnd()) {
+                        fields.put(json.readFieldName(), json.readString());
+                    }
+                    json.nextIfComma();
                 } else {
                     json.skipValue();
                 }

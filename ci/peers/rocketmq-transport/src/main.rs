@@ -5,10 +5,11 @@
 use std::error::Error;
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rocketmq_error::SharedError;
 use rocketmq_protocol::protocol::remoting_command::RemotingCommand;
-use rocketmq_runtime::{RuntimeConfig, RuntimeOwner};
+use rocketmq_runtime::{BlockingExecutor, RuntimeConfig, RuntimeOwner};
 use rocketmq_transport::api::{
     AdmissionController, AdmissionLimits, RemotingRequest, RemotingResponse, RequestProcessor,
     ResourceLimit, ResponseAction, ServerConfig, TransportServer,
@@ -46,9 +47,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     })?;
 
     let cpus = std::thread::available_parallelism()?.get();
-    let runtime = RuntimeOwner::plan(RuntimeConfig::for_parallelism("echo", cpus))?.build()?;
+    let mut threads = RuntimeConfig::for_parallelism("echo", cpus).with_max_blocking_threads(8)?;
+    let pool = &mut threads.blocking_lane_policies.storage_io;
+    (pool.max_concurrency, pool.max_queue_depth) = (4, 1024);
+    let runtime = RuntimeOwner::plan(threads)?.build()?;
     let context = runtime.root_context().component("echo");
-    let server = TransportServer::new(Arc::new(config), context, Echo)
+    let pool = Arc::new(context.storage_io().clone());
+    let server = TransportServer::new(Arc::new(config), context, Echo { pool })
         .with_admission_controller(Arc::new(admission));
     println!("listening");
     runtime.block_on(server.try_run_with_shutdown_report(pending::<()>()))?;
@@ -56,7 +61,9 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 #[derive(Clone)]
-struct Echo;
+struct Echo {
+    pool: Arc<BlockingExecutor>,
+}
 
 impl RequestProcessor for Echo {
     async fn process(
@@ -64,11 +71,30 @@ impl RequestProcessor for Echo {
         request: &mut RemotingRequest,
     ) -> Result<ResponseAction, SharedError> {
         let request = request.command_mut();
-        let head = RemotingCommand::create_response_command_with_code(0)
+        let mut head = RemotingCommand::create_response_command_with_code(0)
             .set_serialize_type(request.serialize_type());
-        let reply = RemotingResponse::bytes(head, request.take_body().unwrap_or_default());
+        let mut body = request.take_body().unwrap_or_default();
+        match request.code() {
+            FIELDS => {
+                head.ensure_ext_fields_initialized();
+                for (key, value) in request.ext_fields().into_iter().flatten() {
+                    head.add_ext_field(key.clone(), value.clone());
+                }
+            }
+            WAIT => tokio::time::sleep(Duration::from_millis(1)).await,
+            POOL => {
+                let job = self.pool.spawn_io("echo", move || body);
+                body = job.await.expect("the queue has room for every call");
+            }
+            _ => {}
+        }
+        let reply = RemotingResponse::bytes(head, body);
         Ok(ResponseAction::Reply(
             reply.expect("the head is a reply and has no body"),
         ))
     }
 }
+
+const FIELDS: i32 = 9001;
+const WAIT: i32 = 9003;
+const POOL: i32 = 9004;

@@ -9,7 +9,10 @@ import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
+import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.ExecutorService;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
 import org.apache.rocketmq.remoting.netty.NettyRemotingServer;
 import org.apache.rocketmq.remoting.netty.NettyRequestProcessor;
 import org.apache.rocketmq.remoting.netty.NettyServerConfig;
@@ -23,7 +26,10 @@ import org.apache.rocketmq.remoting.protocol.RemotingCommand;
  */
 public final class EchoServer implements NettyRequestProcessor {
     private static final int ECHO = 9000;
+    private static final int FIELDS = 9001;
     private static final int READ_FILE = 9002;
+    private static final int WAIT = 9003;
+    private static final int POOL = 9004;
     private static final boolean TUNED = Boolean.getBoolean("tuned");
 
     private final FileChannel file;
@@ -53,8 +59,11 @@ public final class EchoServer implements NettyRequestProcessor {
 
         NettyRemotingServer server = new NettyRemotingServer(config);
         EchoServer processor = new EchoServer(FileChannel.open(Path.of(arguments[3])));
-        server.registerProcessor(ECHO, processor, executor);
-        server.registerProcessor(READ_FILE, processor, executor);
+        for (int code : new int[] {ECHO, FIELDS, READ_FILE, WAIT}) {
+            server.registerProcessor(code, processor, executor);
+        }
+        server.registerProcessor(POOL, processor,
+            new ThreadPoolExecutor(4, 4, 0, TimeUnit.SECONDS, new ArrayBlockingQueue<>(1024)));
         server.start();
         System.out.println("listening");
         Thread.currentThread().join();
@@ -67,21 +76,29 @@ public final class EchoServer implements NettyRequestProcessor {
             // A stock server answers in JSON whatever it was asked in.
             reply.setSerializeTypeCurrentRPC(request.getSerializeTypeCurrentRPC());
         }
-        if (request.getCode() == ECHO) {
-            reply.setBody(request.getBody());
-            return reply;
-        }
-
-        int length = Integer.parseInt(new String(request.getBody(), StandardCharsets.US_ASCII));
         reply.setOpaque(request.getOpaque());
-        ByteBuffer head = reply.encodeHeader(length);
         Channel channel = context.channel();
+        if (request.getCode() == READ_FILE) {
+            sendFile(channel, reply, Integer.parseInt(new String(request.getBody(), StandardCharsets.US_ASCII)));
+            return null;
+        }
+        reply.setBody(request.getBody());
+        if (request.getCode() == FIELDS) {
+            request.getExtFields().forEach(reply::addExtField);
+        } else if (request.getCode() == WAIT) {
+            channel.eventLoop().schedule(() -> channel.writeAndFlush(reply), 1, TimeUnit.MILLISECONDS);
+            return null;
+        }
+        return reply;
+    }
+
+    private void sendFile(Channel channel, RemotingCommand reply, int length) {
+        ByteBuffer head = reply.encodeHeader(length);
         // Another thread's reply must not come between the two parts.
         synchronized (channel) {
             channel.write(Unpooled.wrappedBuffer(head));
             channel.writeAndFlush(new SharedRegion(file, length));
         }
-        return null;
     }
 
     @Override
