@@ -53,8 +53,10 @@ impl Invocation {
     #[must_use]
     pub fn to(mut self, service: impl Into<ServiceKey>) -> Self {
         let service = service.into();
-        self.0.changed |= *self.service() != service;
-        Arc::make_mut(&mut self.0.target).key.service = service;
+        if *self.service() != service {
+            self.0.changed = true;
+            Arc::make_mut(&mut self.0.target).key.service = service;
+        }
         self
     }
 
@@ -229,7 +231,7 @@ impl Invocation {
         Some(Duration::from_millis(millis))
     }
 
-    /// Every string in it is a view of the body, so it is read again from a copy.
+    /// Its arguments and attachments are views of the body, so it is read again from a copy.
     pub(super) fn detach(&mut self) {
         let Some((format, body)) = self.body() else {
             return;

@@ -289,7 +289,9 @@ impl Draft {
     }
 
     #[inline]
-    pub(super) fn finish(self, shape: Shape) -> Node {
+    pub(super) fn finish(mut self, shape: Shape) -> Node {
+        // A value's weight counts the text's length, and `Bytes` would keep the room behind it.
+        self.text.shrink_to(FIRST_TEXT_BYTES);
         let entry = Entry {
             shape: narrow(PLAIN_SHAPES.len()),
             start: 0,

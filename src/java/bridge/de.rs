@@ -488,7 +488,7 @@ impl<'de> de::Deserializer<'de> for TextDeserializer<'_> {
         deserialize_bool, deserialize_f32, deserialize_f64,
         deserialize_i8, deserialize_i16, deserialize_i32, deserialize_i64, deserialize_i128,
         deserialize_u8, deserialize_u16, deserialize_u32, deserialize_u64, deserialize_u128,
-        deserialize_unit, deserialize_seq, deserialize_map, deserialize_ignored_any,
+        deserialize_unit, deserialize_seq, deserialize_map,
         deserialize_unit_struct(name: &'static str),
         deserialize_newtype_struct(name: &'static str),
         deserialize_tuple(len: usize),
@@ -504,6 +504,10 @@ impl<'de> de::Deserializer<'de> for TextDeserializer<'_> {
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         visitor.visit_some(self)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
     }
 }
 
