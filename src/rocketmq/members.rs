@@ -17,7 +17,8 @@ impl Command {
 
     /// Sets an ext field for each member of a struct or a map, and removes it for a `None`.
     ///
-    /// A member that is itself a list, a map or a struct is an error. The others are still set.
+    /// A member that is itself a list, a map or a struct is an error. The others are still set, and
+    /// after any other error some may be.
     pub fn set_ext_from(&mut self, fields: &impl Serialize) -> Result<(), ExtError> {
         let outcome = fields.serialize(Target::Members(self));
         outcome.map_err(|misfit| misfit.0)
@@ -52,6 +53,16 @@ impl Target<'_> {
     }
 
     #[cold]
+    fn json(self, text: impl Serialize) -> Result<(), Misfit> {
+        let text = serde_json::to_value(text).map_err(ser::Error::custom)?;
+        let text = text.as_str().unwrap_or_default();
+        match serde_json::from_str(text).map_err(ser::Error::custom)? {
+            serde_json::Value::Number(_) => self.serialize_str(text),
+            other => other.serialize(self),
+        }
+    }
+
+    #[cold]
     fn misfit<T>(self) -> Result<T, Misfit> {
         Err(Misfit(ExtError::Other(match self {
             Self::Members(_) => "ext fields can be made only from a struct or a map".into(),
@@ -82,7 +93,7 @@ impl<'a> Serializer for Target<'a> {
     type Ok = ();
     type Error = Misfit;
     type SerializeMap = Members<'a>;
-    type SerializeStruct = Members<'a>;
+    type SerializeStruct = Struct<'a>;
     type SerializeSeq = Never;
     type SerializeTuple = Never;
     type SerializeTupleStruct = Never;
@@ -121,8 +132,11 @@ impl<'a> Serializer for Target<'a> {
     }
 
     #[inline]
-    fn serialize_struct(self, _: &str, _: usize) -> Result<Members<'a>, Misfit> {
-        self.serialize_map(None)
+    fn serialize_struct(self, name: &str, _: usize) -> Result<Struct<'a>, Misfit> {
+        match name.starts_with("$serde_json::") {
+            true => Ok(Struct::Json(Some(self))),
+            false => self.serialize_map(None).map(Struct::Members),
+        }
     }
 
     #[inline]
@@ -200,7 +214,13 @@ struct Members<'a> {
     outcome: Result<(), Misfit>,
 }
 
-impl SerializeStruct for Members<'_> {
+enum Struct<'a> {
+    Members(Members<'a>),
+    /// serde_json passes a `RawValue`, or a number of arbitrary precision, as one field of JSON text.
+    Json(Option<Target<'a>>),
+}
+
+impl SerializeStruct for Struct<'_> {
     type Ok = ();
     type Error = Misfit;
 
@@ -210,15 +230,23 @@ impl SerializeStruct for Members<'_> {
         key: &str,
         value: &T,
     ) -> Result<(), Misfit> {
-        if let Err(misfit) = value.serialize(Target::Value(self.command, key)) {
-            self.outcome = Err(misfit);
+        match self {
+            Self::Members(members) => {
+                if let Err(misfit) = value.serialize(Target::Value(members.command, key)) {
+                    members.outcome = Err(misfit);
+                }
+                Ok(())
+            }
+            Self::Json(target) => target.take().map_or(Ok(()), |target| target.json(value)),
         }
-        Ok(())
     }
 
     #[inline]
     fn end(self) -> Result<(), Misfit> {
-        self.outcome
+        match self {
+            Self::Members(members) => members.outcome,
+            Self::Json(_) => Ok(()),
+        }
     }
 }
 

@@ -180,3 +180,16 @@ fn only_flat_structs_and_maps_can_be_written() {
     let error = Command::new(1).with_ext_from(&5).unwrap_err();
     assert!(error.to_string().contains("a struct or a map"), "{error}");
 }
+
+#[test]
+fn raw_json_is_written_as_what_it_holds() {
+    let raw = |json: &str| serde_json::value::RawValue::from_string(json.into()).unwrap();
+    let whole = Command::new(1).with_ext_from(&raw(r#"{"topic": "t", "id": 3}"#));
+    assert_eq!(whole.unwrap().ext("id").unwrap(), "3");
+    let members = BTreeMap::from([("a", raw("1.50")), ("b", raw(r#""x""#)), ("c", raw("null"))]);
+    let command = Command::new(1).with_ext_from(&members).unwrap();
+    assert_eq!(fields(&command), [("a", "1.50"), ("b", "x")]);
+    let nested = BTreeMap::from([("a", raw("[1]"))]);
+    let error = Command::new(1).with_ext_from(&nested).unwrap_err();
+    assert_eq!(error.to_string(), "ext field `a` is not a single value");
+}
