@@ -253,7 +253,7 @@ impl Command {
     }
 
     /// The bytes of the frame or body, and of the list of its text, also if that is yet to be made.
-    #[inline]
+    #[inline(always)]
     pub(super) fn weight(&self) -> usize {
         let text = self.0.text_weight();
         match &self.0.content {
@@ -294,6 +294,16 @@ impl Command {
                 let join = || parts.body.to_bytes().unwrap_or_default();
                 (parts.joined.get_or_init(join), 0)
             }
+        }
+    }
+}
+
+/// Sets ext fields whose values are text already, such as those of another command. That is quicker
+/// than [`Command::set_ext`], which formats each.
+impl<K: AsRef<str>, V: AsRef<str>> Extend<(K, V)> for Command {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, fields: I) {
+        for (key, value) in fields {
+            self.set_ext_str(key.as_ref(), value.as_ref());
         }
     }
 }

@@ -78,6 +78,7 @@ impl Fields {
     }
 
     /// The same as [`Self::set`], and quicker.
+    #[inline]
     pub(super) fn set_str(&mut self, frame: &[u8], key: &str, value: &str) {
         self.put(frame, key, |own| own.push_str(value));
     }
@@ -115,10 +116,7 @@ impl Fields {
     /// Roughly the bytes that this takes. Whether it has been used before makes no difference.
     #[inline]
     pub(super) fn weight(&self) -> usize {
-        let own = match self.own.capacity() {
-            ..=USUAL_TEXT => self.own.len(),
-            capacity => capacity,
-        };
+        let own = usize::from(!self.own.is_empty()) * self.own.capacity();
         size_of::<Self>() + own + self.list.capacity() * size_of::<Field>() + self.index.weight()
     }
 
@@ -233,7 +231,9 @@ impl Clone for Fields {
         self.list.clone_from(&source.list);
         self.index.clone_from(&source.index);
         self.own.clear();
-        self.copy(&source.own);
+        if !source.own.is_empty() {
+            self.copy(&source.own);
+        }
     }
 }
 
@@ -452,11 +452,8 @@ fn is_ascii(bytes: &[u8]) -> bool {
     let Some(&last) = bytes.last_chunk() else {
         return bytes.is_ascii();
     };
-    let chunks = bytes.as_chunks().0.iter().copied().map(u8x16::from_array);
-    chunks
-        .fold(u8x16::from_array(last), BitOr::bitor)
-        .to_bitmask()
-        == 0
+    let chunks = bytes.as_chunks().0.iter().copied().map(u8x16::new);
+    chunks.fold(u8x16::new(last), BitOr::bitor).move_mask() == 0
 }
 
 /// Appends `bytes`, with U+FFFD for each piece of invalid UTF-8.

@@ -5,10 +5,12 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
+use crate::context::on_core;
+
 /// A value that can be kept in a [`Recycled`] box.
 pub(super) trait Recycle: Default + 'static {
     const SPARES: &'static LocalKey<Spares<Self>>;
-    /// The most that a thread keeps.
+    /// The most that a thread keeps. A core, whose requests end in bursts, keeps several times as many.
     const MAX_SPARES: usize;
 
     /// Lets go of all that the next user must not find, and of any large allocation.
@@ -65,7 +67,7 @@ impl<T: Recycle> Drop for Recycled<T> {
         _ = T::SPARES.try_with(|spares| {
             let rest = spares.0.take();
             node.behind = rest.as_ref().map_or(0, |rest| rest.behind + 1);
-            if node.behind == T::MAX_SPARES {
+            if node.behind >= T::MAX_SPARES && (node.behind >= 8 * T::MAX_SPARES || !on_core()) {
                 return spares.refill(rest);
             }
             mem::forget(mem::replace(&mut node.next, rest));
@@ -89,12 +91,22 @@ impl<T> Spares<T> {
     }
 }
 
+/// One at a time, or a long list would overflow the stack.
+impl<T> Drop for Spares<T> {
+    fn drop(&mut self) {
+        while let Some(first) = self.0.take() {
+            self.refill(first.next);
+        }
+    }
+}
+
 #[derive(Default)]
+#[repr(C)]
 struct Node<T> {
-    value: T,
     /// While it is spare, the next spare one and how many of those there are.
     next: Option<Box<Self>>,
     behind: usize,
+    value: T,
 }
 
 impl<T: Default> Node<T> {

@@ -15,17 +15,19 @@ use super::recycled::{Recycle, Recycled, Spares};
 use super::{binary, json};
 use crate::Body;
 
+/// In this order, so that what every command uses lies together.
 #[derive(Clone, Default)]
+#[repr(C)]
 pub(super) struct State {
     pub(super) content: Content,
     text: Text,
-    /// What the decoder found of a JSON header's ext fields. It is too large to pass around.
-    pub(super) compact: json::Compact,
     pub(super) code: i32,
     /// `None` for a command made here. A peer's zero is a version like any other.
     pub(super) version: Option<i32>,
     pub(super) language: Language,
     pub(super) header: Header,
+    /// What the decoder found of a JSON header's ext fields. It is too large to pass around.
+    pub(super) compact: json::Compact,
 }
 
 impl State {

@@ -197,3 +197,12 @@ fn a_request_that_is_passed_on_keeps_its_callers_language_and_version() {
         );
     }
 }
+
+#[test]
+fn extending_adds_and_replaces_fields() {
+    let source = Command::new(1).with_ext("a", "new").with_ext("b", "\"2\"");
+    let mut command = Command::new(0).with_ext("a", "old").with_ext("c", 3);
+    command.extend(source.ext_fields());
+    let expected = [("a", "new"), ("c", "3"), ("b", "\"2\"")];
+    assert_eq!(Vec::from_iter(command.ext_fields()), expected);
+}

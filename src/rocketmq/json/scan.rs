@@ -322,15 +322,15 @@ pub(super) fn quotes_and_backslashes(window: &[u8; 64]) -> u64 {
 /// A bit for each backslash, each quote if `QUOTES`, and each control character if `CONTROLS`.
 #[inline(always)]
 fn specials<const QUOTES: bool, const CONTROLS: bool>(chunk: &[u8; 16]) -> u32 {
-    let chunk = u8x16::from_array(*chunk);
-    let mut special = chunk.simd_eq(u8x16::splat(b'\\'));
+    let chunk = u8x16::new(*chunk);
+    let mut special = chunk.cmp_eq(u8x16::splat(b'\\'));
     if QUOTES {
-        special |= chunk.simd_eq(u8x16::splat(b'"'));
+        special |= chunk.cmp_eq(u8x16::splat(b'"'));
     }
     if CONTROLS {
-        special |= chunk.simd_eq(chunk.min(u8x16::splat(0x1f)));
+        special |= chunk.cmp_eq(chunk.min(u8x16::splat(0x1f)));
     }
-    special.to_bitmask()
+    special.move_mask().cast_unsigned()
 }
 
 /// Appends what the inside of a well-formed string stands for.

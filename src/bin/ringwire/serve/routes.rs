@@ -69,8 +69,6 @@ fn mirror(request: rocketmq::Request) -> Result<Command, HandlerError> {
     if let Some(remark) = request.remark() {
         reply.set_remark(remark);
     }
-    for (key, value) in request.ext_fields() {
-        reply.set_ext(key, value);
-    }
+    reply.extend(request.ext_fields());
     Ok(reply)
 }
