@@ -88,6 +88,7 @@ pub const ALL: &[Workload] = &[
     Workload::new("fields", "JSON, 13 fields read and set", (4, 64)).format(Format::Json).handler(Handler::Fields),
     Workload::new("pool", "A worker pool", (4, 64)).handler(Handler::Pool),
     Workload::new("wait", "A handler that waits 1 ms", (16, 256)).handler(Handler::Wait),
+    Workload::new("4k", "Echo of 4 KiB", (4, 64)).body(4 << 10),
     Workload::new("64k", "Echo of 64 KiB", (4, 8)).body(64 << 10),
     Workload::new("4m", "Echo of 4 MiB", (4, 2)).body(4 << 20),
     Workload::new("file-64k", "64 KiB from a file", (4, 8)).handler(Handler::File).body(64 << 10),
