@@ -1,10 +1,11 @@
-//! What a core's thread keeps for the code that runs on it. This is the engine's one thread-local.
+//! What a core's thread keeps for the code that runs on it.
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::task::Waker;
-use std::time::Instant;
+
+use crate::units::{Instant, real_now};
 
 /// What a thread is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,7 +76,7 @@ pub(crate) fn turn<T>(turn: impl FnOnce() -> T) -> T {
 /// Within a turn, has `waker` woken once at its end. Returns the time, which is read once a turn.
 pub(crate) fn wake_after_turn(waker: &Waker) -> Option<Instant> {
     let put_off = |context: &Context| {
-        let time = context.turn.get()?.unwrap_or_else(Instant::now);
+        let time = context.turn.get()?.unwrap_or_else(real_now);
         context.turn.set(Some(Some(time)));
         let mut wakers = context.after_turn.borrow_mut();
         if !wakers.iter().any(|known| known.will_wake(waker)) {
@@ -84,6 +85,16 @@ pub(crate) fn wake_after_turn(waker: &Waker) -> Option<Instant> {
         Some(time)
     };
     CONTEXT.try_with(put_off).ok()?
+}
+
+/// Says whether handlers that were woken together have yet to finish, and should go before the loop.
+pub(crate) fn set_handlers_due(are_due: bool) {
+    CONTEXT.with(|context| context.handlers_due.set(are_due));
+}
+
+#[inline]
+pub(crate) fn take_handlers_due() -> bool {
+    CONTEXT.with(|context| context.handlers_due.take())
 }
 
 /// Sets the task that [`wake_sleeper`] wakes.
@@ -117,6 +128,7 @@ struct Context {
     /// Set during a turn, to the time once somebody has asked for it.
     turn: Cell<Option<Option<Instant>>>,
     after_turn: RefCell<Vec<Waker>>,
+    handlers_due: Cell<bool>,
     sleeper: RefCell<Waker>,
     shared: RefCell<Vec<Shared>>,
 }
@@ -129,6 +141,7 @@ thread_local! {
         code: Cell::new(Code::Other),
         turn: Cell::new(None),
         after_turn: RefCell::default(),
+        handlers_due: Cell::new(false),
         sleeper: RefCell::new(Waker::noop().clone()),
         shared: RefCell::default(),
     };

@@ -1,22 +1,86 @@
 //! Sizes and times, as settings spell them and as deadlines use them.
 
-use std::time::{Duration, Instant};
+use std::num::NonZero;
+use std::ops::{Add, AddAssign, Sub};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 /// The monotonic time, which is virtual inside a simulation.
+#[inline]
 pub(crate) fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
+    tokio::time::Instant::now().into_std().into()
 }
 
-/// `start + wait`, with waits too long to add standing for "never".
+/// The time as real threads see it, also inside a simulation.
 #[inline]
-pub(crate) fn after(start: Instant, wait: Duration) -> Instant {
-    start + wait.min(Duration::from_secs(u32::MAX.into()))
+pub(crate) fn real_now() -> Instant {
+    std::time::Instant::now().into()
 }
+
+/// A monotonic time in one word, also as an `Option`. The standard library's takes two, of which a
+/// connection has a dozen, and its arithmetic is not inlined.
+///
+/// Sums saturate, so a wait that is too long to add stands for "never".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Instant(NonZero<u64>);
+
+impl Instant {
+    #[inline]
+    pub(crate) fn checked_sub(self, span: Duration) -> Option<Self> {
+        NonZero::new(self.0.get().saturating_sub(nanos(span))).map(Self)
+    }
+
+    pub(crate) fn into_std(self) -> std::time::Instant {
+        *EPOCH + Duration::from_nanos(self.0.get() - 1)
+    }
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, wait: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(wait)))
+    }
+}
+
+impl AddAssign<Duration> for Instant {
+    fn add_assign(&mut self, wait: Duration) {
+        *self = *self + wait;
+    }
+}
+
+/// Zero if the other is later.
+impl Sub for Instant {
+    type Output = Duration;
+
+    #[inline]
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
+    }
+}
+
+impl From<std::time::Instant> for Instant {
+    #[inline]
+    fn from(instant: std::time::Instant) -> Self {
+        Self(NonZero::<u64>::MIN) + instant.saturating_duration_since(*EPOCH)
+    }
+}
+
+impl From<Instant> for tokio::time::Instant {
+    fn from(instant: Instant) -> Self {
+        instant.into_std().into()
+    }
+}
+
+/// Well before its first use, since a simulation's clock may have been paused earlier.
+static EPOCH: LazyLock<std::time::Instant> =
+    LazyLock::new(|| std::time::Instant::now() - Duration::from_secs(365 * 24 * 3600));
 
 /// The deadline of a limit that zero turns off.
 #[inline]
 pub(crate) fn limit_after(start: Instant, limit: Duration) -> Option<Instant> {
-    (!limit.is_zero()).then(|| after(start, limit))
+    (!limit.is_zero()).then(|| start + limit)
 }
 
 /// The sooner of two deadlines, where `None` is never.
@@ -31,7 +95,8 @@ pub(crate) fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<I
 /// Whole nanoseconds, for keeping a duration in an atomic or a histogram. It saturates at 584 years.
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
-    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+    let whole = duration.as_secs().saturating_mul(1_000_000_000);
+    whole.saturating_add(duration.subsec_nanos().into())
 }
 
 /// Serde for a byte count: a number, or text such as `"64KiB"`.

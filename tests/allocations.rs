@@ -22,7 +22,7 @@ static ALONE: Mutex<()> = Mutex::new(());
 
 /// Its peer allocates nothing, so all that is counted is the server's.
 #[test]
-fn an_echo_takes_at_most_one_allocation() {
+fn an_echo_takes_next_to_no_allocation() {
     let _alone = ALONE.lock();
     on_each_backend(|runtime| {
         let server = serve(runtime, echo_router());
@@ -37,7 +37,7 @@ fn an_echo_takes_at_most_one_allocation() {
 
                 let (count, requests) = (change.allocations + change.reallocations, ROUNDS * depth);
                 println!("{header:?}, depth {depth}: {count} allocations for {requests} requests");
-                assert!(count <= requests);
+                assert!(count <= requests / 2);
             }
         }
     });

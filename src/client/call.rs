@@ -1,11 +1,12 @@
 //! What a call remembers of its attempts, and which outcomes another one might improve on.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Endpoint;
 use crate::protocol::Declined;
 use crate::rpc::{BoxedAttempt, Delivery, Retry};
+use crate::units::Instant;
 use crate::{CallError, CallErrorKind, Protocol};
 
 pub(super) type ClientCall<P> = BoxedAttempt<P, Tries<P>>;

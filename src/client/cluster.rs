@@ -15,7 +15,7 @@ use super::peer::Slot;
 use super::reconnect::{Reconnector, Wanted};
 use super::table::Table;
 use crate::rpc::Message;
-use crate::units::{after, now};
+use crate::units::now;
 use crate::{CallError, Protocol, lock};
 
 pub(super) struct Cluster<P: Protocol> {
@@ -128,14 +128,14 @@ impl<P: Protocol> Cluster<P> {
         async move {
             let this = &{ closes };
             let (this, period) = (&this.0, this.0.dialer.settings.evict_after / SWEEPS);
-            let mut next_sweep = after(now(), period);
+            let mut next_sweep = now() + period;
             loop {
                 let next_scan = this.with(|table| table.next_scan);
                 let next = next_scan.map_or(next_sweep, |at| at.min(next_sweep));
                 _ = timeout_at(next.into(), this.scan_sooner.notified()).await;
                 if now() >= next_sweep {
                     this.with(|table| table.sweep(SWEEPS));
-                    next_sweep = after(now(), period);
+                    next_sweep = now() + period;
                 }
                 let abandoned = this.has_abandoned.swap(false, AcqRel);
                 if abandoned {

@@ -2,7 +2,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
@@ -14,7 +14,7 @@ use crate::rpc::{Connections, Message};
 use crate::runtime::net::{self, Established};
 use crate::tls::{Connector, Tickets};
 use crate::transport::Opening;
-use crate::units::{after, now};
+use crate::units::{Instant, now};
 use crate::{Channel, lock, panic};
 
 pub(super) type Resolver =
@@ -37,7 +37,7 @@ impl Dialer {
     ) -> Result<Dialed, String> {
         let History { known, tickets } = history;
         let limit = *lock(&self.connect_timeout);
-        let deadline = after(now(), limit);
+        let deadline = now() + limit;
         let tls = match &self.tls {
             Some(tls) => Some(
                 tls.session(endpoint.host(), tickets)
@@ -147,5 +147,5 @@ impl Drop for Dialed {
 /// The end of the first of `parts` equal parts of the time left.
 pub(super) fn share_of(deadline: Instant, parts: usize) -> Instant {
     let now = now();
-    now + deadline.saturating_duration_since(now) / parts.max(1) as u32
+    now + (deadline - now) / parts.max(1) as u32
 }

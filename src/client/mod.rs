@@ -29,7 +29,7 @@ pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 use self::table::Table;
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
 use crate::runtime::Owned;
-use crate::units::{after, now};
+use crate::units::now;
 use crate::{
     Call, CallError, CallErrorKind, Channel, Error, Metrics, Protocol, Runtime, Stage, lock,
 };
@@ -141,7 +141,7 @@ impl<P: Protocol> Client<P> {
             let may_come = table.discovers && table.refusal.is_none();
             (only.is_some() || !table.members.is_empty() || !may_come).then_some(())
         };
-        let deadline = after(now(), *lock(&cluster.dialer.connect_timeout));
+        let deadline = now() + *lock(&cluster.dialer.connect_timeout);
         (self.runtime().within(deadline, cluster.until(has_list))).await;
         cluster.connect(only).await
     }
@@ -173,7 +173,7 @@ impl<P: Protocol> Client<P> {
             let mut peers = table.peers.iter();
             peers.all(|(_, peer)| peer.waiting.is_empty()).then_some(())
         });
-        (self.runtime().within(after(now(), STOP_WITHIN), placed)).await;
+        (self.runtime().within(now() + STOP_WITHIN, placed)).await;
         self.0.shared.close();
         self.0.shared.connections().set.stop().await;
     }

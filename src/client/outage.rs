@@ -1,8 +1,8 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Endpoint;
 use crate::log::Escaped;
-use crate::units::now;
+use crate::units::{Instant, now};
 
 /// Logs an address's outage at its start, at ever longer intervals, once as an error, and at its end.
 pub(super) struct OutageLog {

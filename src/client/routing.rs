@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Backoff;
 use super::call::{ClientCall, Setback, Tries};
@@ -10,7 +10,7 @@ use super::dial::share_of;
 use super::peer::{Health, Peer};
 use super::table::Table;
 use crate::rpc::Delivery;
-use crate::units::{after, earliest, now};
+use crate::units::{Instant, earliest, now};
 use crate::{CallError, CallErrorKind, Protocol};
 
 impl<P: Protocol> Table<P> {
@@ -53,7 +53,7 @@ impl<P: Protocol> Table<P> {
             unconnected.extend::<Vec<_>>(over);
         }
         for call in unconnected {
-            let waited = now.saturating_duration_since(call.call.started).as_millis();
+            let waited = (now - call.call.started).as_millis();
             let why = format!("no connection after {waited} ms");
             self.retry(call, Err(CallError::new(CallErrorKind::CannotConnect, why)));
         }
@@ -169,7 +169,7 @@ impl<P: Protocol> Table<P> {
         if pause.is_zero() {
             return Some(call);
         }
-        self.wake_by(tries, after(now(), pause));
+        self.wake_by(tries, now() + pause);
         self.backing_off.push(call);
         None
     }
@@ -215,7 +215,7 @@ impl<P: Protocol> Table<P> {
         let pause = backoff.pause(tries.retries);
         let in_flight: usize = self.peers.iter().map(|(_, it)| it.calls_in_flight()).sum();
         let others = in_flight.saturating_sub(1);
-        (after(now(), pause) < deadline && self.budget.spend(others)).then_some(pause)
+        (now() + pause < deadline && self.budget.spend(others)).then_some(pause)
     }
 
     fn wake_by(&mut self, tries: &mut Tries<P>, at: Instant) {
@@ -250,7 +250,7 @@ pub(super) fn send<P: Protocol>(
     // A channel whose session has ended no longer takes calls, so this ends.
     while let Some(channel) = peer.channel() {
         let (timeout, deadline) = (call.retry.attempt_timeout, call.call.deadline);
-        let limit = (!timeout.is_zero()).then(|| after(now(), timeout));
+        let limit = (!timeout.is_zero()).then(|| now() + timeout);
         call.call.terms.deadline = limit.map_or(deadline, |limit| limit.min(deadline));
         call = call.post(channel).err()?;
     }

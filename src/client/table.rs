@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use slab::Slab;
 
@@ -12,6 +11,7 @@ use super::call::ClientCall;
 use super::peer::{Peer, Slot};
 use super::{ClientSettings, Endpoint};
 use crate::rpc::Delivery;
+use crate::units::Instant;
 use crate::{CallError, CallErrorKind, Protocol};
 
 /// Plain data under one lock. Whatever moves calls from one queue to another moves all of them before

@@ -2,7 +2,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::Sleep;
 
-use crate::units::now;
+use crate::units::{Instant, now};
 
 /// A timer that stays set for long.
 ///
@@ -42,7 +42,7 @@ impl Alarm {
                 while let Poll::Ready(Ok(mut ready)) = timer.poll_read_ready(cx) {
                     ready.clear_ready();
                 }
-                let wait = at.saturating_duration_since(now());
+                let wait = at - now();
                 let once = Itimerspec {
                     it_interval: Timespec::default(),
                     it_value: wait.try_into().unwrap_or_default(),

@@ -34,7 +34,7 @@ pub(super) struct BufferRing {
 }
 
 /// How the kernel uses a ring's buffers. The value is the ring's buffer group.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Group {
     /// Each receive takes a buffer for itself.
     Whole,

@@ -1,11 +1,11 @@
 use std::ops::AddAssign;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Latency, RouteMetrics};
 use crate::lock;
 use crate::protocol::Refusal;
-use crate::units::{nanos, now};
+use crate::units::{Instant, nanos, now};
 
 /// One route's counts on one core. Only a snapshot ever contends for the lock, and for one copy.
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Recorder {
     /// Returns the time, if it had to be read.
     pub(crate) fn flush(&mut self) -> Option<Instant> {
         let ((meter, arrived, tally), now) = (self.0.take()?, now());
-        meter.record(tally, now.saturating_duration_since(arrived));
+        meter.record(tally, now - arrived);
         Some(now)
     }
 }

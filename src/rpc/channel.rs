@@ -40,14 +40,14 @@ impl Channel {
 
     /// The peer's address, or the one that a trusted proxy announced for it.
     pub fn peer_addr(&self) -> SocketAddr {
-        let origin = self.0.handshake.get().and_then(|(origin, _)| *origin);
+        let origin = self.0.handshake.get().and_then(|it| it.origin);
         origin.unwrap_or(self.0.peer)
     }
 
     /// Under TLS, the certificates that the peer presented, in DER with its own first. Otherwise
     /// `None`.
     pub fn peer_certificates(&self) -> Option<&[Bytes]> {
-        self.0.handshake.get()?.1.as_deref()
+        self.0.handshake.get()?.certificates.as_deref()
     }
 
     /// The [name](crate::Protocol::NAME) of the protocol, once it is known.
@@ -74,7 +74,8 @@ impl Channel {
     /// Waits until the connection has closed, or the peer has closed its side. In the second case
     /// replies are still written for 5 s.
     pub async fn closed(&self) -> CloseReason {
-        self.until(|| self.0.closed.get().cloned()).await
+        self.until(|| self.0.closed.get().map(|it| (**it).clone()))
+            .await
     }
 
     /// Attaches a value to the connection, in place of any other of its type.
@@ -115,14 +116,14 @@ impl Channel {
     pub(crate) async fn opened(&self) -> Result<(), CloseReason> {
         self.until(|| match self.is_connected() {
             true => Some(Ok(())),
-            false => self.0.retired.get().cloned().map(Err),
+            false => self.0.retired().cloned().map(Err),
         })
         .await
     }
 
     /// Waits until an open connection no longer [takes calls](Self::takes_calls).
     pub(crate) async fn retired(&self) -> CloseReason {
-        self.until(|| self.0.retired.get().cloned()).await
+        self.until(|| self.0.retired().cloned()).await
     }
 
     /// Does work for this connection that would hold up its core. A panic there goes on here.
@@ -209,8 +210,14 @@ impl Channel {
     }
 
     pub(super) fn set_open(&self, transport: &Transport) {
-        let handshake = || (transport.origin(), transport.peer_certificates());
-        self.0.handshake.get_or_init(handshake);
+        let (origin, certificates) = (transport.origin(), transport.peer_certificates());
+        if origin.is_some() || certificates.is_some() {
+            let handshake = Handshake {
+                origin,
+                certificates,
+            };
+            _ = self.0.handshake.set(handshake.into());
+        }
         self.0.status.store(Status::Open as u8, Release);
         self.0.changed.notify_waiters();
     }
@@ -222,13 +229,13 @@ impl Channel {
     /// Says that it takes no more calls, and why.
     pub(super) fn set_retired(&self, status: Status, reason: &CloseReason) {
         self.0.status.store(status as u8, Release);
-        self.0.retired.get_or_init(|| reason.clone());
+        self.0.retired.get_or_init(|| reason.clone().into());
         self.0.changed.notify_waiters();
     }
 
     pub(super) fn set_closed(&self, reason: &CloseReason) {
         self.0.status.store(Status::Closing as u8, Release);
-        self.0.closed.get_or_init(|| reason.clone());
+        self.0.closed.get_or_init(|| reason.clone().into());
         self.set_retired(Status::Closing, reason);
     }
 
@@ -280,35 +287,48 @@ impl fmt::Debug for Channel {
     }
 }
 
+/// What most connections never have, or have only at their end, is boxed.
+#[repr(C)]
 pub(super) struct Shared {
-    this: Weak<Self>,
+    /// First, beside the count of references. A turn touches only these two.
     pub(super) mailbox: Mailbox,
+    this: Weak<Self>,
     pub(super) owner: Arc<Owner>,
     pub(super) core: usize,
     id: u64,
     local: SocketAddr,
     pub(super) peer: SocketAddr,
-    status: AtomicU8,
     changed: Notify,
-    /// The source that a proxy announced, and the peer's certificates.
-    handshake: OnceLock<(Option<SocketAddr>, Option<Vec<Bytes>>)>,
+    handshake: OnceLock<Box<Handshake>>,
     /// Its name, and its `Codec`.
     pub(super) protocol: OnceLock<(&'static str, Arc<dyn Any + Send + Sync>)>,
-    pub(super) retired: OnceLock<CloseReason>,
-    closed: OnceLock<CloseReason>,
+    retired: OnceLock<Box<CloseReason>>,
+    closed: OnceLock<Box<CloseReason>>,
     /// Each connection has its own, so that one frozen peer cannot hold up calls to the others.
     pub(super) limits: OnceLock<Arc<Limits>>,
     attributes: Mutex<Option<Extensions>>,
+    counts: [AtomicUsize; 3],
+    status: AtomicU8,
     writable: AtomicBool,
     heard: AtomicBool,
     going_away: AtomicBool,
-    counts: [AtomicUsize; 3],
 }
 
 impl Shared {
     pub(super) fn channel(&self) -> Channel {
         Channel(self.this.upgrade().expect("it is borrowed from a handle"))
     }
+
+    /// Why it takes no more calls.
+    pub(super) fn retired(&self) -> Option<&CloseReason> {
+        self.retired.get().map(Box::as_ref)
+    }
+}
+
+struct Handshake {
+    /// The source that a proxy announced.
+    origin: Option<SocketAddr>,
+    certificates: Option<Vec<Bytes>>,
 }
 
 /// As much of a session's state as other threads need.

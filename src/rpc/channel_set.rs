@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::channel::Channel;
 use super::event::Event;
 use super::mailbox::Message;
 use super::owner::Owner;
-use crate::units::{after, now};
+use crate::units::{Instant, now};
 use crate::watched::Watched;
 use crate::{Pool, lock, panic};
 
@@ -96,7 +96,7 @@ impl ChannelSet {
     /// Waits until all accepted work has ended, or returns what is left of it at the deadline.
     pub(crate) async fn drain(&self, deadline: Instant) -> Option<CutOff> {
         let start = now();
-        let halfway = start + deadline.saturating_duration_since(start) / 2;
+        let halfway = start + (deadline - start) / 2;
         self.end_stream_at.get_or_init(|| halfway);
         self.advance(Stage::Draining);
         let ended = async {
@@ -118,7 +118,7 @@ impl ChannelSet {
     pub(crate) async fn stop(&self) {
         self.advance(Stage::Closing);
         let gone = self.connections.until(|count| *count == 0);
-        let deadline = after(now(), STOP_WITHIN);
+        let deadline = now() + STOP_WITHIN;
         self.owner.runtime.within(deadline, gone).await;
         self.advance(Stage::Stopped);
     }

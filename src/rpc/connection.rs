@@ -5,7 +5,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
-use std::time::Instant;
 
 use super::channel::Channel;
 use super::channel_set::{ChannelSet, Counted, Listeners};
@@ -18,6 +17,7 @@ use crate::protocol::BadFrame;
 use crate::runtime::net::Established;
 use crate::runtime::{self, Next};
 use crate::transport::{Opening, Transport, diagnose};
+use crate::units::Instant;
 use crate::{CloseReason, CoreMetrics, Error, Metrics, Pool, Runtime, lock};
 
 /// What the builders of servers and clients both collect.

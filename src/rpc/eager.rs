@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Instant;
 
 use tokio::task::spawn_local;
 use tokio::time::timeout_at;
@@ -11,6 +10,7 @@ use tokio::time::timeout_at;
 use crate::context::{self, Code};
 use crate::panic;
 use crate::runtime::Owned;
+use crate::units::Instant;
 
 /// Polls a user's future, and turns its panic into the message.
 #[inline(always)]

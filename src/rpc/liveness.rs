@@ -1,9 +1,9 @@
 //! Telling a quiet connection from an idle or a dead one.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::transport::Transport;
-use crate::units::{earliest, limit_after};
+use crate::units::{Instant, earliest, limit_after};
 
 pub(super) struct Liveness {
     /// Zero if no heartbeats are sent.

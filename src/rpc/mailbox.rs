@@ -7,11 +7,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
 
 use super::limits::Permit;
 use super::load::Load;
 use crate::protocol::{BadFrame, Output};
+use crate::units::Instant;
 use crate::{CallError, lock};
 
 /// All that a session can be told.

@@ -19,6 +19,8 @@ mod event;
 
 mod channel_set;
 
+mod arrival;
+
 mod request;
 
 mod hook;

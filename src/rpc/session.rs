@@ -6,7 +6,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Context;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
 use super::channel_set::{ChannelSet, Counted, Membership, Stage};
@@ -19,7 +19,7 @@ use super::share::{GRANULE, Share};
 use crate::log::limited;
 use crate::protocol::Signal;
 use crate::transport::{Linger, Transport};
-use crate::units::{after, earliest, limit_after};
+use crate::units::{Instant, earliest, limit_after};
 use crate::{CallError, CloseReason, panic, shrink};
 
 /// A turn has these steps: [`begin_turn`](Self::begin_turn); then, in any order, messages, frames and
@@ -455,7 +455,7 @@ impl Session {
         self.channel.set_open(&self.transport);
         tracing::debug!(id = self.channel.id(), peer = %self.channel.peer_addr(), "connected");
         if self.set.listeners.on_event.is_some() && self.set.owner.dispatch.is_none() {
-            self.listener_deadline = Some(after(self.transport.now(), LISTENER_WITHIN));
+            self.listener_deadline = Some(self.transport.now() + LISTENER_WITHIN);
         }
         if let State::Opening(Some(wind_down)) = before {
             self.start_winding_down(wind_down);
@@ -487,7 +487,7 @@ impl Session {
         let now = self.transport.now();
         if self.transport.nears_record_limit() {
             // A client moves to a new connection. A server can only drain this one.
-            let drain = (!self.set.owner.dials).then(|| after(now, LEAVE_WITHIN));
+            let drain = (!self.set.owner.dials).then(|| now + LEAVE_WITHIN);
             self.wind_down(CloseReason::RecordLimit, drain);
         }
         if let State::Opening(Some(it)) | State::WindingDown(it) = &self.state
@@ -500,7 +500,7 @@ impl Session {
             }
         }
         if self.takes_requests() && self.transport.input_has_ended() && !self.backlog.is_behind {
-            self.report_closed(after(now, REPLIES_WITHIN));
+            self.report_closed(now + REPLIES_WITHIN);
             // What can go elsewhere should. What cannot is sent, in case the peer still reads.
             let reason = self.reason();
             if let Some(calls) = &mut self.calls {
@@ -559,7 +559,7 @@ impl Session {
             .transport
             .silent_since()
             .unwrap_or(self.transport.now());
-        let quiet_at = after(wind_down.since.max(silent_since), QUIET);
+        let quiet_at = wind_down.since.max(silent_since) + QUIET;
         let mid_request = self.backlog.is_behind || self.transport.is_mid_frame();
         // Java closes its connection at our end of stream, with whatever calls it has in flight. So
         // that comes early only to a peer that would otherwise never learn of the drain.

@@ -3,12 +3,13 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
 use super::budget::{Charged, FinishPermit, MemoryBudget, SMALL};
 use crate::transport::Transport;
+use crate::units::Instant;
 
 pub(super) struct Share {
     budget: Arc<MemoryBudget>,

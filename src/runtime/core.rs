@@ -2,7 +2,6 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Wake, Waker};
-use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
 use tokio::sync::Notify;
@@ -10,6 +9,7 @@ use tokio::sync::Notify;
 use crate::buffer::{BufferUse, Buffers};
 use crate::driver::Socket;
 use crate::transport::Transport;
+use crate::units::Instant;
 use crate::wake::SleepFlag;
 use crate::{CloseReason, panic};
 

@@ -6,7 +6,7 @@ use std::mem;
 use std::net::Shutdown;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use slab::Slab;
 use tokio::task::{JoinSet, spawn_local, yield_now};
@@ -17,7 +17,7 @@ use crate::buffer::Buffers;
 use crate::driver::{Alarm, Completion, Driver, Received, Socket, file, prefetch, progress};
 use crate::log::limited;
 use crate::transport::{Receive, Transmit};
-use crate::units::now;
+use crate::units::{Instant, now};
 use crate::{CloseReason, context, panic, shrink};
 
 pub(super) struct Engine<D: Driver> {
@@ -40,6 +40,8 @@ pub(super) struct Engine<D: Driver> {
     stop_by: Option<Instant>,
     now: Instant,
     last_work: Instant,
+    /// How many times in a row handlers that were due have gone before a slice.
+    put_off: u8,
 }
 
 impl<D: Driver> Engine<D> {
@@ -60,6 +62,7 @@ impl<D: Driver> Engine<D> {
             stop_by: None,
             now: now(),
             last_work: now(),
+            put_off: 0,
         }
     }
 
@@ -76,7 +79,13 @@ impl<D: Driver> Engine<D> {
     }
 
     fn poll_slice(&mut self, cx: &mut Context<'_>, busy_poll: Duration) -> Poll<Slice> {
-        self.now = now();
+        // Counted, because a simulation's clock would never end their round.
+        if context::take_handlers_due() && self.put_off < MAX_PUT_OFF {
+            self.put_off += 1;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        (self.now, self.put_off) = (now(), 0);
         let slice_end = self.now + SLICE;
         for _ in 0..TURNS_PER_SLICE {
             self.core.wake_up();
@@ -85,7 +94,7 @@ impl<D: Driver> Engine<D> {
             if self.stop_by.is_some_and(stopped) {
                 return Poll::Ready(Slice::Stopped);
             }
-            let idle = || self.now.saturating_duration_since(self.last_work);
+            let idle = || self.now - self.last_work;
             let spins = || !busy_poll.is_zero() && idle() < busy_poll;
             if drained && (!self.handshakes.is_empty() || spins()) {
                 break;
@@ -454,6 +463,7 @@ enum Slice {
 const SLICE: Duration = Duration::from_millis(1);
 /// Ends a slice where the clock cannot, as in a simulation.
 const TURNS_PER_SLICE: usize = 16;
+const MAX_PUT_OFF: u8 = 8;
 const HANDSHAKES_PER_SLICE: Duration = Duration::from_micros(250);
 /// The bytes from which a turn's work dwarfs a look at the clock.
 const CLOCK_FROM: usize = 16 << 10;

@@ -11,7 +11,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Instant;
 use std::{fmt, mem};
 
 use tokio::runtime::{EnterGuard, Handle};
@@ -27,6 +26,7 @@ use crate::context::on_core;
 use crate::driver::Socket;
 use crate::driver::memory::Network;
 use crate::log::limited;
+use crate::units::Instant;
 use crate::{Backend, Error, Pool, PoolSettings, lock, panic};
 
 /// A set of cores, shared by any number of servers and clients.

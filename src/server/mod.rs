@@ -19,7 +19,7 @@ pub use self::settings::ServerSettings;
 #[cfg(feature = "config")]
 pub(crate) use self::settings::is_host_and_port;
 use crate::rpc::Connections;
-use crate::units::{after, now};
+use crate::units::now;
 use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock};
 
 /// A port and its connections. For several ports, start several servers on one [`Runtime`].
@@ -105,13 +105,13 @@ impl Server {
         let (set, grace, start) = (&self.0.connections.set, self.0.grace, now());
         let take_steps = async || {
             let steps = join_all(mem::take(&mut *lock(&self.0.steps)));
-            self.runtime().within(after(start, grace / 2), steps).await;
+            self.runtime().within(start + grace / 2, steps).await;
         };
         self.0.steps_taken.get_or_init(take_steps).await;
         self.close_port().await;
         let address = self.0.address;
         tracing::info!(%address, connections = set.connections(), "draining");
-        match set.drain(after(start, grace)).await {
+        match set.drain(start + grace).await {
             None => tracing::info!(%address, "drained: all accepted work has ended"),
             Some(left) => {
                 let CutOff {

@@ -1,5 +1,5 @@
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -13,7 +13,7 @@ use super::pem::Content;
 use super::{Password, Pem, VERIFY_EVERY};
 use crate::driver::thread::spawn_blocking;
 use crate::log::{Redacted, limited};
-use crate::units::now;
+use crate::units::{Instant, now};
 use crate::{Error, lock};
 
 /// A client's TLS. The server's certificate and name are verified unless that is turned off.

@@ -1,5 +1,5 @@
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::Ticketer;
@@ -10,7 +10,7 @@ use super::files::Files;
 use super::pem::Content;
 use super::{Password, Pem, VERIFY_EVERY};
 use crate::driver::thread::spawn_blocking;
-use crate::units::now;
+use crate::units::{Instant, now};
 use crate::{Error, lock};
 
 /// A server's TLS.
@@ -158,7 +158,7 @@ impl Acceptor {
         let Some((config, since)) = current.as_mut() else {
             return self.settings.ready_made();
         };
-        if now().saturating_duration_since(*since) >= VERIFY_EVERY
+        if now() - *since >= VERIFY_EVERY
             && let Ok(ticketer) = Ticketer::new()
         {
             let config = Arc::make_mut(config);

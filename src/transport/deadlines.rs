@@ -1,11 +1,11 @@
 //! The ways in which a byte stream can run out of time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
 use crate::driver::Progress;
-use crate::units::{after, earliest, limit_after};
+use crate::units::{Instant, earliest, limit_after};
 
 /// When things last happened.
 pub(super) struct Times {
@@ -79,10 +79,10 @@ impl Transport {
         let frame = self.receiving.partial_since.zip(self.silent_since());
         let frame = frame.and_then(|(since, silent_since)| {
             let in_all = limit_after(since, self.settings.stall_timeout);
-            earliest(in_all, Some(after(silent_since, PROGRESS_WITHIN)))
+            earliest(in_all, Some(silent_since + PROGRESS_WITHIN))
         });
         let holds_output = self.outbox.is_transmitting() && self.output_memory() > HELD_OUTPUT;
-        let output = holds_output.then(|| after(self.last_progress(), PROGRESS_WITHIN));
+        let output = holds_output.then(|| self.last_progress() + PROGRESS_WITHIN);
         earliest(frame, output).filter(|_| self.phase < Phase::Closed)
     }
 
@@ -119,9 +119,10 @@ impl Transport {
         if progress.received > receiving.received
             && receiving.outstanding
             && !receiving.discarding
-            && let Some(count) = receiving.excused.checked_add(1)
+            && receiving.excused < MAX_EXCUSES
         {
-            (times.last_read, receiving.excused) = (times.now, count);
+            times.last_read = times.now;
+            receiving.excused += 1;
         }
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that
@@ -167,9 +168,9 @@ impl Transport {
     fn linger_deadline(&self) -> Option<Instant> {
         let ended = self.times.last_transmit;
         match self.linger {
-            Linger::ForPeer if self.receiving.discarding => Some(after(ended, LINGER)),
+            Linger::ForPeer if self.receiving.discarding => Some(ended + LINGER),
             Linger::ForPeer => earliest(
-                Some(after(ended.max(self.silent_since()?), LINGER)),
+                Some(ended.max(self.silent_since()?) + LINGER),
                 limit_after(
                     ended.max(self.times.last_toggle),
                     self.settings.stall_timeout,
@@ -180,6 +181,8 @@ impl Transport {
     }
 }
 
+/// Each gives the core a whole timeout more to get to the input.
+const MAX_EXCUSES: u8 = 2;
 /// How long a closing connection waits for a silent peer to close too.
 const LINGER: Duration = Duration::from_secs(1);
 /// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.

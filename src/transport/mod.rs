@@ -12,7 +12,7 @@ mod tls;
 use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -26,6 +26,7 @@ pub use self::settings::ConnectionSettings;
 use self::tls::Tls;
 use crate::CloseReason;
 use crate::buffer::{Buffers, Intake, Output};
+use crate::units::Instant;
 
 /// One end of a byte stream, the same for clients and servers.
 ///

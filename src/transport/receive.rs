@@ -1,7 +1,6 @@
 //! Bytes on their way in: which receive to ask for, and what to do with its result.
 
 use std::mem;
-use std::time::Instant;
 
 use bytes::Bytes;
 
@@ -11,6 +10,7 @@ use super::{Linger, Phase, Transport};
 use crate::CloseReason;
 use crate::buffer::Buffer;
 use crate::driver::{RECEIVE_SIZE, Received};
+use crate::units::Instant;
 
 /// What the transport wants of the driver's receiving side.
 pub(crate) enum Receive {
@@ -163,7 +163,7 @@ impl Transport {
         }
         let before = mem::replace(&mut self.times.last_toggle, self.times.now);
         if !paused && let Some(since) = &mut self.receiving.partial_since {
-            *since += self.times.now.saturating_duration_since(before);
+            *since += self.times.now - before;
         }
     }
 

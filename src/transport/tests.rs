@@ -173,7 +173,7 @@ fn a_send_whose_bytes_the_peer_has_taken_does_not_stall() {
 
 #[test]
 fn input_that_the_kernel_has_yet_to_report_is_progress_but_not_for_ever() {
-    for (received, periods) in [(7, 1), (8, 256)] {
+    for (received, periods) in [(7, 1), (8, 3)] {
         let mut transport = open();
         let start = transport.now();
         receive(&mut transport, b"half");
@@ -311,7 +311,7 @@ fn accept(preamble: Preamble) -> Transport {
         ..ConnectionSettings::default()
     };
     let (opening, buffers) = (Opening::Accepted(preamble), Buffers::new(0, 0));
-    Transport::new(settings.into(), opening, &buffers, Instant::now())
+    Transport::new(settings.into(), opening, &buffers, crate::units::now())
 }
 
 fn lingering(linger: Linger) -> Transport {

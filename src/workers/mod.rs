@@ -7,7 +7,7 @@ mod threads;
 use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 pub use self::settings::PoolSettings;
 use self::threads::{Place, Workers};
 use crate::context::{self, Code, Thread};
+use crate::units::real_now;
 use crate::{Error, panic};
 
 /// Threads for blocking handlers and other work that must stay off the cores.
@@ -165,7 +166,7 @@ impl Pool {
         }
         // A core wakes one worker at the end of its turn, and that one wakes the next if jobs remain.
         let turn = context::wake_after_turn(&self.0.waker);
-        workers.enqueue(job, order, turn.unwrap_or_else(Instant::now), may_expire);
+        workers.enqueue(job, order, turn.unwrap_or_else(real_now), may_expire);
         if turn.is_none() {
             workers.wake_one();
         }

@@ -3,12 +3,12 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::AcqRel;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
 
 use super::Job;
 use crate::lock;
+use crate::units::Instant;
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -78,6 +78,8 @@ impl Claim {
 
 pub(super) type Contested = Arc<Mutex<Option<Job>>>;
 
+/// At three words, a block of the queue stays under 1 KiB. For each larger one, glibc would first merge
+/// all the small boxes that workers have freed.
 enum Turn {
     Single(Entry),
     Partition(usize),

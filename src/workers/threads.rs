@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Once};
 use std::task::Wake;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, mem};
 
 use crossbeam_queue::SegQueue;
@@ -13,7 +13,7 @@ use crossbeam_queue::SegQueue;
 use super::queue::{Claim, Contested, Entry, Queue};
 use super::{Job, PoolError, PoolMetrics, PoolSettings};
 use crate::log::limited;
-use crate::units::nanos;
+use crate::units::{Instant, nanos, real_now};
 use crate::waiters::Waiters;
 use crate::wake::Sleepers;
 use crate::{lock, panic};
@@ -247,7 +247,7 @@ impl Workers {
         if !self.queue.is_empty() {
             self.sleepers.pass_on();
         }
-        let waited = entry.queued_at.elapsed();
+        let waited = real_now() - entry.queued_at;
         let contested = matches!(entry.job, Claim::Contested(_));
         if contested && self.limits.max_wait().is_some_and(|max| waited >= max) {
             drop(Place(self));
@@ -292,7 +292,7 @@ impl Workers {
             while let Some(max_wait) = self.limits.max_wait()
                 && lock(&job).is_some()
             {
-                let waited = queued_at.elapsed();
+                let waited = real_now() - queued_at;
                 if waited < max_wait {
                     thread::sleep(REAPER_TICK.min(max_wait - waited));
                 } else {

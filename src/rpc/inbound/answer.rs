@@ -3,13 +3,13 @@
 use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Instant;
 
 use crate::log::{Escaped, limited};
 use crate::metrics::Meter;
 use crate::protocol::Refusal;
 use crate::rpc::hook::{Handled, Hooks};
 use crate::rpc::load::Load;
+use crate::units::Instant;
 use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Protocol};
 
@@ -25,7 +25,7 @@ impl<P: Protocol> Answer<P> {
     /// What the metrics take it for. `None` is a success.
     #[inline(always)]
     pub(super) fn counts_as(&self) -> Option<Refusal> {
-        self.refusal.or_else(|| P::counts_as(&self.reply))
+        self.refusal.or(P::counts_as(&self.reply))
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -18,18 +17,19 @@ use super::responder::{LateReply, Responder};
 use super::service::{CoreRoute, CoreService, Routes};
 use crate::metrics::Recorder;
 use crate::protocol::Refusal;
+use crate::rpc::arrival::Arrivals;
 use crate::rpc::eager::HookRun;
 use crate::rpc::hook::Handled;
-use crate::rpc::request::{Arrival, Request};
+use crate::rpc::request::Request;
 use crate::rpc::session::{Backlog, Session};
-use crate::units::{self, limit_after};
+use crate::units::{self, Instant, limit_after};
 use crate::{CloseReason, Protocol, panic, shrink};
 
 /// One connection's requests, until their handlers have started. They start in order of arrival, so a
 /// request waits in `backlog` and then in `starting` if any earlier one does.
 pub(super) struct Dispatcher<P: Protocol> {
     service: Rc<CoreService<P>>,
-    arrival: Option<Arc<Arrival>>,
+    arrivals: Arrivals,
     decoding: Option<Box<Decoding<P>>>,
     /// Decoded and not admitted, because the listener has yet to hear of the connection or a one-way
     /// request has no room. Each with the time when it was read.
@@ -53,7 +53,7 @@ impl<P: Protocol> Dispatcher<P> {
     pub(super) fn new(service: Rc<CoreService<P>>) -> Self {
         Self {
             service,
-            arrival: None,
+            arrivals: Arrivals::default(),
             decoding: None,
             backlog: VecDeque::new(),
             backlog_bytes: 0,
@@ -70,7 +70,6 @@ impl<P: Protocol> Dispatcher<P> {
         if !session.is_settled() || self.has_unstarted() {
             self.take_turn(session, cx);
         }
-        self.arrival = None;
         self.has_unstarted() || !self.replies.is_empty()
     }
 
@@ -275,7 +274,7 @@ impl<P: Protocol> Dispatcher<P> {
         let to = &mut ReplyTo::new(ticket, size, weight, arrived);
         let request = Request {
             message,
-            arrival: Arrival::next(&mut self.arrival, channel, arrived, ticket.is_none()),
+            arrival: self.arrivals.next(channel, arrived, ticket.is_none()),
         };
         match admission::refusal(turn.session, route, &request, to) {
             None if route.info.hooks.is_empty()
@@ -455,7 +454,7 @@ fn has_overrun(turn: &mut Turn<'_, '_>, start: Instant, clock_at: &mut usize) ->
         return false;
     }
     *clock_at = left.saturating_sub(CLOCK_EVERY);
-    let has_overrun = units::now().saturating_duration_since(start) > LONGEST_TURN;
+    let has_overrun = units::now() - start > LONGEST_TURN;
     if has_overrun {
         turn.cx.waker().wake_by_ref();
     }

@@ -8,14 +8,16 @@ use tokio::sync::oneshot;
 use super::answer::{Answer, NO_MEMORY, Outcome, ReplyTo, RouteInfo, Unsent};
 use super::tasks::Recipient;
 use crate::context::Code;
+use crate::driver::prefetch;
 use crate::metrics::Tally;
 use crate::protocol::Refusal;
+use crate::rpc::arrival::{Charge, Running};
 use crate::rpc::budget::{Reservation, SMALL};
 use crate::rpc::channel::Channel;
 use crate::rpc::eager;
 use crate::rpc::load::Load;
 use crate::rpc::mailbox::Message;
-use crate::rpc::request::{Charge, Request, Running};
+use crate::rpc::request::Request;
 use crate::units::now;
 use crate::workers::NotRun;
 use crate::{HandlerError, Pool, Protocol, panic};
@@ -85,7 +87,7 @@ impl<P: Protocol> Responder<P> {
     /// Lets the reply and the handler end apart. Returns what to drop when the handler has.
     pub(super) fn part_with_handler(&mut self, request: &mut Request<P>) -> Running {
         let late = self.late();
-        let charge = Charge::split_off(&mut late.load, request);
+        let charge = Charge::split_off(&mut late.load, &mut request.arrival);
         (late.charge, late.load.running) = (Some(charge.clone()), 0);
         Running(charge)
     }
@@ -127,6 +129,11 @@ impl<P: Protocol> Recipient<Outcome<P>> for Responder<P> {
     #[inline]
     fn receive(self, result: Result<Outcome<P>, String>) {
         self.conclude(result.unwrap_or_else(|it| Err(panicked(it))));
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        self.late.as_deref().inspect(|late| prefetch(*late));
     }
 }
 
@@ -200,14 +207,13 @@ impl<P: Protocol> LateReply<P> {
         let counts_as = self.take_answer().counts_as();
         let unsent = self.to.ticket.map(|_| Refusal::BadReply);
         tally.count(self.to.size(), 0, counts_as.or(unsent));
-        let latency = now().saturating_duration_since(self.to.arrived);
+        let latency = now() - self.to.arrived;
         self.route.meter.record(tally, latency);
     }
 }
 
 /// The boxes of late replies that have been sent, for a core's next ones. The allocator is slow with
 /// more than a few at a time.
-#[expect(clippy::vec_box, reason = "the boxes are what is kept")]
 pub(super) struct SpareReplies<P: Protocol>(RefCell<Vec<Box<LateReply<P>>>>);
 
 impl<P: Protocol> SpareReplies<P> {
@@ -233,6 +239,11 @@ impl<P: Protocol> SpareReplies<P> {
         }
         (late.load, late.to) = (to.load(), to.take());
         late
+    }
+
+    /// Each holds its last route, and so that route's hooks.
+    pub(super) fn clear(&self) {
+        self.0.take();
     }
 
     #[inline]

@@ -78,6 +78,7 @@ impl<P: Protocol> CoreService<P> {
         (current.filter(|routes| routes.version == version)).unwrap_or_else(|| {
             let routes = Rc::new(self.copy_routes(version, owner));
             self.routes.replace(Some(routes.clone()));
+            self.spare_replies.clear();
             routes
         })
     }

@@ -17,8 +17,10 @@ use slab::Slab;
 use tokio::task::{coop, spawn_local};
 use tokio::time::timeout;
 
-use crate::context::Code;
+use crate::context::{self, Code};
+use crate::driver::prefetch;
 use crate::rpc::eager;
+use crate::units::{Instant, now};
 use crate::{lock, panic};
 
 /// Futures of one type, which are polled in the order in which they are woken.
@@ -27,6 +29,9 @@ pub(super) struct Tasks<F, T>(Rc<RefCell<Table<F, T>>>);
 /// Who gets the output of a future that has had to wait, or the message of its panic.
 pub(super) trait Recipient<Output> {
     fn receive(self, result: Result<Output, String>);
+
+    /// Starts loading what that will need.
+    fn prefetch(&self) {}
 }
 
 impl Recipient<()> for () {
@@ -39,6 +44,7 @@ impl<F: Future + 'static, T: Recipient<F::Output> + 'static> Tasks<F, T> {
             slots: Slab::new(),
             vacant: Vec::new(),
             due: VecDeque::new(),
+            round: None,
             woken: Arc::default(),
             has_runner: false,
         })))
@@ -92,6 +98,8 @@ struct Table<F, T> {
     vacant: Vec<usize>,
     /// Taken from `woken` and not yet polled.
     due: VecDeque<usize>,
+    /// Since when the core's loop has let those run instead of sending their replies.
+    round: Option<Instant>,
     woken: Arc<Mutex<Woken>>,
     has_runner: bool,
 }
@@ -122,6 +130,7 @@ impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
         while coop::has_budget_remaining()
             && let Some(key) = self.due.pop_front()
         {
+            self.look_ahead();
             // A waker may outlive its future, so it can find the slot vacant, gone or another's.
             if let Some(slot) = self.slots.get_mut(key)
                 && let Some((code, _)) = slot.waiting
@@ -136,7 +145,23 @@ impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
         if is_left_over || !self.due.is_empty() {
             cx.waker().wake_by_ref();
         }
+        // Replies of handlers that woke together leave in fewer sends if more of them end first.
+        self.round = (!self.due.is_empty()).then(now).and_then(|now| {
+            Some(self.round.unwrap_or(now)).filter(|since| now - *since < LONGEST_ROUND)
+        });
+        context::set_handlers_due(self.round.is_some());
         any_ended
+    }
+
+    /// Where thousands wait, each has left the cache by the time it is woken.
+    #[inline]
+    fn look_ahead(&self) {
+        let slot = |ahead| self.slots.get(*self.due.get(ahead)?);
+        slot(6).inspect(|slot| prefetch(*slot));
+        if let Some(slot) = slot(3) {
+            prefetch(&*slot.future);
+            slot.waiting.as_ref().inspect(|(_, it)| it.prefetch());
+        }
     }
 
     fn take_woken(&mut self, runner: &Waker) {
@@ -210,5 +235,80 @@ impl Wake for SlotWaker {
     }
 }
 
+const LONGEST_ROUND: Duration = Duration::from_micros(250);
 /// How long the slots of a burst wait for the next one.
 const KEEP_VACANT: Duration = Duration::from_secs(1);
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures_util::FutureExt;
+    use futures_util::future::LocalBoxFuture;
+    use tokio::sync::oneshot;
+    use tokio::task::LocalSet;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    type Log = Rc<RefCell<Vec<Result<u32, String>>>>;
+    type Subject = Tasks<LocalBoxFuture<'static, u32>, Log>;
+
+    impl Recipient<u32> for Log {
+        fn receive(self, result: Result<u32, String>) {
+            self.borrow_mut().push(result);
+        }
+    }
+
+    fn start(tasks: &Subject, log: &Log, future: impl Future<Output = u32> + 'static) {
+        let progress = tasks.start(Code::Other, || future.boxed_local(), || log.clone());
+        assert!(progress.is_pending());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_panic_after_a_wait_leaves_the_others_alone() {
+        let (tasks, log) = (Subject::new(), Log::default());
+        let test = async {
+            for number in 0..1000 {
+                start(&tasks, &log, async move {
+                    sleep(Duration::from_millis(5)).await;
+                    assert!(number != 300, "on purpose");
+                    number
+                });
+            }
+            sleep(Duration::from_millis(6)).await;
+        };
+        LocalSet::new().run_until(test).await;
+        let mut log = log.take();
+        log.sort();
+        assert_eq!(log.pop(), Some(Err("on purpose".into())));
+        assert!(log.into_iter().eq((0..1000).filter(|n| *n != 300).map(Ok)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_waker_may_outlive_its_future_and_its_slot() {
+        let (tasks, log, kept) = (Subject::new(), Log::default(), Rc::new(Cell::new(None)));
+        let test = async {
+            let keep = kept.clone();
+            start(&tasks, &log, async move {
+                keep.set(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
+                sleep(Duration::from_millis(1)).await;
+                1
+            });
+            let stale = kept.take().unwrap();
+            for (pause, slots) in [(KEEP_VACANT / 2, 1), (KEEP_VACANT * 3, 0)] {
+                sleep(pause).await;
+                stale.wake_by_ref();
+                assert_eq!(tasks.0.borrow().slots.len(), slots);
+                let (sender, receiver) = oneshot::channel();
+                start(&tasks, &log, receiver.map(Result::unwrap));
+                stale.wake_by_ref();
+                sleep(Duration::from_millis(1)).await;
+                sender.send(2).unwrap();
+            }
+            sleep(Duration::from_millis(1)).await;
+        };
+        LocalSet::new().run_until(test).await;
+        assert_eq!(log.take(), [Ok(1), Ok(2), Ok(2)]);
+    }
+}

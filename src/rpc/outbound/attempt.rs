@@ -6,7 +6,6 @@ use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
 use super::outcome::Sender;
 use super::reusable::Reusable;
@@ -19,6 +18,7 @@ use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::limits::Permit;
 use crate::rpc::mailbox::{Message, PendingCall, Terms};
 use crate::rpc::owner::Owner;
+use crate::units::Instant;
 use crate::{CallError, CallErrorKind, Protocol, panic};
 
 /// A reply, or none for a one-way request that was written.

@@ -1,7 +1,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::attempt::{Attempt, BoxedAttempt, Callback, Caller, Delivery, NoRetry, Outgoing, Retry};
 use super::outcome::{self, Receiver};
@@ -12,7 +12,7 @@ use crate::rpc::channel::{Channel, Shared};
 use crate::rpc::limits::{Limits, Permit};
 use crate::rpc::mailbox::{Message, Terms};
 use crate::rpc::owner::Owner;
-use crate::units::{after, now};
+use crate::units::{Instant, now};
 use crate::{CallError, CallErrorKind, Protocol, block_on};
 
 /// A request that is ready to go, and yields a `T`.
@@ -265,7 +265,7 @@ impl<P: Protocol> NewCall<'_, P> {
         let (options, weight) = (self.options, P::weight(&self.request));
         let timeout = (options.timeout).unwrap_or_else(|| target.owner().timeout());
         let started = now();
-        let deadline = after(started, timeout);
+        let deadline = started + timeout;
         let from_hook = context::code() == Code::OutputHook;
         Reusable::boxed(self.spare, || {
             let permit = || target.limits().permit(options.oneway, weight);
@@ -339,7 +339,7 @@ impl<P: Protocol> Target<P> for Shared {
         let mut attempt = call.first_attempt(self, |_| NoRetry(peer));
         attempt.call.terms.on_channel = true;
         if let Err(attempt) = attempt.post(&channel) {
-            let error = CallError::stale(self.retired.get()).at(peer);
+            let error = CallError::stale(self.retired()).at(peer);
             attempt.complete(Err(error), false);
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -11,7 +11,7 @@ use super::table::CallTable;
 use crate::rpc::limits::Limits;
 use crate::rpc::mailbox::{PendingCall, Terms};
 use crate::transport::Transport;
-use crate::units::earliest;
+use crate::units::{Instant, earliest};
 use crate::{CallError, CallErrorKind, Channel, CloseReason};
 
 /// A connection's calls, from their arrival at its session to their outcome.

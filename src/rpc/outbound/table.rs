@@ -2,13 +2,13 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use rustc_hash::FxHashSet;
 
 use super::id_map::IdMap;
 use crate::rpc::mailbox::{PendingCall, Terms};
 use crate::transport::{Traffic, Transport};
+use crate::units::Instant;
 use crate::{CallError, CallErrorKind, CloseReason};
 
 /// Each connection has its own, so a reply can match only a call that was made on it.
