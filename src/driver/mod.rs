@@ -234,5 +234,6 @@ fn is_transient(error: &io::Error) -> bool {
 pub(crate) const RECEIVE_SIZE: usize = 32 << 10;
 /// The size it picks for a socket that brings little, or if that is tied to one socket while it waits.
 const SMALL_RECEIVE_SIZE: usize = 4 << 10;
-/// The most slices in one vectored write.
-const MAX_SLICES: usize = 64;
+/// The most slices in one vectored write. It takes the replies to a whole read of the smallest bodies
+/// that are not copied, which in several writes cost a third more.
+const MAX_SLICES: usize = 256;

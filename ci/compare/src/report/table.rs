@@ -53,6 +53,6 @@ fn table(
 const ROCKETMQ: &[&str] = &[
     "fields", "wait", "pool", "json",
     "4x64", "1x1", "64x1", "1000x1", "10000x1",
-    "tls", "64k", "4m", "file-64k", "file-1m",
+    "tls", "4k", "64k", "4m", "file-64k", "file-1m",
 ];
 const DUBBO: &[&str] = &["dubbo", "dubbo-64x1", "dubbo-wait", "dubbo-pool"];
