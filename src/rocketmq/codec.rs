@@ -263,7 +263,7 @@ impl Protocol for RocketMq {
         self.encode(self.header, id as i32, flag, request, output)
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode_reply(
         &self,
         ticket: Ticket,
@@ -278,7 +278,7 @@ impl Protocol for RocketMq {
         request.route()
     }
 
-    #[inline]
+    #[inline(always)]
     fn weight(request: &Command) -> usize {
         request.weight().max(SMALLEST_FRAME)
     }
@@ -317,9 +317,10 @@ impl Protocol for RocketMq {
             .then(|| Command::new(code::GO_AWAY).with_remark("please go away"))
     }
 
-    #[inline]
+    #[inline(always)]
     fn counts_as(reply: &Command) -> Option<Refusal> {
         match reply.code() {
+            code::SUCCESS => None,
             code::SYSTEM_ERROR => Some(Refusal::Failed),
             code::REQUEST_CODE_NOT_SUPPORTED => Some(Refusal::Unsupported),
             _ => Self::declined(reply).map(|_| Refusal::Overloaded),

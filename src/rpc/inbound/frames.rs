@@ -24,6 +24,16 @@ pub(super) struct Incoming<P: Protocol> {
 }
 
 impl<P: Protocol> Incoming<P> {
+    #[inline(always)]
+    fn new(request: P::Request, ticket: P::Ticket, oneway: bool, size: usize) -> Self {
+        let ticket = (!oneway).then_some(ticket);
+        Self {
+            request,
+            ticket,
+            size,
+        }
+    }
+
     /// What it holds in memory.
     #[inline]
     pub(super) fn weight(&self) -> usize {
@@ -139,12 +149,16 @@ pub(super) fn next<P: Protocol>(
         return Taken::Large(frame);
     }
     match protocol.decode(frame) {
-        Ok(frame) => sort(session, service, frame, len).map_or(Taken::Other, Taken::Request),
-        Err(cause) => {
-            reject(session, cause, false);
-            Taken::Other
-        }
+        Ok(Frame::Request {
+            ticket,
+            oneway,
+            request,
+        }) => return Taken::Request(Incoming::new(request, ticket, oneway, len)),
+        Ok(Frame::Reply { id, reply }) => answer_call::<P>(session, id, reply),
+        Ok(other) => handle(session, service, other, len),
+        Err(cause) => reject(session, cause, false),
     }
+    Taken::Other
 }
 
 /// For a frame that may take too long, or too much memory once decoded.
@@ -193,7 +207,6 @@ pub(super) fn send_signal<P: Protocol>(session: &mut Session, protocol: &P) {
 }
 
 /// Passes a request on, and deals with anything else.
-#[inline(always)]
 fn sort<P: Protocol>(
     session: &mut Session,
     service: &CoreService<P>,
@@ -205,11 +218,7 @@ fn sort<P: Protocol>(
             ticket,
             oneway,
             request,
-        } => Some(Incoming {
-            request,
-            ticket: (!oneway).then_some(ticket),
-            size,
-        }),
+        } => Some(Incoming::new(request, ticket, oneway, size)),
         Frame::Reply { id, reply } => {
             answer_call::<P>(session, id, reply);
             None

@@ -67,7 +67,10 @@ impl<F: Future + 'static, T: Recipient<F::Output> + 'static> Tasks<F, T> {
         // Apart, so that the compiler need not build the new one elsewhere while the old one drops.
         slot.future.set(None);
         slot.future.set(Some(future()));
-        let progress = slot.poll(code);
+        let future = slot.future.as_mut().as_pin_mut().expect("it was filled");
+        // Through a type of its own, so that this catching of panics has one caller and is inlined.
+        let cx = &mut Context::from_waker(&slot.waker);
+        let progress = eager::poll(code, Pin::new(&mut { future }), cx);
         if progress.is_pending() {
             slot.waiting = Some((code, recipient()));
             table.vacant.pop();
