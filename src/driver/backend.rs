@@ -142,7 +142,11 @@ async fn prove(driver: &mut impl Driver) -> io::Result<()> {
             arrived.extend_from_slice(bytes);
         }
         match received {
-            Received::More(_) => driver.stop_receiving(0),
+            Received::More(_) => {
+                driver.stop_receiving(0);
+                // One that has run out of buffers goes on as a single receive, which only this ends.
+                theirs.shutdown(std::net::Shutdown::Write)?;
+            }
             Received::Failed(error) => return Err(error),
             _ => break,
         }

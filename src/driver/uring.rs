@@ -206,7 +206,7 @@ impl Uring {
         let received = match result(entry) {
             Ok(_) => Received::End,
             Err(error) if !is_interruption(&error) => Received::Failed(error),
-            // A burst took every buffer on offer. The data is waiting, so fetch it directly.
+            // A burst took every buffer on offer. Data is most likely waiting, so fetch it directly.
             Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
                 self.start_receive(key, Some(self.buffers.take(SMALL_RECEIVE_SIZE)), RETRY);
                 return None;
