@@ -320,7 +320,6 @@ impl Protocol for RocketMq {
     #[inline(always)]
     fn counts_as(reply: &Command) -> Option<Refusal> {
         match reply.code() {
-            code::SUCCESS => None,
             code::SYSTEM_ERROR => Some(Refusal::Failed),
             code::REQUEST_CODE_NOT_SUPPORTED => Some(Refusal::Unsupported),
             _ => Self::declined(reply).map(|_| Refusal::Overloaded),

@@ -116,7 +116,10 @@ impl Fields {
     /// Roughly the bytes that this takes. Whether it has been used before makes no difference.
     #[inline]
     pub(super) fn weight(&self) -> usize {
-        let own = usize::from(!self.own.is_empty()) * self.own.capacity();
+        let own = match self.own.is_empty() {
+            true => 0,
+            false => self.own.capacity(),
+        };
         size_of::<Self>() + own + self.list.capacity() * size_of::<Field>() + self.index.weight()
     }
 

@@ -10,7 +10,7 @@ use crate::context::on_core;
 /// A value that can be kept in a [`Recycled`] box.
 pub(super) trait Recycle: Default + 'static {
     const SPARES: &'static LocalKey<Spares<Self>>;
-    /// The most that a thread keeps. A core, whose requests end in bursts, keeps several times as many.
+    /// The most that a thread keeps, unless it is a core.
     const MAX_SPARES: usize;
 
     /// Lets go of all that the next user must not find, and of any large allocation.
@@ -67,13 +67,19 @@ impl<T: Recycle> Drop for Recycled<T> {
         _ = T::SPARES.try_with(|spares| {
             let rest = spares.0.take();
             node.behind = rest.as_ref().map_or(0, |rest| rest.behind + 1);
-            if node.behind >= T::MAX_SPARES && (node.behind >= 8 * T::MAX_SPARES || !on_core()) {
+            if has_enough::<T>(node.behind) {
                 return spares.refill(rest);
             }
             mem::forget(mem::replace(&mut node.next, rest));
             spares.refill(Some(node));
         });
     }
+}
+
+/// A core's requests end in bursts, so it keeps several times as many spares as another thread.
+#[inline(always)]
+fn has_enough<T: Recycle>(spares: usize) -> bool {
+    spares >= T::MAX_SPARES && (spares >= 8 * T::MAX_SPARES || !on_core())
 }
 
 /// A thread's unused boxes, the last one dropped first.

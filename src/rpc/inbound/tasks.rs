@@ -68,8 +68,8 @@ impl<F: Future + 'static, T: Recipient<F::Output> + 'static> Tasks<F, T> {
         slot.future.set(None);
         slot.future.set(Some(future()));
         let future = slot.future.as_mut().as_pin_mut().expect("it was filled");
-        // Through a type of its own, so that this catching of panics has one caller and is inlined.
         let cx = &mut Context::from_waker(&slot.waker);
+        // Not `Slot::poll`: through a type of its own, this catching of panics has one caller and is inlined.
         let progress = eager::poll(code, Pin::new(&mut { future }), cx);
         if progress.is_pending() {
             slot.waiting = Some((code, recipient()));
@@ -148,12 +148,19 @@ impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
         if is_left_over || !self.due.is_empty() {
             cx.waker().wake_by_ref();
         }
-        // Replies of handlers that woke together leave in fewer sends if more of them end first.
-        self.round = (!self.due.is_empty()).then(now).and_then(|now| {
-            Some(self.round.unwrap_or(now)).filter(|since| now - *since < LONGEST_ROUND)
-        });
+        self.round = self.ongoing_round();
         context::set_handlers_due(self.round.is_some());
         any_ended
+    }
+
+    /// Replies of handlers that woke together leave in fewer sends if more of them end first.
+    fn ongoing_round(&self) -> Option<Instant> {
+        if self.due.is_empty() {
+            return None;
+        }
+        let now = now();
+        let since = self.round.unwrap_or(now);
+        (now - since < LONGEST_ROUND).then_some(since)
     }
 
     /// Where thousands wait, each has left the cache by the time it is woken.
