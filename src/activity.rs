@@ -118,7 +118,7 @@ impl Activity {
     }
 
     fn now(&self) -> u64 {
-        nanos(real_now() - self.origin)
+        real_now().nanos_since(self.origin)
     }
 
     fn log_blocked(&self, core: usize, time: Duration) {
@@ -146,11 +146,19 @@ pub(crate) struct RouteMark(Arc<Activity>, u32);
 impl RouteMark {
     #[inline(always)]
     pub(crate) fn during<T>(&self, handler: impl FnOnce() -> T) -> T {
-        let route = &self.0.route;
-        route.store(self.1, Relaxed);
-        let output = handler();
-        route.store(0, Relaxed);
-        output
+        // A guard lets the output be made in place. A copy just after it was written would stall.
+        struct Unmark<'a>(&'a AtomicU32);
+
+        impl Drop for Unmark<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.store(0, Relaxed);
+            }
+        }
+
+        self.0.route.store(self.1, Relaxed);
+        let _unmark = Unmark(&self.0.route);
+        handler()
     }
 }
 

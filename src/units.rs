@@ -30,6 +30,12 @@ impl Instant {
         NonZero::new(self.0.get().saturating_sub(nanos(span))).map(Self)
     }
 
+    /// Zero if the other is later.
+    #[inline]
+    pub(crate) fn nanos_since(self, earlier: Self) -> u64 {
+        self.0.get().saturating_sub(earlier.0.get())
+    }
+
     pub(crate) fn into_std(self) -> std::time::Instant {
         *EPOCH + Duration::from_nanos(self.0.get() - 1)
     }
@@ -56,7 +62,7 @@ impl Sub for Instant {
 
     #[inline]
     fn sub(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.get().saturating_sub(earlier.0.get()))
+        Duration::from_nanos(self.nanos_since(earlier))
     }
 }
 

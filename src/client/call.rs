@@ -53,7 +53,7 @@ pub(super) struct Tries<P: Protocol> {
 }
 
 impl<P: Protocol> Tries<P> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         client: Arc<dyn Reroute<P>>,
         only: Option<Only>,
@@ -85,7 +85,8 @@ pub(super) fn settle<P: Protocol>(
     meter: &CallMeter,
     outcome: Delivery<P>,
 ) -> Delivery<P> {
-    meter.count_call(call.call.failure(&outcome), now() - call.call.started);
+    let ended = call.call.terms.answered.unwrap_or_else(now);
+    meter.count_call(call.call.failure(&outcome), ended - call.call.started);
     outcome.map_err(|error| match &call.retry.peer {
         Some(peer) => error.at(&peer.text).sent(call.retry.may_have_run),
         None => error.sent(call.retry.may_have_run),

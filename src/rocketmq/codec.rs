@@ -141,6 +141,18 @@ impl RocketMq {
         Ok(())
     }
 
+    /// Finds the fault in as much of a frame's prefix as has arrived, if there is one.
+    #[cold]
+    fn check_start(&self, head: &[u8]) -> Result<(), BadFrame> {
+        match frame_size(head)? {
+            Some(size) if size > self.limit() => {
+                Err(self.too_large(size, self.answered_call(head, size)))
+            }
+            Some(size) => Ok(shape(head, size).map(drop)?),
+            None => Ok(()),
+        }
+    }
+
     #[cold]
     fn too_large(&self, size: usize, answers: Option<u64>) -> BadFrame {
         BadFrame::TooLarge {
@@ -207,24 +219,19 @@ impl Protocol for RocketMq {
         Some(shape.transpose()?.is_ok())
     }
 
-    #[inline]
+    #[inline(always)]
     fn measure(&self, head: &[u8]) -> Result<Extent<Self>, BadFrame> {
-        let Some(size) = frame_size(head)? else {
-            return Ok(Extent::Unknown);
-        };
-        if size > self.limit() {
-            return Err(self.too_large(size, self.answered_call(head, size)));
+        match sound_prefix(head) {
+            Some((size, ..)) if size <= self.limit() => Ok(Extent::Known(size)),
+            _ => self.check_start(head).map(|()| Extent::Unknown),
         }
-        Ok(match shape(head, size)? {
-            Some(_) => Extent::Known(size),
-            None => Extent::Unknown,
-        })
     }
 
     #[inline(always)]
     fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame> {
-        let whole = frame_size(&frame)? == Some(frame.len());
-        let (true, Some((header, body_at))) = (whole, shape(&frame, frame.len())?) else {
+        let Some((_, header, body_at)) = sound_prefix(&frame).filter(|it| it.0 == frame.len())
+        else {
+            self.check_start(&frame)?;
             return Err(BadPrefix::NotOneFrame(frame.len()).into());
         };
         let head = &frame[..body_at];
@@ -270,7 +277,7 @@ impl Protocol for RocketMq {
         reply: &Command,
         output: &mut Output,
     ) -> Result<(), BadFrame> {
-        self.encode(ticket.header, ticket.opaque, REPLY, reply, output)
+        self.encode(ticket.header, ticket.id() as i32, REPLY, reply, output)
     }
 
     #[inline]
@@ -313,7 +320,7 @@ impl Protocol for RocketMq {
     }
 
     fn going_away(&self, ticket: Ticket) -> Option<Command> {
-        (ticket.version > LAST_WITHOUT_GO_AWAY)
+        (ticket.version() > LAST_WITHOUT_GO_AWAY)
             .then(|| Command::new(code::GO_AWAY).with_remark("please go away"))
     }
 
@@ -350,29 +357,28 @@ impl Protocol for RocketMq {
 /// What a reply needs to know of its request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
-    opaque: i32,
-    version: i32,
+    /// The version above the id. With two fields, a ticket stays in registers.
+    numbers: u64,
     header: Header,
 }
 
 impl Ticket {
     #[inline]
     fn new(numbers: Numbers, header: Header) -> Self {
-        Self {
-            opaque: numbers.opaque,
-            version: numbers.version,
-            header,
-        }
+        let [version, id] = [numbers.version, numbers.opaque].map(|it| u64::from(it as u32));
+        let numbers = version << 32 | id;
+        Self { numbers, header }
     }
 
     /// The request's id, which the reply repeats: its `opaque`, read as unsigned.
+    #[inline]
     pub fn id(&self) -> u64 {
-        self.opaque.cast_unsigned().into()
+        (self.numbers as u32).into()
     }
 
     /// The RocketMQ release that the caller announced.
     pub fn version(&self) -> i32 {
-        self.version
+        (self.numbers >> 32) as i32
     }
 
     /// The request's header format, which the reply mirrors.
@@ -381,8 +387,24 @@ impl Ticket {
     }
 }
 
+/// The frame's size, its header's format and the offset of its body, if the prefix is whole and agrees
+/// with itself. Otherwise [`frame_size`] and [`shape`] say what is wrong.
+#[inline(always)]
+fn sound_prefix(head: &[u8]) -> Option<(usize, Header, usize)> {
+    let prefix = u64::from_be_bytes(*head.first_chunk()?);
+    let (size, body_at) = (
+        (prefix >> 32) as usize + 4,
+        PREFIX + (prefix as usize & MAX_HEADER),
+    );
+    let header = match (prefix >> 24) as u8 {
+        0 => Header::Json,
+        1 => Header::Binary,
+        _ => return None,
+    };
+    (body_at <= size).then_some((size, header, body_at))
+}
+
 /// The size of the whole frame, once four bytes are there.
-#[inline]
 fn frame_size(head: &[u8]) -> Result<Option<usize>, BadPrefix> {
     match head.first_chunk().map(|&bytes| i32::from_be_bytes(bytes)) {
         None => Ok(None),
@@ -392,7 +414,6 @@ fn frame_size(head: &[u8]) -> Result<Option<usize>, BadPrefix> {
 }
 
 /// The header's format and the offset of the body, once eight bytes are there.
-#[inline]
 fn shape(head: &[u8], size: usize) -> Result<Option<(Header, usize)>, BadPrefix> {
     let header = match head.get(4) {
         None => return Ok(None),

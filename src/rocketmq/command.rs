@@ -238,7 +238,7 @@ impl Command {
     }
 
     /// The remark and the ext fields, unless it is plain that there are none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn text(&self) -> Option<View<'_>> {
         self.0.text()
     }
@@ -302,9 +302,11 @@ impl Command {
 /// than [`Command::set_ext`], which formats each.
 impl<K: AsRef<str>, V: AsRef<str>> Extend<(K, V)> for Command {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, fields: I) {
-        for (key, value) in fields {
-            self.set_ext_str(key.as_ref(), value.as_ref());
-        }
+        self.0.edit(|head, own| {
+            for (key, value) in fields {
+                own.set_str(head, key.as_ref(), value.as_ref());
+            }
+        });
     }
 }
 

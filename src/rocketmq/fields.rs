@@ -5,7 +5,6 @@ use std::ops::{BitOr, Range};
 use std::thread::LocalKey;
 use std::{mem, slice};
 
-use memchr::memchr_iter;
 use wide::u8x16;
 
 use super::index::Index;
@@ -78,9 +77,9 @@ impl Fields {
     }
 
     /// The same as [`Self::set`], and quicker.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_str(&mut self, frame: &[u8], key: &str, value: &str) {
-        self.put(frame, key, |own| own.push_str(value));
+        self.put(frame, key, |own| append(own, value));
     }
 
     pub(super) fn set_remark(&mut self, frame: &[u8], remark: impl Display) {
@@ -143,7 +142,7 @@ impl Fields {
     fn put(&mut self, frame: &[u8], name: &str, write_value: impl FnOnce(&mut String)) {
         let key_at = self.prepare() + MARKS;
         self.own.push_str(BEFORE_KEY);
-        self.own.push_str(name);
+        append(&mut self.own, name);
         self.own.push_str(BEFORE_VALUE);
         let value_at = self.own.len();
         write_value(&mut self.own);
@@ -295,7 +294,7 @@ impl<'a> View<'a> {
             frame: self.frame,
             own: &self.fields.own,
             received_at: received.at,
-            received: str::from_utf8(&self.frame[received.range()]).unwrap_or_default(),
+            received: simdutf8::basic::from_utf8(&self.frame[received.range()]).unwrap_or_default(),
         }
     }
 
@@ -317,9 +316,9 @@ impl<'a> View<'a> {
         present.map(|field| field.key.len).max().unwrap_or(0)
     }
 
-    /// All keys and values in one piece, with [`BEFORE_KEY`] and [`BEFORE_VALUE`] between them and no
-    /// other quotes. They are in that form unless some were received, replaced or removed.
-    pub(super) fn punctuated(self) -> Option<&'a [u8]> {
+    /// All keys and values in one piece, with [`BEFORE_KEY`] and [`BEFORE_VALUE`] between them, and how
+    /// many quotes those have. They are in that form unless some were received, replaced or removed.
+    pub(super) fn punctuated(self) -> Option<(&'a [u8], usize)> {
         let Fields {
             list,
             received,
@@ -336,8 +335,7 @@ impl<'a> View<'a> {
         let next = (list.iter()).try_fold(start, |at, field| {
             follow(follow(at, field.key)?, field.value)
         })?;
-        let all = &own.as_bytes()[start..next - MARKS];
-        (memchr_iter(b'"', all).count() == 4 * list.len() - 2).then_some(all)
+        Some((&own.as_bytes()[start..next - MARKS], 4 * list.len() - 2))
     }
 }
 
@@ -447,6 +445,15 @@ impl Span {
 struct Field {
     key: Span,
     value: Span,
+}
+
+/// Most keys of a producer's header, and many values, are one character. That is not worth a `memcpy`.
+#[inline(always)]
+fn append(own: &mut String, text: &str) {
+    match *text.as_bytes() {
+        [ascii @ ..0x80] => own.push(ascii.into()),
+        _ => own.push_str(text),
+    }
 }
 
 /// The standard library's takes up to 63 bytes one at a time, which is much of a header.

@@ -1,7 +1,7 @@
 //! Boxes that their thread uses again, which is several times quicker than the allocator.
 
 use std::cell::Cell;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
@@ -17,8 +17,9 @@ pub(super) trait Recycle: Default + 'static {
     fn clear(&mut self);
 }
 
-/// A box that goes to the spares of the thread that drops it. It is `None` only at that moment.
-pub(super) struct Recycled<T: Recycle>(Option<Box<Node<T>>>);
+/// A box that goes to the spares of the thread that drops it. It is `None` only from that moment on,
+/// so there is nothing left to drop.
+pub(super) struct Recycled<T: Recycle>(ManuallyDrop<Option<Box<Node<T>>>>);
 
 /// A cleared value, or a new one if the thread has none to spare.
 impl<T: Recycle> Default for Recycled<T> {
@@ -29,7 +30,8 @@ impl<T: Recycle> Default for Recycled<T> {
             spares.refill(first.next.take());
             Some(first)
         });
-        Self(Some(spare.ok().flatten().unwrap_or_else(Node::allocate)))
+        let node = spare.ok().flatten().unwrap_or_else(Node::allocate);
+        Self(ManuallyDrop::new(Some(node)))
     }
 }
 

@@ -45,7 +45,7 @@ impl State {
     }
 
     /// The remark and the ext fields, unless it is plain that there are none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn text(&self) -> Option<View<'_>> {
         let fields = match &self.text {
             Text::None => return None,

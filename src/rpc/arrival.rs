@@ -1,6 +1,7 @@
 //! What a request carries beside its message.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,8 +37,8 @@ impl Drop for Arrival {
 /// A request's reference to its arrival. One that is dropped on its core passes to the next request
 /// of the same read, because counting references is a tenth of a small request's cost.
 ///
-/// It is `None` only while it is dropped.
-pub(super) struct ArrivalRef(Option<Arc<Arrival>>);
+/// It is `None` only once it has been dropped.
+pub(super) struct ArrivalRef(ManuallyDrop<Option<Arc<Arrival>>>);
 
 impl ArrivalRef {
     pub(super) fn make_mut(&mut self) -> &mut Arrival {
@@ -55,10 +56,10 @@ impl Deref for ArrivalRef {
 }
 
 impl Drop for ArrivalRef {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.0.as_ref().is_some_and(is_wanted) {
-            _ = SPARE.try_with(|spare| spare.set(self.0.take()));
+        if let Some(arrival) = self.0.take() {
+            with_spare(|spare| spare.offer(arrival));
         }
     }
 }
@@ -73,16 +74,19 @@ impl Arrivals {
         let is_same = |it: &Arrival| {
             Arc::ptr_eq(&it.channel.0, &channel.0) && (it.at, it.oneway) == (at, oneway)
         };
-        ArrivalRef(Some(match &self.0 {
-            Some(latest) if is_wanted(latest) && is_same(latest) => {
-                SPARE.take().unwrap_or_else(|| latest.clone())
+        let spare = with_spare(Spare::take);
+        let arrival = match (spare, &self.0) {
+            (Some(spare), _) if is_same(&spare) => spare,
+            (None, Some(latest)) if is_same(latest) => latest.clone(),
+            (other, _) => {
+                drop(other);
+                self.renew(channel, at, oneway)
             }
-            _ => self.renew(channel, at, oneway),
-        }))
+        };
+        ArrivalRef(ManuallyDrop::new(Some(arrival)))
     }
 
     fn renew(&mut self, channel: &Channel, at: Instant, oneway: bool) -> Arc<Arrival> {
-        want_none();
         let latest = self.0.get_or_insert_with(|| {
             Arc::new(Arrival {
                 channel: channel.clone(),
@@ -97,33 +101,57 @@ impl Arrivals {
         if !Arc::ptr_eq(&arrival.channel.0, &channel.0) {
             arrival.channel = channel.clone();
         }
-        WANTED.set(Arc::as_ptr(latest).addr());
+        with_spare(|spare| spare.want(Arc::as_ptr(latest).addr()));
         latest.clone()
     }
 }
 
 impl Drop for Arrivals {
     fn drop(&mut self) {
-        want_none();
+        with_spare(|spare| spare.want(0));
     }
 }
 
-#[inline]
-fn is_wanted(arrival: &Arc<Arrival>) -> bool {
-    Arc::as_ptr(arrival).addr() == WANTED.get()
+/// A reference that a request has left for the next.
+struct Spare {
+    /// The address of an arrival that one of this thread's [`Arrivals`] holds, or zero. So a spare
+    /// reference is never the last, keeps nothing alive, and is gone before its thread ends.
+    wanted: Cell<usize>,
+    reference: ManuallyDrop<Cell<Option<Arc<Arrival>>>>,
 }
 
-fn want_none() {
-    WANTED.set(0);
-    _ = SPARE.try_with(Cell::take);
+impl Spare {
+    fn want(&self, address: usize) {
+        self.wanted.set(address);
+        self.take();
+    }
+
+    #[inline(always)]
+    fn offer(&self, arrival: Arc<Arrival>) {
+        if Arc::as_ptr(&arrival).addr() == self.wanted.get() {
+            self.reference.set(Some(arrival));
+        }
+    }
+
+    #[inline(always)]
+    fn take(&self) -> Option<Arc<Arrival>> {
+        self.reference.take()
+    }
+}
+
+/// `LocalKey::with` is not inlined into other crates.
+#[inline(always)]
+fn with_spare<T>(act: impl FnOnce(&Spare) -> T) -> T {
+    SPARE.try_with(act).expect("it has no destructor")
 }
 
 thread_local! {
-    /// The address of an arrival that one of this thread's [`Arrivals`] holds, or zero. So a spare
-    /// reference is never the last, and keeps nothing alive.
-    static WANTED: Cell<usize> = const { Cell::new(0) };
-    /// A reference to that arrival.
-    static SPARE: Cell<Option<Arc<Arrival>>> = const { Cell::new(None) };
+    static SPARE: Spare = const {
+        Spare {
+            wanted: Cell::new(0),
+            reference: ManuallyDrop::new(Cell::new(None)),
+        }
+    };
 }
 
 /// What a deferred request counts for until its handler has ended and its responder has answered.

@@ -79,7 +79,7 @@ impl MemoryBudget {
     /// Whether so little is held that anything may be, however large.
     #[inline]
     pub(super) fn is_plentiful(&self) -> bool {
-        self.requests.get() <= self.eighth
+        self.requests.0.load(SeqCst) <= self.eighth as isize
     }
 
     /// Whether requests and output may take `more`, up to so many `eighths`. Frames count too, but for

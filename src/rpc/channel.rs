@@ -179,7 +179,7 @@ impl Channel {
 
     /// For a message that means nothing to a session that has ended.
     pub(crate) fn post(&self, message: Message) {
-        _ = self.0.mailbox.post(message, |message| message);
+        self.0.mailbox.tell(message);
     }
 
     /// Gives back part of a request's load. What outlives the session is the budget's alone.

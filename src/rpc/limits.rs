@@ -86,7 +86,7 @@ impl Limits {
     }
 
     /// A new call's permit, which [is accepted](Permit::is_accepted) if there is room now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn permit(self: &Arc<Self>, oneway: bool, weight: usize) -> Permit {
         let (kind, bytes) = (&self.kinds[usize::from(oneway)], self.clamp(weight));
         let has_room = kind.waiters.is_empty() && kind.in_flight.has_room(bytes);

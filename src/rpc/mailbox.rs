@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::mem;
+use std::{iter, mem};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -47,8 +47,7 @@ pub(crate) enum Message {
 
 impl Message {
     /// Whether this only asks for what a message since the last call or reply asks for already.
-    #[inline]
-    fn repeats(&self, earlier: &VecDeque<Self>) -> bool {
+    fn repeats(&self, earlier: &[Self]) -> bool {
         let is_bare = |it: &&Self| {
             matches!(
                 it,
@@ -93,6 +92,8 @@ pub(crate) struct Terms {
     pub(crate) oneway: bool,
     /// When this attempt ends.
     pub(crate) deadline: Instant,
+    /// When its reply was read.
+    pub(crate) answered: Option<Instant>,
     pub(super) max_id: u64,
     /// Whether its reply is known by its place instead of its id.
     pub(super) in_order: bool,
@@ -110,7 +111,7 @@ pub(crate) struct Terms {
 /// request, which is what bounds them; the others are kept once.
 pub(super) struct Mailbox {
     /// `None` once the session has ended.
-    messages: Mutex<Option<VecDeque<Message>>>,
+    messages: Mutex<Option<Vec<Message>>>,
     /// Spares the session the lock. It is only written under it.
     has_mail: AtomicBool,
     session: Waker,
@@ -119,23 +120,38 @@ pub(super) struct Mailbox {
 impl Mailbox {
     pub(super) fn new(session: Waker) -> Self {
         Self {
-            messages: Mutex::new(Some(VecDeque::new())),
+            messages: Mutex::new(Some(Vec::new())),
             has_mail: AtomicBool::new(false),
             session,
         }
     }
 
     /// Posts the message that `wrap` makes of `content`, or returns that if the session has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post<T>(&self, content: T, wrap: impl FnOnce(T) -> Message) -> Result<(), T> {
+        // `push` would build the message aside, and the processor would stall on copying it.
+        self.add(content, |messages, content| {
+            messages.extend(iter::once_with(|| wrap(content)));
+        })
+    }
+
+    /// For a message that means nothing to a session that has ended.
+    pub(super) fn tell(&self, message: Message) {
+        _ = self.add(message, |messages, message| {
+            if !message.repeats(messages) {
+                messages.push(message);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn add<T>(&self, content: T, push: impl FnOnce(&mut Vec<Message>, T)) -> Result<(), T> {
         let mut guard = lock(&self.messages);
         let Some(messages) = &mut *guard else {
             return Err(content);
         };
-        let (message, was_empty) = (wrap(content), messages.is_empty());
-        if !message.repeats(messages) {
-            messages.push_back(message);
-        }
+        let was_empty = messages.is_empty();
+        push(messages, content);
         self.has_mail.store(true, Relaxed);
         drop(guard);
         if was_empty {
@@ -153,7 +169,7 @@ impl Mailbox {
     pub(super) fn take(&self, into: &mut VecDeque<Message>) {
         debug_assert!(into.is_empty(), "messages would be overtaken");
         if let Some(messages) = &mut *lock(&self.messages) {
-            mem::swap(messages, into);
+            *into = mem::replace(messages, mem::take(into).into()).into();
             self.has_mail.store(false, Relaxed);
         }
     }
@@ -166,7 +182,7 @@ impl Mailbox {
     }
 
     /// Refuses further messages, and returns the unread ones.
-    pub(super) fn close(&self) -> VecDeque<Message> {
+    pub(super) fn close(&self) -> Vec<Message> {
         lock(&self.messages).take().unwrap_or_default()
     }
 }

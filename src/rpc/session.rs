@@ -17,6 +17,7 @@ use super::load::Load;
 use super::mailbox::Message;
 use super::outbound::{Calls, Place};
 use super::share::{GRANULE, Share};
+use crate::driver::prefetch;
 use crate::log::limited;
 use crate::protocol::Signal;
 use crate::transport::{Linger, Transport};
@@ -147,6 +148,15 @@ impl Session {
         self.awaits_listener() | self.is_paused
     }
 
+    /// Whether it is in ordinary service, with its peer taking replies and with memory to spare.
+    #[inline]
+    pub(super) fn serves_freely(&self) -> bool {
+        matches!(self.state, State::Open)
+            && self.transport.is_open()
+            && !(self.transport.is_congested() || self.holds_requests())
+            && self.share.is_plentiful()
+    }
+
     /// Whether a reply that is made from now on may still be written.
     pub(super) fn takes_replies(&self) -> bool {
         let is_over = matches!(self.state, State::Closing(until) if until <= self.transport.now());
@@ -259,6 +269,9 @@ impl Session {
         while let Some(message) = self.mail.pop_front() {
             match message {
                 Message::Reply(load, reply) => {
+                    if let Some(Message::Reply(_, later)) = self.mail.get(2) {
+                        prefetch(&**later);
+                    }
                     self.release(load);
                     return Some(reply);
                 }

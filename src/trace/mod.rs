@@ -12,6 +12,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use tracing::field::{Empty, display};
+use tracing::span::Entered;
 use tracing::{Level, Span};
 
 use crate::log::Escaped;
@@ -21,6 +22,13 @@ use crate::protocol::Protocol;
 #[inline(always)]
 pub(crate) fn is_on() -> bool {
     tracing::span_enabled!(Level::DEBUG)
+}
+
+/// A test to come before [`is_on`], or in its place where no span is to be made: a layer's filter that
+/// is asked about a span, which then is not made, drops the next event.
+#[inline(always)]
+pub(crate) fn may_be_on() -> bool {
+    tracing::level_enabled!(Level::DEBUG)
 }
 
 /// The span of a request or of a call.
@@ -87,31 +95,21 @@ impl Trace {
     /// That of the request whose handler is running.
     #[inline(always)]
     pub(crate) fn current() -> Option<Self> {
-        // Not `is_on`: a layer's filter that is asked about a span, which then is not made, drops the next event.
-        tracing::level_enabled!(Level::DEBUG)
-            .then(|| CURRENT.try_with(|it| it.borrow().clone()).ok()?)?
-    }
-
-    #[inline(never)]
-    pub(crate) fn in_scope<T>(&self, run: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Trace>);
-
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CURRENT.replace(self.0.take());
-            }
-        }
-
-        let _restore = Restore(CURRENT.replace(Some(self.clone())));
-        self.0.0.in_scope(run)
+        may_be_on().then(|| CURRENT.try_with(|it| it.borrow().clone()).ok()?)?
     }
 
     /// `run`, in the scope of a trace if there is one.
     #[inline(always)]
     pub(crate) fn around<T>(trace: Option<&Self>, run: impl FnOnce() -> T) -> T {
-        match trace {
-            Some(trace) => trace.in_scope(run),
-            None => run(),
+        let _scope = trace.map(Self::enter);
+        run()
+    }
+
+    #[cold]
+    fn enter(&self) -> Scope<'_> {
+        Scope {
+            before: CURRENT.replace(Some(self.clone())),
+            _span: self.0.0.enter(),
         }
     }
 
@@ -131,6 +129,18 @@ impl Trace {
             .0
             .record("error", outcome)
             .record("otel.status_code", "error");
+    }
+}
+
+/// Keeps a trace current until it is dropped.
+struct Scope<'a> {
+    before: Option<Trace>,
+    _span: Entered<'a>,
+}
+
+impl Drop for Scope<'_> {
+    fn drop(&mut self) {
+        CURRENT.replace(self.before.take());
     }
 }
 

@@ -97,6 +97,7 @@ impl Transport {
         encode: impl FnOnce(&mut Output) -> Result<(), E>,
     ) -> Result<usize, E> {
         if self.phase != Phase::Open {
+            std::hint::cold_path();
             return Ok(0);
         }
         let len = self.outbox.write(traffic, encode);

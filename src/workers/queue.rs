@@ -17,6 +17,7 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    #[inline(always)]
     pub(super) fn push(&self, entry: Entry, order: Option<u64>) {
         let Some(order) = order else {
             return self.ready.push(Turn::Single(entry));
@@ -68,6 +69,7 @@ pub(super) enum Claim {
 }
 
 impl Claim {
+    #[inline(always)]
     pub(super) fn take(self) -> Option<Job> {
         match self {
             Self::Sole(job) => Some(job),

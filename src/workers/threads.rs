@@ -13,7 +13,7 @@ use crossbeam_queue::SegQueue;
 use super::queue::{Claim, Contested, Entry, Queue};
 use super::{Job, PoolError, PoolMetrics, PoolSettings};
 use crate::log::limited;
-use crate::units::{Instant, nanos, real_now};
+use crate::units::{Instant, nanos, now, real_now};
 use crate::waiters::Waiters;
 use crate::wake::Sleepers;
 use crate::{lock, panic};
@@ -118,11 +118,11 @@ impl Workers {
                 tokio::spawn(self.clone().simulate_work());
             } else if self.spawn("worker", Self::work).is_err() {
                 if self.threads.fetch_sub(1, SeqCst) == 1 {
-                    while self
-                        .queue
-                        .take(|entry| self.finish(entry, Err(PoolError::Stopped)))
-                    {
-                    }
+                    let refuse = |entry| {
+                        drop(Place(self, real_now()));
+                        self.finish(entry, Err(PoolError::Stopped));
+                    };
+                    while self.queue.take(refuse) {}
                 }
                 return;
             }
@@ -243,24 +243,26 @@ impl Workers {
         }
     }
 
+    #[inline(always)]
     fn run(&self, entry: Entry, log: &Log) {
         if !self.queue.is_empty() {
             self.sleepers.pass_on();
         }
-        let waited = real_now() - entry.queued_at;
+        let place = Place(self, real_now());
+        let waited = place.1 - entry.queued_at;
         let contested = matches!(entry.job, Claim::Contested(_));
         if contested && self.limits.max_wait().is_some_and(|max| waited >= max) {
-            drop(Place(self));
+            drop(place);
             return self.refuse_as_late(entry.job, waited);
         }
         log.note(waited);
-        self.finish(entry, Ok(()));
+        self.finish(entry, Ok(place));
     }
 
-    fn finish(&self, entry: Entry, verdict: Result<(), PoolError>) {
-        let place = Place(self);
+    #[inline(always)]
+    fn finish(&self, entry: Entry, verdict: Result<Place<'_>, PoolError>) {
         if let Some(job) = entry.job.take() {
-            panic::contain("a job", || job(verdict.map(|()| place)));
+            panic::contain("a job", || job(verdict));
         }
     }
 
@@ -313,7 +315,15 @@ impl Wake for Workers {
 ///
 /// A job drops it before it announces its result. Otherwise a caller that answers the result with
 /// its next request could find the pool full of a job that has ended.
-pub(crate) struct Place<'a>(&'a Workers);
+pub(crate) struct Place<'a>(&'a Workers, Instant);
+
+impl Place<'_> {
+    /// When a worker took the job.
+    #[inline]
+    pub(crate) fn since(&self) -> Instant {
+        if self.0.simulated { now() } else { self.1 }
+    }
+}
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {

@@ -286,6 +286,24 @@ pub(in crate::rocketmq) fn next_special(bytes: &[u8]) -> usize {
     next_of::<true, true>(bytes, 0)
 }
 
+/// How many quotes there are, and whether there is any backslash or control character.
+pub(super) fn census(bytes: &[u8]) -> (usize, bool) {
+    let (mut quotes, mut others) = (0, 0);
+    // In runs so short that a lane cannot overflow.
+    for run in bytes.chunks(255 * 16) {
+        let (chunks, rest) = run.as_chunks();
+        let mut last = [b' '; 16];
+        last[..rest.len()].copy_from_slice(rest);
+        let mut counts = u8x16::ZERO;
+        for chunk in chunks.iter().chain([&last]) {
+            counts -= u8x16::new(*chunk).cmp_eq(u8x16::splat(b'"'));
+            others |= specials::<false, true>(chunk);
+        }
+        quotes += counts.to_array().map(usize::from).iter().sum::<usize>();
+    }
+    (quotes, others != 0)
+}
+
 /// The position of the first of the [`specials`] from `at` on, or the length.
 #[inline(always)]
 pub(super) fn next_of<const QUOTES: bool, const CONTROLS: bool>(

@@ -1,6 +1,6 @@
 //! Writes a JSON header, with its keys in Java's order.
 
-use super::scan::next_of;
+use super::scan::{census, next_of};
 use crate::protocol::BadFrame;
 use crate::rocketmq::fields::{BEFORE_KEY, BEFORE_VALUE, View};
 use crate::rocketmq::header::{Language, Numbers};
@@ -47,8 +47,14 @@ fn ext_fields(text: View<'_>, out: &mut Vec<u8>) -> Result<(), BadFrame> {
         return Ok(());
     }
     out.extend_from_slice(br#","extFields":{""#);
-    if let Some(all) = text.punctuated() {
-        escaped::<false>(all, out);
+    if let Some((all, marks)) = text.punctuated()
+        && let (quotes, has_others) = census(all)
+        && quotes == marks
+    {
+        match has_others {
+            true => escaped::<false>(all, out),
+            false => out.extend_from_slice(all),
+        }
     } else {
         for (key, value) in text.iter_bytes() {
             escaped::<true>(key, out);

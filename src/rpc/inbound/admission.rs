@@ -17,7 +17,6 @@ use crate::{Protocol, panic};
 
 /// The reply that a request gets in place of its handler's, if any. One that `is_awaited` by replies
 /// behind it is not refused for the room that those take.
-#[inline(always)]
 pub(super) fn refusal<P: Protocol>(
     session: &Session,
     route: &CoreRoute<P>,
@@ -50,6 +49,18 @@ pub(super) fn rejection<P: Protocol>(
         Ok(true) => Some(info.refuse(Refusal::Rejected, "the route takes no requests now")),
         Err(message) => Some(info.answer(Err(panicked(message)))),
     }
+}
+
+/// Whether nothing here would refuse a request or make it wait. That stays so while requests are
+/// answered at once, until their replies congest the transport.
+#[inline]
+pub(super) fn admits_any(session: &Session) -> bool {
+    let (load, limits) = (session.load(false), session.transport.settings());
+    let most_bytes = load.memory().saturating_add(limits.high_watermark);
+    session.serves_freely()
+        && load.unfinished() < limits.max_unanswered
+        && (load.requests == 0 || most_bytes < limits.max_unanswered_bytes)
+        && is_below_oneway_limits(session)
 }
 
 /// Whether a one-way request may start now. It is in memory already, so the budget can gain nothing
@@ -96,7 +107,7 @@ pub(super) fn may_read_ahead(session: &Session, requests: usize, bytes: usize) -
         && session.has_memory_for(bytes)
 }
 
-#[inline(always)]
+#[inline]
 fn obstacle(
     session: &Session,
     oneway: bool,

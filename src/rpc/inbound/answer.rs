@@ -11,7 +11,7 @@ use crate::protocol::Refusal;
 use crate::rpc::hook::{Handled, Hooks};
 use crate::rpc::load::Load;
 use crate::trace::Trace;
-use crate::units::{Instant, nanos, now};
+use crate::units::Instant;
 use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Protocol};
 
@@ -20,19 +20,27 @@ pub(super) type Outcome<P> = Result<<P as Protocol>::Reply, HandlerError>;
 /// A reply, and whether the engine made it.
 pub(super) struct Answer<P: Protocol> {
     pub(super) reply: P::Reply,
-    pub(super) refusal: Option<Refusal>,
-    /// Whether it only stands in for the reply that a forwarded one-way request does not have.
-    is_placeholder: bool,
+    source: Source,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Handler,
+    Engine(Refusal),
+    /// It only stands in for the reply that a forwarded one-way request does not have.
+    Placeholder,
 }
 
 impl<P: Protocol> Answer<P> {
     #[inline(always)]
     pub(super) fn new(reply: P::Reply, refusal: Option<Refusal>) -> Self {
-        Self {
-            reply,
-            refusal,
-            is_placeholder: false,
-        }
+        let source = refusal.map_or(Source::Handler, Source::Engine);
+        Self { reply, source }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self.source, Source::Engine(_))
     }
 
     #[inline(always)]
@@ -45,7 +53,11 @@ impl<P: Protocol> Answer<P> {
     /// What the metrics take it for. `None` is a success.
     #[inline(always)]
     pub(super) fn counts_as(&self) -> Option<Refusal> {
-        (self.refusal.or(P::counts_as(&self.reply))).filter(|_| !self.is_placeholder)
+        match self.source {
+            Source::Handler => P::counts_as(&self.reply),
+            Source::Engine(refusal) => Some(refusal),
+            Source::Placeholder => None,
+        }
     }
 }
 
@@ -96,14 +108,15 @@ impl<P: Protocol> ReplyTo<P> {
         self.weight as usize
     }
 
-    /// For a request that has been set aside, and whose handler begins or is passed over now.
-    pub(super) fn end_wait(&mut self) {
-        self.waited_us = self.micros_until(now());
+    /// For a request that has been set aside, and whose handler begins or is passed over `now`.
+    #[inline]
+    pub(super) fn end_wait(&mut self, now: Instant) {
+        self.waited_us = self.micros_until(now);
     }
 
     #[inline]
     pub(super) fn micros_until(&self, time: Instant) -> u32 {
-        narrow(nanos(time - self.arrived) as usize / 1000)
+        narrow(time.nanos_since(self.arrived) as usize / 1000)
     }
 
     pub(super) fn raise_weight(&mut self, to: usize) {
@@ -170,8 +183,7 @@ impl<P: Protocol> RouteInfo<P> {
         if error.is::<Forwarded>() {
             return Answer {
                 reply: self.protocol.refusal(Refusal::Failed, ""),
-                refusal: None,
-                is_placeholder: true,
+                source: Source::Placeholder,
             };
         }
         let refusal = match error.downcast_ref() {

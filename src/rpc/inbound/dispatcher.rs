@@ -1,6 +1,7 @@
 //! The path of a request, from its frame to its handler. Nothing here is shared between cores.
 
 use std::collections::VecDeque;
+use std::hint::cold_path;
 use std::mem;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -96,6 +97,7 @@ impl<P: Protocol> Dispatcher<P> {
             session,
             cx,
             recorder,
+            replies_read: None,
         };
         self.read_mail(turn);
         self.replies.flush(turn);
@@ -168,6 +170,8 @@ impl<P: Protocol> Dispatcher<P> {
         let now = turn.session.transport.now();
         let mut last: Option<(&P::Route, &Rc<CoreRoute<P>>)> = None;
         let mut waited_us = 0;
+        // While this holds, requests go straight to their handlers, and nothing is asked again.
+        let mut is_clear = false;
         let mut clock_at = turn
             .session
             .transport
@@ -176,15 +180,14 @@ impl<P: Protocol> Dispatcher<P> {
             .saturating_sub(CLOCK_EVERY);
         loop {
             if clock_at > 0 && has_overrun(turn, now, &mut clock_at) {
+                cold_path();
                 return false;
             }
-            let is_behind = self.has_unstarted();
-            if (is_behind && !self.catch_up(turn, &routes))
-                || self.is_congested(turn.session)
-                || (self.replies.is_full(turn.session) && turn.session.takes_requests())
-            {
+            if !is_clear && !self.may_read(turn, &routes) {
+                cold_path();
                 return false;
             }
+            let was_clear = mem::take(&mut is_clear);
             let reader = Reader {
                 turn,
                 replies: &mut self.replies,
@@ -206,9 +209,12 @@ impl<P: Protocol> Dispatcher<P> {
                 }
             };
             let weight = size.max(P::weight(&request));
-            if !(self.backlog.is_empty()
-                && self.may_admit(turn.session, ticket.is_none(), number, weight))
-            {
+            let may_admit = |session| {
+                self.backlog.is_empty() && self.may_admit(session, ticket.is_none(), number, weight)
+            };
+            let was_clear = was_clear || self.is_clear(turn.session);
+            if !(was_clear || may_admit(turn.session)) {
+                cold_path();
                 let incoming = Incoming {
                     request,
                     ticket,
@@ -221,6 +227,7 @@ impl<P: Protocol> Dispatcher<P> {
             let key = P::route(&request);
             let to = &mut ReplyTo::new(ticket, number, size, weight, now);
             if last.is_none_or(|(same, _)| same != key) {
+                cold_path();
                 let before = mem::replace(&mut last, routes.by_key.get_key_value(key));
                 // The time that other routes' handlers have taken is none of this one's.
                 if before.or(last).is_some()
@@ -231,12 +238,36 @@ impl<P: Protocol> Dispatcher<P> {
             }
             to.waited_us = waited_us;
             let route = last.map_or(&routes.otherwise, |found| found.1);
-            self.admit(turn, route, request, to);
+            if was_clear && route.is_direct && weight <= PREPARE_FROM {
+                let request = self.request(turn.session, request, to);
+                match admission::rejection(route, &request) {
+                    None => is_clear = self.start(turn, route, request, to, None),
+                    Some(rejection) => self.send_apart(turn, route, to, rejection),
+                }
+            } else {
+                cold_path();
+                self.admit(turn, route, request, to);
+            }
             // A conversion follows references, so a few bytes can take milliseconds.
             if route.prepare.is_some() {
                 clock_at = usize::MAX;
             }
         }
+    }
+
+    #[inline(always)]
+    fn may_read(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
+        (!self.has_unstarted() || self.catch_up(turn, routes))
+            && !self.is_congested(turn.session)
+            && !(self.replies.is_full(turn.session) && turn.session.takes_requests())
+    }
+
+    /// Whether [`Self::admit`] would do nothing to a small request of a direct route but start it.
+    #[inline(always)]
+    fn is_clear(&self, session: &Session) -> bool {
+        !(self.has_unstarted() || self.is_handling || self.replies.holds_any())
+            && admission::admits_any(session)
+            && !trace::may_be_on()
     }
 
     /// Moves on the requests that wait, as far as they can go. Returns whether more may be read.
@@ -301,8 +332,7 @@ impl<P: Protocol> Dispatcher<P> {
         }
     }
 
-    /// [`Self::admit`], for the paths that are not worth a copy of it.
-    #[inline(never)]
+    /// [`Self::admit`], for a request that has been set aside.
     fn admit_apart(
         &mut self,
         turn: &mut Turn<'_, '_>,
@@ -318,7 +348,7 @@ impl<P: Protocol> Dispatcher<P> {
         } = incoming;
         let to = &mut ReplyTo::new(ticket, number, size, incoming.weight(), arrived);
         if arrived < turn.session.transport.now() {
-            to.end_wait();
+            to.end_wait(units::now());
         }
         let route = routes.by_key.get(P::route(&incoming.request));
         self.admit(
@@ -356,6 +386,12 @@ impl<P: Protocol> Dispatcher<P> {
     }
 
     #[inline(always)]
+    fn request(&mut self, session: &Session, message: P::Request, to: &ReplyTo<P>) -> Request<P> {
+        let arrival = (self.arrivals).next(&session.channel, to.arrived, to.ticket.is_none());
+        Request { message, arrival }
+    }
+
+    #[inline(never)]
     fn admit(
         &mut self,
         turn: &mut Turn<'_, '_>,
@@ -363,11 +399,7 @@ impl<P: Protocol> Dispatcher<P> {
         message: P::Request,
         to: &mut ReplyTo<P>,
     ) {
-        let (channel, oneway) = (&turn.session.channel, to.ticket.is_none());
-        let request = Request {
-            message,
-            arrival: self.arrivals.next(channel, to.arrived, oneway),
-        };
+        let request = self.request(turn.session, message, to);
         let is_awaited = P::ORDER.is_kept() && self.replies.holds_any();
         match admission::refusal(turn.session, route, &request, to, is_awaited) {
             // Counted like any that runs, it lets the peer's close be seen and told while it waits.
@@ -404,7 +436,7 @@ impl<P: Protocol> Dispatcher<P> {
             return false;
         };
         turn.session.release(to.load());
-        to.end_wait();
+        to.end_wait(units::now());
         if is_futile(&to) {
             let refusal = route.info.refuse(Refusal::Overloaded, admission::TOO_LATE);
             self.send_apart(turn, &route, &mut to, refusal);
@@ -414,7 +446,6 @@ impl<P: Protocol> Dispatcher<P> {
         true
     }
 
-    #[inline(always)]
     fn begin(
         &mut self,
         turn: &mut Turn<'_, '_>,
@@ -428,13 +459,13 @@ impl<P: Protocol> Dispatcher<P> {
         let is_plain = route.info.hooks.is_empty() && !prepares(route, &request, to);
         let is_traced = trace::is_on();
         match is_plain && self.starting.is_empty() && !is_traced {
-            true => self.start(turn, route, request, to, None),
+            true => self.start_apart(turn, route, request, to, None),
             false => self.run_hooks(turn.session, route.clone(), request, to.take(), is_traced),
         }
     }
 
     /// Hooks begin at once, so that those of several requests wait side by side. A request that is traced
-    /// comes this way too, which spares the others any more than one test.
+    /// comes this way too.
     fn run_hooks(
         &mut self,
         session: &mut Session,
@@ -490,12 +521,12 @@ impl<P: Protocol> Dispatcher<P> {
             ..
         } = self.starting.pop_front().expect("it was just seen");
         turn.session.release(to.load());
-        to.end_wait();
+        to.end_wait(units::now());
         let answer = match result {
             Ok((request, refusal)) => {
                 to.handled = (!route.info.hooks.is_empty()).then(|| Handled::of(&request));
                 let Some(reply) = refusal else {
-                    self.start(turn, &route, request, &mut to, trace);
+                    self.start_apart(turn, &route, request, &mut to, trace);
                     return true;
                 };
                 Answer::new(reply, Some(Refusal::Rejected))
@@ -508,7 +539,8 @@ impl<P: Protocol> Dispatcher<P> {
         true
     }
 
-    /// The request is charged only if its handler does not answer at once.
+    /// The request is charged only if its handler does not answer at once. Returns whether a way that
+    /// [was clear](Self::is_clear) is sure to be so still.
     #[inline(always)]
     fn start(
         &mut self,
@@ -516,38 +548,60 @@ impl<P: Protocol> Dispatcher<P> {
         route: &CoreRoute<P>,
         request: Request<P>,
         to: &mut ReplyTo<P>,
-        trace: Option<Trace>,
-    ) {
+        trace: Option<&Trace>,
+    ) -> bool {
         let (handler, info) = (route.handler.as_ref(), &route.info);
+        let handler = handler.expect("it was admitted");
         let mut defer = || {
             turn.session.charge(to.load());
             if P::ORDER.is_serial() {
                 self.is_handling = true;
             }
             let mut late = self.service.spare_replies.take(info, to);
-            if let Some(trace) = &trace {
+            if let Some(trace) = trace {
                 late.trace = Some(trace.clone());
             }
             Responder::new(turn.session.channel.clone(), late)
         };
-        let start = || (handler.expect("it was admitted")).start(request, &mut defer);
-        let started = route.mark.during(|| Trace::around(trace.as_ref(), start));
+        let start = || Trace::around(trace, || handler.start(request, &mut defer));
+        let started = route.mark.during(start);
         // What the handler has sent goes ahead of its reply, and a deferred one's reply must reach the
         // watermark before the next request is read.
-        self.read_mail(turn);
+        let had_mail = self.read_mail(turn);
         match started {
-            Started::Done(outcome) => {
-                let answer = info.answer(outcome);
-                answer.note_in(trace.as_ref());
+            Started::Done(Ok(reply)) => {
+                let answer = Answer::new(reply, None);
+                answer.note_in(trace);
                 self.replies.send(turn, info, to, answer, None);
+                let is_held_up = self.replies.holds_any() || turn.session.transport.is_congested();
+                return !(had_mail || is_held_up);
+            }
+            Started::Done(failure) => {
+                let answer = info.answer(failure);
+                answer.note_in(trace);
+                self.send_apart(turn, route, to, answer);
             }
             Started::Running => {}
             Started::AwaitsRoom(wait) => self.awaits_room = Some(wait),
         }
+        false
+    }
+
+    /// [`Self::start`], for the paths that are not worth a copy of it.
+    #[inline(never)]
+    fn start_apart(
+        &mut self,
+        turn: &mut Turn<'_, '_>,
+        route: &CoreRoute<P>,
+        request: Request<P>,
+        to: &mut ReplyTo<P>,
+        trace: Option<Trace>,
+    ) {
+        self.start(turn, route, request, to, trace.as_ref());
     }
 
     /// [`Replies::send`], for the paths that are not worth a copy of it.
-    #[inline(never)]
+    #[cold]
     fn send_apart(
         &mut self,
         turn: &mut Turn<'_, '_>,
@@ -558,11 +612,15 @@ impl<P: Protocol> Dispatcher<P> {
         self.replies.send(turn, &route.info, to, answer, None);
     }
 
-    #[inline]
-    fn read_mail(&mut self, turn: &mut Turn<'_, '_>) {
-        if turn.session.fetch_mail() {
+    /// Returns whether there was any.
+    #[inline(always)]
+    fn read_mail(&mut self, turn: &mut Turn<'_, '_>) -> bool {
+        let has_mail = turn.session.fetch_mail();
+        if has_mail {
+            cold_path();
             self.handle_mail(turn);
         }
+        has_mail
     }
 
     /// A panic costs the connection, but not the other messages: they carry loads and calls.

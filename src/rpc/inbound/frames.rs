@@ -1,5 +1,6 @@
 //! From a transport's input to requests. Replies and notices on the way are dealt with here.
 
+use std::hint::cold_path;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::rpc::codec_state::is_stateful;
 use crate::rpc::mailbox::PendingCall;
 use crate::rpc::session::Session;
 use crate::transport::{Traffic, diagnose};
+use crate::units::now;
 use crate::{CallError, CallErrorKind, CloseReason};
 
 /// A request as it was decoded.
@@ -116,19 +118,23 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
         let transport = &mut session.transport;
         let head = transport.input();
         if head.is_empty() {
+            cold_path();
             return Taken::Nothing;
         }
         let len = match session.codec.measure(protocol, head) {
             Ok(Extent::Known(len)) if len <= head.len() => len,
             Ok(Extent::Known(len)) => {
+                cold_path();
                 transport.expect(len);
                 return Taken::Nothing;
             }
             Ok(Extent::Unknown) => {
+                cold_path();
                 transport.expect(0);
                 return Taken::Nothing;
             }
             Ok(Extent::Skip(len, frame)) => {
+                cold_path();
                 transport.skip(len);
                 let request = self.sort(frame, len).map(Box::new);
                 return request.map_or(Taken::Other, Taken::Skipped);
@@ -144,6 +150,7 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
             && len > SMALL / MAX_GROWTH
             && (len > ALWAYS_QUICK || !session.has_memory_for(len * MAX_GROWTH))
         {
+            cold_path();
             return Taken::Large(frame);
         }
         match session.codec.decode(protocol, frame) {
@@ -152,7 +159,7 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
                 oneway,
                 request,
             }) => return Taken::Request(self.incoming(request, ticket, oneway, len)),
-            Ok(Frame::Reply { id, reply }) => answer_call::<P>(session, id, reply),
+            Ok(Frame::Reply { id, reply }) => answer_call::<P>(self.turn, id, reply),
             Ok(other) => self.handle(other, len),
             Err(cause) => self.reject(cause, false),
         }
@@ -186,7 +193,7 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
                 oneway,
                 request,
             } => return Some(self.incoming(request, ticket, oneway, size)),
-            Frame::Reply { id, reply } => answer_call::<P>(self.turn.session, id, reply),
+            Frame::Reply { id, reply } => answer_call::<P>(self.turn, id, reply),
             other => self.handle(other, size),
         }
         None
@@ -285,12 +292,14 @@ pub(super) fn send_signal<P: Protocol>(session: &mut Session, protocol: &P) {
 }
 
 #[inline(always)]
-fn answer_call<P: Protocol>(session: &mut Session, id: u64, reply: P::Reply) {
+fn answer_call<P: Protocol>(turn: &mut Turn<'_, '_>, id: u64, reply: P::Reply) {
+    let session = &mut *turn.session;
     // First, so that the call's next attempt avoids this connection.
     if P::declined(&reply) == Some(Declined::GoingAway) && session.set.owner.dials {
         session.wind_down(CloseReason::GoingAway, None);
     }
-    if let Some(call) = take_call::<P>(session, id) {
+    if let Some(mut call) = take_call::<P>(session, id) {
+        call.terms().answered = Some(*turn.replies_read.get_or_insert_with(now));
         call.finish(Ok(&mut Some(reply)));
     }
 }

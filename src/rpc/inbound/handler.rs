@@ -1,6 +1,5 @@
 //! How each kind of handler is started on a core.
 
-use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -32,31 +31,17 @@ pub(super) fn in_place<P: Protocol>(
     handler: Arc<impl AsyncFn(Request<P>) -> Outcome<P> + 'static>,
     mark: RouteMark,
 ) -> Box<dyn Handler<P>> {
-    // Counting references on the core's own `Rc` keeps the cores off a shared cache line.
-    let handler = Rc::new(handler);
-    Box::new(InPlace {
-        call: move |request| {
-            let handler = handler.clone();
-            async move { handler(request).await }
-        },
-        tasks: Tasks::new(mark),
-    })
+    Box::new(InPlace(Tasks::new(mark, async move |request| {
+        handler(request).await
+    })))
 }
 
-struct InPlace<P: Protocol, F, Fut> {
-    call: F,
-    tasks: Tasks<Fut, Responder<P>>,
-}
+struct InPlace<P: Protocol>(Tasks<Request<P>, Outcome<P>, Responder<P>>);
 
-impl<P, F, Fut> Handler<P> for InPlace<P, F, Fut>
-where
-    P: Protocol,
-    F: Fn(Request<P>) -> Fut,
-    Fut: Future<Output = Outcome<P>> + 'static,
-{
+impl<P: Protocol> Handler<P> for InPlace<P> {
     fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
         let code = request.code_of_handler();
-        match self.tasks.start(code, || (self.call)(request), defer) {
+        match self.0.start(code, request, defer) {
             Poll::Ready(outcome) => Started::Done(outcome.unwrap_or_else(|it| Err(panicked(it)))),
             Poll::Pending => Started::Running,
         }
@@ -67,34 +52,20 @@ pub(super) fn deferred<P: Protocol>(
     handler: Arc<impl AsyncFn(Request<P>, Responder<P>) + 'static>,
     mark: RouteMark,
 ) -> Box<dyn Handler<P>> {
-    let handler = Rc::new(handler);
-    Box::new(Deferred {
-        call: move |mut request, mut responder: Responder<P>| {
-            let (handler, running) = (handler.clone(), responder.part_with_handler(&mut request));
-            async move {
-                let _running = running;
-                handler(request, responder).await;
-            }
-        },
-        tasks: Tasks::new(mark),
-    })
+    let call = async move |(mut request, mut responder): (Request<P>, Responder<P>)| {
+        let _running = responder.part_with_handler(&mut request);
+        handler(request, responder).await;
+    };
+    Box::new(Deferred(Tasks::new(mark, call)))
 }
 
-struct Deferred<F, Fut> {
-    call: F,
-    tasks: Tasks<Fut, ()>,
-}
+struct Deferred<P: Protocol>(Tasks<(Request<P>, Responder<P>), (), ()>);
 
-impl<P, F, Fut> Handler<P> for Deferred<F, Fut>
-where
-    P: Protocol,
-    F: Fn(Request<P>, Responder<P>) -> Fut,
-    Fut: Future<Output = ()> + 'static,
-{
+impl<P: Protocol> Handler<P> for Deferred<P> {
     fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
         let code = request.code_of_handler();
         // After a panic the responder has answered, or whoever has it will.
-        _ = (self.tasks).start(code, || (self.call)(request, defer()), || ());
+        _ = self.0.start(code, (request, defer()), || ());
         Started::Running
     }
 }

@@ -1,6 +1,7 @@
 //! The one path that every answer takes: hooks, order, encoding and counting.
 
 use std::collections::VecDeque;
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -16,8 +17,8 @@ use crate::rpc::eager::{HookError, HookRun};
 use crate::rpc::load::Load;
 use crate::rpc::outbound::Place;
 use crate::rpc::session::Session;
-use crate::transport::{Linger, Traffic, Transport};
-use crate::units::limit_after;
+use crate::transport::{Linger, Traffic};
+use crate::units::{Instant, limit_after};
 use crate::{CloseReason, Protocol, shrink};
 
 /// What a session's turn passes along.
@@ -25,6 +26,8 @@ pub(super) struct Turn<'a, 'cx> {
     pub(super) session: &'a mut Session,
     pub(super) cx: &'a mut Context<'cx>,
     pub(super) recorder: Recorder,
+    /// When it came to the first reply to one of our calls. The others had arrived by then too.
+    pub(super) replies_read: Option<Instant>,
 }
 
 /// A connection's replies that are not written yet.
@@ -136,7 +139,7 @@ impl<P: Protocol> Replies<P> {
         let place = turn.session.place();
         let in_order = is_in_order::<P>(turn.session) && to.ticket.is_some();
         // With ids, the engine's own answers keep no place. Were they held, they would pile up unbounded.
-        let keeps_place = || in_order || (to.ticket.is_some() && answer.refusal.is_none());
+        let keeps_place = || in_order || (to.ticket.is_some() && !answer.is_refusal());
         let is_behind = self.holds_any()
             || (in_order && to.number != self.oldest)
             || turn.session.holds_back(place);
@@ -145,7 +148,10 @@ impl<P: Protocol> Replies<P> {
         let needs_weighing = is_stateful::<P>() && reply_limit(turn.session, 0).is_some();
         match takes_time || needs_weighing || (is_behind && keeps_place()) {
             false => self.write_answer(turn, route, to, &answer, written),
-            true => self.hold(turn, route.clone(), to.take(), answer, written),
+            true => {
+                cold_path();
+                self.hold(turn, route.clone(), to.take(), answer, written);
+            }
         }
     }
 
@@ -327,11 +333,18 @@ impl<P: Protocol> Replies<P> {
         answer: &Answer<P>,
         written: Option<oneshot::Sender<()>>,
     ) {
-        let encode = |ticket, codec: &mut CodecState, output: &mut _| {
-            codec.encode_reply(&*route.protocol, ticket, &answer.reply, output)
-        };
-        let written = written.filter(|_| answer.refusal.is_none());
-        self.write(turn, route, to, answer.counts_as(), written, encode);
+        let written = written.filter(|_| !answer.is_refusal());
+        self.write(
+            turn,
+            route,
+            to,
+            answer.counts_as(),
+            written,
+            #[inline(always)]
+            |ticket, codec, output| {
+                codec.encode_reply(&*route.protocol, ticket, &answer.reply, output)
+            },
+        );
     }
 
     #[inline(always)]
@@ -408,6 +421,7 @@ fn reply_limit(session: &Session, weight: usize) -> Option<usize> {
     if session.has_memory_for(SMALL + 1) {
         return None;
     }
+    cold_path();
     Some(
         weight
             + if session.has_memory_for(0) {
@@ -426,27 +440,19 @@ fn queue<P: Protocol>(
     encode: impl FnOnce(P::Ticket, &mut CodecState, &mut Output) -> Result<(), BadFrame>,
 ) -> Result<usize, BadFrame> {
     let limit = (!is_stateful::<P>()).then(|| reply_limit(session, weight));
-    let encode = |output: &mut _| encode(ticket, &mut session.codec, output);
-    match limit.flatten() {
-        None => session.transport.write(Traffic::Reply, encode),
-        Some(limit) => queue_within(&mut session.transport, limit, encode),
-    }
-}
-
-#[cold]
-fn queue_within(
-    transport: &mut Transport,
-    limit: usize,
-    encode: impl FnOnce(&mut Output) -> Result<(), BadFrame>,
-) -> Result<usize, BadFrame> {
-    transport.write(Traffic::Reply, |output| {
-        let limit = output.memory() + limit;
-        encode(output)?;
-        match output.memory() <= limit {
-            true => Ok(()),
-            false => Err(BadFrame::Malformed(NO_MEMORY.into())),
-        }
-    })
+    let (limit, codec) = (limit.flatten(), &mut session.codec);
+    session.transport.write(
+        Traffic::Reply,
+        #[inline(always)]
+        |output| {
+            let most = limit.map(|limit| output.memory() + limit);
+            encode(ticket, codec, output)?;
+            match most.is_none_or(|most| output.memory() <= most) {
+                true => Ok(()),
+                false => Err(BadFrame::Malformed(NO_MEMORY.into())),
+            }
+        },
+    )
 }
 
 /// Tells the caller that its reply cannot be sent. If even that cannot, only a close will.

@@ -110,7 +110,7 @@ impl<P: Protocol> Responder<P> {
         pool.submit(order, self.late().load.oneway, move |admitted| {
             let late = self.late();
             if is_start {
-                late.to.end_wait();
+                late.to.end_wait(admitted.as_ref().map_or_else(|_| now(), |place| place.since()));
             }
             let result = match admitted {
                 Ok(_place) => panic::catch(|| Trace::around(late.trace.as_ref(), handler)),
@@ -196,7 +196,9 @@ impl<P: Protocol> LateReply<P> {
         }
         let answer =
             (self.route).answer(self.outcome.take().expect("it is posted with its outcome"));
-        answer.note_in(self.trace.take().as_ref());
+        if self.trace.is_some() {
+            answer.note_in(self.trace.take().as_ref());
+        }
         answer
     }
 
@@ -283,7 +285,9 @@ impl<P: Protocol> SpareReplies<P> {
 
     #[inline(always)]
     pub(super) fn take(&self, route: &Arc<RouteInfo<P>>, to: &mut ReplyTo<P>) -> Box<LateReply<P>> {
-        let Some(mut late) = self.0.borrow_mut().pop() else {
+        let spares = &mut *self.0.borrow_mut();
+        spares.iter().nth_back(2).inspect(|later| prefetch(&***later));
+        let Some(mut late) = spares.pop() else {
             return Box::new(LateReply {
                 route: route.clone(),
                 load: to.load(),

@@ -13,7 +13,7 @@ use super::responder::SpareReplies;
 use super::router::{Entry, Router};
 use crate::activity::RouteMark;
 use crate::metrics::Meter;
-use crate::rpc::hook::Codec;
+use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::owner::Owner;
 use crate::{Protocol, RouteMetrics, lock};
 
@@ -102,7 +102,9 @@ impl<P: Protocol> CoreService<P> {
             let router = &self.service.router;
             let route = entry.as_ref().map(|entry| &entry.route);
             let mark = (owner.runtime.activity(self.core)).mark_for(format!("{} {label}", P::NAME));
+            let hooks: Hooks<P> = entry.iter().flat_map(|it| router.hooks_of(it)).collect();
             Rc::new(CoreRoute {
+                is_direct: route.is_some() && hooks.is_empty(),
                 handler: route.map(|route| route.instantiate(owner.handler_pool(), &mark)),
                 mark,
                 reject: route.and_then(|route| route.reject.clone()),
@@ -111,7 +113,7 @@ impl<P: Protocol> CoreService<P> {
                     meter: self.service.meter(&label, self.core),
                     label,
                     protocol: router.protocol.clone(),
-                    hooks: entry.iter().flat_map(|it| router.hooks_of(it)).collect(),
+                    hooks,
                 }),
             })
         };
@@ -140,6 +142,8 @@ pub(super) struct Routes<P: Protocol> {
 pub(super) struct CoreRoute<P: Protocol> {
     /// `None` stands for the requests that have no route.
     pub(super) handler: Option<Box<dyn Handler<P>>>,
+    /// Whether it has a handler, and no hooks.
+    pub(super) is_direct: bool,
     pub(super) mark: RouteMark,
     pub(super) reject: Option<Inspect<P, bool>>,
     pub(super) prepare: Option<Prepare<P>>,

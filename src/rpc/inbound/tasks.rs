@@ -1,18 +1,20 @@
 //! Where the handlers of one route wait on one core.
 //!
-//! A tokio task for each would cost more than the rest of the request. These share one, and each
-//! reuses the memory and the waker of one that has ended.
+//! A tokio task for each would cost more than the rest of the request. These share one. Each waits in a
+//! slot, whose future is a loop that calls the handler for one request after another. So a request
+//! makes no future, no waker and no reference to the handler.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::mem;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use futures_util::future::LocalBoxFuture;
 use slab::Slab;
 use tokio::task::{coop, spawn_local};
 use tokio::time::timeout;
@@ -20,15 +22,14 @@ use tokio::time::timeout;
 use crate::activity::RouteMark;
 use crate::context::{self, Code};
 use crate::driver::prefetch;
-use crate::rpc::eager;
 use crate::trace::Trace;
 use crate::units::{Instant, now};
 use crate::{lock, panic};
 
-/// Futures of one type, which are polled in the order in which they are woken.
-pub(super) struct Tasks<F, T>(Rc<RefCell<Table<F, T>>>);
+/// Calls of one handler from `I` to `O`, which are polled in the order in which they are woken.
+pub(super) struct Tasks<I, O, T>(Rc<RefCell<Table<I, O, T>>>);
 
-/// Who gets the output of a future that has had to wait, or the message of its panic.
+/// Who gets the output of a call that has had to wait, or the message of its panic.
 pub(super) trait Recipient<Output> {
     fn receive(self, result: Result<Output, String>);
 
@@ -40,10 +41,28 @@ impl Recipient<()> for () {
     fn receive(self, _: Result<(), String>) {}
 }
 
-impl<F: Future + 'static, T: Recipient<F::Output> + 'static> Tasks<F, T> {
-    pub(super) fn new(mark: RouteMark) -> Self {
+impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
+    pub(super) fn new(mark: RouteMark, handler: impl AsyncFn(I) -> O + 'static) -> Self {
+        let handler = Rc::new(handler);
+        let new_loop = move |exchange: Rc<Exchange<I, O>>| -> Loop {
+            let handler = handler.clone();
+            Box::pin(async move {
+                loop {
+                    let input =
+                        poll_fn(|_| exchange.input.take().map_or(Poll::Pending, Poll::Ready));
+                    fill(&exchange.output, handler(input.await).await);
+                }
+            })
+        };
         Self(Rc::new(RefCell::new(Table {
             mark,
+            handler: Loops {
+                exchange: Rc::new(Exchange {
+                    input: Cell::new(None),
+                    output: Cell::new(None),
+                }),
+                new: Box::new(new_loop),
+            },
             slots: Slab::new(),
             vacant: Vec::new(),
             due: VecDeque::new(),
@@ -53,31 +72,27 @@ impl<F: Future + 'static, T: Recipient<F::Output> + 'static> Tasks<F, T> {
         })))
     }
 
-    /// Makes a future where it will stay, and polls it. If it has to wait, `recipient` is called.
+    /// Calls the handler. If it has to wait, `recipient` is called.
     #[inline(always)]
     pub(super) fn start(
         &self,
         code: Code,
-        future: impl FnOnce() -> F,
+        input: I,
         recipient: impl FnOnce() -> T,
-    ) -> Poll<Result<F::Output, String>> {
+    ) -> Poll<Result<O, String>> {
         let table = &mut *self.0.borrow_mut();
         let key = match table.vacant.last() {
             Some(key) => *key,
             None => table.add_slot(),
         };
         let slot = &mut table.slots[key];
-        // Apart, so that the compiler need not build the new one elsewhere while the old one drops.
-        slot.future.set(None);
-        slot.future.set(Some(future()));
-        let future = slot.future.as_mut().as_pin_mut().expect("it was filled");
-        let cx = &mut Context::from_waker(&slot.waker);
-        // Not `Slot::poll`: through a type of its own, this catching of panics has one caller and is inlined.
-        let progress = eager::poll(code, Pin::new(&mut { future }), cx);
+        fill(&table.handler.exchange.input, input);
+        let progress = table.handler.poll(&mut slot.future, &slot.waker, code);
         if progress.is_pending() {
             slot.waiting = Some((code, recipient()));
             slot.trace = Trace::current();
             table.vacant.pop();
+            table.look_ahead(|ahead| table.vacant.iter().rev().nth(ahead));
             if !mem::replace(&mut table.has_runner, true) {
                 spawn_local(Self(self.0.clone()).run());
             }
@@ -100,9 +115,10 @@ impl<F: Future + 'static, T: Recipient<F::Output> + 'static> Tasks<F, T> {
 }
 
 /// It stays borrowed while users' code runs, which can reach neither the core's loop nor the runner.
-struct Table<F, T> {
+struct Table<I, O, T> {
     mark: RouteMark,
-    slots: Slab<Slot<F, T>>,
+    handler: Loops<I, O>,
+    slots: Slab<Slot<T>>,
     vacant: Vec<usize>,
     /// Taken from `woken` and not yet polled.
     due: VecDeque<usize>,
@@ -112,7 +128,7 @@ struct Table<F, T> {
     has_runner: bool,
 }
 
-impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
+impl<I, O, T: Recipient<O>> Table<I, O, T> {
     #[cold]
     fn add_slot(&mut self) -> usize {
         let (key, woken) = (self.slots.vacant_key(), self.woken.clone());
@@ -120,14 +136,14 @@ impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
         has.resize(has.len().max(key + 1), false);
         self.vacant.push(key);
         self.slots.insert(Slot {
-            future: Box::pin(None),
+            future: self.handler.new_loop(),
             waker: Arc::new(SlotWaker { woken, key }).into(),
             waiting: None,
             trace: None,
         })
     }
 
-    /// Is ready if any future has ended.
+    /// Is ready if any call has ended.
     fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // Only between batches, which bounds `due`.
         let is_left_over = !self.due.is_empty();
@@ -139,11 +155,14 @@ impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
         while coop::has_budget_remaining()
             && let Some(key) = self.due.pop_front()
         {
-            self.look_ahead();
-            // A waker may outlive its future, so it can find the slot vacant, gone or another's.
+            self.look_ahead(|ahead| self.due.get(ahead));
+            // A waker may outlive its call, so it can find the slot vacant, gone or another's.
             if let Some(slot) = self.slots.get_mut(key)
                 && let Some((code, _)) = slot.waiting
-                && let Poll::Ready(result) = self.mark.during(|| slot.poll(code))
+                && let poll = (|| self.handler.poll(&mut slot.future, &slot.waker, code))
+                && let Poll::Ready(result) = self
+                    .mark
+                    .during(|| Trace::around(slot.trace.as_ref(), poll))
                 && let Some((_, recipient)) = slot.waiting.take()
             {
                 slot.trace = None;
@@ -170,12 +189,12 @@ impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
         (now - since < LONGEST_ROUND).then_some(since)
     }
 
-    /// Where thousands wait, each has left the cache by the time it is woken.
-    #[inline]
-    fn look_ahead(&self) {
-        let slot = |ahead| self.slots.get(*self.due.get(ahead)?);
-        slot(6).inspect(|slot| prefetch(*slot));
-        if let Some(slot) = slot(3) {
+    /// Where thousands wait, a slot has left the cache by its next turn. `key` tells which are next.
+    #[inline(always)]
+    fn look_ahead<'a>(&self, key: impl Fn(usize) -> Option<&'a usize>) {
+        let slot = |ahead| self.slots.get(*key(ahead)?);
+        slot(4).inspect(|slot| prefetch(*slot));
+        if let Some(slot) = slot(2) {
             prefetch(&*slot.future);
             slot.waiting.as_ref().inspect(|(_, it)| it.prefetch());
         }
@@ -199,27 +218,59 @@ impl<F: Future, T: Recipient<F::Output>> Table<F, T> {
     }
 }
 
-impl<F, T> Drop for Table<F, T> {
+impl<I, O, T> Drop for Table<I, O, T> {
     fn drop(&mut self) {
         self.slots.drain().for_each(panic::discard);
     }
 }
 
-struct Slot<F, T> {
-    /// A vacant slot keeps its future, which has ended and so holds nothing.
-    future: Pin<Box<Option<F>>>,
+struct Slot<T> {
+    /// In a vacant slot it waits for its input, and holds nothing of the last.
+    future: Loop,
     waker: Waker,
     waiting: Option<(Code, T)>,
     trace: Option<Trace>,
 }
 
-impl<F: Future, T> Slot<F, T> {
-    #[inline(always)]
-    fn poll(&mut self, code: Code) -> Poll<Result<F::Output, String>> {
-        let future = self.future.as_mut().as_pin_mut().expect("it was filled");
-        let cx = &mut Context::from_waker(&self.waker);
-        Trace::around(self.trace.as_ref(), || eager::poll(code, future, cx))
+type Loop = LocalBoxFuture<'static, Infallible>;
+
+/// Makes and polls the loops that call one handler.
+struct Loops<I, O> {
+    exchange: Rc<Exchange<I, O>>,
+    new: Box<dyn Fn(Rc<Exchange<I, O>>) -> Loop>,
+}
+
+impl<I, O> Loops<I, O> {
+    fn new_loop(&self) -> Loop {
+        (self.new)(self.exchange.clone())
     }
+
+    /// Is ready if the loop's call has ended. A panic ends the loop too, which is then replaced.
+    #[inline(always)]
+    fn poll(&self, future: &mut Loop, waker: &Waker, code: Code) -> Poll<Result<O, String>> {
+        let _mark = context::mark(code);
+        match panic::catch(|| future.as_mut().poll(&mut Context::from_waker(waker))) {
+            Ok(_) => (self.exchange.output.take()).map_or(Poll::Pending, |it| Poll::Ready(Ok(it))),
+            Err(message) => {
+                *future = self.new_loop();
+                // The panic may have come from a `Drop` after the handler had returned.
+                panic::discard(self.exchange.output.take());
+                Poll::Ready(Err(message))
+            }
+        }
+    }
+}
+
+/// What goes into a loop and comes out of it. All share one, which is empty between polls.
+struct Exchange<I, O> {
+    input: Cell<Option<I>>,
+    output: Cell<Option<O>>,
+}
+
+/// `Cell::set` for a cell that is empty, without the code that would drop its value.
+#[inline(always)]
+fn fill<T>(cell: &Cell<Option<T>>, value: T) {
+    mem::forget(cell.replace(Some(value)));
 }
 
 #[derive(Default)]
@@ -254,16 +305,13 @@ impl Wake for SlotWaker {
     }
 }
 
-const LONGEST_ROUND: Duration = Duration::from_micros(250);
+const LONGEST_ROUND: Duration = Duration::from_micros(100);
 /// How long the slots of a burst wait for the next one.
 const KEEP_VACANT: Duration = Duration::from_secs(1);
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
-
     use futures_util::FutureExt;
-    use futures_util::future::LocalBoxFuture;
     use tokio::sync::oneshot;
     use tokio::task::LocalSet;
     use tokio::time::sleep;
@@ -271,7 +319,7 @@ mod tests {
     use super::*;
 
     type Log = Rc<RefCell<Vec<Result<u32, String>>>>;
-    type Subject = Tasks<LocalBoxFuture<'static, u32>, Log>;
+    type Subject = Tasks<LocalBoxFuture<'static, u32>, u32, Log>;
 
     impl Recipient<u32> for Log {
         fn receive(self, result: Result<u32, String>) {
@@ -280,11 +328,14 @@ mod tests {
     }
 
     fn subject() -> Subject {
-        Subject::new(crate::activity::Activity::unwatched().mark_for(String::new()))
+        let mark = crate::activity::Activity::unwatched().mark_for(String::new());
+        Subject::new(mark, async |future: LocalBoxFuture<'static, u32>| {
+            future.await
+        })
     }
 
     fn start(tasks: &Subject, log: &Log, future: impl Future<Output = u32> + 'static) {
-        let progress = tasks.start(Code::Other, || future.boxed_local(), || log.clone());
+        let progress = tasks.start(Code::Other, future.boxed_local(), || log.clone());
         assert!(progress.is_pending());
     }
 

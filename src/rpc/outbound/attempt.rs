@@ -91,6 +91,7 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
     /// Gives up what it holds of its last connection, ahead of another attempt.
     pub(crate) fn rewind(&mut self) {
         self.call.terms.permit.end_flight();
+        self.call.terms.answered = None;
     }
 
     /// Hooks get a copy, so that each attempt starts from what the caller gave.

@@ -277,6 +277,7 @@ impl<P: Protocol> NewCall<'_, P> {
                 permit: self.permit.unwrap_or_else(permit),
                 oneway: options.oneway,
                 deadline,
+                answered: None,
                 // In order, ids only have to tell the calls apart on our side.
                 max_id: if P::ORDER.is_kept() {
                     u64::MAX
@@ -360,6 +361,6 @@ impl<P: Protocol> Target<P> for Shared {
     }
 
     fn forget_abandoned(&self) {
-        _ = self.mailbox.post((), |()| Message::Abandoned);
+        self.mailbox.tell(Message::Abandoned);
     }
 }
