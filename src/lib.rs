@@ -36,6 +36,7 @@ mod units;
 mod log;
 
 mod panic;
+mod reusable;
 
 mod context;
 

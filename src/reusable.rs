@@ -9,21 +9,26 @@ use crate::panic;
 pub(crate) struct Reusable<T>(Option<T>);
 
 /// An empty box, which fits one type of value.
-pub(super) struct Spare(Box<dyn Any + Send>);
+pub(crate) struct Spare(Box<dyn Any + Send>);
 
 impl<T: Send + 'static> Reusable<T> {
     /// The value is made last, so that it can be made in place.
     #[inline(always)]
-    pub(super) fn boxed(spare: Option<Spare>, make: impl FnOnce() -> T) -> Box<Self> {
+    pub(crate) fn boxed(spare: Option<Spare>, make: impl FnOnce() -> T) -> Box<Self> {
         let fitting = spare.and_then(|spare| spare.0.downcast().ok());
         let mut boxed = fitting.unwrap_or_else(|| Box::new(Self(None)));
         boxed.0.get_or_insert_with(make);
         boxed
     }
 
+    #[inline(always)]
+    pub(crate) fn take(mut self: Box<Self>) -> (T, Spare) {
+        (self.0.take().expect("it is no spare"), Spare(self))
+    }
+
     /// Drops the value, whose `Drop` may be a user's.
     #[inline]
-    pub(super) fn empty(mut self: Box<Self>) -> Spare {
+    pub(crate) fn empty(mut self: Box<Self>) -> Spare {
         panic::contain("a value's Drop", || self.0 = None);
         Spare(self)
     }

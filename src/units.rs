@@ -105,6 +105,12 @@ pub(crate) fn nanos(duration: Duration) -> u64 {
     whole.saturating_add(duration.subsec_nanos().into())
 }
 
+/// For counts of which many are kept. It saturates.
+#[inline]
+pub(crate) fn narrow(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
 /// Serde for a byte count: a number, or text such as `"64KiB"`.
 pub(crate) mod size {
     use bytesize::ByteSize;

@@ -1,6 +1,9 @@
+use std::mem;
+
 use bytes::{Buf, Bytes};
 
 use super::{Buffer, Buffers};
+use crate::units::narrow;
 
 /// Received bytes that have not become frames yet.
 ///
@@ -8,13 +11,12 @@ use super::{Buffer, Buffers};
 /// mid-frame it supplies that buffer itself, so that the rest arrives in place.
 pub(crate) struct Intake {
     buffers: Buffers,
-    buffer: Option<Buffer>,
-    /// The length and size of the partial frame's buffer while the driver has it.
-    lent: (usize, usize),
+    held: Held,
     /// The length of the frame that has begun, or zero while that is unknown.
     frame_len: usize,
-    last_read: usize,
-    last_frame: usize,
+    /// These two only guide the size of the next buffer.
+    last_read: u32,
+    last_frame: u32,
     copy_out: bool,
     /// Whether a buffer reaches past the end of its frame.
     read_ahead: bool,
@@ -24,8 +26,7 @@ impl Intake {
     pub(crate) fn new(buffers: Buffers) -> Self {
         Self {
             buffers,
-            buffer: None,
-            lent: (0, 0),
+            held: Held::Nothing,
             frame_len: 0,
             last_read: 0,
             last_frame: 0,
@@ -36,19 +37,26 @@ impl Intake {
 
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        self.buffer.as_ref().map_or(&[], |buffer| buffer)
+        self.buffer().map_or(&[], |buffer| buffer)
     }
 
     /// How many bytes the buffer had when it was lent, if it is on loan.
     #[inline]
     pub(crate) fn lent_len(&self) -> usize {
-        self.lent.0
+        match self.held {
+            Held::Lent { len, .. } => len,
+            _ => 0,
+        }
     }
 
     /// The memory held, here or on loan to the driver.
     #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.buffer.as_ref().map_or(self.lent.1, Buffer::size)
+        match &self.held {
+            Held::Nothing => 0,
+            Held::Buffer(buffer) => buffer.size(),
+            Held::Lent { size, .. } => *size,
+        }
     }
 
     /// Notes the length of the frame that has begun.
@@ -69,22 +77,23 @@ impl Intake {
     /// The memory that it must take on before `more` bytes can arrive, if any.
     pub(crate) fn growth(&self, more: usize) -> Option<usize> {
         let size = Buffers::size_for(self.next_size(more)?);
-        size.checked_sub(self.buffer.as_ref()?.size())
+        size.checked_sub(self.buffer()?.size())
             .filter(|more| *more > 0)
     }
 
     /// Takes on that memory.
     pub(crate) fn grow(&mut self, more: usize) {
-        if self.buffer.is_some() {
-            self.buffer = Some(self.make_room(more));
+        if self.buffer().is_some() {
+            self.held = Held::Buffer(self.make_room(more));
         }
     }
 
     /// The buffer for the next receive, if a frame has begun.
     pub(crate) fn lend(&mut self) -> Option<Buffer> {
-        self.buffer.as_ref()?;
+        self.buffer()?;
         let buffer = self.make_room(1);
-        self.lent = (buffer.len(), buffer.size());
+        let (len, size) = (buffer.len(), buffer.size());
+        self.held = Held::Lent { len, size };
         Some(buffer)
     }
 
@@ -94,31 +103,30 @@ impl Intake {
         if !self.bytes().is_empty() {
             return self.extend(&buffer);
         }
-        self.last_read = buffer.len() - self.lent.0;
-        self.lent = (0, 0);
+        self.last_read = narrow(buffer.len() - self.lent_len());
         self.copy_out = self.buffers.is_overpinned();
-        self.buffer = Some(buffer);
+        self.held = Held::Buffer(buffer);
     }
 
     /// Appends bytes that were not received in place.
     pub(crate) fn extend(&mut self, bytes: &[u8]) {
-        self.last_read = bytes.len();
-        let mut buffer = match self.buffer.take_if(|buffer| buffer.room() >= bytes.len()) {
+        self.last_read = narrow(bytes.len());
+        let mut buffer = match self.take_if(|buffer| buffer.room() >= bytes.len()) {
             Some(buffer) => buffer,
             None => self.make_room(bytes.len()),
         };
         buffer.extend_from_slice(bytes);
         self.copy_out = self.buffers.is_overpinned();
-        self.buffer = Some(buffer);
+        self.held = Held::Buffer(buffer);
     }
 
     /// Takes the first `len` bytes, which must be there.
     #[inline(always)]
     pub(crate) fn split(&mut self, len: usize) -> Bytes {
-        let Some(buffer) = &mut self.buffer else {
+        let Held::Buffer(buffer) = &mut self.held else {
             return Bytes::new();
         };
-        (self.last_frame, self.frame_len) = (len, 0);
+        (self.last_frame, self.frame_len) = (narrow(len), 0);
         // A copy of a frame that fills its buffer would take as much, and a long time to make.
         if !self.copy_out || len >= buffer.size() / 8 * 7 {
             return buffer.split_to(len).freeze();
@@ -131,39 +139,54 @@ impl Intake {
     /// Discards up to `len` bytes, and says how many that was.
     pub(crate) fn skip(&mut self, len: usize) -> usize {
         let skipped = len.min(self.bytes().len());
-        if let Some(buffer) = &mut self.buffer {
+        if let Held::Buffer(buffer) = &mut self.held {
             buffer.advance(skipped);
         }
         skipped
     }
 
     pub(crate) fn take(&mut self) -> Option<Buffer> {
-        self.lent = (0, 0);
-        self.buffer.take()
+        match mem::replace(&mut self.held, Held::Nothing) {
+            Held::Buffer(buffer) => Some(buffer),
+            _ => None,
+        }
     }
 
     /// Returns the buffer to its pool if nothing is left in it.
     #[inline]
     pub(crate) fn tidy(&mut self) {
-        self.buffer.take_if(|buffer| buffer.is_empty());
+        self.take_if(|buffer| buffer.is_empty());
     }
 
     /// Gives up a large buffer for the few bytes that are left in it, ahead of a pause.
     pub(crate) fn compact(&mut self) {
-        let is_sparse = |buffer: &mut Buffer| buffer.size() > COMPACT_ABOVE.max(4 * buffer.len());
-        if let Some(sparse) = self.buffer.take_if(is_sparse) {
-            self.buffer = Some(self.buffers.copy_of(&sparse));
+        let is_sparse = |buffer: &Buffer| buffer.size() > COMPACT_ABOVE.max(4 * buffer.len());
+        if let Some(sparse) = self.take_if(is_sparse) {
+            self.held = Held::Buffer(self.buffers.copy_of(&sparse));
         }
+    }
+
+    #[inline(always)]
+    fn buffer(&self) -> Option<&Buffer> {
+        match &self.held {
+            Held::Buffer(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn take_if(&mut self, test: impl FnOnce(&Buffer) -> bool) -> Option<Buffer> {
+        self.buffer().is_some_and(test).then(|| self.take())?
     }
 
     /// The held bytes in a buffer with room for at least `more`.
     fn make_room(&mut self, more: usize) -> Buffer {
         let Some(size) = self.next_size(more) else {
-            return self.buffer.take().expect("it has room");
+            return self.take().expect("it has room");
         };
         let mut larger = self.buffers.take(size);
         larger.extend_from_slice(self.bytes());
-        self.buffer = None;
+        self.held = Held::Nothing;
         // If a second such frame cannot fit, what arrived of it would only have to be copied.
         if self.frame_len <= size && (size..2 * self.frame_len).contains(&larger.size()) {
             drop(larger.split_off(size));
@@ -178,8 +201,8 @@ impl Intake {
     /// one frame, and so one send, at a time.
     fn next_size(&self, more: usize) -> Option<usize> {
         let (held, frame_len) = (self.bytes().len(), self.frame_len);
-        let credit = self.last_frame.min(frame_len) / 4;
-        let earned = GROWTH * held.max(self.last_read).max(credit);
+        let credit = (self.last_frame as usize).min(frame_len) / 4;
+        let earned = GROWTH * held.max(self.last_read as usize).max(credit);
         let ahead = if self.read_ahead { READ_AHEAD } else { 0 };
         // A frame of unknown length grows by a factor. In steps of one size, its moves would be quadratic.
         let expected = match frame_len {
@@ -200,8 +223,18 @@ impl Intake {
         };
         let most = Buffers::size_for(size);
         let fits = |buffer: &Buffer| buffer.room() >= enough && buffer.size() <= most;
-        (!self.buffer.as_ref().is_some_and(fits)).then_some(size)
+        (!self.buffer().is_some_and(fits)).then_some(size)
     }
+}
+
+enum Held {
+    Nothing,
+    Buffer(Buffer),
+    /// The driver has the partial frame's buffer.
+    Lent {
+        len: usize,
+        size: usize,
+    },
 }
 
 const COMPACT_ABOVE: usize = 32 << 10;

@@ -8,7 +8,9 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::task::LocalSet;
 
-use super::{Alarm, Completion, Driver, Readiness, Received, RingSize, Socket, tokio_uring, uring};
+use super::epoll::Epoll;
+use super::readiness::Readiness;
+use super::{Alarm, Completion, Driver, Received, RingSize, Socket, tokio_uring, uring};
 use crate::Error;
 use crate::activity::Activity;
 use crate::buffer::Buffers;
@@ -74,7 +76,7 @@ impl Backend {
                 }))
             }
             Self::Epoll | Self::Auto => builder.build()?.block_on(with_tasks(activity, async {
-                prove_and_run(Readiness::new(buffers), work).await
+                prove_and_run(Readiness::new(Epoll::new()?, buffers), work).await
             })),
         }
     }

@@ -126,8 +126,6 @@ impl Pipe {
     }
 }
 
-impl super::readiness::Stream for Pipe {}
-
 impl AsyncRead for Pipe {
     fn poll_read(
         mut self: Pin<&mut Self>,

@@ -6,10 +6,13 @@ mod alarm;
 mod backend;
 mod buffer_ring;
 mod cache;
+mod epoll;
 pub(crate) mod file;
 mod file_body;
 #[cfg_attr(not(feature = "testing"), allow(dead_code))]
 pub(crate) mod memory;
+#[cfg(any(test, feature = "testing"))]
+mod pipes;
 mod readiness;
 mod ring_size;
 #[cfg_attr(not(feature = "testing"), allow(dead_code))]
@@ -33,7 +36,8 @@ pub(crate) use self::backend::Work;
 pub(crate) use self::cache::prefetch;
 use self::file::FileOperation;
 pub(crate) use self::file_body::send_with_files;
-pub(crate) use self::readiness::Readiness;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) use self::pipes::Pipes;
 pub(crate) use self::ring_size::RingSize;
 use crate::buffer::{Buffer, Output};
 
@@ -137,7 +141,9 @@ impl Socket {
     fn into_kernel(self) -> io::Result<socket2::Socket> {
         match self {
             Self::Kernel(socket) => Ok(socket),
-            Self::Memory(_) => Err(io::Error::other("a ring cannot drive a simulated socket")),
+            Self::Memory(_) => Err(io::Error::other(
+                "the kernel cannot drive a simulated socket",
+            )),
         }
     }
 }
@@ -212,6 +218,15 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
         // Our FIN counts as a byte.
         undelivered: (unacknowledged > 1).then(|| Duration::from_millis(ago_ms.into())),
     })
+}
+
+/// Receives what the socket has right now, into the room at the end of `buffer`.
+fn receive_now(socket: &socket2::Socket, buffer: &mut Buffer) -> io::Result<usize> {
+    let len = socket.recv_with_flags(buffer.spare_capacity_mut(), libc::MSG_DONTWAIT)?;
+    let filled = buffer.len() + len;
+    // SAFETY: the kernel wrote `len` bytes into that room.
+    unsafe { buffer.set_len(filled) };
+    Ok(len)
 }
 
 /// Sends what the socket takes right now of the memory at the start of `output`.

@@ -26,7 +26,7 @@ use super::buffer_ring::{BufferRing, Group};
 use super::file::{FileOperation, Step, Submitted};
 use super::{
     Completion, Driver, MAX_SLICES, RECEIVE_SIZE, Received, RingSize, SMALL_RECEIVE_SIZE, Socket,
-    Table, is_transient, send_now,
+    Table, is_transient, receive_now, send_now,
 };
 use crate::buffer::{Buffer, Buffers, Output};
 use crate::context;
@@ -46,6 +46,10 @@ pub(super) struct Uring {
     reaped: VecDeque<cqueue::Entry>,
     /// A send that needed no ring.
     sent: Option<Completion>,
+    /// Receives into large buffers, and how many of them go before the next completions are reaped.
+    /// The ring would fill all their buffers at once, and each would have left the cache by its turn.
+    untried: VecDeque<(usize, Buffer)>,
+    untried_due: usize,
 }
 
 impl Uring {
@@ -81,6 +85,8 @@ impl Uring {
             backlog: VecDeque::new(),
             reaped: VecDeque::new(),
             sent: None,
+            untried: VecDeque::new(),
+            untried_due: 0,
         })
     }
 
@@ -181,13 +187,13 @@ impl Uring {
         let Ok(len @ 1..) = result(entry) else {
             return self.finish_empty(key, entry);
         };
-        let mut buffer = (picked.or_else(|| slot.receiving.take())).expect("bytes need a buffer");
+        let mut buffer = (picked.or_else(|| slot.take_buffer())).expect("bytes need a buffer");
         let filled = buffer.len() + len;
         // SAFETY: the kernel wrote `len` bytes into the room at the buffer's end.
         unsafe { buffer.set_len(filled) };
         if !cqueue::more(entry.flags()) {
-            slot.group = match filled < SMALL_RECEIVE_SIZE && lent.shared.is_some() {
-                true => Group::Shared,
+            lent.sockets[key].group = match filled < SMALL_RECEIVE_SIZE {
+                true => lent.group_for_little(),
                 false => Group::Whole,
             };
         }
@@ -233,7 +239,7 @@ impl Uring {
 
     /// For a receive that has ended without bytes.
     fn finish_empty(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
-        let into = self.lent.sockets[key].receiving.take();
+        let into = self.lent.sockets[key].take_buffer();
         let received = match result(entry) {
             Ok(_) => Received::End,
             Err(error) if !is_interruption(&error) => Received::Failed(error),
@@ -256,7 +262,7 @@ impl Uring {
         let fd = Fd(slot.socket.as_raw_fd());
         // Replacing a buffer that the kernel has would free it under the kernel's feet.
         debug_assert!(slot.receiving.is_none(), "one receive at a time");
-        slot.receiving = into;
+        slot.receiving = into.map(Box::new);
         let entry = match &mut slot.receiving {
             Some(buffer) => {
                 let room = buffer.spare_capacity_mut();
@@ -267,6 +273,20 @@ impl Uring {
         };
         // SAFETY: the slot keeps the socket and the buffer until `finish_receive`.
         unsafe { self.push(entry, key, operation) };
+    }
+
+    /// Makes the large receives that are due until one brings something. The others go to the ring.
+    fn try_large_receives(&mut self) -> Option<Completion> {
+        loop {
+            self.untried_due = self.untried_due.checked_sub(1)?;
+            let (key, mut buffer) = self.untried.pop_front()?;
+            match receive_now(&self.lent.sockets[key].socket, &mut buffer) {
+                Err(error) if is_transient(&error) => {
+                    self.start_receive(key, Some(buffer), RECEIVE)
+                }
+                result => return Some(Completion::received(key, buffer, result)),
+            }
+        }
     }
 
     /// Whether an operation started now would have the next system call to itself.
@@ -280,7 +300,7 @@ impl Driver for Uring {
     fn attach(&mut self, key: usize, socket: Socket) -> io::Result<()> {
         let slot = Slot {
             socket: socket.into_kernel()?,
-            group: Group::Whole,
+            group: self.lent.group_for_little(),
             receiving: None,
             sending: None,
             message: None,
@@ -290,7 +310,10 @@ impl Driver for Uring {
     }
 
     fn receive(&mut self, key: usize, into: Option<Buffer>) {
-        self.start_receive(key, into, RECEIVE);
+        match into {
+            Some(large) if large.room() >= RECEIVE_APART => self.untried.push_back((key, large)),
+            _ => self.start_receive(key, into, RECEIVE),
+        }
     }
 
     fn keep_receiving(&mut self, key: usize) {
@@ -366,15 +389,23 @@ impl Driver for Uring {
         if self.sent.is_some() {
             return self.sent.take();
         }
-        if self.reaped.is_empty() {
-            self.reap();
-        }
-        if self.reaped.is_empty() || self.ring.submission().len() >= SUBMIT_AT {
-            self.submit();
-            self.reap();
-        }
-        if let Some(completion) = self.next_reaped() {
-            return Some(completion);
+        loop {
+            if self.reaped.is_empty() {
+                if let Some(completion) = self.try_large_receives() {
+                    return Some(completion);
+                }
+                self.untried_due = self.untried.len();
+                self.reap();
+            }
+            if self.reaped.is_empty() || self.ring.submission().len() >= SUBMIT_AT {
+                self.submit();
+                self.reap();
+            }
+            match self.next_reaped() {
+                None if self.untried.is_empty() => break,
+                None => {}
+                completion => return completion,
+            }
         }
         // The reactor runs on this thread, so no event can slip in between these lines.
         while let Poll::Ready(Ok(mut ready)) = self.watch.poll_read_ready(cx) {
@@ -484,6 +515,11 @@ struct Lent {
 }
 
 impl Lent {
+    /// The buffers for a socket that brings little at a time.
+    fn group_for_little(&self) -> Group {
+        self.shared.as_ref().map_or(Group::Whole, |_| Group::Shared)
+    }
+
     fn refill(&mut self) {
         self.whole.refill();
         self.shared.iter_mut().for_each(BufferRing::refill);
@@ -505,9 +541,15 @@ struct Slot {
     socket: socket2::Socket,
     /// The buffers for its standing receive. That changes only while it has none.
     group: Group,
-    receiving: Option<Buffer>,
+    receiving: Option<Box<Buffer>>,
     sending: Option<Box<Output>>,
     message: Option<Box<Message>>,
+}
+
+impl Slot {
+    fn take_buffer(&mut self) -> Option<Buffer> {
+        self.receiving.take().map(|buffer| *buffer)
+    }
 }
 
 /// The arguments of a vectored send.
@@ -541,6 +583,7 @@ impl Message {
 /// Enough entries to pay for a system call, and few enough that early replies do not wait long.
 const SUBMIT_AT: usize = 32;
 const SEND_AT_ONCE: usize = 32 << 10;
+const RECEIVE_APART: usize = 64 << 10;
 const OPERATION_BITS: u32 = 3;
 const RECEIVE: u64 = 0;
 /// A receive that is made again, because it found no buffer on offer.

@@ -1,13 +1,15 @@
 use std::any::Any;
+use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
-use std::net::SocketAddr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::net::{SocketAddr, SocketAddrV4};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::Waker;
 use std::{fmt, iter};
 
 use bytes::Bytes;
+use once_cell::race::OnceBox;
 use tokio::sync::Notify;
 
 use super::extensions::Extensions;
@@ -15,6 +17,7 @@ use super::limits::Limits;
 use super::load::Load;
 use super::mailbox::{Mailbox, Message};
 use super::owner::Owner;
+use crate::driver::prefetch;
 use crate::transport::Transport;
 use crate::{CloseReason, lock, panic};
 
@@ -35,29 +38,29 @@ impl Channel {
 
     /// Our address.
     pub fn local_addr(&self) -> SocketAddr {
-        self.0.local
+        self.0.addresses.both()[0]
     }
 
     /// The peer's address, or the one that a trusted proxy announced for it.
     pub fn peer_addr(&self) -> SocketAddr {
-        let origin = self.0.handshake.get().and_then(|it| it.origin);
-        origin.unwrap_or(self.0.peer)
+        let origin = self.0.handshake().and_then(|it| it.origin);
+        origin.unwrap_or_else(|| self.0.addresses.both()[1])
     }
 
     /// Under TLS, the certificates that the peer presented, in DER with its own first. Otherwise
     /// `None`.
     pub fn peer_certificates(&self) -> Option<&[Bytes]> {
-        self.0.handshake.get()?.certificates.as_deref()
+        self.0.handshake()?.certificates.as_deref()
     }
 
     /// The [name](crate::Protocol::NAME) of the protocol, once it is known.
     pub fn protocol(&self) -> Option<&'static str> {
-        self.0.protocol.get().map(|(name, _)| *name)
+        self.0.codec.get().map(|codec| codec.name())
     }
 
     /// The index of the core that serves the connection.
     pub fn core(&self) -> usize {
-        self.0.core
+        self.0.core as usize
     }
 
     /// Whether the connection is established and has not begun to close.
@@ -80,9 +83,10 @@ impl Channel {
     pub async fn writable(&self) -> Result<(), CloseReason> {
         // The flag alone knows nothing of what has been sent since the session's last turn.
         let watermark = self.0.owner.connection.high_watermark;
-        let mut is_behind = (self.0.limits.get()).is_some_and(|it| it.is_backed_up(watermark));
+        let extras = self.0.extras();
+        let mut is_behind = (extras.limits.get()).is_some_and(|it| it.is_backed_up(watermark));
         loop {
-            let changed = self.0.changed.notified();
+            let changed = extras.changed.notified();
             match self.0.retired() {
                 Some(reason) if !self.is_connected() => return Err(reason.clone()),
                 _ if self.is_writable() && !is_behind => return Ok(()),
@@ -116,8 +120,7 @@ impl Channel {
     /// Waits until the connection has closed, or the peer has closed its side. In the second case
     /// replies are still written for 5 s.
     pub async fn closed(&self) -> CloseReason {
-        self.until(|| self.0.closed.get().map(|it| (**it).clone()))
-            .await
+        self.until(|| self.0.closed().cloned()).await
     }
 
     /// Attaches a value to the connection, in place of any other of its type.
@@ -130,7 +133,7 @@ impl Channel {
 
     /// The attached value of this type.
     pub fn attribute<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        lock(&self.0.attributes).as_ref()?.get()
+        lock(&self.0.extras.get()?.attributes).as_ref()?.get()
     }
 
     /// Detaches and returns the value of this type.
@@ -190,7 +193,7 @@ impl Channel {
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.0.closed.get().is_some()
+        self.0.closed().is_some()
     }
 
     fn set_paused(&self, paused: bool) {
@@ -201,9 +204,12 @@ impl Channel {
     }
 
     async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
+        let extras = self.0.extras();
+        // Pairs with the one in `tell_watchers`, which otherwise might find no extras.
+        fence(SeqCst);
         loop {
             // Made before the look, so that it hears of any change after it.
-            let changed = self.0.changed.notified();
+            let changed = extras.changed.notified();
             match check() {
                 Some(found) => return found,
                 None => changed.await,
@@ -218,7 +224,7 @@ impl Channel {
 
     /// A value that is replaced is dropped after the lock is, since its `Drop` may use the channel.
     fn edit_attributes<T>(&self, edit: impl FnOnce(&mut Extensions) -> T) -> Option<T> {
-        let mut attributes = lock(&self.0.attributes);
+        let mut attributes = lock(&self.0.extras().attributes);
         let _before = attributes.clone();
         let result = attributes.as_mut().map(edit);
         drop(attributes);
@@ -232,25 +238,19 @@ impl Channel {
         owner: Arc<Owner>,
         core: usize,
         session: Waker,
-        [local, peer]: [SocketAddr; 2],
+        addresses: [SocketAddr; 2],
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self(Arc::new_cyclic(|this| Shared {
             this: this.clone(),
             mailbox: Mailbox::new(session),
             owner,
-            core,
+            core: core as u32,
             id: NEXT_ID.fetch_add(1, Relaxed),
-            local,
-            peer,
+            addresses: Addresses::new(addresses),
             status: AtomicU8::new(Status::Opening as u8),
-            changed: Notify::new(),
-            handshake: OnceLock::new(),
-            protocol: OnceLock::new(),
-            retired: OnceLock::new(),
-            closed: OnceLock::new(),
-            limits: OnceLock::new(),
-            attributes: Mutex::new(Some(Extensions::default())),
+            codec: OnceLock::new(),
+            extras: OnceBox::new(),
             writable: AtomicBool::new(true),
             heard: AtomicBool::new(false),
             going_away: AtomicBool::new(false),
@@ -259,17 +259,17 @@ impl Channel {
         }))
     }
 
-    pub(super) fn set_open(&self, transport: &Transport) {
-        let (origin, certificates) = (transport.origin(), transport.peer_certificates());
+    pub(super) fn set_open(&self, transport: &mut Transport) {
+        let (origin, certificates) = (transport.take_origin(), transport.peer_certificates());
         if origin.is_some() || certificates.is_some() {
             let handshake = Handshake {
                 origin,
                 certificates,
             };
-            _ = self.0.handshake.set(handshake.into());
+            _ = self.0.extras().handshake.set(handshake.into());
         }
         self.0.status.store(Status::Open as u8, Release);
-        self.0.changed.notify_waiters();
+        self.tell_watchers();
     }
 
     pub(super) fn is_paused(&self) -> bool {
@@ -277,7 +277,10 @@ impl Channel {
     }
 
     pub(super) fn tell_watchers(&self) {
-        self.0.changed.notify_waiters();
+        fence(SeqCst);
+        if let Some(extras) = self.0.extras.get() {
+            extras.changed.notify_waiters();
+        }
     }
 
     pub(super) fn set_going_away(&self, going_away: bool) {
@@ -287,22 +290,33 @@ impl Channel {
     /// Says that it takes no more calls, and why.
     pub(super) fn set_retired(&self, status: Status, reason: &CloseReason) {
         self.0.status.store(status as u8, Release);
-        self.0.retired.get_or_init(|| reason.clone().into());
-        self.0.changed.notify_waiters();
+        (self.0.extras().retired).get_or_init(|| reason.clone().into());
+        self.tell_watchers();
     }
 
     pub(super) fn set_closed(&self, reason: &CloseReason) {
         self.0.status.store(Status::Closing as u8, Release);
-        self.0.closed.get_or_init(|| reason.clone().into());
+        (self.0.extras().closed).get_or_init(|| reason.clone().into());
         self.set_retired(Status::Closing, reason);
     }
 
+    /// Writes only what has changed, since other threads read these and the mailbox beside them.
+    #[inline]
     pub(super) fn publish(&self, gauges: Gauges) {
-        self.0.writable.store(gauges.writable, Relaxed);
-        self.0.heard.store(gauges.heard, Relaxed);
+        let flags = [
+            (&self.0.writable, gauges.writable),
+            (&self.0.heard, gauges.heard),
+        ];
+        for (gauge, flag) in flags {
+            if gauge.load(Relaxed) != flag {
+                gauge.store(flag, Relaxed);
+            }
+        }
         let counts = [gauges.calls, gauges.unanswered, gauges.unfinished];
         for (gauge, count) in iter::zip(&self.0.counts, counts) {
-            gauge.store(count, Relaxed);
+            if gauge.load(Relaxed) != count {
+                gauge.store(count, Relaxed);
+            }
         }
     }
 
@@ -319,7 +333,7 @@ impl Channel {
 
     /// Drops the attributes, and any that are set from now on.
     pub(super) fn drop_attributes(&self) {
-        let attributes = lock(&self.0.attributes).take();
+        let attributes = lock(&self.0.extras().attributes).take();
         let values = attributes.into_iter().flat_map(Extensions::into_values);
         values.for_each(panic::discard);
     }
@@ -333,6 +347,19 @@ impl PartialEq for Channel {
 
 impl Eq for Channel {}
 
+impl PartialOrd for Channel {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Older connections come first.
+impl Ord for Channel {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id().cmp(&other.id())
+    }
+}
+
 impl Hash for Channel {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.id().hash(state);
@@ -345,43 +372,103 @@ impl fmt::Debug for Channel {
     }
 }
 
-/// What most connections never have, or have only at their end, is boxed.
+/// An idle connection's memory is mostly this and its session, so both are kept small.
 #[repr(C)]
 pub(super) struct Shared {
-    /// First, beside the count of references. A turn touches only these two.
+    /// This and the gauges come first, beside the count of references. A turn touches no more.
     pub(super) mailbox: Mailbox,
-    this: Weak<Self>,
-    pub(super) owner: Arc<Owner>,
-    pub(super) core: usize,
-    id: u64,
-    local: SocketAddr,
-    pub(super) peer: SocketAddr,
-    changed: Notify,
-    handshake: OnceLock<Box<Handshake>>,
-    /// Its name, and its `Codec`.
-    pub(super) protocol: OnceLock<(&'static str, Arc<dyn Any + Send + Sync>)>,
-    retired: OnceLock<Box<CloseReason>>,
-    closed: OnceLock<Box<CloseReason>>,
-    /// Each connection has its own, so that one frozen peer cannot hold up calls to the others.
-    pub(super) limits: OnceLock<Arc<Limits>>,
-    attributes: Mutex<Option<Extensions>>,
-    counts: [AtomicUsize; 3],
-    status: AtomicU8,
+    counts: [AtomicU32; 3],
     writable: AtomicBool,
     heard: AtomicBool,
+    status: AtomicU8,
     going_away: AtomicBool,
     paused: AtomicBool,
+    core: u32,
+    this: Weak<Self>,
+    pub(super) owner: Arc<Owner>,
+    id: u64,
+    pub(super) addresses: Addresses,
+    pub(super) codec: OnceLock<Arc<dyn AnyCodec>>,
+    extras: OnceBox<Extras>,
 }
 
 impl Shared {
+    pub(super) fn prefetch(&self) {
+        prefetch(&self.mailbox);
+        prefetch(&self.heard);
+    }
+
     pub(super) fn channel(&self) -> Channel {
         Channel(self.this.upgrade().expect("it is borrowed from a handle"))
     }
 
+    /// Each connection has its own, so that one frozen peer cannot hold up calls to the others.
+    pub(super) fn limits(&self) -> &Arc<Limits> {
+        (self.extras().limits).get_or_init(|| Limits::new(&self.owner.calls))
+    }
+
     /// Why it takes no more calls.
     pub(super) fn retired(&self) -> Option<&CloseReason> {
-        self.retired.get().map(Box::as_ref)
+        self.extras.get()?.retired.get()
     }
+
+    fn closed(&self) -> Option<&CloseReason> {
+        self.extras.get()?.closed.get()
+    }
+
+    fn handshake(&self) -> Option<&Handshake> {
+        self.extras.get()?.handshake.get()
+    }
+
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(|| {
+            Box::new(Extras {
+                attributes: Mutex::new(Some(Extensions::default())),
+                ..Extras::default()
+            })
+        })
+    }
+}
+
+/// The `Codec` of some protocol.
+pub(super) trait AnyCodec: Any + Send + Sync {
+    fn name(&self) -> &'static str;
+}
+
+/// Ours and the peer's.
+pub(super) enum Addresses {
+    V4([SocketAddrV4; 2]),
+    /// These take four times as much.
+    Any(Box<[SocketAddr; 2]>),
+}
+
+impl Addresses {
+    fn new(both: [SocketAddr; 2]) -> Self {
+        match both {
+            [SocketAddr::V4(local), SocketAddr::V4(peer)] => Self::V4([local, peer]),
+            _ => Self::Any(both.into()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn both(&self) -> [SocketAddr; 2] {
+        match self {
+            Self::V4(both) => both.map(Into::into),
+            Self::Any(both) => **both,
+        }
+    }
+}
+
+/// What many connections never have, or have only at their end.
+#[derive(Default)]
+struct Extras {
+    changed: Notify,
+    handshake: OnceBox<Handshake>,
+    retired: OnceBox<CloseReason>,
+    closed: OnceBox<CloseReason>,
+    limits: OnceLock<Arc<Limits>>,
+    /// `None` once they have been dropped.
+    attributes: Mutex<Option<Extensions>>,
 }
 
 struct Handshake {
@@ -399,14 +486,14 @@ pub(super) enum Status {
     Closing,
 }
 
-/// What a session shows to other threads, after each turn that changes it.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// What a session shows to other threads, after each turn.
+#[derive(Clone, Copy)]
 pub(super) struct Gauges {
     pub(super) writable: bool,
     pub(super) heard: bool,
     /// Our calls that await their outcome.
-    pub(super) calls: usize,
-    pub(super) unanswered: usize,
+    pub(super) calls: u32,
+    pub(super) unanswered: u32,
     /// The peer's requests that have been read, and are unanswered or still running.
-    pub(super) unfinished: usize,
+    pub(super) unfinished: u32,
 }

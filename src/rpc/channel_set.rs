@@ -1,7 +1,7 @@
-//! The connections of one server or client: who they are, what they tell, and how they all stop.
+//! The connections of one server or client: who they are, and how they all stop.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::channel::Channel;
@@ -10,7 +10,6 @@ use super::mailbox::Message;
 use super::owner::Owner;
 use crate::units::{Instant, now};
 use crate::watched::Watched;
-use crate::{Pool, lock, panic};
 
 /// How far a server is in stopping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +43,7 @@ pub(crate) struct ChannelSet {
     /// When a drain ends our side of connections whose peers still send.
     end_stream_at: OnceLock<Instant>,
     /// Each stays until its work has ended, which can be long after its socket has.
-    channels: Watched<BTreeMap<u64, Channel>>,
+    channels: Watched<BTreeSet<Channel>>,
     /// Connections from their accept or connect until their socket is gone and their last event heard.
     connections: Watched<usize>,
 }
@@ -68,7 +67,7 @@ impl ChannelSet {
 
     /// Oldest first, also those in their handshake and those that have closed with work left.
     pub(crate) fn all(&self) -> Vec<Channel> {
-        self.channels.get().values().cloned().collect()
+        self.channels.get().iter().cloned().collect()
     }
 
     pub(crate) fn connected(&self) -> Vec<Channel> {
@@ -102,13 +101,16 @@ impl ChannelSet {
         let ended = async {
             // In this order, because a connection is counted before it has a channel.
             self.connections.until(|count| *count == 0).await;
-            self.channels.until(BTreeMap::is_empty).await;
+            self.channels.until(BTreeSet::is_empty).await;
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
         ended.is_none().then(|| {
             let channels = self.all();
             CutOff {
-                requests: channels.iter().map(|it| it.gauges().unfinished).sum(),
+                requests: channels
+                    .iter()
+                    .map(|it| it.gauges().unfinished as usize)
+                    .sum(),
                 connections: channels.iter().filter(|it| !it.is_closed()).count(),
             }
         })
@@ -145,9 +147,9 @@ type Listener<T> = Box<dyn Fn(&Channel, T) + Send + Sync>;
 pub(super) struct Counted(Arc<ChannelSet>);
 
 impl Counted {
-    pub(super) fn new(set: &Arc<ChannelSet>) -> Arc<Self> {
+    pub(super) fn new(set: &Arc<ChannelSet>) -> Self {
         set.connections.update(|count| *count += 1);
-        Arc::new(Self(set.clone()))
+        Self(set.clone())
     }
 }
 
@@ -157,82 +159,25 @@ impl Drop for Counted {
     }
 }
 
-/// A channel's place in its set. The session holds it until the last handler has ended, and each
-/// event until it has been heard.
+/// A channel's place in its set. Its attributes go with it.
 pub(super) struct Membership {
     set: Arc<ChannelSet>,
     channel: Channel,
-    /// Events that have not been heard, of which the first is on its way. Each keeps the connection
-    /// counted, which is what bounds the backlog of a slow listener.
-    events: Mutex<VecDeque<(Event, Arc<Counted>)>>,
 }
 
 impl Membership {
-    pub(super) fn new(set: Arc<ChannelSet>, channel: Channel) -> Arc<Self> {
+    pub(super) fn new(set: Arc<ChannelSet>, channel: Channel) -> Self {
         // Listed first, so that either this or `advance` tells it of a new stage.
-        (set.channels).update(|all| all.insert(channel.id(), channel.clone()));
+        (set.channels).update(|all| all.insert(channel.clone()));
         set.tell_stage(&channel);
-        Arc::new(Self {
-            set,
-            channel,
-            events: Mutex::default(),
-        })
-    }
-
-    pub(super) fn emit(self: &Arc<Self>, event: Event, counted: &Arc<Counted>) {
-        if self.set.listeners.on_event.is_none() {
-            return;
-        }
-        let mut events = lock(&self.events);
-        events.push_back((event.clone(), counted.clone()));
-        if events.len() == 1 {
-            drop(events);
-            self.deliver(event);
-        }
-    }
-
-    fn deliver(self: &Arc<Self>, event: Event) {
-        let this = self.clone();
-        match self.pool_for(&event) {
-            Some(pool) => pool.insist(move || this.hear(event)),
-            None => this.hear(event),
-        }
-    }
-
-    fn hear(self: &Arc<Self>, event: Event) {
-        let (pool, connected) = (self.pool_for(&event), matches!(event, Event::Connected));
-        if let Some(listener) = &self.set.listeners.on_event {
-            panic::contain("the event listener", || listener(&self.channel, event));
-        }
-        if connected {
-            self.channel.post(Message::Heard);
-        }
-        let mut events = lock(&self.events);
-        events.pop_front();
-        let Some((next, _)) = events.front() else {
-            return;
-        };
-        let next = next.clone();
-        drop(events);
-        // In the same job if it can be, since a simulation's clock waits only for the jobs it has queued.
-        match pool
-            .zip(self.pool_for(&next))
-            .is_some_and(|(a, b)| a.is_same(b))
-        {
-            true => self.hear(next),
-            false => self.deliver(next),
-        }
-    }
-
-    fn pool_for(&self, event: &Event) -> Option<&Pool> {
-        self.set.owner.event_pool(matches!(event, Event::Error(_)))
+        Self { set, channel }
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
         self.channel.drop_attributes();
-        (self.set.channels).update(|all| all.remove(&self.channel.id()));
+        (self.set.channels).update(|all| all.remove(&self.channel));
     }
 }
 

@@ -12,7 +12,6 @@ use super::inbound::{AnyDispatchers, AnyService};
 use super::owner::{Owner, OwnerSettings};
 use super::session::Session;
 use crate::buffer::Buffers;
-use crate::driver::prefetch;
 use crate::protocol::BadFrame;
 use crate::runtime::net::Established;
 use crate::runtime::{self, Next};
@@ -33,7 +32,7 @@ pub(crate) struct Parts {
 #[derive(Clone)]
 pub(crate) struct Connections {
     pub(crate) set: Arc<ChannelSet>,
-    pub(crate) services: Arc<[Arc<dyn AnyService>]>,
+    pub(crate) services: Arc<Vec<Arc<dyn AnyService>>>,
 }
 
 impl Connections {
@@ -116,10 +115,10 @@ impl Connections {
             });
         let mut cores: Vec<CoreMetrics> = cores.collect();
         for channel in self.set.all() {
-            let (core, gauges) = (&mut cores[channel.0.core], channel.gauges());
+            let (core, gauges) = (&mut cores[channel.core()], channel.gauges());
             core.connections += usize::from(!channel.is_closed());
-            core.pending_calls += gauges.calls;
-            core.unanswered_requests += gauges.unanswered;
+            core.pending_calls += gauges.calls as usize;
+            core.unanswered_requests += gauges.unanswered as usize;
         }
         let mut pools = vec![owner.workers.clone()];
         for pool in services.clone().flat_map(|service| service.pools()) {
@@ -148,7 +147,7 @@ pub(super) struct Connection {
 }
 
 enum Spoken {
-    OneOf(Arc<[Arc<dyn AnyService>]>),
+    OneOf(Arc<Vec<Arc<dyn AnyService>>>),
     Known(Rc<dyn AnyDispatchers>),
 }
 
@@ -198,11 +197,7 @@ impl runtime::Connection for Connection {
         session.begin_turn();
         match &self.protocol {
             Spoken::Known(dispatchers) => dispatchers.serve(&mut self.dispatcher, session, cx),
-            Spoken::OneOf(_) => {
-                session.fetch_mail();
-                let reply = session.next_reply();
-                debug_assert!(reply.is_none(), "no request has been read");
-            }
+            Spoken::OneOf(_) => session.read_mail_without_replies(),
         }
         // A transition can fail calls that held back a reply, or leave a confirmation hopeless.
         if session.end_turn() {
@@ -223,7 +218,7 @@ impl runtime::Connection for Connection {
     }
 
     fn prefetch(&self) {
-        prefetch(&self.session.channel.0.mailbox);
+        self.session.channel.0.prefetch();
     }
 
     fn observe(&mut self) -> Next {

@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::channel::Channel;
+use super::channel::{AnyCodec, Channel};
 use super::extensions::Extensions;
 use super::request::Request;
 use crate::Protocol;
@@ -91,6 +91,12 @@ impl<P: Protocol> Handled<P> {
 pub(super) struct Codec<P: Protocol> {
     pub(super) protocol: Arc<P>,
     pub(super) hooks: Hooks<P>,
+}
+
+impl<P: Protocol> AnyCodec for Codec<P> {
+    fn name(&self) -> &'static str {
+        P::NAME
+    }
 }
 
 pub(super) type Hooks<P> = Arc<[Arc<dyn AnyHook<P>>]>;

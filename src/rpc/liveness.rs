@@ -5,17 +5,12 @@ use std::time::Duration;
 use crate::transport::Transport;
 use crate::units::{Instant, earliest, limit_after};
 
+/// A server's connections need neither box.
 pub(super) struct Liveness {
-    /// Zero if no heartbeats are sent.
-    heartbeat: Duration,
-    /// Whether a heartbeat's answer waits behind those of earlier calls.
-    in_order: bool,
-    last_heartbeat: Instant,
     /// When the connection was last found to have work, although no bytes had moved.
     last_busy: Instant,
-    /// Timeouts in a row since the peer fell silent, and when the last of them was counted.
-    timeouts: (u32, Instant),
-    silent_since: Instant,
+    heartbeats: Option<Box<Heartbeats>>,
+    timeouts: Option<Box<Timeouts>>,
 }
 
 /// What has come due.
@@ -30,17 +25,20 @@ pub(super) enum Lapse {
 impl Liveness {
     pub(super) fn new(now: Instant) -> Self {
         Self {
-            heartbeat: Duration::ZERO,
-            in_order: false,
-            last_heartbeat: now,
             last_busy: now,
-            timeouts: (0, now),
-            silent_since: now,
+            heartbeats: None,
+            timeouts: None,
         }
     }
 
-    pub(super) fn start_heartbeats(&mut self, interval: Duration, in_order: bool) {
-        (self.heartbeat, self.in_order) = (interval, in_order);
+    /// With an `interval` of zero, none are sent.
+    pub(super) fn start_heartbeats(&mut self, interval: Duration, in_order: bool, now: Instant) {
+        let heartbeats = Heartbeats {
+            interval,
+            in_order,
+            last: now,
+        };
+        self.heartbeats = (!interval.is_zero()).then(|| heartbeats.into());
     }
 
     /// A connection that `has_calls` is not idle: those have deadlines of their own.
@@ -49,13 +47,12 @@ impl Liveness {
         let idle = (!has_calls)
             .then(|| self.idle_deadline(transport))
             .flatten();
-        if self.heartbeat.is_zero() {
-            return idle;
-        }
-        let heartbeats = earliest(
-            self.beat_deadline(transport),
-            self.silence_deadline(transport, has_calls),
-        );
+        let heartbeats = (self.heartbeats.as_ref()).and_then(|it| {
+            earliest(
+                it.next(transport),
+                it.silence_deadline(transport, has_calls),
+            )
+        });
         earliest(idle, heartbeats)
     }
 
@@ -63,17 +60,21 @@ impl Liveness {
     pub(super) fn poll(&mut self, transport: &Transport, has_calls: bool) -> Option<Lapse> {
         let now = transport.now();
         let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
-        if !self.heartbeat.is_zero() && due(self.silence_deadline(transport, has_calls)) {
-            Some(Lapse::Silence)
-        } else if !has_calls && due(self.idle_deadline(transport)) {
-            self.last_busy = now;
-            Some(Lapse::Idleness)
-        } else if due(self.beat_deadline(transport)) {
-            self.last_heartbeat = now;
-            Some(Lapse::Heartbeat)
-        } else {
-            None
+        if (self.heartbeats.as_ref())
+            .is_some_and(|it| due(it.silence_deadline(transport, has_calls)))
+        {
+            return Some(Lapse::Silence);
         }
+        if !has_calls && due(self.idle_deadline(transport)) {
+            self.last_busy = now;
+            return Some(Lapse::Idleness);
+        }
+        let heartbeats = self
+            .heartbeats
+            .as_mut()
+            .filter(|it| due(it.next(transport)))?;
+        heartbeats.last = now;
+        Some(Lapse::Heartbeat)
     }
 
     /// Counts the timeout of a call that was sent at `sent`, and returns whether the peer seems dead.
@@ -82,18 +83,25 @@ impl Liveness {
         let Some(silent_since) = transport.silent_since() else {
             return false;
         };
-        if std::mem::replace(&mut self.silent_since, silent_since) != silent_since {
-            self.timeouts = (0, silent_since);
-        }
-        if sent >= self.timeouts.1 {
-            self.timeouts = (self.timeouts.0 + 1, transport.now());
+        self.timeouts.take_if(|it| it.silent_since != silent_since);
+        let timeouts = self.timeouts.get_or_insert_with(|| {
+            Box::new(Timeouts {
+                silent_since,
+                count: 0,
+                last: silent_since,
+            })
+        });
+        if sent >= timeouts.last {
+            (timeouts.count, timeouts.last) = (timeouts.count + 1, transport.now());
         }
         self.seems_dead(transport)
     }
 
     /// Whether enough calls have timed out in a row, and nothing has been read since.
     pub(super) fn seems_dead(&self, transport: &Transport) -> bool {
-        self.timeouts.0 >= MAX_TIMEOUTS && transport.silent_since() == Some(self.silent_since)
+        (self.timeouts.as_ref()).is_some_and(|it| {
+            it.count >= MAX_TIMEOUTS && transport.silent_since() == Some(it.silent_since)
+        })
     }
 
     #[inline]
@@ -102,10 +110,19 @@ impl Liveness {
         let moved = last_read.max(transport.last_write());
         limit_after(moved.max(self.last_busy), transport.settings().idle_timeout)
     }
+}
 
-    fn beat_deadline(&self, transport: &Transport) -> Option<Instant> {
+struct Heartbeats {
+    interval: Duration,
+    /// Whether a heartbeat's answer waits behind those of earlier calls.
+    in_order: bool,
+    last: Instant,
+}
+
+impl Heartbeats {
+    fn next(&self, transport: &Transport) -> Option<Instant> {
         let quiet_since = transport.last_read().min(transport.last_write());
-        limit_after(quiet_since.max(self.last_heartbeat), self.heartbeat)
+        limit_after(quiet_since.max(self.last), self.interval)
     }
 
     fn silence_deadline(&self, transport: &Transport, has_calls: bool) -> Option<Instant> {
@@ -113,9 +130,16 @@ impl Liveness {
             return None;
         }
         let limit = transport.settings().heartbeat_timeout;
-        let limit = limit.unwrap_or(self.heartbeat.saturating_mul(3));
+        let limit = limit.unwrap_or(self.interval.saturating_mul(3));
         limit_after(transport.silent_since()?, limit)
     }
+}
+
+/// Timeouts in a row since the peer fell silent.
+struct Timeouts {
+    silent_since: Instant,
+    count: u32,
+    last: Instant,
 }
 
 /// Timeouts in a row, with nothing read between them, after which a client replaces a connection.

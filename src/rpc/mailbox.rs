@@ -2,11 +2,11 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::{iter, mem};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
+use std::{iter, mem};
 
 use super::codec_state::CodecState;
 use super::limits::Permit;

@@ -20,6 +20,8 @@ mod event;
 
 mod channel_set;
 
+mod presence;
+
 mod arrival;
 
 mod request;

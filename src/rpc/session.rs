@@ -9,13 +9,14 @@ use std::task::Context;
 use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
-use super::channel_set::{ChannelSet, Counted, Membership, Stage};
+use super::channel_set::{ChannelSet, Counted, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
 use super::liveness::{Lapse, Liveness};
 use super::load::Load;
 use super::mailbox::Message;
 use super::outbound::{Calls, Place};
+use super::presence::Presence;
 use super::share::{GRANULE, Share};
 use crate::driver::prefetch;
 use crate::log::limited;
@@ -43,7 +44,6 @@ pub(super) struct Session {
     share: Share,
     /// Made for the first call, since most of a server's connections never have one.
     calls: Option<Box<Calls>>,
-    mail: VecDeque<Message>,
     pub(super) liveness: Liveness,
     /// A notice that is due, which takes knowing the protocol to send.
     pub(super) signal: Option<Signal>,
@@ -57,10 +57,10 @@ pub(super) struct Session {
     reason: Option<Box<CloseReason>>,
     /// Whether the core has a timer that comes before any limit that could begin to run from now on.
     timer_covers_limits: bool,
-    accounted: Accounted,
-    membership: Arc<Membership>,
-    /// `None` once the socket is gone.
-    counted: Option<Arc<Counted>>,
+    /// How much of what was written the `on_sent` listener has been told of.
+    reported: u64,
+    /// Last, since a stop returns when this goes, and the memory should have been given back by then.
+    presence: Presence,
 }
 
 /// States only advance, in this order, and any may be skipped.
@@ -93,7 +93,7 @@ pub(super) struct Backlog {
     /// Whether any whole frame is waiting, decoded or not.
     pub(super) is_behind: bool,
     /// Decoded requests, and their bytes.
-    pub(super) requests: usize,
+    pub(super) requests: u32,
     pub(super) bytes: usize,
     /// Whether the last of them is still being decoded off the core.
     pub(super) is_decoding: bool,
@@ -101,13 +101,6 @@ pub(super) struct Backlog {
     pub(super) holds_replies: bool,
     /// When it wants another turn, whatever happens.
     pub(super) retry_at: Option<Instant>,
-}
-
-/// What others were last told.
-#[derive(Default)]
-struct Accounted {
-    gauges: Gauges,
-    written: u64,
 }
 
 /// What the dispatcher asks.
@@ -168,7 +161,6 @@ impl Session {
     pub(super) fn is_settled(&self) -> bool {
         self.transport.input().is_empty()
             && !self.channel.0.mailbox.has_mail()
-            && self.mail.is_empty()
             && !(self.backlog.is_behind || self.backlog.holds_replies)
             && self.signal.is_none()
             && !self.has_unsent_calls()
@@ -254,22 +246,28 @@ impl Session {
         self.calls.get_or_insert_default()
     }
 
-    /// Takes the messages that have been posted so far, for [`Self::next_reply`].
-    #[inline]
-    pub(super) fn fetch_mail(&mut self) -> bool {
-        let mailbox = &self.channel.0.mailbox;
-        if self.mail.is_empty() && mailbox.has_mail() {
-            mailbox.take(&mut self.mail);
-        }
-        !self.mail.is_empty()
+    /// Acts on all messages, of which none can be a reply that is still wanted.
+    pub(super) fn read_mail_without_replies(&mut self) {
+        let mut mail = VecDeque::new();
+        self.channel.0.mailbox.take(&mut mail);
+        self.discard_replies(mail);
     }
 
-    /// Acts on the fetched messages up to the next late reply, which takes knowing the protocol.
-    pub(super) fn next_reply(&mut self) -> Option<Box<dyn Any + Send>> {
-        while let Some(message) = self.mail.pop_front() {
+    fn discard_replies(&mut self, mut mail: VecDeque<Message>) {
+        while let Some(reply) = self.next_reply(&mut mail) {
+            panic::discard(reply);
+        }
+    }
+
+    /// Acts on messages up to the next late reply, which takes knowing the protocol.
+    pub(super) fn next_reply(
+        &mut self,
+        mail: &mut VecDeque<Message>,
+    ) -> Option<Box<dyn Any + Send>> {
+        while let Some(message) = mail.pop_front() {
             match message {
                 Message::Reply(load, reply) => {
-                    if let Some(Message::Reply(_, later)) = self.mail.get(2) {
+                    if let Some(Message::Reply(_, later)) = mail.get(2) {
                         prefetch(&**later);
                     }
                     self.release(load);
@@ -300,7 +298,7 @@ impl Session {
                 Message::Abort => self.abort(CloseReason::Stopped),
             }
         }
-        shrink(&mut self.mail);
+        shrink(mail);
         None
     }
 
@@ -325,11 +323,11 @@ impl Session {
         transport: Transport,
         channel: Channel,
         set: Arc<ChannelSet>,
-        counted: Arc<Counted>,
+        counted: Counted,
     ) -> Self {
         Self {
             liveness: Liveness::new(transport.now()),
-            membership: Membership::new(set.clone(), channel.clone()),
+            presence: Presence::new(&set, &channel, counted),
             share: Share::new(set.owner.budget.clone()),
             transport,
             channel,
@@ -339,15 +337,13 @@ impl Session {
             loads: [false, true].map(Load::none),
             backlog: Backlog::default(),
             calls: None,
-            mail: VecDeque::new(),
             signal: None,
             listener_deadline: None,
             is_paused: false,
             is_watched: false,
             reason: None,
             timer_covers_limits: false,
-            accounted: Accounted::default(),
-            counted: Some(counted),
+            reported: 0,
         }
     }
 
@@ -485,17 +481,18 @@ impl Session {
         let [calls, oneway] = &self.loads;
         // Nobody waits for a one-way request's responder, so to keep one means that work goes on.
         let parked = oneway.unanswered > 0 && self.transport.now() < until;
-        let requests = (calls.running + oneway.running) as usize + self.backlog.requests;
+        let requests = calls.running + oneway.running + self.backlog.requests;
         let has_work = requests > 0 || parked || self.backlog.holds_replies;
-        let finished = !has_work && self.mail.is_empty() && self.channel.0.mailbox.close_if_empty();
-        // A stop returns when this goes. One that is finished keeps it until its memory is given back.
-        self.counted.take_if(|_| !finished);
+        let finished = !has_work && self.channel.0.mailbox.close_if_empty();
+        if !finished {
+            self.presence.stop_counting();
+        }
         finished
     }
 
     fn open(&mut self) {
         let before = mem::replace(&mut self.state, State::Open);
-        self.channel.set_open(&self.transport);
+        self.channel.set_open(&mut self.transport);
         tracing::debug!(id = self.channel.id(), peer = %self.channel.peer_addr(), "connected");
         if self.set.listeners.on_event.is_some() && self.set.owner.dispatch.is_none() {
             self.listener_deadline = Some(self.transport.now() + LISTENER_WITHIN);
@@ -503,7 +500,7 @@ impl Session {
         if let State::Opening(Some(wind_down)) = before {
             self.start_winding_down(wind_down);
         }
-        self.emit(Event::Connected);
+        self.presence.emit(Event::Connected);
     }
 
     fn start_winding_down(&mut self, wind_down: Box<WindDown>) {
@@ -637,13 +634,8 @@ impl Session {
         self.channel.set_closed(&reason);
         if !matches!(before, State::Opening(_)) {
             let events = cause.into_iter().chain([Event::Closed(reason)]);
-            events.for_each(|event| self.emit(event));
+            events.for_each(|event| self.presence.emit(event));
         }
-    }
-
-    fn emit(&self, event: Event) {
-        let counted = self.counted.as_ref();
-        (self.membership).emit(event, counted.expect("events end before the socket does"));
     }
 
     /// The first thing that went wrong, or else that the peer closed.
@@ -695,13 +687,14 @@ impl Session {
         let gauges = Gauges {
             writable: transport.is_writable(),
             heard: transport.has_heard(),
-            calls: self.calls.as_ref().map_or(0, |calls| calls.pending()),
-            unanswered: (calls.unanswered + oneway.unanswered) as usize,
-            unfinished: calls.unfinished() + oneway.unfinished() + self.backlog.requests,
+            calls: self
+                .calls
+                .as_ref()
+                .map_or(0, |calls| calls.pending() as u32),
+            unanswered: calls.unanswered + oneway.unanswered,
+            unfinished: (calls.unfinished() + oneway.unfinished()) as u32 + self.backlog.requests,
         };
-        if mem::replace(&mut self.accounted.gauges, gauges) != gauges {
-            self.channel.publish(gauges);
-        }
+        self.channel.publish(gauges);
         if self.is_watched && gauges.writable && !self.has_unsent_calls() && transport.is_open() {
             self.is_watched = false;
             self.channel.tell_watchers();
@@ -709,7 +702,7 @@ impl Session {
         self.account_memory();
 
         let written = self.transport.written();
-        let sent = written - mem::replace(&mut self.accounted.written, written);
+        let sent = written - mem::replace(&mut self.reported, written);
         if sent > 0
             && let Some(on_sent) = &self.set.listeners.on_sent
         {
@@ -732,10 +725,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.abort(CloseReason::Stopped);
-        self.mail.extend(self.channel.0.mailbox.close());
-        while let Some(reply) = self.next_reply() {
-            panic::discard(reply);
-        }
+        self.discard_replies(self.channel.0.mailbox.close().into());
         self.fail_hopeless_calls();
         // Requests that are still held stay charged, to the byte, until `Channel::release`.
         self.share.leave(self.load_memory());

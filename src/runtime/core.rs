@@ -3,10 +3,11 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Waker};
 
 use crossbeam_queue::SegQueue;
 use futures_util::future::BoxFuture;
+use futures_util::task::ArcWake;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::activity::Activity;
@@ -273,14 +274,11 @@ impl ConnectionWaker {
     }
 }
 
-impl Wake for ConnectionWaker {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if !self.in_inbox.swap(true, AcqRel) {
-            self.core.post(Message::Wake(self.key));
+/// Unlike `Wake`, this gives a waker that is only borrowed.
+impl ArcWake for ConnectionWaker {
+    fn wake_by_ref(this: &Arc<Self>) {
+        if !this.in_inbox.swap(true, AcqRel) {
+            this.core.post(Message::Wake(this.key));
         }
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use futures_util::task::{waker, waker_ref};
 use slab::Slab;
 use tokio::task::{JoinSet, spawn_local, yield_now};
 
@@ -202,11 +203,14 @@ impl<D: Driver> Engine<D> {
             return limited!(warn, %error, "cannot take over a connection");
         }
         let wake = ConnectionWaker::new(self.core.clone(), key);
-        let waker = Waker::from(wake.clone());
         self.sockets += 1;
         self.slots.insert(Slot {
-            connection: open(self.core.index, waker.clone(), &self.buffers, self.now),
-            waker,
+            connection: open(
+                self.core.index,
+                waker(wake.clone()),
+                &self.buffers,
+                self.now,
+            ),
             wake,
             socket: Some(share),
             timer: None,
@@ -437,7 +441,6 @@ impl<D: Driver> Drop for Engine<D> {
 /// A connection that lives on this core.
 struct Slot {
     connection: Box<dyn Connection>,
-    waker: Waker,
     wake: Arc<ConnectionWaker>,
     /// Counts the socket as this core's, until it is closed.
     socket: Option<Arc<()>>,
@@ -458,10 +461,10 @@ impl Slot {
     /// connection, whose session then goes on to account for its requests and calls.
     #[inline]
     fn guard(&mut self, work: impl FnOnce(&mut dyn Connection, &Waker)) {
-        if let Err(message) = panic::catch(|| work(&mut *self.connection, &self.waker)) {
+        if let Err(message) = panic::catch(|| work(&mut *self.connection, &waker_ref(&self.wake))) {
             self.panics = self.panics.saturating_add(1);
             self.connection.abort(CloseReason::panicked(&message));
-            self.waker.wake_by_ref();
+            waker_ref(&self.wake).wake_by_ref();
         }
     }
 }

@@ -145,7 +145,7 @@ impl Runtime {
     pub(crate) fn in_memory(simulated: Simulated, cores: usize, real: bool) -> Self {
         let settings = RuntimeSettings::default();
         let disk = fixed_pool("disk", settings.disk_threads, false);
-        let start = |index| threads::simulate(index, disk.clone(), crate::driver::Readiness::new);
+        let start = |index| threads::simulate(index, disk.clone(), crate::driver::Pipes::driver);
         let started = threads::Started {
             backend: Backend::Epoll,
             cores: (0..cores).map(start).collect(),

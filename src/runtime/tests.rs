@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::buffer::{Buffer, Output};
-use crate::driver::{Completion, Driver, Readiness};
+use crate::driver::{Completion, Driver, Pipes};
 use crate::rocketmq::{Client, Command, Router};
 use crate::{CallErrorKind, Server, testing};
 
@@ -58,7 +58,7 @@ fn two_cores(kernel: Simulated, broken: [Rc<Cell<bool>>; 2]) -> Runtime {
     let disk = fixed_pool("disk", 1, false);
     let start = |(index, broken)| {
         threads::simulate(index, disk.clone(), |buffers| {
-            Fragile(Readiness::new(buffers), broken)
+            Fragile(Pipes::driver(buffers), broken)
         })
     };
     let started = threads::Started {
@@ -72,9 +72,9 @@ fn two_cores(kernel: Simulated, broken: [Rc<Cell<bool>>; 2]) -> Runtime {
 }
 
 /// Panics after a send, once the flag is set.
-struct Fragile(Readiness, Rc<Cell<bool>>);
+struct Fragile<D>(D, Rc<Cell<bool>>);
 
-impl Driver for Fragile {
+impl<D: Driver> Driver for Fragile<D> {
     fn send(&mut self, key: usize, output: Box<Output>) {
         self.0.send(key, output);
         assert!(!self.1.get(), "a faulty driver");

@@ -10,8 +10,6 @@ use crate::units::{Instant, earliest, limit_after};
 /// When things last happened.
 pub(super) struct Times {
     pub(super) now: Instant,
-    /// An accepted connection that has not sent a byte has none: it is merely idle.
-    pub(super) handshake_start: Option<Instant>,
     /// When bytes last arrived, or were found to be waiting.
     pub(super) last_read: Instant,
     /// When reading last paused or resumed.
@@ -23,10 +21,9 @@ pub(super) struct Times {
 }
 
 impl Times {
-    pub(super) fn new(now: Instant, starts_handshake: bool) -> Self {
+    pub(super) fn new(now: Instant) -> Self {
         Self {
             now,
-            handshake_start: starts_handshake.then_some(now),
             last_read: now,
             last_toggle: now,
             last_write: now,
@@ -115,7 +112,7 @@ impl Transport {
 
     fn note_progress(&mut self, progress: &Progress) {
         let (times, receiving) = (&mut self.times, &mut self.receiving);
-        // Behind an urgent byte tokio can leave input unread for good, so this has a limit.
+        // An urgent byte counts as received although no read brings it, so this has a limit.
         if progress.received > receiving.received
             && receiving.outstanding
             && !receiving.discarding
@@ -160,7 +157,10 @@ impl Transport {
     }
 
     fn handshake_deadline(&self) -> Option<Instant> {
-        limit_after(self.times.handshake_start?, self.settings.handshake_timeout)
+        limit_after(
+            self.handshake.as_ref()?.started?,
+            self.settings.handshake_timeout,
+        )
     }
 
     /// While its input is wanted, a peer that goes on sending keeps the socket open. But unless we are

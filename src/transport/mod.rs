@@ -42,9 +42,8 @@ pub(crate) struct Transport {
     phase: Phase,
     reason: Option<Box<CloseReason>>,
     times: Times,
-    preamble: Option<Box<Preamble>>,
+    handshake: Option<Box<Handshake>>,
     tls: Option<Box<Tls>>,
-    origin: Option<Box<SocketAddr>>,
 
     intake: Intake,
     receiving: Receiving,
@@ -65,22 +64,26 @@ impl Transport {
         now: Instant,
     ) -> Self {
         let (preamble, tls) = match opening {
-            Opening::Accepted(preamble) => ((!preamble.is_empty()).then(|| preamble.into()), None),
+            Opening::Accepted(preamble) => ((!preamble.is_empty()).then_some(preamble), None),
             Opening::Dialed(tls) => (None, tls.map(|session| Tls::new(*session))),
         };
+        let handshake = (preamble.is_some() || tls.is_some()).then(|| Handshake {
+            preamble,
+            started: tls.as_ref().map(|_| now),
+            origin: None,
+        });
         Self {
             settings,
-            phase: match preamble.is_some() || tls.is_some() {
-                true => Phase::Opening,
-                false => Phase::Open,
+            phase: match handshake {
+                Some(_) => Phase::Opening,
+                None => Phase::Open,
             },
             reason: None,
-            times: Times::new(now, tls.is_some()),
-            preamble,
+            times: Times::new(now),
+            handshake: handshake.map(Box::new),
             tls,
-            origin: None,
             intake: Intake::new(buffers.clone()),
-            receiving: Receiving::default(),
+            receiving: Receiving::new(),
             outbox: Outbox::new(buffers.clone()),
             congested: false,
             linger: Linger::ForPeer,
@@ -200,7 +203,7 @@ impl Transport {
     #[inline]
     pub(crate) fn shakes_hands(&self) -> bool {
         self.phase == Phase::Opening
-            && (self.tls.is_some() || self.preamble.as_ref().is_some_and(|it| it.tls.is_some()))
+            && (self.tls.is_some() || self.preamble().is_some_and(|it| it.tls.is_some()))
     }
 
     /// Whether its keys are nearly used up, so that it should end at the next good moment.
@@ -282,14 +285,21 @@ impl Transport {
         &self.settings
     }
 
-    /// The source that a PROXY header announced.
-    pub(crate) fn origin(&self) -> Option<SocketAddr> {
-        self.origin.as_deref().copied()
+    /// Once it is open, the source that a PROXY header announced.
+    pub(crate) fn take_origin(&mut self) -> Option<SocketAddr> {
+        self.handshake
+            .take_if(|_| self.phase != Phase::Opening)?
+            .origin
     }
 
     /// The peer's certificate chain, if the connection uses TLS.
     pub(crate) fn peer_certificates(&self) -> Option<Vec<Bytes>> {
         self.tls.as_ref().map(|tls| tls.peer_certificates())
+    }
+
+    #[inline]
+    fn preamble(&self) -> Option<&Preamble> {
+        self.handshake.as_ref()?.preamble.as_ref()
     }
 
     fn stop_sending(&mut self, phase: Phase, how: Shutdown) {
@@ -309,6 +319,15 @@ impl Transport {
 pub(crate) enum Opening {
     Accepted(Preamble),
     Dialed(Option<Box<rustls::ClientConnection>>),
+}
+
+/// What is needed only until a connection is open.
+struct Handshake {
+    /// `None` once it is known whether TLS follows.
+    preamble: Option<Preamble>,
+    /// An accepted connection that has not sent a byte has none: it is merely idle.
+    started: Option<Instant>,
+    origin: Option<SocketAddr>,
 }
 
 /// How long the socket stays after our last byte has been written. Closing one that has unread

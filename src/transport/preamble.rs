@@ -28,13 +28,13 @@ impl Preamble {
     pub(super) fn read(
         &mut self,
         intake: &mut Intake,
-        origin: &mut Option<Box<SocketAddr>>,
+        origin: &mut Option<SocketAddr>,
     ) -> Result<Next, CloseReason> {
         let head = intake.bytes();
         if self.proxy && (agrees(head, PROXY_V1) || agrees(head, PROXY_V2)) {
             match ProxyHeader::parse(head, ParseConfig::default()) {
                 Ok((header, len)) => {
-                    *origin = header.proxied_address().map(|it| it.source.into());
+                    *origin = header.proxied_address().map(|it| it.source);
                     intake.skip(len);
                 }
                 Err(proxy_header::Error::BufferTooShort) => return Ok(Next::Unknown),

@@ -48,6 +48,17 @@ pub(super) struct Receiving {
     partial_number: u32,
 }
 
+impl Receiving {
+    /// A peer is taken to be calm until it shows otherwise.
+    pub(super) fn new() -> Self {
+        let calm = CALM_READS;
+        Self {
+            calm,
+            ..Self::default()
+        }
+    }
+}
+
 impl Transport {
     pub(crate) fn handle_received(&mut self, received: Received) {
         debug_assert!(self.receiving.outstanding, "nothing was asked for");
@@ -218,7 +229,7 @@ impl Transport {
         self.receiving.received += (buffer.len() - self.intake.lent_len()) as u64;
         self.receiving.calm = match buffer.room() {
             0 => 0,
-            // A peer that begins with a whole frame is taken to be calm.
+            // A PROXY header says nothing of that.
             _ if !self.receiving.heard => CALM_READS,
             _ => self.receiving.calm.saturating_add(1),
         };
@@ -229,7 +240,7 @@ impl Transport {
                 self.read_preamble()
             }
         };
-        let past_preamble = self.preamble.is_none() && !self.intake.bytes().is_empty();
+        let past_preamble = self.preamble().is_none() && !self.intake.bytes().is_empty();
         self.receiving.heard |= past_preamble || self.tls.is_some();
         if self.receiving.skipping > 0 {
             self.skip(self.receiving.skipping);
@@ -241,16 +252,19 @@ impl Transport {
     }
 
     fn read_preamble(&mut self) -> Result<(), CloseReason> {
-        let Some(preamble) = &mut self.preamble else {
+        let Some(handshake) = &mut self.handshake else {
             return Ok(());
         };
-        self.times.handshake_start.get_or_insert(self.times.now);
-        match preamble.read(&mut self.intake, &mut self.origin)? {
+        let Some(preamble) = &mut handshake.preamble else {
+            return Ok(());
+        };
+        handshake.started.get_or_insert(self.times.now);
+        match preamble.read(&mut self.intake, &mut handshake.origin)? {
             Next::Unknown => return Ok(()),
             Next::Plain => self.phase = Phase::Open,
             Next::Tls(tls) => self.tls = Some(tls),
         }
-        self.preamble = None;
+        handshake.preamble = None;
         match self.tls.as_ref().and_then(|_| self.intake.take()) {
             Some(hello) => self.decrypt(&hello),
             None => Ok(()),

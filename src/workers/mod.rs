@@ -16,6 +16,7 @@ use tokio::sync::oneshot;
 pub use self::settings::PoolSettings;
 use self::threads::{Place, Workers};
 use crate::context::{self, Code, Thread};
+use crate::reusable::{Reusable, Spare};
 use crate::trace::Trace;
 use crate::units::real_now;
 use crate::{Error, panic};
@@ -57,10 +58,15 @@ impl Pool {
     ) -> impl Future<Output = Result<T, PoolError>> + use<T, F> {
         let ((done, result), trace) = (oneshot::channel(), Trace::current());
         let work = move || Trace::around(trace.as_ref(), work);
-        let waiting = self.submit(None, context::code() == Code::Oneway, |admitted| {
-            let run = |_place| panic::catch(work).map_err(PoolError::Panicked);
-            _ = done.send(admitted.and_then(run));
-        });
+        let waiting = self.submit(
+            None,
+            context::code() == Code::Oneway,
+            None,
+            |admitted, _| {
+                let run = |_place| panic::catch(work).map_err(PoolError::Panicked);
+                _ = done.send(admitted.and_then(run));
+            },
+        );
         async {
             if let Some(waiting) = waiting {
                 waiting.await;
@@ -98,12 +104,15 @@ impl Pool {
     ///
     /// With `wait`, a full pool does not refuse. It returns a future that queues the job when there
     /// is room, and that takes its timer from the calling core.
+    ///
+    /// The job is given its own empty box, which can be the `spare` of a later one.
     #[must_use]
     pub(crate) fn submit(
         &self,
         order: Option<u64>,
         wait: bool,
-        job: impl FnOnce(Result<Place<'_>, PoolError>) + Send + 'static,
+        spare: Option<Spare>,
+        job: impl FnOnce(Admission<'_>, Option<Spare>) + Send + 'static,
     ) -> Option<BoxFuture<'static, ()>> {
         let workers = self.workers();
         let verdict = match wait {
@@ -111,7 +120,7 @@ impl Pool {
             false => Some(workers.admit()),
         };
         if let Some(verdict) = verdict {
-            self.conclude_admission(verdict, order, job);
+            self.conclude_admission(verdict, order, spare, job);
             return None;
         }
         let pool = self.clone();
@@ -124,7 +133,7 @@ impl Pool {
                 verdict = workers.waiters.wait(|| workers.try_admit(true)) => verdict,
                 Some(waited) = expiry => Err(workers.expire(waited)),
             };
-            pool.conclude_admission(verdict, order, job);
+            pool.conclude_admission(verdict, order, spare, job);
         }))
     }
 
@@ -132,7 +141,7 @@ impl Pool {
     /// stopped leaves it to the calling thread.
     pub(crate) fn insist(&self, job: impl FnOnce() + Send + 'static) {
         match self.workers().admit_anyway() {
-            true => self.enqueue(Box::new(|_place| job()), None, false),
+            true => self.enqueue(new_job(None, |_place, _| job()), None, false),
             false => panic::contain("a job", job),
         }
     }
@@ -160,11 +169,12 @@ impl Pool {
         &self,
         verdict: Result<(), PoolError>,
         order: Option<u64>,
-        job: impl FnOnce(Result<Place<'_>, PoolError>) + Send + 'static,
+        spare: Option<Spare>,
+        job: impl FnOnce(Admission<'_>, Option<Spare>) + Send + 'static,
     ) {
         match verdict {
-            Ok(()) => self.enqueue(Box::new(job), order, true),
-            Err(refusal) => job(Err(refusal)),
+            Ok(()) => self.enqueue(new_job(spare, job), order, true),
+            Err(refusal) => job(Err(refusal), spare),
         }
     }
 
@@ -240,16 +250,36 @@ pub struct PoolMetrics {
     pub waited: Duration,
 }
 
-type Job = Box<dyn FnOnce(Result<Place<'_>, PoolError>) + Send>;
+type Admission<'a> = Result<Place<'a>, PoolError>;
+type Job = Box<dyn Run>;
+
+trait Run: Send {
+    fn run(self: Box<Self>, admission: Admission<'_>);
+}
+
+impl<F: FnOnce(Admission<'_>, Option<Spare>) + Send + 'static> Run for Reusable<F> {
+    fn run(self: Box<Self>, admission: Admission<'_>) {
+        let (job, spare) = self.take();
+        job(admission, Some(spare));
+    }
+}
+
+#[inline(always)]
+fn new_job(
+    spare: Option<Spare>,
+    job: impl FnOnce(Admission<'_>, Option<Spare>) + Send + 'static,
+) -> Job {
+    Reusable::boxed(spare, || job)
+}
 
 /// Keeps a simulation's clock still until a real thread has run the job, as tokio does for a
 /// blocking task.
 fn hold_clock(job: Job) -> Job {
     let (running, ended) = mpsc::channel::<()>();
     tokio::task::spawn_blocking(move || ended.recv());
-    Box::new(move |admitted| {
+    new_job(None, move |admitted, _| {
         let _running = running;
-        job(admitted);
+        job.run(admitted);
     })
 }
 

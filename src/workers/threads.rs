@@ -11,7 +11,7 @@ use std::{io, mem};
 use crossbeam_queue::SegQueue;
 
 use super::queue::{Claim, Contested, Entry, Queue};
-use super::{Job, PoolError, PoolMetrics, PoolSettings};
+use super::{Admission, Job, PoolError, PoolMetrics, PoolSettings};
 use crate::log::limited;
 use crate::units::{Instant, nanos, now, real_now};
 use crate::waiters::Waiters;
@@ -260,15 +260,15 @@ impl Workers {
     }
 
     #[inline(always)]
-    fn finish(&self, entry: Entry, verdict: Result<Place<'_>, PoolError>) {
+    fn finish(&self, entry: Entry, verdict: Admission<'_>) {
         if let Some(job) = entry.job.take() {
-            panic::contain("a job", || job(verdict));
+            panic::contain("a job", || job.run(verdict));
         }
     }
 
     fn refuse_as_late(&self, job: Claim, waited: Duration) {
         if let Some(job) = job.take() {
-            panic::contain("a job", || job(Err(self.expire(waited))));
+            panic::contain("a job", || job.run(Err(self.expire(waited))));
         }
     }
 

@@ -11,7 +11,7 @@ use crate::protocol::Refusal;
 use crate::rpc::hook::{Handled, Hooks};
 use crate::rpc::load::Load;
 use crate::trace::Trace;
-use crate::units::Instant;
+use crate::units::{Instant, narrow};
 use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Protocol};
 
@@ -197,11 +197,6 @@ impl<P: Protocol> RouteInfo<P> {
         let texts: Vec<String> = causes.map(ToString::to_string).collect();
         self.refuse(refusal, &texts.join(": "))
     }
-}
-
-#[inline]
-fn narrow(bytes: usize) -> u32 {
-    bytes.try_into().unwrap_or(u32::MAX)
 }
 
 #[derive(Debug, thiserror::Error)]

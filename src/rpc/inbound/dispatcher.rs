@@ -22,6 +22,7 @@ use crate::protocol::Refusal;
 use crate::rpc::arrival::Arrivals;
 use crate::rpc::eager::HookRun;
 use crate::rpc::hook::Handled;
+use crate::rpc::mailbox::Message;
 use crate::rpc::request::Request;
 use crate::rpc::session::{Backlog, Session};
 use crate::trace::{self, Trace};
@@ -49,6 +50,8 @@ pub(super) struct Dispatcher<P: Protocol> {
     /// The last request to start, if it is one-way and its pool is full.
     awaits_room: Option<BoxFuture<'static, ()>>,
     replies: Replies<P>,
+    /// Messages that are being read. It is empty otherwise, and trades its memory with the mailbox.
+    mail: VecDeque<Message>,
 }
 
 type Queued<P> = (Rc<CoreRoute<P>>, Request<P>, ReplyTo<P>);
@@ -75,6 +78,7 @@ impl<P: Protocol> Dispatcher<P> {
             starting: VecDeque::new(),
             awaits_room: None,
             replies: Replies::new(),
+            mail: VecDeque::new(),
         }
     }
 
@@ -123,7 +127,7 @@ impl<P: Protocol> Dispatcher<P> {
         let give_up = self.watch_pipeline(session, caught_up);
         let backlog = Backlog {
             is_behind: !caught_up || !self.backlog.is_empty(),
-            requests: self.backlog.len() + usize::from(self.decoding.is_some()),
+            requests: self.backlog.len() as u32 + u32::from(self.decoding.is_some()),
             bytes: self.unadmitted_bytes(),
             is_decoding: self.decoding.is_some(),
             holds_replies: self.replies.holds_next(),
@@ -615,7 +619,7 @@ impl<P: Protocol> Dispatcher<P> {
     /// Returns whether there was any.
     #[inline(always)]
     fn read_mail(&mut self, turn: &mut Turn<'_, '_>) -> bool {
-        let has_mail = turn.session.fetch_mail();
+        let has_mail = turn.session.channel.0.mailbox.has_mail();
         if has_mail {
             cold_path();
             self.handle_mail(turn);
@@ -626,8 +630,9 @@ impl<P: Protocol> Dispatcher<P> {
     /// A panic costs the connection, but not the other messages: they carry loads and calls.
     #[inline(never)]
     fn handle_mail(&mut self, turn: &mut Turn<'_, '_>) {
+        turn.session.channel.0.mailbox.take(&mut self.mail);
         while let Err(message) = panic::catch(|| {
-            while let Some(late) = turn.session.next_reply() {
+            while let Some(late) = turn.session.next_reply(&mut self.mail) {
                 let late = late.downcast::<LateReply<P>>();
                 let mut late = late.expect("a responder is of its connection's protocol");
                 self.is_handling = false;

@@ -61,14 +61,16 @@ impl<P: Protocol> AnyService for Service<P> {
     fn dispatchers(self: Arc<Self>, session: &mut Session) -> Rc<dyn AnyDispatchers> {
         let (channel, owner) = (&session.channel.0, &session.set.owner);
         session.codec = CodecState::new(&*self.codec.protocol, owner.dials);
-        (channel.protocol).get_or_init(|| (P::NAME, self.codec.clone()));
+        channel.codec.get_or_init(|| self.codec.clone());
         // Where the protocol has heartbeats, clients send them by default and servers do not.
         let usual = self.codec.protocol.heartbeat_interval();
         let interval = (usual.and(owner.connection.heartbeat)).or(usual.filter(|_| owner.dials));
-        (session.liveness).start_heartbeats(interval.unwrap_or_default(), P::ORDER.is_kept());
+        let (interval, now) = (interval.unwrap_or_default(), session.transport.now());
+        (session.liveness).start_heartbeats(interval, P::ORDER.is_kept(), now);
         // The cores of a simulation share one thread.
-        context::shared([Arc::as_ptr(&self).addr(), channel.core], || Dispatchers {
-            service: Rc::new(CoreService::new(self, channel.core)),
+        let core = session.channel.core();
+        context::shared([Arc::as_ptr(&self).addr(), core], || Dispatchers {
+            service: Rc::new(CoreService::new(self, core)),
             spare: Cell::new(None),
         })
     }

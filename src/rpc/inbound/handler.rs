@@ -31,9 +31,7 @@ pub(super) fn in_place<P: Protocol>(
     handler: Arc<impl AsyncFn(Request<P>) -> Outcome<P> + 'static>,
     mark: RouteMark,
 ) -> Box<dyn Handler<P>> {
-    Box::new(InPlace(Tasks::new(mark, async move |request| {
-        handler(request).await
-    })))
+    Box::new(InPlace(Tasks::new(mark, handler, |it| Err(panicked(it)))))
 }
 
 struct InPlace<P: Protocol>(Tasks<Request<P>, Outcome<P>, Responder<P>>);
@@ -42,7 +40,7 @@ impl<P: Protocol> Handler<P> for InPlace<P> {
     fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
         let code = request.code_of_handler();
         match self.0.start(code, request, defer) {
-            Poll::Ready(outcome) => Started::Done(outcome.unwrap_or_else(|it| Err(panicked(it)))),
+            Poll::Ready(outcome) => Started::Done(outcome),
             Poll::Pending => Started::Running,
         }
     }
@@ -56,7 +54,8 @@ pub(super) fn deferred<P: Protocol>(
         let _running = responder.part_with_handler(&mut request);
         handler(request, responder).await;
     };
-    Box::new(Deferred(Tasks::new(mark, call)))
+    // After a panic the responder has answered, or whoever has it will.
+    Box::new(Deferred(Tasks::new(mark, Arc::new(call), drop)))
 }
 
 struct Deferred<P: Protocol>(Tasks<(Request<P>, Responder<P>), (), ()>);
@@ -64,7 +63,6 @@ struct Deferred<P: Protocol>(Tasks<(Request<P>, Responder<P>), (), ()>);
 impl<P: Protocol> Handler<P> for Deferred<P> {
     fn start(&self, request: Request<P>, defer: &mut dyn FnMut() -> Responder<P>) -> Started<P> {
         let code = request.code_of_handler();
-        // After a panic the responder has answered, or whoever has it will.
         _ = self.0.start(code, (request, defer()), || ());
         Started::Running
     }

@@ -12,6 +12,7 @@ use crate::driver::prefetch;
 use crate::log::{Escaped, limited};
 use crate::metrics::Tally;
 use crate::protocol::Refusal;
+use crate::reusable::Spare;
 use crate::rpc::arrival::{Charge, Running};
 use crate::rpc::budget::{Reservation, SMALL};
 use crate::rpc::channel::Channel;
@@ -107,16 +108,22 @@ impl<P: Protocol> Responder<P> {
         is_start: bool,
         handler: impl FnOnce() -> Outcome<P> + Send + 'static,
     ) -> Option<BoxFuture<'static, ()>> {
-        pool.submit(order, self.late().load.oneway, move |admitted| {
+        let (waits, spare) = (self.late().load.oneway, self.late().spare_job.take());
+        pool.submit(order, waits, spare, move |admitted, spare| {
             let late = self.late();
+            late.spare_job = spare;
             if is_start {
-                late.to.end_wait(admitted.as_ref().map_or_else(|_| now(), |place| place.since()));
+                late.to.end_wait(
+                    admitted
+                        .as_ref()
+                        .map_or_else(|_| now(), |place| place.since()),
+                );
             }
             let result = match admitted {
                 Ok(_place) => panic::catch(|| Trace::around(late.trace.as_ref(), handler)),
                 Err(refusal) => Ok(Err(NotRun(refusal).into())),
             };
-            self.receive(result);
+            self.conclude(result.unwrap_or_else(|it| Err(panicked(it))));
         })
     }
 
@@ -140,8 +147,8 @@ impl<P: Protocol> Responder<P> {
 
 impl<P: Protocol> Recipient<Outcome<P>> for Responder<P> {
     #[inline]
-    fn receive(self, result: Result<Outcome<P>, String>) {
-        self.conclude(result.unwrap_or_else(|it| Err(panicked(it))));
+    fn receive(self, outcome: Outcome<P>) {
+        self.conclude(outcome);
     }
 
     #[inline]
@@ -185,6 +192,8 @@ pub(super) struct LateReply<P: Protocol> {
     pub(super) written: Option<oneshot::Sender<()>>,
     /// What a large one counts for on the way.
     room: Option<Box<Reservation>>,
+    /// The box of its last job on a pool, which comes back to the core this way.
+    spare_job: Option<Spare>,
 }
 
 impl<P: Protocol> LateReply<P> {
@@ -286,7 +295,10 @@ impl<P: Protocol> SpareReplies<P> {
     #[inline(always)]
     pub(super) fn take(&self, route: &Arc<RouteInfo<P>>, to: &mut ReplyTo<P>) -> Box<LateReply<P>> {
         let spares = &mut *self.0.borrow_mut();
-        spares.iter().nth_back(2).inspect(|later| prefetch(&***later));
+        spares
+            .iter()
+            .nth_back(2)
+            .inspect(|later| prefetch(&***later));
         let Some(mut late) = spares.pop() else {
             return Box::new(LateReply {
                 route: route.clone(),
@@ -298,6 +310,7 @@ impl<P: Protocol> SpareReplies<P> {
                 trace: None,
                 written: None,
                 room: None,
+                spare_job: None,
             });
         };
         if !Arc::ptr_eq(&late.route, route) {

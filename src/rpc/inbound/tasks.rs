@@ -29,21 +29,25 @@ use crate::{lock, panic};
 /// Calls of one handler from `I` to `O`, which are polled in the order in which they are woken.
 pub(super) struct Tasks<I, O, T>(Rc<RefCell<Table<I, O, T>>>);
 
-/// Who gets the output of a call that has had to wait, or the message of its panic.
+/// Who gets the output of a call that has had to wait.
 pub(super) trait Recipient<Output> {
-    fn receive(self, result: Result<Output, String>);
+    fn receive(self, output: Output);
 
     /// Starts loading what that will need.
     fn prefetch(&self) {}
 }
 
 impl Recipient<()> for () {
-    fn receive(self, _: Result<(), String>) {}
+    fn receive(self, (): ()) {}
 }
 
 impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
-    pub(super) fn new(mark: RouteMark, handler: impl AsyncFn(I) -> O + 'static) -> Self {
-        let handler = Rc::new(handler);
+    /// `panicked` makes an output of a panic's message.
+    pub(super) fn new(
+        mark: RouteMark,
+        handler: Arc<impl AsyncFn(I) -> O + 'static>,
+        panicked: fn(String) -> O,
+    ) -> Self {
         let new_loop = move |exchange: Rc<Exchange<I, O>>| -> Loop {
             let handler = handler.clone();
             Box::pin(async move {
@@ -62,6 +66,7 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
                     output: Cell::new(None),
                 }),
                 new: Box::new(new_loop),
+                panicked,
             },
             slots: Slab::new(),
             vacant: Vec::new(),
@@ -74,12 +79,7 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
 
     /// Calls the handler. If it has to wait, `recipient` is called.
     #[inline(always)]
-    pub(super) fn start(
-        &self,
-        code: Code,
-        input: I,
-        recipient: impl FnOnce() -> T,
-    ) -> Poll<Result<O, String>> {
+    pub(super) fn start(&self, code: Code, input: I, recipient: impl FnOnce() -> T) -> Poll<O> {
         let table = &mut *self.0.borrow_mut();
         let key = match table.vacant.last() {
             Some(key) => *key,
@@ -89,15 +89,20 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
         fill(&table.handler.exchange.input, input);
         let progress = table.handler.poll(&mut slot.future, &slot.waker, code);
         if progress.is_pending() {
-            slot.waiting = Some((code, recipient()));
-            slot.trace = Trace::current();
-            table.vacant.pop();
-            table.look_ahead(|ahead| table.vacant.iter().rev().nth(ahead));
-            if !mem::replace(&mut table.has_runner, true) {
-                spawn_local(Self(self.0.clone()).run());
-            }
+            self.occupy(table, code, recipient());
         }
         progress
+    }
+
+    /// Leaves the slot that was vacant to the call in it.
+    #[inline(never)]
+    fn occupy(&self, table: &mut Table<I, O, T>, code: Code, recipient: T) {
+        let slot = &mut table.slots[table.vacant.pop().expect("it was just used")];
+        (slot.waiting, slot.trace) = (Some((code, recipient)), Trace::current());
+        table.look_ahead(|ahead| table.vacant.iter().nth_back(ahead));
+        if !mem::replace(&mut table.has_runner, true) {
+            spawn_local(Self(self.0.clone()).run());
+        }
     }
 
     /// Sets no timer unless there is memory to give back, and ends when nothing waits.
@@ -160,14 +165,14 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
             if let Some(slot) = self.slots.get_mut(key)
                 && let Some((code, _)) = slot.waiting
                 && let poll = (|| self.handler.poll(&mut slot.future, &slot.waker, code))
-                && let Poll::Ready(result) = self
+                && let Poll::Ready(output) = self
                     .mark
                     .during(|| Trace::around(slot.trace.as_ref(), poll))
                 && let Some((_, recipient)) = slot.waiting.take()
             {
                 slot.trace = None;
                 self.vacant.push(key);
-                panic::contain("a reply", || recipient.receive(result));
+                panic::contain("a reply", || recipient.receive(output));
                 any_ended = Poll::Ready(());
             }
         }
@@ -238,6 +243,7 @@ type Loop = LocalBoxFuture<'static, Infallible>;
 struct Loops<I, O> {
     exchange: Rc<Exchange<I, O>>,
     new: Box<dyn Fn(Rc<Exchange<I, O>>) -> Loop>,
+    panicked: fn(String) -> O,
 }
 
 impl<I, O> Loops<I, O> {
@@ -247,17 +253,20 @@ impl<I, O> Loops<I, O> {
 
     /// Is ready if the loop's call has ended. A panic ends the loop too, which is then replaced.
     #[inline(always)]
-    fn poll(&self, future: &mut Loop, waker: &Waker, code: Code) -> Poll<Result<O, String>> {
+    fn poll(&self, future: &mut Loop, waker: &Waker, code: Code) -> Poll<O> {
         let _mark = context::mark(code);
         match panic::catch(|| future.as_mut().poll(&mut Context::from_waker(waker))) {
-            Ok(_) => (self.exchange.output.take()).map_or(Poll::Pending, |it| Poll::Ready(Ok(it))),
-            Err(message) => {
-                *future = self.new_loop();
-                // The panic may have come from a `Drop` after the handler had returned.
-                panic::discard(self.exchange.output.take());
-                Poll::Ready(Err(message))
-            }
+            Ok(_) => (self.exchange.output.take()).map_or(Poll::Pending, Poll::Ready),
+            Err(message) => Poll::Ready(self.recover(future, message)),
         }
+    }
+
+    #[cold]
+    fn recover(&self, future: &mut Loop, message: String) -> O {
+        *future = self.new_loop();
+        // The panic may have come from a `Drop` after the handler had returned.
+        panic::discard(self.exchange.output.take());
+        (self.panicked)(message)
     }
 }
 
@@ -319,9 +328,9 @@ mod tests {
     use super::*;
 
     type Log = Rc<RefCell<Vec<Result<u32, String>>>>;
-    type Subject = Tasks<LocalBoxFuture<'static, u32>, u32, Log>;
+    type Subject = Tasks<LocalBoxFuture<'static, u32>, Result<u32, String>, Log>;
 
-    impl Recipient<u32> for Log {
+    impl Recipient<Result<u32, String>> for Log {
         fn receive(self, result: Result<u32, String>) {
             self.borrow_mut().push(result);
         }
@@ -329,9 +338,8 @@ mod tests {
 
     fn subject() -> Subject {
         let mark = crate::activity::Activity::unwatched().mark_for(String::new());
-        Subject::new(mark, async |future: LocalBoxFuture<'static, u32>| {
-            future.await
-        })
+        let handler = async |future: LocalBoxFuture<'static, u32>| Ok(future.await);
+        Subject::new(mark, Arc::new(handler), Err)
     }
 
     fn start(tasks: &Subject, log: &Log, future: impl Future<Output = u32> + 'static) {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::outcome::Sender;
-use super::reusable::Reusable;
 use crate::context::Code;
 use crate::log::limited;
 use crate::protocol::{BadFrame, Output, Refusal};
+use crate::reusable::Reusable;
 use crate::rpc::channel::Channel;
 use crate::rpc::codec_state::CodecState;
 use crate::rpc::eager::{HookError, HookRun};
@@ -171,6 +171,8 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
     }
 
     fn run_reply_hooks(mut self: Box<Self>, hooked: Box<Hooked<P>>, mut reply: P::Reply) {
+        // Its caller waits for these too.
+        self.call.terms.answered = None;
         let mut run = HookRun::start(Code::Other, Some(self.call.terms.deadline), async move {
             for hook in hooked.hooks.iter() {
                 (hook.after_reply(&hooked.channel, &hooked.request, &mut reply)).await;
@@ -271,7 +273,7 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
 /// `None` until the connection's protocol is known, and if it is another.
 #[inline]
 fn codec_of<P: Protocol>(channel: &Channel) -> Option<&Codec<P>> {
-    channel.0.protocol.get()?.1.downcast_ref()
+    (&**channel.0.codec.get()? as &dyn Any).downcast_ref()
 }
 
 enum SendHooks<P: Protocol> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::attempt::{Attempt, BoxedAttempt, Callback, Caller, Delivery, NoRetry, Outgoing, Retry};
 use super::outcome::{self, Receiver};
-use super::reusable::{Reusable, Spare};
 use crate::context::{self, Code};
 use crate::protocol::RequestOf;
+use crate::reusable::{Reusable, Spare};
 use crate::rpc::channel::{Channel, Shared};
 use crate::rpc::limits::{Limits, Permit};
 use crate::rpc::mailbox::{Message, Terms};
@@ -342,11 +342,11 @@ impl<P: Protocol> Target<P> for Shared {
     }
 
     fn limits(&self) -> &Arc<Limits> {
-        self.limits.get_or_init(|| Limits::new(&self.owner.calls))
+        Self::limits(self)
     }
 
     fn describe(&self) -> String {
-        self.peer.to_string()
+        self.addresses.both()[1].to_string()
     }
 
     fn start(&self, call: NewCall<'_, P>) {

@@ -1,7 +1,6 @@
 //! Our own calls, from their caller to the wire and back. Each file uses only those above it.
 
 mod id_map;
-mod reusable;
 
 mod outcome;
 

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
-use super::reusable::Spare;
+use crate::reusable::Spare;
 use crate::{CallError, lock};
 
 /// The waker is known from the start, so the receiver need not look before it is woken.

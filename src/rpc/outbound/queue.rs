@@ -124,8 +124,9 @@ impl Calls {
                 _ if self.table.is_clogged(call.terms().max_id) => return false,
                 _ if has_room(call.terms(), &mut self.room, cx) => {
                     let call = self.pop();
-                    let (_, codec) = channel.0.protocol.get().expect("its hooks have passed");
-                    self.table.send(call, &**codec, state, transport);
+                    let codec = channel.0.codec.get().expect("its hooks have passed");
+                    self.table
+                        .send(call, &**codec as &dyn std::any::Any, state, transport);
                 }
                 _ => break,
             }
