@@ -134,6 +134,7 @@ impl Completion {
 /// An established, non-blocking stream.
 pub(crate) enum Socket {
     Kernel(socket2::Socket),
+    #[cfg_attr(not(any(test, feature = "testing")), expect(dead_code))]
     Memory(memory::Pipe),
 }
 

@@ -46,10 +46,6 @@ pub(super) struct Uring {
     reaped: VecDeque<cqueue::Entry>,
     /// A send that needed no ring.
     sent: Option<Completion>,
-    /// Receives into large buffers, and how many of them go before the next completions are reaped.
-    /// The ring would fill all their buffers at once, and each would have left the cache by its turn.
-    untried: VecDeque<(usize, Buffer)>,
-    untried_due: usize,
 }
 
 impl Uring {
@@ -85,8 +81,6 @@ impl Uring {
             backlog: VecDeque::new(),
             reaped: VecDeque::new(),
             sent: None,
-            untried: VecDeque::new(),
-            untried_due: 0,
         })
     }
 
@@ -165,6 +159,7 @@ impl Uring {
             }
             let completion = match operation(&entry) {
                 SEND => self.finish_send(key, &entry),
+                IN_TURN => self.receive_in_turn(key),
                 SHARING => self.finish_sharing(key, &mut entry),
                 _ => self.finish_receive(key, &entry),
             };
@@ -264,6 +259,7 @@ impl Uring {
         debug_assert!(slot.receiving.is_none(), "one receive at a time");
         slot.receiving = into.map(Box::new);
         let entry = match &mut slot.receiving {
+            _ if operation == IN_TURN => opcode::Nop::new().build(),
             Some(buffer) => {
                 let room = buffer.spare_capacity_mut();
                 let len = room.len().min(i32::MAX as usize) as u32;
@@ -275,17 +271,16 @@ impl Uring {
         unsafe { self.push(entry, key, operation) };
     }
 
-    /// Makes the large receives that are due until one brings something. The others go to the ring.
-    fn try_large_receives(&mut self) -> Option<Completion> {
-        loop {
-            self.untried_due = self.untried_due.checked_sub(1)?;
-            let (key, mut buffer) = self.untried.pop_front()?;
-            match receive_now(&self.lent.sockets[key].socket, &mut buffer) {
-                Err(error) if is_transient(&error) => {
-                    self.start_receive(key, Some(buffer), RECEIVE)
-                }
-                result => return Some(Completion::received(key, buffer, result)),
+    /// Makes a large receive whose turn has come, or leaves it to the ring if nothing has arrived.
+    fn receive_in_turn(&mut self, key: usize) -> Option<Completion> {
+        let slot = &mut self.lent.sockets[key];
+        let mut buffer = slot.take_buffer()?;
+        match receive_now(&slot.socket, &mut buffer) {
+            Err(error) if is_transient(&error) => {
+                self.start_receive(key, Some(buffer), RECEIVE);
+                None
             }
+            result => Some(Completion::received(key, buffer, result)),
         }
     }
 
@@ -310,10 +305,8 @@ impl Driver for Uring {
     }
 
     fn receive(&mut self, key: usize, into: Option<Buffer>) {
-        match into {
-            Some(large) if large.room() >= RECEIVE_APART => self.untried.push_back((key, large)),
-            _ => self.start_receive(key, into, RECEIVE),
-        }
+        let is_large = into.as_ref().is_some_and(|it| it.room() >= LARGE_RECEIVE);
+        self.start_receive(key, into, if is_large { IN_TURN } else { RECEIVE });
     }
 
     fn keep_receiving(&mut self, key: usize) {
@@ -389,23 +382,15 @@ impl Driver for Uring {
         if self.sent.is_some() {
             return self.sent.take();
         }
-        loop {
-            if self.reaped.is_empty() {
-                if let Some(completion) = self.try_large_receives() {
-                    return Some(completion);
-                }
-                self.untried_due = self.untried.len();
-                self.reap();
-            }
-            if self.reaped.is_empty() || self.ring.submission().len() >= SUBMIT_AT {
-                self.submit();
-                self.reap();
-            }
-            match self.next_reaped() {
-                None if self.untried.is_empty() => break,
-                None => {}
-                completion => return completion,
-            }
+        if self.reaped.is_empty() {
+            self.reap();
+        }
+        if self.reaped.is_empty() || self.ring.submission().len() >= SUBMIT_AT {
+            self.submit();
+            self.reap();
+        }
+        if let Some(completion) = self.next_reaped() {
+            return Some(completion);
         }
         // The reactor runs on this thread, so no event can slip in between these lines.
         while let Poll::Ready(Ok(mut ready)) = self.watch.poll_read_ready(cx) {
@@ -583,7 +568,7 @@ impl Message {
 /// Enough entries to pay for a system call, and few enough that early replies do not wait long.
 const SUBMIT_AT: usize = 32;
 const SEND_AT_ONCE: usize = 32 << 10;
-const RECEIVE_APART: usize = 64 << 10;
+const LARGE_RECEIVE: usize = 64 << 10;
 const OPERATION_BITS: u32 = 3;
 const RECEIVE: u64 = 0;
 /// A receive that is made again, because it found no buffer on offer.
@@ -594,6 +579,9 @@ const SHARING: u64 = 3;
 const SEND: u64 = 4;
 const CANCEL: u64 = 5;
 const FILE: u64 = 6;
+/// Only keeps a large receive's place among the completions. Left to the ring, the buffers of several
+/// would be filled together, and each would have left the cache by its turn.
+const IN_TURN: u64 = 7;
 /// The kernel's threads for one ring. Syncs go to them, and so do buffered writes on ext4.
 const FILE_WORKERS: u32 = 8;
 /// Sockets are polled, so these should never start. If one does it blocks on its socket, so a tight cap

@@ -248,9 +248,11 @@ impl Session {
 
     /// Acts on all messages, of which none can be a reply that is still wanted.
     pub(super) fn read_mail_without_replies(&mut self) {
-        let mut mail = VecDeque::new();
-        self.channel.0.mailbox.take(&mut mail);
-        self.discard_replies(mail);
+        if self.channel.0.mailbox.has_mail() {
+            let mut mail = VecDeque::new();
+            self.channel.0.mailbox.take(&mut mail);
+            self.discard_replies(mail);
+        }
     }
 
     fn discard_replies(&mut self, mut mail: VecDeque<Message>) {

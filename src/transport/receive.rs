@@ -229,7 +229,7 @@ impl Transport {
         self.receiving.received += (buffer.len() - self.intake.lent_len()) as u64;
         self.receiving.calm = match buffer.room() {
             0 => 0,
-            // A PROXY header says nothing of that.
+            // Waiting for a PROXY header has ended its calm, through no fault of the peer.
             _ if !self.receiving.heard => CALM_READS,
             _ => self.receiving.calm.saturating_add(1),
         };

@@ -213,11 +213,11 @@ impl<P: Protocol> Dispatcher<P> {
                 }
             };
             let weight = size.max(P::weight(&request));
-            let may_admit = |session| {
-                self.backlog.is_empty() && self.may_admit(session, ticket.is_none(), number, weight)
-            };
-            let was_clear = was_clear || self.is_clear(turn.session);
-            if !(was_clear || may_admit(turn.session)) {
+            let has_way = was_clear || self.is_clear(turn.session);
+            if !has_way
+                && !(self.backlog.is_empty()
+                    && self.may_admit(turn.session, ticket.is_none(), number, weight))
+            {
                 cold_path();
                 let incoming = Incoming {
                     request,
@@ -242,7 +242,7 @@ impl<P: Protocol> Dispatcher<P> {
             }
             to.waited_us = waited_us;
             let route = last.map_or(&routes.otherwise, |found| found.1);
-            if was_clear && route.is_direct && weight <= PREPARE_FROM {
+            if has_way && route.is_direct && weight <= PREPARE_FROM {
                 let request = self.request(turn.session, request, to);
                 match admission::rejection(route, &request) {
                     None => is_clear = self.start(turn, route, request, to, None),
@@ -630,7 +630,9 @@ impl<P: Protocol> Dispatcher<P> {
     /// A panic costs the connection, but not the other messages: they carry loads and calls.
     #[inline(never)]
     fn handle_mail(&mut self, turn: &mut Turn<'_, '_>) {
-        turn.session.channel.0.mailbox.take(&mut self.mail);
+        if self.mail.is_empty() {
+            turn.session.channel.0.mailbox.take(&mut self.mail);
+        }
         while let Err(message) = panic::catch(|| {
             while let Some(late) = turn.session.next_reply(&mut self.mail) {
                 let late = late.downcast::<LateReply<P>>();

@@ -111,8 +111,8 @@ impl<P: Protocol> Responder<P> {
         let (waits, spare) = (self.late().load.oneway, self.late().spare_job.take());
         pool.submit(order, waits, spare, move |admitted, spare| {
             let late = self.late();
-            late.spare_job = spare;
             if is_start {
+                late.spare_job = spare;
                 late.to.end_wait(
                     admitted
                         .as_ref()
@@ -192,7 +192,7 @@ pub(super) struct LateReply<P: Protocol> {
     pub(super) written: Option<oneshot::Sender<()>>,
     /// What a large one counts for on the way.
     room: Option<Box<Reservation>>,
-    /// The box of its last job on a pool, which comes back to the core this way.
+    /// The box of a blocking handler's job, which comes back to the core this way.
     spare_job: Option<Spare>,
 }
 
