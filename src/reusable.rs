@@ -1,6 +1,7 @@
 //! A box that outlives its value, for the next one.
 
 use std::any::Any;
+use std::mem;
 use std::ops::{Deref, DerefMut};
 
 use crate::panic;
@@ -12,13 +13,18 @@ pub(crate) struct Reusable<T>(Option<T>);
 pub(crate) struct Spare(Box<dyn Any + Send>);
 
 impl<T: Send + 'static> Reusable<T> {
-    /// The value is made last, so that it can be made in place.
+    /// An empty box: the `spare` if that fits, or else a new one. [`Self::fill`] must follow.
     #[inline(always)]
-    pub(crate) fn boxed(spare: Option<Spare>, make: impl FnOnce() -> T) -> Box<Self> {
+    pub(crate) fn obtain(spare: Option<Spare>) -> Box<Self> {
         let fitting = spare.and_then(|spare| spare.0.downcast().ok());
-        let mut boxed = fitting.unwrap_or_else(|| Box::new(Self(None)));
-        boxed.0.get_or_insert_with(make);
-        boxed
+        fitting.unwrap_or_else(|| Box::new(Self(None)))
+    }
+
+    /// A step of its own, so that the value can be made in place.
+    #[inline(always)]
+    pub(crate) fn fill(mut self: Box<Self>, value: T) -> Box<Self> {
+        mem::forget(self.0.replace(value));
+        self
     }
 
     #[inline(always)]

@@ -57,6 +57,7 @@ impl Backend {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         builder
             .enable_all()
+            .event_interval(TASKS_PER_LOOK)
             .thread_name("ringwire-spare")
             .max_blocking_threads(BLOCKING_THREADS);
         match self {
@@ -175,3 +176,6 @@ const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Each core's threads for name look-ups and users' `spawn_blocking`, started on demand. tokio-uring builds its
 /// own runtime, which has tokio's limit of 512.
 const BLOCKING_THREADS: usize = 32;
+/// How many tasks of `tokio::spawn` may run before the core looks at its sockets again. Their calls leave
+/// in one send, which costs as much as thirty calls.
+const TASKS_PER_LOOK: u32 = 128;

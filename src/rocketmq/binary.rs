@@ -100,7 +100,7 @@ pub(super) fn holds(numbers: Numbers, text: Option<View<'_>>) -> bool {
         && text.is_none_or(|text| i16::try_from(text.longest_key()).is_ok())
 }
 
-/// Appends a header that this format [`holds`].
+/// Appends room for the prefix, and a header that this format [`holds`].
 #[inline(always)]
 pub(super) fn write(
     numbers: Numbers,
@@ -108,16 +108,19 @@ pub(super) fn write(
     text: Option<View<'_>>,
     out: &mut Vec<u8>,
 ) {
-    let mut fixed = [0; FIXED];
+    let mut without_text = [0; REMARK_AT + 8];
+    let fixed = &mut without_text[PREFIX..REMARK_AT];
     fixed[..2].copy_from_slice(&(numbers.code as i16).to_be_bytes());
     fixed[2] = language as u8;
     fixed[3..5].copy_from_slice(&(numbers.version as i16).to_be_bytes());
     fixed[5..9].copy_from_slice(&numbers.opaque.to_be_bytes());
     fixed[9..].copy_from_slice(&numbers.flag.to_be_bytes());
-    out.extend_from_slice(&fixed);
     match text {
-        None => out.extend_from_slice(&[0; 8]),
-        Some(text) => write_text(text, out),
+        None => out.extend_from_slice(&without_text),
+        Some(text) => {
+            out.extend_from_slice(&without_text[..REMARK_AT]);
+            write_text(text, out);
+        }
     }
 }
 

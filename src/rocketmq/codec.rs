@@ -118,11 +118,11 @@ impl RocketMq {
         };
         let (text, out) = (command.text(), output.buffer());
         let start = out.len();
-        out.extend_from_slice(&[0; PREFIX]);
         let header = if header == Header::Binary && binary::holds(numbers, text) {
             binary::write(numbers, language, text, out);
             Header::Binary
         } else {
+            out.extend_from_slice(&[0; PREFIX]);
             json::write(numbers, language, text, out)?;
             Header::Json
         };

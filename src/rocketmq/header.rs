@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
+// As one byte, it would be written alone and read back with its padding, which stalls the processor.
+#[repr(u32)]
 pub enum Header {
     /// What stock clients send.
     #[default]

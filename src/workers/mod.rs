@@ -269,7 +269,7 @@ fn new_job(
     spare: Option<Spare>,
     job: impl FnOnce(Admission<'_>, Option<Spare>) + Send + 'static,
 ) -> Job {
-    Reusable::boxed(spare, || job)
+    Reusable::fill(Reusable::obtain(spare), job)
 }
 
 /// Keeps a simulation's clock still until a real thread has run the job, as tokio does for a

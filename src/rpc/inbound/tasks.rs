@@ -98,7 +98,8 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
     #[inline(never)]
     fn occupy(&self, table: &mut Table<I, O, T>, code: Code, recipient: T) {
         let slot = &mut table.slots[table.vacant.pop().expect("it was just used")];
-        (slot.waiting, slot.trace) = (Some((code, recipient)), Trace::current());
+        slot.waiting.get_or_insert((code, recipient));
+        slot.trace = Trace::current();
         table.look_ahead(|ahead| table.vacant.iter().nth_back(ahead));
         if !mem::replace(&mut table.has_runner, true) {
             spawn_local(Self(self.0.clone()).run());

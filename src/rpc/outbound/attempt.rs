@@ -304,7 +304,7 @@ fn hook_failed(error: HookError) -> CallError {
 /// How a call's outcome gets to whoever made it.
 pub(super) enum Caller<P: Protocol> {
     Awaits(Sender<Option<P::Reply>>),
-    Callback(Callback<P>),
+    Callback(Box<Callback<P>>),
     Forgot,
 }
 

@@ -88,7 +88,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         self.start(permit, |finish| {
             let run = move |outcome| Trace::around(trace.as_ref(), || callback(finish(outcome)));
             let run = Some(Box::new(run) as _);
-            Caller::Callback(Callback { owner, run })
+            Caller::Callback(Box::new(Callback { owner, run }))
         });
         Ok(())
     }
@@ -271,37 +271,36 @@ impl<P: Protocol> NewCall<'_, P> {
         let started = now();
         let deadline = started + timeout;
         let from_hook = context::code() == Code::OutputHook;
-        Reusable::boxed(self.spare, || {
-            let permit = || target.limits().permit(options.oneway, weight);
-            let terms = Terms {
-                permit: self.permit.unwrap_or_else(permit),
-                oneway: options.oneway,
-                deadline,
-                answered: None,
-                // In order, ids only have to tell the calls apart on our side.
-                max_id: if P::ORDER.is_kept() {
-                    u64::MAX
-                } else {
-                    P::MAX_ID
-                },
-                in_order: P::ORDER.is_kept(),
-                on_channel: false,
-                from_hook,
-            };
-            let retry = retry(deadline);
-            let call = Outgoing {
-                request: self.request,
-                terms,
-                idempotent: options.idempotent,
-                has_own_timeout: options.timeout.is_some(),
-                retries: options.retries,
-                started,
-                deadline,
-                trace,
-                caller: self.caller,
-            };
-            Attempt::new(call, retry)
-        })
+        let boxed: BoxedAttempt<P, R> = Reusable::obtain(self.spare);
+        let permit = || target.limits().permit(options.oneway, weight);
+        let terms = Terms {
+            permit: self.permit.unwrap_or_else(permit),
+            oneway: options.oneway,
+            deadline,
+            answered: None,
+            // In order, ids only have to tell the calls apart on our side.
+            max_id: if P::ORDER.is_kept() {
+                u64::MAX
+            } else {
+                P::MAX_ID
+            },
+            in_order: P::ORDER.is_kept(),
+            on_channel: false,
+            from_hook,
+        };
+        let retry = retry(deadline);
+        let call = Outgoing {
+            request: self.request,
+            terms,
+            idempotent: options.idempotent,
+            has_own_timeout: options.timeout.is_some(),
+            retries: options.retries,
+            started,
+            deadline,
+            trace,
+            caller: self.caller,
+        };
+        boxed.fill(Attempt::new(call, retry))
     }
 }
 
