@@ -72,9 +72,11 @@ impl Backend {
             }
             Self::TokioUring => {
                 let (executor, size) = size.shrinking(tokio_uring::executor)?;
-                executor.block_on(with_tasks(activity, async {
+                let result = executor.block_on(with_tasks(activity, async {
                     prove_and_run(tokio_uring::TokioUring::new(size, buffers)?, work).await
-                }))
+                }));
+                executor.block_on(tokio_uring::settle());
+                result
             }
             Self::Epoll | Self::Auto => builder.build()?.block_on(with_tasks(activity, async {
                 prove_and_run(Readiness::new(Epoll::new()?, buffers), work).await

@@ -43,6 +43,12 @@ pub(super) fn executor(size: RingSize) -> io::Result<(tokio_uring::Runtime, Ring
     Ok((tokio_uring::Runtime::new(&builder)?, size))
 }
 
+/// Waits until the no-ops of [`force_submissions`] have ended. An executor that is dropped cancels what
+/// is left, and panics if the kernel is too busy for that.
+pub(super) async fn settle() {
+    _ = tokio::time::timeout(SETTLE_WITHIN, tokio_uring::no_op()).await;
+}
+
 pub(super) struct TokioUring {
     shared: Rc<Shared>,
     sockets: Table<Slot>,
@@ -414,3 +420,5 @@ const MAX_REGISTERED: usize = 64;
 const LITTLE: usize = 512;
 const CHECK: Duration = Duration::from_millis(2);
 const CHECK_STARVED: Duration = Duration::from_millis(1);
+/// A thread that some task keeps busy submits nothing.
+const SETTLE_WITHIN: Duration = Duration::from_millis(100);
