@@ -63,12 +63,17 @@ impl Members {
         }
     }
 
+    #[inline]
+    pub(super) fn key_at(&self, index: usize) -> usize {
+        self.list[index].key
+    }
+
     pub(super) fn index_of(&self, key: usize) -> Option<usize> {
         self.list.iter().position(|member| member.key == key)
     }
 
     /// Chooses among the best members that suit a call: those that it has been to least, then the
-    /// healthiest, then the nearest, then those with a weight.
+    /// healthiest, then the nearest, then those with a weight. Returns its index.
     #[inline]
     pub(super) fn choose<C>(
         &self,
@@ -78,7 +83,7 @@ impl Members {
         ranks: &[Option<Rank>],
     ) -> Option<usize> {
         match &self.list[..] {
-            [only] => Some(only.key),
+            [_] => Some(0),
             _ => self.compare(balance, peers, tried, ranks),
         }
     }
@@ -99,7 +104,7 @@ impl Members {
         let (before, after) = self.list.split_at(self.sticky.get());
         let favourite = after.first()?;
         if balance == Balance::Sticky && rank(favourite) == (0, Health::Good, Some(0), false) {
-            return Some(favourite.key);
+            return Some(favourite.index);
         }
         let mut best = least(after.iter().chain(before).filter(suits), rank);
         if balance == Balance::LeastActive {
@@ -113,7 +118,7 @@ impl Members {
         if balance == Balance::Sticky && tried.is_empty() {
             self.stick_to(&chosen.endpoint.address);
         }
-        Some(chosen.key)
+        Some(chosen.index)
     }
 
     pub(super) fn stick_to(&self, address: &str) {

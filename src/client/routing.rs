@@ -82,38 +82,22 @@ impl<P: Protocol> Table<P> {
     /// Returns the call if its attempt has failed already.
     #[inline]
     fn place(&mut self, mut call: ClientCall<P>) -> Option<(ClientCall<P>, CallError)> {
-        let (balance, tried) = (self.settings.balance, &call.retry.tried);
-        let key = match call.retry.only.as_deref() {
-            None if self.steering.is_none() => {
-                self.members.choose(balance, &self.peers, tried, &[])
+        let (key, member) = match self.choose(&call) {
+            Ok(Some(chosen)) => chosen,
+            Ok(None) if self.discovers && self.refusal.is_none() => {
+                let deadline = call.call.deadline;
+                self.wake_by(&mut call.retry, deadline);
+                self.unrouted.push(call);
+                return None;
             }
-            None => match self.ranks(&call) {
-                Ok(ranks) => self.members.choose(balance, &self.peers, tried, &ranks),
-                Err(why) => {
-                    self.end(call, Err(CallError::new(CallErrorKind::CannotConnect, why)));
-                    return None;
-                }
-            },
-            Some(Ok(only)) => self.peer_at(only),
-            Some(Err(error)) => {
-                let error = error.clone();
+            other => {
+                let error = other.err().unwrap_or_else(|| self.no_endpoint());
                 self.end(call, Err(error));
                 return None;
             }
         };
-        let Some(key) = key else {
-            match self.discovers && self.refusal.is_none() {
-                true => {
-                    let deadline = call.call.deadline;
-                    self.wake_by(&mut call.retry, deadline);
-                    self.unrouted.push(call);
-                }
-                false => self.end(call, Err(self.no_endpoint())),
-            }
-            return None;
-        };
         if self.steering.is_some() {
-            self.adapt(&mut call, key);
+            self.adapt(&mut call, member.or_else(|| self.members.index_of(key)));
         }
         let may_repeat = call.call.idempotent && call.retry.retries < self.max_retries(&call);
         let (peer, tries) = (&mut self.peers[key], &mut call.retry);
@@ -127,6 +111,28 @@ impl<P: Protocol> Table<P> {
         self.await_connection(key, call)
     }
 
+    /// The key of the call's peer, and that one's index among the members if it was chosen from them.
+    #[inline]
+    fn choose(
+        &mut self,
+        call: &ClientCall<P>,
+    ) -> Result<Option<(usize, Option<usize>)>, CallError> {
+        let (balance, tried) = (self.settings.balance, &call.retry.tried);
+        let index = match call.retry.only.as_deref() {
+            Some(Ok(only)) => return Ok(self.peer_at(only).map(|key| (key, None))),
+            Some(Err(error)) => return Err(error.clone()),
+            None if self.steering.is_none() => {
+                self.members.choose(balance, &self.peers, tried, &[])
+            }
+            None => {
+                let unsuited = |why| CallError::new(CallErrorKind::CannotConnect, why);
+                let ranks = self.ranks(call).map_err(unsuited)?;
+                self.members.choose(balance, &self.peers, tried, &ranks)
+            }
+        };
+        Ok(index.map(|index| (self.members.key_at(index), Some(index))))
+    }
+
     fn ranks(&mut self, call: &ClientCall<P>) -> Result<Ranks, &'static str> {
         let request = call.retry.original.as_deref().unwrap_or(&call.call.request);
         let mut ranks = (self.steering.as_mut()).map_or(Ok(Ranks::new()), |it| it.rank(request))?;
@@ -136,14 +142,14 @@ impl<P: Protocol> Table<P> {
 
     /// Each attempt starts from what the caller gave, or one endpoint would see another's secrets. The
     /// first sets the terms of the whole call.
-    fn adapt(&self, call: &mut ClientCall<P>, key: usize) {
+    fn adapt(&self, call: &mut ClientCall<P>, member: Option<usize>) {
         let Attempt {
             call, retry: tries, ..
         } = &mut ***call;
         if let Some(original) = tries.original.take() {
             call.request = *original;
         }
-        let Some((steering, index)) = self.steering.as_ref().zip(self.members.index_of(key)) else {
+        let Some((steering, index)) = self.steering.as_ref().zip(member) else {
             return;
         };
         let is_first = tries.tried.is_empty();
