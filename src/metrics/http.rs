@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Metrics;
 use crate::Error;
+use crate::runtime::spawn_apart;
 
 impl Metrics {
     /// Serves what `snapshot` returns at `http://ADDRESS/metrics`, until the result is dropped.
@@ -55,28 +56,16 @@ fn start(address: impl ToSocketAddrs, snapshot: Snapshot) -> io::Result<MetricsP
     let listener = std::net::TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
-    let ((_stop, stopped), (ready, started)) = (oneshot::channel(), std::sync::mpsc::channel());
-    // The executor is made on its thread, since the caller may be inside another.
-    let run = move || {
-        let executor = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build();
-        let served = executor.and_then(|executor| {
-            executor.block_on(async {
-                let listener = TcpListener::from_std(listener)?;
-                _ = ready.send(Ok(()));
-                tokio::select! {
-                    _ = stopped => Ok(()),
-                    () = serve(listener, snapshot) => Ok(()),
-                }
-            })
-        });
-        _ = ready.send(served);
-    };
-    thread::Builder::new()
-        .name("ringwire-metrics".into())
-        .spawn(run)?;
-    started.recv().map_err(io::Error::other)??;
+    let (_stop, stopped) = oneshot::channel();
+    spawn_apart("ringwire-metrics", || {
+        let listener = TcpListener::from_std(listener)?;
+        Ok(async {
+            tokio::select! {
+                _ = stopped => {}
+                () = serve(listener, snapshot) => {}
+            }
+        })
+    })?;
     Ok(MetricsPort { address, _stop })
 }
 

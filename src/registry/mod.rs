@@ -156,21 +156,15 @@ impl RegisterMode {
 /// Runs a look-up on a thread of its own, so that its caller's executor needs no timers.
 async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     let (mut done, result) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || {
-        let executor = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        executor.block_on(async {
-            tokio::select! {
-                output = work => drop(done.send(output)),
-                () = done.closed() => {}
-            }
-        });
-        std::io::Result::Ok(())
-    });
-    result
-        .await
-        .expect("a thread for the registry could not run")
+    let run = async move {
+        tokio::select! {
+            output = work => drop(done.send(output)),
+            () = done.closed() => {}
+        }
+    };
+    let failed = "a thread for the registry could not run";
+    crate::runtime::spawn_apart("ringwire-lookup", || Ok(run)).expect(failed);
+    result.await.expect(failed)
 }
 
 fn applications_in(mapping: &str) -> impl Iterator<Item = &str> {

@@ -24,7 +24,7 @@ use self::core::{Cores, Message, Open};
 pub use self::file::File;
 pub use self::per_core::{CoreStopped, PerCore};
 pub use self::settings::RuntimeSettings;
-pub(crate) use self::task::{Owned, drop_off_core};
+pub(crate) use self::task::{Owned, drop_off_core, spawn_apart};
 pub use self::task::{Task, block_on};
 use crate::activity::{Activity, Signal};
 use crate::buffer::BufferUse;

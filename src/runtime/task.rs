@@ -1,9 +1,10 @@
+use std::io;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
-use tokio::runtime::Handle;
+use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -58,6 +59,29 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
             Poll::Pending => thread::park(),
         }
     }
+}
+
+/// Runs the future that `start` makes on a thread and an executor of its own, which no busy core or
+/// stopped runtime can hold up. Returns once it has been made.
+pub(crate) fn spawn_apart<F: Future<Output = ()>>(
+    name: &str,
+    start: impl FnOnce() -> io::Result<F> + Send + 'static,
+) -> io::Result<()> {
+    let (ready, started) = mpsc::channel();
+    thread::Builder::new().name(name.into()).spawn(move || {
+        // Here, since the caller may be inside another executor, where this could not be dropped.
+        let executor = Builder::new_current_thread().enable_all().build();
+        let run = executor.and_then(|executor| {
+            executor.block_on(async {
+                let future = start()?;
+                _ = ready.send(Ok(()));
+                future.await;
+                Ok(())
+            })
+        });
+        _ = ready.send(run);
+    })?;
+    started.recv().map_err(io::Error::other)?
 }
 
 /// Drops a value of many allocations without holding up a core.

@@ -18,8 +18,6 @@ impl Sessions {
     pub(super) fn start(ensemble: String, lifetime: Duration) -> Result<Self, Error> {
         let failed = |error| Error::Config(format!("cannot start the registry's thread: {error}"));
         let (current, sessions) = watch::channel(None);
-        let mut executor = tokio::runtime::Builder::new_current_thread();
-        let executor = executor.enable_time().build().map_err(failed)?;
         let run = async move {
             tokio::select! {
                 () = current.closed() => {}
@@ -30,10 +28,7 @@ impl Sessions {
                 _ = muted(timeout(PAUSE, ended(last))).await;
             }
         };
-        let thread = std::thread::Builder::new().name("ringwire-zk".into());
-        thread
-            .spawn(move || executor.block_on(run))
-            .map_err(failed)?;
+        crate::runtime::spawn_apart("ringwire-zk", || Ok(run)).map_err(failed)?;
         Ok(Self(sessions))
     }
 
