@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
 use crate::context::on_core;
+use crate::driver::prefetch;
 
 /// A value that can be kept in a [`Recycled`] box.
 pub(super) trait Recycle: Default + 'static {
@@ -27,6 +28,8 @@ impl<T: Recycle> Default for Recycled<T> {
     fn default() -> Self {
         let spare = T::SPARES.try_with(|spares| {
             let mut first = spares.0.take()?;
+            // After a burst, most spares have left the cache.
+            first.next.as_ref().inspect(|next| prefetch(&next.behind));
             spares.refill(first.next.take());
             Some(first)
         });

@@ -161,7 +161,8 @@ impl Session {
     pub(super) fn is_settled(&self) -> bool {
         self.transport.input().is_empty()
             && !self.channel.0.mailbox.has_mail()
-            && !(self.backlog.is_behind || self.backlog.holds_replies)
+            && !self.backlog.is_behind
+            && !self.backlog.holds_replies
             && self.signal.is_none()
             && !self.has_unsent_calls()
             && !self.share.needs_pacing(&self.transport)

@@ -112,7 +112,7 @@ impl Transport {
 
     fn note_progress(&mut self, progress: &Progress) {
         let (times, receiving) = (&mut self.times, &mut self.receiving);
-        // An urgent byte counts as received although no read brings it, so this has a limit.
+        // It has a limit, so that not even a receive that never completes keeps a connection for good.
         if progress.received > receiving.received
             && receiving.outstanding
             && !receiving.discarding

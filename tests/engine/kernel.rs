@@ -385,15 +385,31 @@ fn urgent_bytes_are_part_of_the_stream_and_keep_no_kernel_thread() {
                     socket.send_out_of_band(&[*byte]).unwrap();
                     assert_eq!(other.call(&echo("served")).body(), b"served");
                 }
-                // tokio takes a read that stops at an urgent byte for the end of what has arrived.
-                eventually("it is answered", || {
-                    peer.request(1, &echo("more"));
-                    rustix::io::ioctl_fionread(&peer.0).unwrap() > 0
-                });
                 assert_eq!(peer.reply().1.body(), pattern(0, 200));
             }
             assert!(threads() <= before + urgent.len() / 2);
         });
+    });
+}
+
+/// A read stops short at an urgent byte, although more has arrived and no further event will come.
+#[test]
+fn what_lies_behind_an_urgent_byte_is_read_without_more_input() {
+    on_each_backend_with(one_core, |runtime| {
+        let server = serve(runtime, echo_router());
+        let mut peer = Raw::connect(server.local_addr());
+        peer.call(&echo("first"));
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let (block, is_blocked) = std::sync::mpsc::channel();
+        runtime.spawn(0, async move || (block.send(()), released.recv()));
+        is_blocked.recv().unwrap();
+        let frame = request_frame(1, &echo(pattern(0, 200)));
+        let socket = socket2::SockRef::from(&peer.0);
+        socket.set_tcp_nodelay(true).unwrap();
+        socket.send_out_of_band(&frame[..100]).unwrap();
+        socket.send(&frame[100..]).unwrap();
+        drop(release);
+        assert_eq!(peer.reply().1.body(), pattern(0, 200));
     });
 }
 

@@ -412,3 +412,20 @@ const HEX: [i8; 256] = {
 };
 /// Bounds the recursion. No known peer nests at all.
 const MAX_DEPTH: usize = 32;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_census_misses_nothing_at_any_length() {
+        for len in (1..70).chain(4070..4110).chain([10_000]) {
+            let mut text = vec![b'"'; len];
+            assert_eq!(census(&text), (len, false));
+            for other in [b'\\', 0x1f] {
+                text[len - 1] = other;
+                assert_eq!(census(&text), (len - 1, true));
+            }
+        }
+    }
+}

@@ -187,7 +187,7 @@ impl<P: Protocol> Dispatcher<P> {
                 cold_path();
                 return false;
             }
-            if !is_clear && !self.may_read(turn, &routes) {
+            if !is_clear && self.must_pause(turn, &routes) {
                 cold_path();
                 return false;
             }
@@ -214,10 +214,11 @@ impl<P: Protocol> Dispatcher<P> {
             };
             let weight = size.max(P::weight(&request));
             let has_way = was_clear || self.is_clear(turn.session);
-            if !has_way
-                && !(self.backlog.is_empty()
-                    && self.may_admit(turn.session, ticket.is_none(), number, weight))
-            {
+            let is_oneway = ticket.is_none();
+            let is_next = || {
+                self.backlog.is_empty() && self.may_admit(turn.session, is_oneway, number, weight)
+            };
+            if !(has_way || is_next()) {
                 cold_path();
                 let incoming = Incoming {
                     request,
@@ -260,10 +261,10 @@ impl<P: Protocol> Dispatcher<P> {
     }
 
     #[inline(always)]
-    fn may_read(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
-        (!self.has_unstarted() || self.catch_up(turn, routes))
-            && !self.is_congested(turn.session)
-            && !(self.replies.is_full(turn.session) && turn.session.takes_requests())
+    fn must_pause(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
+        (self.has_unstarted() && !self.catch_up(turn, routes))
+            || self.is_congested(turn.session)
+            || (self.replies.is_full(turn.session) && turn.session.takes_requests())
     }
 
     /// Whether [`Self::admit`] would do nothing to a small request of a direct route but start it.

@@ -48,8 +48,13 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
         handler: Arc<impl AsyncFn(I) -> O + 'static>,
         panicked: fn(String) -> O,
     ) -> Self {
-        let new_loop = move |exchange: Rc<Exchange<I, O>>| -> Loop {
-            let handler = handler.clone();
+        let exchange = Rc::new(Exchange {
+            input: Cell::new(None),
+            output: Cell::new(None),
+        });
+        let shared = exchange.clone();
+        let new_loop = move || -> Loop {
+            let (handler, exchange) = (handler.clone(), shared.clone());
             Box::pin(async move {
                 loop {
                     let input =
@@ -61,10 +66,7 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
         Self(Rc::new(RefCell::new(Table {
             mark,
             handler: Loops {
-                exchange: Rc::new(Exchange {
-                    input: Cell::new(None),
-                    output: Cell::new(None),
-                }),
+                exchange,
                 new: Box::new(new_loop),
                 panicked,
             },
@@ -98,7 +100,7 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
     #[inline(never)]
     fn occupy(&self, table: &mut Table<I, O, T>, code: Code, recipient: T) {
         let slot = &mut table.slots[table.vacant.pop().expect("it was just used")];
-        slot.waiting.get_or_insert((code, recipient));
+        mem::forget(slot.waiting.replace((code, recipient)));
         slot.trace = Trace::current();
         table.look_ahead(|ahead| table.vacant.iter().nth_back(ahead));
         if !mem::replace(&mut table.has_runner, true) {
@@ -142,7 +144,7 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
         has.resize(has.len().max(key + 1), false);
         self.vacant.push(key);
         self.slots.insert(Slot {
-            future: self.handler.new_loop(),
+            future: (self.handler.new)(),
             waker: Arc::new(SlotWaker { woken, key }).into(),
             waiting: None,
             trace: None,
@@ -243,15 +245,11 @@ type Loop = LocalBoxFuture<'static, Infallible>;
 /// Makes and polls the loops that call one handler.
 struct Loops<I, O> {
     exchange: Rc<Exchange<I, O>>,
-    new: Box<dyn Fn(Rc<Exchange<I, O>>) -> Loop>,
+    new: Box<dyn Fn() -> Loop>,
     panicked: fn(String) -> O,
 }
 
 impl<I, O> Loops<I, O> {
-    fn new_loop(&self) -> Loop {
-        (self.new)(self.exchange.clone())
-    }
-
     /// Is ready if the loop's call has ended. A panic ends the loop too, which is then replaced.
     #[inline(always)]
     fn poll(&self, future: &mut Loop, waker: &Waker, code: Code) -> Poll<O> {
@@ -264,7 +262,7 @@ impl<I, O> Loops<I, O> {
 
     #[cold]
     fn recover(&self, future: &mut Loop, message: String) -> O {
-        *future = self.new_loop();
+        *future = (self.new)();
         // The panic may have come from a `Drop` after the handler had returned.
         panic::discard(self.exchange.output.take());
         (self.panicked)(message)
