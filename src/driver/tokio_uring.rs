@@ -43,7 +43,7 @@ pub(super) fn executor(size: RingSize) -> io::Result<(tokio_uring::Runtime, Ring
     Ok((tokio_uring::Runtime::new(&builder)?, size))
 }
 
-/// Waits until the no-ops of [`force_submissions`] have ended. An executor that is dropped cancels what
+/// Waits until the no-ops of [`Shared::force_submission`] have ended. An executor that is dropped cancels what
 /// is left, and panics if the kernel is too busy for that.
 pub(super) async fn settle() {
     _ = tokio::time::timeout(SETTLE_WITHIN, tokio_uring::no_op()).await;
@@ -63,12 +63,10 @@ impl TokioUring {
             completed: Queue::default(),
             unsubmitted: Queue::default(),
             submission_checked: Cell::new(true),
+            is_forced: Cell::new(true),
+            entries: size.submissions(),
         });
-        spawn_local(force_submissions(
-            shared.clone(),
-            Alarm::new()?,
-            size.submissions(),
-        ));
+        spawn_local(force_submissions(shared.clone(), Alarm::new()?));
         Ok(Self {
             shared,
             sockets: Table(Vec::new()),
@@ -147,6 +145,10 @@ impl Driver for TokioUring {
             Done::Other(completion) => completion,
         })
     }
+
+    fn submit(&mut self) {
+        self.shared.force_submission();
+    }
 }
 
 /// The crate frees the buffers of pending operations before it cancels them. Sockets are left only
@@ -166,6 +168,9 @@ struct Shared {
     /// Wakes [`force_submissions`].
     unsubmitted: Queue<()>,
     submission_checked: Cell<bool>,
+    /// Whether no operation has begun since [`Self::force_submission`].
+    is_forced: Cell<bool>,
+    entries: u32,
 }
 
 impl Shared {
@@ -173,7 +178,18 @@ impl Shared {
         (self.completed).push(Done::Other(Completion::sent(key, output, result)));
     }
 
+    /// tokio-uring submits only when its thread is about to sleep or its queue is full, so this fills it.
+    fn force_submission(&self) {
+        if !self.is_forced.replace(true) {
+            for _ in 0..=self.entries.next_power_of_two() {
+                let cx = &mut Context::from_waker(Waker::noop());
+                _ = std::pin::pin!(tokio_uring::no_op()).poll(cx);
+            }
+        }
+    }
+
     fn note_operation(&self) {
+        self.is_forced.set(false);
         if self.submission_checked.replace(false) {
             self.unsubmitted.push(());
         }
@@ -297,9 +313,8 @@ async fn carry_out(operation: Box<FileOperation>, file: tokio_uring::fs::File, s
     }
 }
 
-/// tokio-uring submits when its thread is about to sleep or its queue is full. A thread kept busy
-/// by some task does not sleep, so then this fills the queue.
-async fn force_submissions(shared: Rc<Shared>, mut alarm: Alarm, entries: u32) {
+/// For a thread that is kept from sleeping by some other task than the core's loop.
+async fn force_submissions(shared: Rc<Shared>, mut alarm: Alarm) {
     let metrics = tokio::runtime::Handle::current().metrics();
     let mut starved = false;
     loop {
@@ -311,10 +326,7 @@ async fn force_submissions(shared: Rc<Shared>, mut alarm: Alarm, entries: u32) {
             .await;
         starved = metrics.worker_park_count(0) == sleeps;
         if starved {
-            for _ in 0..=entries.next_power_of_two() {
-                let cx = &mut Context::from_waker(Waker::noop());
-                _ = std::pin::pin!(tokio_uring::no_op()).poll(cx);
-            }
+            shared.force_submission();
         }
     }
 }
