@@ -179,5 +179,5 @@ const TRIAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// own runtime, which has tokio's limit of 512.
 const BLOCKING_THREADS: usize = 32;
 /// How many tasks of `tokio::spawn` may run before the core looks at its sockets again. Their calls leave
-/// in one send, which costs as much as thirty calls.
+/// in one send, which costs as much as thirty calls. tokio-uring keeps tokio's 61.
 const TASKS_PER_LOOK: u32 = 128;

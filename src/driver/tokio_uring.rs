@@ -44,7 +44,7 @@ pub(super) fn executor(size: RingSize) -> io::Result<(tokio_uring::Runtime, Ring
 }
 
 /// Waits until the no-ops of [`Shared::force_submission`] have ended. An executor that is dropped cancels what
-/// is left, and panics if the kernel is too busy for that.
+/// is left, and panics if the kernel is too busy for that. Tasks of `tokio::spawn` run on meanwhile.
 pub(super) async fn settle() {
     _ = tokio::time::timeout(SETTLE_WITHIN, tokio_uring::no_op()).await;
 }
@@ -146,6 +146,7 @@ impl Driver for TokioUring {
         })
     }
 
+    /// A receive begins only when its task runs, so this submits those of the slice before.
     fn submit(&mut self) {
         self.shared.force_submission();
     }

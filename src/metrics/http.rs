@@ -57,7 +57,7 @@ fn start(address: impl ToSocketAddrs, snapshot: Snapshot) -> io::Result<MetricsP
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let (_stop, stopped) = oneshot::channel();
-    spawn_apart("ringwire-metrics", || {
+    let await_start = spawn_apart("ringwire-metrics", || {
         let listener = TcpListener::from_std(listener)?;
         Ok(async {
             tokio::select! {
@@ -66,6 +66,7 @@ fn start(address: impl ToSocketAddrs, snapshot: Snapshot) -> io::Result<MetricsP
             }
         })
     })?;
+    await_start()?;
     Ok(MetricsPort { address, _stop })
 }
 

@@ -162,9 +162,11 @@ async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static
             () = done.closed() => {}
         }
     };
-    let failed = "a thread for the registry could not run";
-    crate::runtime::spawn_apart("ringwire-lookup", || Ok(run)).expect(failed);
-    result.await.expect(failed)
+    // A thread that cannot start drops `done`.
+    _ = crate::runtime::spawn_apart("ringwire-lookup", || Ok(run));
+    result
+        .await
+        .expect("a thread for the registry could not run")
 }
 
 fn applications_in(mapping: &str) -> impl Iterator<Item = &str> {

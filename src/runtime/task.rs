@@ -62,11 +62,11 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
 }
 
 /// Runs the future that `start` makes on a thread and an executor of its own, which no busy core or
-/// stopped runtime can hold up. Returns once it has been made.
+/// stopped runtime can hold up. The result, if it is called, blocks until the future has been made.
 pub(crate) fn spawn_apart<F: Future<Output = ()>>(
     name: &str,
     start: impl FnOnce() -> io::Result<F> + Send + 'static,
-) -> io::Result<()> {
+) -> io::Result<impl FnOnce() -> io::Result<()>> {
     let (ready, started) = mpsc::channel();
     thread::Builder::new().name(name.into()).spawn(move || {
         // Here, since the caller may be inside another executor, where this could not be dropped.
@@ -81,7 +81,7 @@ pub(crate) fn spawn_apart<F: Future<Output = ()>>(
         });
         _ = ready.send(run);
     })?;
-    started.recv().map_err(io::Error::other)?
+    Ok(move || started.recv().map_err(io::Error::other)?)
 }
 
 /// Drops a value of many allocations without holding up a core.

@@ -28,7 +28,10 @@ impl Sessions {
                 _ = muted(timeout(PAUSE, ended(last))).await;
             }
         };
-        crate::runtime::spawn_apart("ringwire-zk", || Ok(run)).map_err(failed)?;
+        let started = crate::runtime::spawn_apart("ringwire-zk", || Ok(run));
+        started
+            .and_then(|await_start| await_start())
+            .map_err(failed)?;
         Ok(Self(sessions))
     }
 
