@@ -9,12 +9,13 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::mem;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, select};
 use slab::Slab;
 use tokio::task::{coop, spawn_local};
 use tokio::time::timeout;
@@ -104,21 +105,40 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
         slot.trace = Trace::current();
         table.look_ahead(|ahead| table.vacant.iter().nth_back(ahead));
         if !mem::replace(&mut table.has_runner, true) {
-            spawn_local(Self(self.0.clone()).run());
+            spawn_local(Self::run(self.0.clone()));
         }
     }
 
     /// Sets no timer unless there is memory to give back, and ends when nothing waits.
-    async fn run(self) {
-        while self.0.borrow().has_runner {
-            poll_fn(|cx| self.0.borrow_mut().poll_due(cx)).await;
-            let go_on = poll_fn(|cx| {
-                _ = self.0.borrow_mut().poll_due(cx);
-                Poll::<()>::Pending
-            });
-            _ = timeout(KEEP_VACANT, go_on).await;
-            self.0.borrow_mut().trim();
-        }
+    async fn run(table: Rc<RefCell<Table<I, O, T>>>) {
+        let serve = async {
+            while table.borrow().has_runner {
+                poll_fn(|cx| table.borrow_mut().poll_due(cx)).await;
+                let go_on = poll_fn(|cx| {
+                    _ = table.borrow_mut().poll_due(cx);
+                    Poll::<()>::Pending
+                });
+                _ = timeout(KEEP_VACANT, go_on).await;
+                table.borrow_mut().trim();
+            }
+        };
+        // Vacant slots hold the handler, and so whatever that has captured. Once the route is gone, it
+        // must not outlast the last call.
+        let is_spent = poll_fn(|_| {
+            let Table { slots, vacant, .. } = &*table.borrow();
+            match Rc::strong_count(&table) == 1 && vacant.len() == slots.len() {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        });
+        select(pin!(serve), is_spent).await;
+    }
+}
+
+impl<I, O, T> Drop for Tasks<I, O, T> {
+    fn drop(&mut self) {
+        let runner = lock(&self.0.borrow().woken).runner.take();
+        runner.into_iter().for_each(Waker::wake);
     }
 }
 
@@ -364,6 +384,23 @@ mod tests {
         log.sort();
         assert_eq!(log.pop(), Some(Err("on purpose".into())));
         assert!(log.into_iter().eq((0..1000).filter(|n| *n != 300).map(Ok)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_handler_goes_with_its_route_or_its_last_call() {
+        for route_lasts in [Duration::ZERO, Duration::from_millis(10)] {
+            let mark = crate::activity::Activity::unwatched().mark_for(String::new());
+            let handler = Arc::new(async |()| sleep(Duration::from_millis(5)).await);
+            let test = async {
+                let tasks = Tasks::new(mark, handler.clone(), drop);
+                assert!(tasks.start(Code::Other, (), || ()).is_pending());
+                sleep(route_lasts).await;
+                drop(tasks);
+                sleep(Duration::from_millis(10)).await;
+                assert_eq!(Arc::strong_count(&handler), 1);
+            };
+            LocalSet::new().run_until(test).await;
+        }
     }
 
     #[tokio::test(start_paused = true)]
