@@ -3,20 +3,22 @@
 use std::any::Any;
 use std::mem;
 use std::ops::{Deref, DerefMut};
+use std::sync::Mutex;
 
 use crate::panic;
 
 /// It is empty only while it is a [`Spare`].
 pub(crate) struct Reusable<T>(Option<T>);
 
-/// An empty box, which fits one type of value.
-pub(crate) struct Spare(Box<dyn Any + Send>);
+/// An empty box, which fits one type of value. The mutex is never locked: it keeps whatever holds a
+/// spare `Sync`, as a `Responder` must be.
+pub(crate) struct Spare(Mutex<Box<dyn Any + Send>>);
 
 impl<T: Send + 'static> Reusable<T> {
     /// An empty box: the `spare` if that fits, or else a new one. [`Self::fill`] must follow.
     #[inline(always)]
     pub(crate) fn obtain(spare: Option<Spare>) -> Box<Self> {
-        let fitting = spare.and_then(|spare| spare.0.downcast().ok());
+        let fitting = spare.and_then(|spare| spare.0.into_inner().ok()?.downcast().ok());
         fitting.unwrap_or_else(|| Box::new(Self(None)))
     }
 
@@ -29,14 +31,17 @@ impl<T: Send + 'static> Reusable<T> {
 
     #[inline(always)]
     pub(crate) fn take(mut self: Box<Self>) -> (T, Spare) {
-        (self.0.take().expect("it is no spare"), Spare(self))
+        (
+            self.0.take().expect("it is no spare"),
+            Spare(Mutex::new(self)),
+        )
     }
 
     /// Drops the value, whose `Drop` may be a user's.
     #[inline]
     pub(crate) fn empty(mut self: Box<Self>) -> Spare {
         panic::contain("a value's Drop", || self.0 = None);
-        Spare(self)
+        Spare(Mutex::new(self))
     }
 }
 
