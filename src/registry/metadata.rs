@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::store::{self, Document, Instance, Offer, Parameters, Store};
-use crate::dubbo::{Consumer, Dubbo, Invocation, Provider, Router, Service, ServiceKey};
+use crate::dubbo::{Dubbo, Invocation, Provider, Router, Service, ServiceKey};
 use crate::{ClientBuilder, Endpoint, HandlerError, Start, lock};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -196,13 +197,12 @@ impl Metadata {
         }
         let port = service_port(instance).ok_or("it has no dubbo:// port")?;
         let endpoint: Endpoint = store::address(&instance.host, port).parse()?;
-        let client = client
-            .endpoints([endpoint])
-            .configure(|it| (it.start, it.retries) = (Start::Lazy, 0));
-        let service = Consumer::with_client(client, &format!("dubbo:///{SERVICE}?timeout=5000"))?;
+        let client = client.endpoints([endpoint]).configure(|it| {
+            (it.start, it.retries, it.calls.timeout) = (Start::Lazy, 0, FETCH_TIMEOUT);
+        });
         let call =
             Invocation::new("getMetadataInfo(String)", (revision,)).to(service_key(application));
-        let found: Option<Self> = service.client().call(call).await?.decode()?;
+        let found: Option<Self> = client.build()?.call(call).await?.decode()?;
         Ok(found
             .filter(is_it)
             .ok_or("it does not know its own revision")?)
@@ -288,6 +288,7 @@ const MAX_PARAMETERS: usize = 64 << 10;
 const MAX_OFFERS: usize = 64;
 /// A consumer may ask for a revision that has just been replaced.
 const OLD_REVISIONS: usize = 64;
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[cfg(test)]
 mod tests {
