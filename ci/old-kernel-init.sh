@@ -10,7 +10,8 @@ mkdir -p /dev /etc /proc /sys /tmp
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
-chmod 1777 /tmp
+# The root of User-mode Linux is a ramfs, where files cannot be allocated ahead.
+mount -t tmpfs -o mode=1777 tmp /tmp
 ip link set lo up
 echo '127.0.0.1 localhost' >/etc/hosts
 printf '%s\n' 'root:x:0:0::/:/bin/sh' 'nobody:x:65534:65534::/:/bin/sh' >/etc/passwd

@@ -92,6 +92,8 @@ impl File {
     }
 
     /// Sets disk space aside for a range, and makes the file at least that long. New bytes read as zero.
+    ///
+    /// A file system that cannot do this, such as NFS 3, gives [`io::ErrorKind::Unsupported`].
     pub async fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
         check_range(offset, len)?;
         match len {
