@@ -53,13 +53,14 @@ impl RingSize {
             let counted = rings_are_counted(limit);
             if counted != Some(false) {
                 size = size.shrunk_to(share / 2);
-                let (entries, left) = (size.entries, share.checked_sub(size.locked_bytes()));
+                let (entries, locked) = (size.entries, size.locked_bytes());
                 // Failing now leaves the memory to the next back end. A kernel may take its time
                 // to give back that of a closed ring.
-                if left.is_none() && counted == Some(true) {
+                if locked > share && counted == Some(true) {
                     return Err(io::Error::from_raw_os_error(libc::ENOMEM));
                 }
-                size.registered_bytes = size.registered_bytes.min(left.unwrap_or(0));
+                // The other half is for the user's next runtime, whose rings matter more than these.
+                size.registered_bytes = size.registered_bytes.saturating_sub(locked);
                 tracing::debug!(%backend, entries, "rings shrink to fit in RLIMIT_MEMLOCK");
             }
         }

@@ -124,6 +124,16 @@ fn several_cores_share_64_kib_of_locked_memory() {
     });
 }
 
+#[test]
+fn several_cores_share_what_an_earlier_runtime_has_left() {
+    for_a_new_user(|| {
+        limit_locked_memory(64 << 10);
+        let earlier = runtime(Backend::TokioUring, 1).unwrap();
+        assert_serves_on(Backend::TokioUring, runtime(Backend::TokioUring, 2));
+        assert_serves(&earlier);
+    });
+}
+
 /// Of the 16 pages, `uring` needs four for each core and `tokio-uring` two.
 #[test]
 fn a_back_end_that_cannot_fit_leaves_locked_memory_to_the_next() {
