@@ -182,6 +182,17 @@ pub(crate) fn wake_sleeper() {
     CONTEXT.with(|context| context.sleeper.borrow().wake_by_ref());
 }
 
+/// Has the core call `release` once, when it next gives back the memory that it has not needed.
+pub(crate) fn at_next_trim(release: fn()) {
+    CONTEXT.with(|context| context.at_next_trim.borrow_mut().push(release));
+}
+
+pub(crate) fn trim() {
+    for release in CONTEXT.with(|context| context.at_next_trim.take()) {
+        release();
+    }
+}
+
 /// This thread's value under `key`, which lives for as long as anything holds it.
 pub(crate) fn shared<T: Any>(key: [usize; 2], make: impl FnOnce() -> T) -> Rc<T> {
     CONTEXT.with(|context| {
@@ -207,6 +218,7 @@ struct Context {
     after_turn: RefCell<Vec<Waker>>,
     handlers_due: Cell<bool>,
     sleeper: RefCell<Waker>,
+    at_next_trim: RefCell<Vec<fn()>>,
     shared: RefCell<Vec<Shared>>,
 }
 
@@ -221,6 +233,7 @@ thread_local! {
         after_turn: RefCell::default(),
         handlers_due: Cell::new(false),
         sleeper: RefCell::new(Waker::noop().clone()),
+        at_next_trim: RefCell::default(),
         shared: RefCell::default(),
     };
 }

@@ -395,6 +395,7 @@ impl<D: Driver> Engine<D> {
         }
         if self.next_trim.take_if(|at| *at <= self.now).is_some() {
             self.buffers.trim();
+            context::trim();
         }
     }
 
