@@ -69,6 +69,12 @@ impl Intake {
         self.frame_len.max(self.bytes().len())
     }
 
+    /// How many bytes that frame still lacks, if that is known.
+    pub(crate) fn missing(&self) -> Option<usize> {
+        let held = self.bytes().len() + self.lent_len();
+        self.frame_len.checked_sub(held).filter(|it| *it > 0)
+    }
+
     /// Without read-ahead, a frame gets no more memory than it needs itself.
     pub(crate) fn set_read_ahead(&mut self, on: bool) {
         self.read_ahead = on;

@@ -188,6 +188,8 @@ impl<T> std::ops::IndexMut<usize> for Table<T> {
 pub(crate) struct Progress {
     /// The bytes that have ever arrived. The end of the stream counts as one.
     pub(crate) received: u64,
+    /// Those that a receive would get now. Unlike the above, a peer cannot inflate this with urgent bytes.
+    pub(crate) unread: u64,
     /// If the peer has yet to acknowledge bytes that were written, how long ago it last took any.
     pub(crate) undelivered: Option<Duration>,
 }
@@ -216,6 +218,7 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
     let ago_ms = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
     (status == 0).then(|| Progress {
         received: info.tcpi_bytes_received,
+        unread: rustix::io::ioctl_fionread(socket).unwrap_or(0),
         // Our FIN counts as a byte.
         undelivered: (unacknowledged > 1).then(|| Duration::from_millis(ago_ms.into())),
     })

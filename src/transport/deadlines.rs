@@ -76,7 +76,7 @@ impl Transport {
         let frame = self.receiving.partial_since.zip(self.silent_since());
         let frame = frame.and_then(|(since, silent_since)| {
             let in_all = limit_after(since, self.settings.stall_timeout);
-            earliest(in_all, Some(silent_since + PROGRESS_WITHIN))
+            earliest(in_all, Some(silent_since.max(since) + PROGRESS_WITHIN))
         });
         let holds_output = self.outbox.is_transmitting() && self.output_memory() > HELD_OUTPUT;
         let output = holds_output.then(|| self.last_progress() + PROGRESS_WITHIN);
@@ -112,14 +112,17 @@ impl Transport {
 
     fn note_progress(&mut self, progress: &Progress) {
         let (times, receiving) = (&mut self.times, &mut self.receiving);
+        let is_reading = receiving.outstanding && !receiving.discarding;
         // It has a limit, so that not even a receive that never completes keeps a connection for good.
-        if progress.received > receiving.received
-            && receiving.outstanding
-            && !receiving.discarding
-            && receiving.excused < MAX_EXCUSES
-        {
+        if is_reading && progress.received > receiving.received && receiving.excused < MAX_EXCUSES {
             times.last_read = times.now;
             receiving.excused += 1;
+        }
+        // With this much of a frame unread it is we who are slow, so its time starts again. A few bytes
+        // would not show that, since a trickler's can be waiting too.
+        let enough = self.intake.missing().map_or(PLENTY, |it| it.min(PLENTY));
+        if is_reading && !receiving.paused && progress.unread >= enough as u64 {
+            receiving.partial_since = receiving.partial_since.and(Some(times.now));
         }
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that
@@ -190,3 +193,5 @@ const DELIVERY_CHECK: Duration = Duration::from_millis(10);
 /// How long a peer may make no progress while memory is short, and from how much output that matters.
 const PROGRESS_WITHIN: Duration = Duration::from_secs(3);
 const HELD_OUTPUT: usize = 32 << 10;
+/// So many unread bytes are no trickle.
+pub(super) const PLENTY: usize = 4 << 10;

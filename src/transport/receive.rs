@@ -42,7 +42,7 @@ pub(super) struct Receiving {
     pub(super) discarding: bool,
     /// What is left of a stretch that is being skipped.
     skipping: usize,
-    /// When the partial frame began, moved on by the length of our pauses.
+    /// When the partial frame began or was last found waiting for us, moved on by the length of our pauses.
     pub(super) partial_since: Option<Instant>,
     /// Tells one partial frame from the next.
     partial_number: u32,

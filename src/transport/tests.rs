@@ -179,13 +179,12 @@ fn input_that_the_kernel_has_yet_to_report_is_progress_but_not_for_ever() {
         receive(&mut transport, b"half");
         receive(&mut transport, b"way");
         assert!(transport.poll_receive().is_some());
-        let undelivered = None;
         while let Some(deadline) = transport.deadline() {
             transport.set_time(deadline);
             transport.handle_timeout(|| {
                 Some(Progress {
                     received,
-                    undelivered,
+                    ..Progress::default()
                 })
             });
         }
@@ -213,6 +212,36 @@ fn a_partial_frame_is_overdue_after_its_time_in_all_without_our_pauses() {
     receive(&mut transport, b"x");
     transport.take(5);
     assert_eq!(transport.overdue_at(), None);
+}
+
+#[test]
+fn a_frame_is_not_overdue_while_the_kernel_holds_its_rest_or_plenty_of_it() {
+    let plenty = deadlines::PLENTY as u64;
+    for (len, unread, is_overdue) in [
+        (100, 95, true),
+        (100, 96, false),
+        (1 << 20, plenty - 1, true),
+        (1 << 20, plenty, false),
+        (0, 96, true),
+        (0, plenty, false),
+    ] {
+        let mut transport = open();
+        receive(&mut transport, b"half");
+        transport.expect(len);
+        let _lent = transport.poll_receive().unwrap();
+        for _ in 0..3 {
+            transport.set_time(transport.now() + STALL / 2);
+            transport.handle_timeout(|| {
+                Some(Progress {
+                    received: 1 << 20,
+                    unread,
+                    undelivered: None,
+                })
+            });
+        }
+        let overdue_at = transport.overdue_at().unwrap();
+        assert_eq!(overdue_at <= transport.now(), is_overdue, "{len}, {unread}");
+    }
 }
 
 #[test]

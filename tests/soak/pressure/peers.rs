@@ -10,6 +10,7 @@ use anyhow::{Result, bail, ensure};
 use ringwire::java::{Format, Writer};
 use ringwire::protocol::{Frame, Output, Protocol};
 use ringwire::rocketmq::{Command, RocketMq, code};
+use rustls::StreamOwned;
 use socket2::SockRef;
 
 use super::Scene;
@@ -44,7 +45,7 @@ pub const KINDS: &[Kind] = &[
         call(scene, connect(scene), 1, || work(LARGE, 0, 0))
     }),
     kind("uploads over TLS", 100, |scene| {
-        let stream = scene.authority.connect(scene.server).0;
+        let stream = StreamOwned::new(scene.authority.session(), connect(scene));
         call(scene, stream, 1, || work(LARGE, 0, 0))
     }),
     kind("one-way floods", 32, |scene| {
