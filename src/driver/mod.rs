@@ -186,10 +186,9 @@ impl<T> std::ops::IndexMut<usize> for Table<T> {
 /// What the kernel knows of a peer, which a core that is behind may not have seen yet.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
-    /// The bytes that have ever arrived. The end of the stream counts as one.
+    /// The bytes that have ever arrived, urgent ones too, since our sockets keep those in the stream. The
+    /// end of the stream counts as one.
     pub(crate) received: u64,
-    /// Those that a receive would get now. Unlike the above, a peer cannot inflate this with urgent bytes.
-    pub(crate) unread: u64,
     /// If the peer has yet to acknowledge bytes that were written, how long ago it last took any.
     pub(crate) undelivered: Option<Duration>,
 }
@@ -218,7 +217,6 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
     let ago_ms = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
     (status == 0).then(|| Progress {
         received: info.tcpi_bytes_received,
-        unread: rustix::io::ioctl_fionread(socket).unwrap_or(0),
         // Our FIN counts as a byte.
         undelivered: (unacknowledged > 1).then(|| Duration::from_millis(ago_ms.into())),
     })

@@ -113,15 +113,15 @@ impl Transport {
     fn note_progress(&mut self, progress: &Progress) {
         let (times, receiving) = (&mut self.times, &mut self.receiving);
         let is_reading = receiving.outstanding && !receiving.discarding;
-        // It has a limit, so that not even a receive that never completes keeps a connection for good.
-        if is_reading && progress.received > receiving.received && receiving.excused < MAX_EXCUSES {
+        // These are in the socket, or in a completion that the core has yet to get to.
+        let unseen = progress.received.saturating_sub(receiving.received);
+        if is_reading && unseen > 0 {
             times.last_read = times.now;
-            receiving.excused += 1;
         }
-        // With this much of a frame unread it is we who are slow, so its time starts again. A few bytes
+        // With this much of a frame unseen it is we who are slow, so its time starts again. A few bytes
         // would not show that, since a trickler's can be waiting too.
         let enough = self.intake.missing().map_or(PLENTY, |it| it.min(PLENTY));
-        if is_reading && !receiving.paused && progress.unread >= enough as u64 {
+        if is_reading && !receiving.paused && unseen >= enough as u64 {
             receiving.partial_since = receiving.partial_since.and(Some(times.now));
         }
         let taken = match progress.undelivered {
@@ -184,8 +184,6 @@ impl Transport {
     }
 }
 
-/// Each gives the core a whole timeout more to get to the input.
-const MAX_EXCUSES: u8 = 2;
 /// How long a closing connection waits for a silent peer to close too.
 const LINGER: Duration = Duration::from_secs(1);
 /// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.
@@ -193,5 +191,5 @@ const DELIVERY_CHECK: Duration = Duration::from_millis(10);
 /// How long a peer may make no progress while memory is short, and from how much output that matters.
 const PROGRESS_WITHIN: Duration = Duration::from_secs(3);
 const HELD_OUTPUT: usize = 32 << 10;
-/// So many unread bytes are no trickle.
+/// So many unseen bytes are no trickle.
 pub(super) const PLENTY: usize = 4 << 10;

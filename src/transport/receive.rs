@@ -33,8 +33,6 @@ pub(super) struct Receiving {
     pub(super) paused: bool,
     /// The bytes that the driver has delivered, up to when they began to be discarded.
     pub(super) received: u64,
-    /// How many timeouts in a row have found input that the driver had yet to deliver.
-    pub(super) excused: u8,
     /// Whether the peer has sent anything but a PROXY header.
     heard: bool,
     peer_finished: bool,
@@ -64,7 +62,6 @@ impl Transport {
         debug_assert!(self.receiving.outstanding, "nothing was asked for");
         let goes_on = matches!(received, Received::More(_));
         (self.receiving.outstanding, self.receiving.standing) = (goes_on, goes_on);
-        self.receiving.excused = 0;
         match received {
             Received::Bytes(buffer) | Received::More(buffer) => self.absorb(buffer),
             Received::Stopped => self.receiving.calm = 0,

@@ -172,24 +172,21 @@ fn a_send_whose_bytes_the_peer_has_taken_does_not_stall() {
 }
 
 #[test]
-fn input_that_the_kernel_has_yet_to_report_is_progress_but_not_for_ever() {
-    for (received, periods) in [(7, 1), (8, 3)] {
-        let mut transport = open();
-        let start = transport.now();
-        receive(&mut transport, b"half");
-        receive(&mut transport, b"way");
-        assert!(transport.poll_receive().is_some());
-        while let Some(deadline) = transport.deadline() {
-            transport.set_time(deadline);
-            transport.handle_timeout(|| {
-                Some(Progress {
-                    received,
-                    ..Progress::default()
-                })
-            });
-        }
-        assert_eq!(transport.now() - start, periods * STALL);
+fn a_peer_is_not_silent_for_as_long_as_its_bytes_wait_for_the_core() {
+    let mut transport = open();
+    receive(&mut transport, b"half");
+    let _lent = transport.poll_receive().unwrap();
+    for _ in 0..10 {
+        transport.set_time(transport.deadline().unwrap());
+        transport.handle_timeout(|| received(5));
+        assert_eq!(transport.silent_since(), Some(transport.now()));
     }
+    transport.set_time(transport.deadline().unwrap());
+    transport.handle_timeout(|| received(4));
+    assert!(matches!(
+        transport.close_reason(),
+        Some(CloseReason::ReadStalled(_))
+    ));
 }
 
 #[test]
@@ -217,7 +214,7 @@ fn a_partial_frame_is_overdue_after_its_time_in_all_without_our_pauses() {
 #[test]
 fn a_frame_is_not_overdue_while_the_kernel_holds_its_rest_or_plenty_of_it() {
     let plenty = deadlines::PLENTY as u64;
-    for (len, unread, is_overdue) in [
+    for (len, unseen, is_overdue) in [
         (100, 95, true),
         (100, 96, false),
         (1 << 20, plenty - 1, true),
@@ -231,16 +228,10 @@ fn a_frame_is_not_overdue_while_the_kernel_holds_its_rest_or_plenty_of_it() {
         let _lent = transport.poll_receive().unwrap();
         for _ in 0..3 {
             transport.set_time(transport.now() + STALL / 2);
-            transport.handle_timeout(|| {
-                Some(Progress {
-                    received: 1 << 20,
-                    unread,
-                    undelivered: None,
-                })
-            });
+            transport.handle_timeout(|| received(4 + unseen));
         }
         let overdue_at = transport.overdue_at().unwrap();
-        assert_eq!(overdue_at <= transport.now(), is_overdue, "{len}, {unread}");
+        assert_eq!(overdue_at <= transport.now(), is_overdue, "{len}, {unseen}");
     }
 }
 
@@ -319,6 +310,13 @@ fn a_failed_send_counts_as_unwritten_and_the_input_is_still_read() {
     assert_eq!(transport.take(5), "after");
     end_stream(&mut transport);
     assert!(transport.poll_receive().is_none() && transport.is_finished());
+}
+
+fn received(received: u64) -> Option<Progress> {
+    Some(Progress {
+        received,
+        ..Progress::default()
+    })
 }
 
 fn undelivered(ago: Duration) -> Option<Progress> {
