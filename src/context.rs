@@ -183,8 +183,12 @@ pub(crate) fn wake_sleeper() {
 }
 
 /// Has the core call `release` once, when it next gives back the memory that it has not needed.
-pub(crate) fn at_next_trim(release: fn()) {
-    CONTEXT.with(|context| context.at_next_trim.borrow_mut().push(release));
+pub(crate) fn at_next_trim(release: impl FnOnce() + 'static) {
+    CONTEXT.with(|context| context.at_next_trim.borrow_mut().push(Box::new(release)));
+}
+
+pub(crate) fn awaits_trim() -> bool {
+    CONTEXT.with(|context| !context.at_next_trim.borrow().is_empty())
 }
 
 pub(crate) fn trim() {
@@ -218,7 +222,7 @@ struct Context {
     after_turn: RefCell<Vec<Waker>>,
     handlers_due: Cell<bool>,
     sleeper: RefCell<Waker>,
-    at_next_trim: RefCell<Vec<fn()>>,
+    at_next_trim: RefCell<Vec<Box<dyn FnOnce()>>>,
     shared: RefCell<Vec<Shared>>,
 }
 

@@ -402,7 +402,7 @@ impl<D: Driver> Engine<D> {
     fn watch_buffers(&mut self) {
         let usage = self.buffers.usage();
         self.core.publish(usage);
-        if usage.idle + usage.pinned > 0 {
+        if usage.idle + usage.pinned > 0 || context::awaits_trim() {
             self.next_trim.get_or_insert_with(|| self.now + TRIM_PERIOD);
         }
     }

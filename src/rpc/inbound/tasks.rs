@@ -9,16 +9,14 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::mem;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use futures_util::future::{LocalBoxFuture, select};
+use futures_util::future::LocalBoxFuture;
 use slab::Slab;
 use tokio::task::{coop, spawn_local};
-use tokio::time::timeout;
 
 use crate::activity::RouteMark;
 use crate::context::{self, Code};
@@ -77,6 +75,7 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
             round: None,
             woken: Arc::default(),
             has_runner: false,
+            awaits_trim: false,
         })))
     }
 
@@ -109,29 +108,20 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
         }
     }
 
-    /// Sets no timer unless there is memory to give back, and ends when nothing waits.
-    async fn run(table: Rc<RefCell<Table<I, O, T>>>) {
-        let serve = async {
-            while table.borrow().has_runner {
-                poll_fn(|cx| table.borrow_mut().poll_due(cx)).await;
-                let go_on = poll_fn(|cx| {
-                    _ = table.borrow_mut().poll_due(cx);
-                    Poll::<()>::Pending
-                });
-                _ = timeout(KEEP_VACANT, go_on).await;
-                table.borrow_mut().trim();
+    /// Ends with the route's last call. Vacant slots hold the handler, and so whatever that has captured.
+    async fn run(shared: Rc<RefCell<Table<I, O, T>>>) {
+        poll_fn(|cx| {
+            let table = &mut *shared.borrow_mut();
+            if table.poll_due(cx) && !mem::replace(&mut table.awaits_trim, true) {
+                let table = Rc::downgrade(&shared);
+                context::at_next_trim(move || _ = table.upgrade().map(|it| it.borrow_mut().trim()));
             }
-        };
-        // Vacant slots hold the handler, and so whatever that has captured. Once the route is gone, it
-        // must not outlast the last call.
-        let is_spent = poll_fn(|_| {
-            let Table { slots, vacant, .. } = &*table.borrow();
-            match Rc::strong_count(&table) == 1 && vacant.len() == slots.len() {
+            match Rc::strong_count(&shared) == 1 && table.vacant.len() == table.slots.len() {
                 true => Poll::Ready(()),
                 false => Poll::Pending,
             }
-        });
-        select(pin!(serve), is_spent).await;
+        })
+        .await;
     }
 }
 
@@ -154,6 +144,7 @@ struct Table<I, O, T> {
     round: Option<Instant>,
     woken: Arc<Mutex<Woken>>,
     has_runner: bool,
+    awaits_trim: bool,
 }
 
 impl<I, O, T: Recipient<O>> Table<I, O, T> {
@@ -171,14 +162,14 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
         })
     }
 
-    /// Is ready if any call has ended.
-    fn poll_due(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    /// Returns whether any call has ended.
+    fn poll_due(&mut self, cx: &mut Context<'_>) -> bool {
         // Only between batches, which bounds `due`.
         let is_left_over = !self.due.is_empty();
         if !is_left_over {
             self.take_woken(cx.waker());
         }
-        let mut any_ended = Poll::Pending;
+        let mut any_ended = false;
         // Without budget, tokio's resources would tell each of the rest to come again.
         while coop::has_budget_remaining()
             && let Some(key) = self.due.pop_front()
@@ -196,7 +187,7 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
                 slot.trace = None;
                 self.vacant.push(key);
                 panic::contain("a reply", || recipient.receive(output));
-                any_ended = Poll::Ready(());
+                any_ended = true;
             }
         }
         if is_left_over || !self.due.is_empty() {
@@ -242,7 +233,7 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
         self.slots.shrink_to_fit();
         self.due.shrink_to_fit();
         lock(&self.woken).keys.shrink_to_fit();
-        self.has_runner = !self.slots.is_empty();
+        self.awaits_trim = false;
     }
 }
 
@@ -334,8 +325,6 @@ impl Wake for SlotWaker {
 }
 
 const LONGEST_ROUND: Duration = Duration::from_micros(100);
-/// How long the slots of a burst wait for the next one.
-const KEEP_VACANT: Duration = Duration::from_secs(1);
 
 #[cfg(test)]
 mod tests {
@@ -414,8 +403,9 @@ mod tests {
                 1
             });
             let stale = kept.take().unwrap();
-            for (pause, slots) in [(KEEP_VACANT / 2, 1), (KEEP_VACANT * 3, 0)] {
-                sleep(pause).await;
+            for (is_trimmed, slots) in [(false, 1), (true, 0)] {
+                sleep(Duration::from_millis(5)).await;
+                is_trimmed.then(context::trim);
                 stale.wake_by_ref();
                 assert_eq!(tasks.0.borrow().slots.len(), slots);
                 let (sender, receiver) = oneshot::channel();
