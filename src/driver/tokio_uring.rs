@@ -15,6 +15,7 @@ use std::{future, io};
 use futures_util::TryFutureExt;
 use futures_util::future::LocalBoxFuture;
 use socket2::SockRef;
+use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet, spawn_local};
 use tokio_uring::buf::fixed::FixedBufPool;
 use tokio_uring::buf::{IoBuf, IoBufMut};
@@ -60,9 +61,9 @@ impl TokioUring {
         let shared = Rc::new(Shared {
             buffers: buffers.clone(),
             registered: register(size),
-            completed: Queue::default(),
-            unsubmitted: Queue::default(),
-            submission_checked: Cell::new(true),
+            completed: RefCell::default(),
+            poller: Cell::default(),
+            unsubmitted: Notify::new(),
             is_forced: Cell::new(true),
             entries: size.submissions(),
         });
@@ -138,7 +139,11 @@ impl Driver for TokioUring {
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
         while !self.files.is_empty() && self.files.poll_join_next(cx).is_ready() {}
-        Some(match self.shared.completed.poll(cx)? {
+        let Some(done) = self.shared.completed.borrow_mut().pop_front() else {
+            self.shared.poller.set(Some(cx.waker().clone()));
+            return None;
+        };
+        Some(match done {
             Done::Little(key, bytes) => {
                 Completion::Received(key, Received::Bytes(self.shared.buffers.copy_of(&bytes)))
             }
@@ -165,18 +170,24 @@ impl Drop for TokioUring {
 struct Shared {
     buffers: Buffers,
     registered: Option<FixedBufPool<Vec<u8>>>,
-    completed: Queue<Done>,
+    /// For [`Driver::poll`], and the task that found none.
+    completed: RefCell<VecDeque<Done>>,
+    poller: Cell<Option<Waker>>,
     /// Wakes [`force_submissions`].
-    unsubmitted: Queue<()>,
-    submission_checked: Cell<bool>,
+    unsubmitted: Notify,
     /// Whether no operation has begun since [`Self::force_submission`].
     is_forced: Cell<bool>,
     entries: u32,
 }
 
 impl Shared {
+    fn complete(&self, done: Done) {
+        self.completed.borrow_mut().push_back(done);
+        self.poller.take().into_iter().for_each(Waker::wake);
+    }
+
     fn sent(&self, key: usize, output: Box<Output>, result: io::Result<usize>) {
-        (self.completed).push(Done::Other(Completion::sent(key, output, result)));
+        self.complete(Done::Other(Completion::sent(key, output, result)));
     }
 
     /// tokio-uring submits only when its thread is about to sleep or its queue is full, so this fills it.
@@ -191,9 +202,7 @@ impl Shared {
 
     fn note_operation(&self) {
         self.is_forced.set(false);
-        if self.submission_checked.replace(false) {
-            self.unsubmitted.push(());
-        }
+        self.unsubmitted.notify_one();
     }
 }
 
@@ -279,7 +288,7 @@ async fn read(key: usize, orders: Rc<Orders>, shared: Rc<Shared>) {
                 result => break Done::Other(Completion::received(key, buffer, result)),
             }
         };
-        shared.completed.push(done);
+        shared.complete(done);
     }
 }
 
@@ -319,8 +328,7 @@ async fn force_submissions(shared: Rc<Shared>, mut alarm: Alarm) {
     let metrics = tokio::runtime::Handle::current().metrics();
     let mut starved = false;
     loop {
-        shared.unsubmitted.next().await;
-        shared.submission_checked.set(true);
+        shared.unsubmitted.notified().await;
         let sleeps = metrics.worker_park_count(0);
         alarm
             .sleep(if starved { CHECK_STARVED } else { CHECK })
@@ -328,40 +336,6 @@ async fn force_submissions(shared: Rc<Shared>, mut alarm: Alarm) {
         starved = metrics.worker_park_count(0) == sleeps;
         if starved {
             shared.force_submission();
-        }
-    }
-}
-
-/// Hands values from one task to another on the same thread.
-struct Queue<T> {
-    items: RefCell<VecDeque<T>>,
-    waker: Cell<Option<Waker>>,
-}
-
-impl<T> Queue<T> {
-    fn push(&self, item: T) {
-        self.items.borrow_mut().push_back(item);
-        self.waker.take().into_iter().for_each(Waker::wake);
-    }
-
-    fn poll(&self, cx: &mut Context<'_>) -> Option<T> {
-        let item = self.items.borrow_mut().pop_front();
-        if item.is_none() {
-            self.waker.set(Some(cx.waker().clone()));
-        }
-        item
-    }
-
-    async fn next(&self) -> T {
-        future::poll_fn(|cx| self.poll(cx).map_or(Poll::Pending, Poll::Ready)).await
-    }
-}
-
-impl<T> Default for Queue<T> {
-    fn default() -> Self {
-        Self {
-            items: RefCell::default(),
-            waker: Cell::default(),
         }
     }
 }
