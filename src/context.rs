@@ -5,9 +5,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Waker;
+use std::task::{self, Waker};
 
 use rustc_hash::FxHashMap;
+use tokio::task::coop;
 
 use crate::panic;
 use crate::units::{Instant, real_now};
@@ -135,6 +136,17 @@ pub(crate) fn mark(code: Code) -> impl Sized {
 pub(crate) fn code() -> Code {
     let code = CONTEXT.try_with(|context| context.code.get());
     code.unwrap_or(Code::Other)
+}
+
+/// Runs `poll`, and then gives the task back what that has taken of tokio's cooperative budget.
+///
+/// Many handlers share a task. This way each has the whole budget, as in a task of its own: it yields
+/// after some hundred operations that are always ready, and never for those of others. The core's own
+/// polls come through here too, wherever there can be many between two handlers.
+#[inline(always)]
+pub(crate) fn with_own_budget<T>(poll: impl FnOnce() -> T) -> T {
+    let _restore = coop::poll_proceed(&mut task::Context::from_waker(Waker::noop()));
+    poll()
 }
 
 /// Runs one turn of a core's loop, and then the wake-ups that were put off until its end.

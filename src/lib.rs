@@ -42,6 +42,7 @@ mod context;
 
 mod activity;
 
+mod owned;
 mod waiters;
 mod wake;
 mod watched;

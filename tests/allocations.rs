@@ -4,11 +4,12 @@ mod support;
 
 use std::alloc::System;
 use std::io::{Read, Write};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use ringwire::block_on;
+use futures_util::future::join_all;
 use ringwire::protocol::{Output, Protocol};
-use ringwire::rocketmq::{Client, Header, RocketMq};
+use ringwire::rocketmq::{Client, Command, Header, RocketMq};
+use ringwire::{Pool, PoolSettings, Route, block_on};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tokio::task::JoinSet;
 
@@ -107,3 +108,35 @@ fn pipeline(mut peer: Raw, header: Header, depth: usize) -> impl FnMut() {
 }
 
 const ROUNDS: usize = 200;
+
+#[test]
+fn jobs_that_can_expire_leave_nothing_behind_one_that_waits_for_its_key() {
+    let _alone = ALONE.lock();
+    on_each_backend(|runtime| {
+        let mut settings = PoolSettings::fixed(2);
+        settings.max_wait = 3 * PATIENCE;
+        let (pool, gate) = (
+            Pool::new("work", settings).unwrap(),
+            Arc::new(Mutex::new(())),
+        );
+        let (shut, waits) = (gate.lock(), gate.clone());
+        let stuck = Route::blocking(move |_| Ok(Command::new(waits.lock().map_or(1, |_| 0))));
+        let server = serve(
+            runtime,
+            echo_router().with(1, stuck.on(&pool).in_order_by(|_| 0)),
+        );
+        let mut peer = Raw::connect(server.local_addr());
+        (0..2).for_each(|id| peer.request(id, &Command::new(1)));
+        peer.call(&echo(""));
+
+        let region = Region::new(ALLOCATOR);
+        for _ in 0..100 {
+            block_on(join_all((0..200).map(|_| pool.run(|| ()))));
+        }
+        eventually("the memory is back", || {
+            let change = region.change();
+            change.bytes_allocated < change.bytes_deallocated + (500 << 10)
+        });
+        drop(shut);
+    });
+}

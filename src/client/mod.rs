@@ -34,8 +34,8 @@ pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
 use crate::error::Forwarded;
+use crate::owned::Owned;
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
-use crate::runtime::Owned;
 use crate::units::{Instant, now};
 use crate::{
     Call, CallError, CallErrorKind, Channel, Error, HandlerError, Metrics, Protocol, Request,

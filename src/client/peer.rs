@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::call::Address;
 use super::reconnect::{Change, Doubt, Wanted};
-use crate::runtime::Owned;
+use crate::owned::Owned;
 use crate::{CallError, CallErrorKind, Channel};
 
 /// `C` is a call.

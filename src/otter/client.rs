@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use super::{Carrier, Error, ErrorKind, Event, FanOut, Heart, event};
 use crate::dubbo::Dubbo;
 use crate::java;
-use crate::runtime::Owned;
+use crate::owned::Owned;
 use crate::{Backoff, Balance, Call, CallError, ClientBuilder, ClientSettings};
 
 /// Sends events: to a list of managers with sticky failover, to one address, or to many at once.

@@ -8,8 +8,8 @@ use tokio::task::spawn_local;
 use tokio::time::timeout_at;
 
 use crate::context::{self, Code};
+use crate::owned::Owned;
 use crate::panic;
-use crate::runtime::Owned;
 use crate::units::Instant;
 
 /// Polls a user's future, and turns its panic into the message.
@@ -20,7 +20,7 @@ pub(super) fn poll<F: Future + ?Sized>(
     cx: &mut Context<'_>,
 ) -> Poll<Result<F::Output, String>> {
     let _mark = context::mark(code);
-    match panic::catch(|| future.poll(cx)) {
+    match panic::catch(|| context::with_own_budget(|| future.poll(cx))) {
         Ok(progress) => progress.map(Ok),
         Err(message) => Poll::Ready(Err(message)),
     }
@@ -74,7 +74,8 @@ impl<T: 'static> HookRun<T> {
             Self::Done(result) => result.take().expect("a result is collected once"),
             // A task ends without a result only if its future panics as it is dropped.
             Self::Waiting(task) => {
-                ready!(Pin::new(task).poll(cx)).unwrap_or(Err(HookError::TooSlow))
+                let ended = ready!(context::with_own_budget(|| Pin::new(task).poll(cx)));
+                ended.unwrap_or(Err(HookError::TooSlow))
             }
         })
     }

@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Waker};
 
 use crossbeam_queue::SegQueue;
-use futures_util::future::BoxFuture;
 use futures_util::task::ArcWake;
 use tokio::sync::{Notify, Semaphore};
 
@@ -26,7 +25,7 @@ pub(super) struct Cores(pub(super) Arc<[Arc<Core>]>);
 
 impl Cores {
     #[inline]
-    pub(super) fn wrapping(&self, index: usize) -> &Core {
+    pub(super) fn wrapping(&self, index: usize) -> &Arc<Core> {
         self.get(index).unwrap_or_else(|| &self[index % self.len()])
     }
 
@@ -37,15 +36,15 @@ impl Cores {
     }
 
     /// The calling core, or for another thread the first that lives.
-    pub(super) fn for_files(&self) -> io::Result<&Core> {
+    pub(super) fn for_files(&self) -> io::Result<&Arc<Core>> {
         let mut cores = self
             .current()
             .map(|it| &self[it])
             .into_iter()
             .chain(self.iter());
-        Ok(cores
+        cores
             .find(|core| !core.has_ended())
-            .ok_or_else(Self::stopped)?)
+            .ok_or_else(Self::stopped)
     }
 
     pub(super) fn stopped() -> io::Error {
@@ -176,16 +175,23 @@ impl Core {
     }
 
     /// If there is no room, or others wait for some, returns the future that queues it in its turn.
-    pub(super) fn queue_job(&self, job: Job) -> Option<BoxFuture<'_, ()>> {
+    pub(super) fn queue_job(
+        self: &Arc<Self>,
+        job: Job,
+    ) -> Option<impl Future<Output = ()> + use<>> {
         let mut job = Some(job);
+        if self.job_line.is_empty() && self.try_queue(&mut job).is_some() {
+            return None;
+        }
+        let this = self.clone();
         // The job is posted before its place in line is given up, so that the next cannot overtake it.
-        let mut try_post = move || {
-            let one_more = |jobs| (jobs < MAX_JOBS).then_some(jobs + 1);
-            self.jobs.fetch_update(SeqCst, SeqCst, one_more).ok()?;
-            job.take().map(|job| self.post(Message::Job(job)))
-        };
-        let is_queued = self.job_line.is_empty() && try_post().is_some();
-        (!is_queued).then(|| Box::pin(self.job_line.wait(try_post)) as _)
+        Some(async move { this.job_line.wait(|| this.try_queue(&mut job)).await })
+    }
+
+    fn try_queue(&self, job: &mut Option<Job>) -> Option<()> {
+        let one_more = |jobs| (jobs < MAX_JOBS).then_some(jobs + 1);
+        self.jobs.fetch_update(SeqCst, SeqCst, one_more).ok()?;
+        job.take().map(|job| self.post(Message::Job(job)))
     }
 
     #[inline]

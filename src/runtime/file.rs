@@ -6,12 +6,12 @@ use std::{fmt, fs, io};
 
 use bytes::Bytes;
 use tokio::sync::{Mutex, RwLock, oneshot};
-use tokio::task::unconstrained;
 
 use super::Runtime;
-use super::core::{Cores, Message};
+use super::core::{Core, Cores, Message};
 use crate::driver::file::{Action, FileOperation};
 use crate::driver::simulated_disk::SimulatedDisk;
+use crate::owned::Owned;
 
 /// A file that a handler can use without blocking its core.
 ///
@@ -46,8 +46,12 @@ impl File {
             open_durably(&path, is_real).map_err(named)
         };
         let core = runtime.0.cores.for_files()?;
-        let _room = core.file_room.acquire().await;
-        let opened = core.disk.insist_on(open).await;
+        let (room, disk) = (core.file_room.clone(), core.disk.clone());
+        let opening = Owned(core.tokio.spawn(async move {
+            let _room = room.acquire().await;
+            disk.insist_on(open).await
+        }));
+        let opened = opening.await.ok_or_else(Cores::stopped)?;
         Self::from_std(runtime, opened.map_err(io::Error::other)??)
     }
 
@@ -77,7 +81,7 @@ impl File {
         check_range(offset, len as u64)?;
         let mut into = Vec::new();
         into.try_reserve_exact(len)?;
-        self.perform(offset, Action::Read(len, into), ()).await
+        self.perform(offset, Action::Read(len, into)).await
     }
 
     /// Writes all of `bytes`. After an error, any part of them may have been written.
@@ -115,43 +119,54 @@ impl File {
     /// succeed without it. So every later sync and write fails too. The same holds after a change has
     /// failed whose future was dropped. Reads and [`set_len`](Self::set_len) still work.
     pub async fn sync_data(&self) -> io::Result<()> {
-        // A ring does not order a sync after a write. This lock is fair, so it waits for the earlier ones.
-        drop(unconstrained(self.0.changes.write()).await);
-        // The kernel reports a failure once. Of two syncs at a time, one could miss it.
-        let alone = self.0.syncing.clone().lock_owned().await;
-        self.check()?;
-        self.perform(0, Action::Sync, alone).await.map(drop)
+        self.change(0, Action::Sync).await
     }
 
     async fn change(&self, offset: u64, action: Action) -> io::Result<()> {
-        let under_way = unconstrained(self.0.changes.clone().read_owned()).await;
-        self.perform(offset, action, under_way).await.map(drop)
+        self.perform(offset, action).await.map(drop)
     }
 
-    /// `guard` is kept until the operation has ended.
-    async fn perform(
-        &self,
-        offset: u64,
-        action: Action,
-        guard: impl Send + 'static,
-    ) -> io::Result<Bytes> {
-        let core = self.0.cores.for_files()?;
+    async fn perform(&self, offset: u64, action: Action) -> io::Result<Bytes> {
+        let (core, (done, outcome)) = (self.0.cores.for_files()?, oneshot::channel());
+        let begin = self.clone().begin(core.clone(), offset, action, done);
+        let _waiting = Owned::in_line(&core.tokio, begin);
+        let (result, unheard) = outcome.await.map_err(|_| Cores::stopped())?;
+        unheard.into_iter().for_each(|mut it| it.failure = None);
+        result
+    }
+
+    /// Waits for the operation's turn and for room, and starts it. It keeps both until it has ended.
+    async fn begin(self, core: Arc<Core>, offset: u64, action: Action, done: Done) {
+        let turn = match action {
+            Action::Read(..) => (None, None),
+            Action::Sync => {
+                // A ring does not order a sync after a write. This lock is fair, so it waits for the earlier ones.
+                drop(self.0.changes.write().await);
+                // The kernel reports a failure once. Of two syncs at a time, one could miss it.
+                let alone = self.0.syncing.clone().lock_owned().await;
+                if let Err(error) = self.check() {
+                    _ = done.send((Err(error), None));
+                    return;
+                }
+                (None, Some(alone))
+            }
+            _ => (Some(self.0.changes.clone().read_owned().await), None),
+        };
         let room = core.file_room.clone().acquire_owned().await;
         let unheard = Unheard {
             failure: (!matches!(action, Action::Read(..))).then(|| self.0.failure.clone()),
             cause: "an operation was given up as its core stopped".into(),
         };
-        let (is_sync, held) = (matches!(action, Action::Sync), (unheard, guard, room));
-        let (done, outcome) = oneshot::channel();
+        let (is_sync, held) = (matches!(action, Action::Sync), (unheard, turn, room));
         let finish = move |result: io::Result<Bytes>| {
-            let (mut unheard, guard, room) = { held };
+            let (mut unheard, turn, room) = { held };
             match &result {
                 Ok(_) => unheard.failure = None,
                 Err(error) => unheard.cause = error.to_string().into(),
             }
             // A failed sync counts even if it is heard of. Any failure counts before the next sync begins.
             let unheard = Some(unheard).filter(|_| !is_sync && !done.is_closed());
-            drop((guard, room));
+            drop((turn, room));
             _ = done.send((result, unheard));
         };
         let operation = FileOperation::new(self.0.file.clone(), offset, action, Box::new(finish));
@@ -159,9 +174,6 @@ impl File {
             Some(disk) => disk.start(operation),
             None => core.post(Message::File(operation)),
         }
-        let (result, unheard) = outcome.await.map_err(|_| Cores::stopped())?;
-        unheard.into_iter().for_each(|mut it| it.failure = None);
-        result
     }
 
     fn check(&self) -> io::Result<()> {
@@ -186,6 +198,8 @@ struct Shared {
     /// Why no sync can be trusted any more.
     failure: Arc<OnceLock<String>>,
 }
+
+type Done = oneshot::Sender<(io::Result<Bytes>, Option<Unheard>)>;
 
 /// Sets a file's `failure` when it is dropped, unless the operation has succeeded or its caller knows.
 struct Unheard {

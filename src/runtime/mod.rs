@@ -24,8 +24,8 @@ use self::core::{Cores, Message, Open};
 pub use self::file::File;
 pub use self::per_core::{CoreStopped, PerCore};
 pub use self::settings::RuntimeSettings;
-pub(crate) use self::task::{Owned, drop_off_core, spawn_apart};
 pub use self::task::{Task, block_on};
+pub(crate) use self::task::{drop_off_core, spawn_apart};
 use crate::activity::{Activity, Signal};
 use crate::buffer::BufferUse;
 use crate::context::on_core;
@@ -33,6 +33,7 @@ use crate::driver::Socket;
 use crate::driver::memory::Network;
 use crate::driver::simulated_disk::SimulatedDisk;
 use crate::log::limited;
+use crate::owned::Owned;
 use crate::units::Instant;
 use crate::{Backend, Error, Pool, PoolSettings, lock};
 
@@ -197,7 +198,7 @@ impl Runtime {
         let living = self.0.cores.iter().filter(|core| !core.has_ended());
         let emptiest = || living.min_by_key(|core| Arc::strong_count(&core.sockets));
         let chosen = chosen.filter(|core| !core.has_ended());
-        if let Some(core) = chosen.or_else(|| emptiest().map(Arc::as_ref)) {
+        if let Some(core) = chosen.or_else(emptiest) {
             core.post(Message::Adopt(socket, open, core.sockets.clone()));
         }
     }

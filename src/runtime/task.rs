@@ -6,7 +6,6 @@ use std::thread::{self, Thread};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
 
 use crate::context::{self, on_core};
 use crate::driver::thread::spawn_blocking;
@@ -23,23 +22,6 @@ impl<T> Future for Task<T> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
         Pin::new(&mut self.0).poll(cx).map(Result::ok)
-    }
-}
-
-/// A tokio task that ends when this is dropped. Like [`Task`], it can be awaited on any executor.
-pub(crate) struct Owned<T>(pub(crate) JoinHandle<T>);
-
-impl<T> Future for Owned<T> {
-    type Output = Option<T>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
-        Pin::new(&mut self.0).poll(cx).map(Result::ok)
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }
 

@@ -11,11 +11,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 pub use self::settings::PoolSettings;
 use self::threads::{Place, Workers};
 use crate::context::{self, Code, Thread};
+use crate::owned::Owned;
 use crate::reusable::{Reusable, Spare};
 use crate::trace::Trace;
 use crate::units::real_now;
@@ -67,10 +69,10 @@ impl Pool {
                 _ = done.send(admitted.and_then(run));
             },
         );
+        // Only code on a core waits, and that has an executor.
+        let waiting = waiting.and_then(|it| Owned::in_line(&Handle::current(), it));
         async {
-            if let Some(waiting) = waiting {
-                waiting.await;
-            }
+            let _waiting = waiting;
             result.await.unwrap_or(Err(PoolError::Stopped))
         }
     }
@@ -146,13 +148,18 @@ impl Pool {
         }
     }
 
-    /// The same for work with a result. It yields that, or the message of its panic.
+    /// The same for work with a result. It yields that, or the message of its panic. Work whose future has
+    /// been dropped by its turn is skipped.
     pub(crate) fn insist_on<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
         &self,
         work: F,
     ) -> impl Future<Output = Result<T, String>> + use<T, F> {
         let (done, result) = oneshot::channel();
-        self.insist(|| _ = done.send(panic::catch(work)));
+        self.insist(|| {
+            if !done.is_closed() {
+                _ = done.send(panic::catch(work));
+            }
+        });
         async { result.await.unwrap_or_else(|_| Err("it never ran".into())) }
     }
 
@@ -187,7 +194,12 @@ impl Pool {
             job = hold_clock(job);
         }
         // A core wakes one worker at the end of its turn, and that one wakes the next if jobs remain.
-        let turn = context::wake_after_turn(&self.0.waker);
+        // But a job must not expire for the time that the rest of a turn takes.
+        let may_expire = may_expire && workers.max_wait().is_some();
+        let turn = match may_expire {
+            true => None,
+            false => context::wake_after_turn(&self.0.waker),
+        };
         workers.enqueue(job, order, turn.unwrap_or_else(real_now), may_expire);
         if turn.is_none() {
             workers.wake_one();

@@ -1,12 +1,13 @@
 //! A pool's threads: when they start, what they do and when they end.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, Once};
 use std::task::Wake;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{io, mem};
+use std::{io, iter, mem};
 
 use crossbeam_queue::SegQueue;
 
@@ -16,7 +17,7 @@ use crate::log::limited;
 use crate::units::{Instant, nanos, now, real_now};
 use crate::waiters::Waiters;
 use crate::wake::Sleepers;
-use crate::{lock, panic};
+use crate::{lock, panic, shrink};
 
 #[derive(Default)]
 pub(super) struct Workers {
@@ -94,7 +95,7 @@ impl Workers {
         queued_at: Instant,
         may_expire: bool,
     ) {
-        let job = if may_expire && self.limits.max_wait().is_some() {
+        let job = if may_expire {
             let job = Arc::new(Mutex::new(Some(job)));
             self.reaper.watched.push((queued_at, job.clone()));
             self.reaper
@@ -286,20 +287,23 @@ impl Workers {
             watched, sleepers, ..
         } = &self.reaper;
         let has_work = || !watched.is_empty() || self.closed.load(Relaxed);
+        let mut jobs = VecDeque::new();
         while !self.closed.load(SeqCst) {
-            let Some((queued_at, job)) = watched.pop() else {
+            jobs.extend(iter::from_fn(|| watched.pop()).take(watched.len()));
+            // Jobs overtake one that waits for its key, and must not pile up here behind it.
+            if jobs.len() > 2 * self.load.load(Relaxed) {
+                jobs.retain(|(_, job)| lock(job).is_some());
+                shrink(&mut jobs);
+            }
+            let Some(((oldest, _), max_wait)) = jobs.front().zip(self.limits.max_wait()) else {
+                jobs.clear();
                 sleepers.sleep(FOREVER, has_work);
                 continue;
             };
-            while let Some(max_wait) = self.limits.max_wait()
-                && lock(&job).is_some()
-            {
-                let waited = real_now() - queued_at;
-                if waited < max_wait {
-                    thread::sleep(REAPER_TICK.min(max_wait - waited));
-                } else {
-                    self.refuse_as_late(Claim::Contested(job.clone()), waited);
-                }
+            thread::sleep(REAPER_TICK.min(*oldest + max_wait - real_now()));
+            let (now, max_wait) = (real_now(), self.limits.max_wait().unwrap_or(FOREVER));
+            while let Some((queued_at, job)) = jobs.pop_front_if(|(at, _)| now - *at >= max_wait) {
+                self.refuse_as_late(Claim::Contested(job), now - queued_at);
             }
         }
     }

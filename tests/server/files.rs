@@ -72,10 +72,27 @@ fn more_operations_than_a_core_has_room_for_all_end() {
 }
 
 #[test]
+fn operations_that_wait_for_room_hold_up_nobody_while_their_futures_are_not_polled() {
+    with_a_file(async |file| {
+        let mut kept = Vec::new();
+        for number in 0..300 {
+            let operation = match number % 100 {
+                99 => file.sync_data().boxed_local(),
+                _ => file.write_at(number, "x").boxed_local(),
+            };
+            _ = kept.push_mut(operation).now_or_never();
+        }
+        file.write_at(300, "end").await.unwrap();
+        file.sync_data().await.unwrap();
+        assert_eq!(file.read_at(298, 10).await.unwrap(), "x\0end");
+    });
+}
+
+#[test]
 fn a_sync_waits_for_earlier_writes_even_if_their_futures_were_dropped() {
     with_a_file(async |file| {
         let large = pattern(2, 8 << 20);
-        _ = tokio::task::unconstrained(file.write_at(0, large.clone())).now_or_never();
+        _ = file.write_at(0, large.clone()).now_or_never();
         _ = file.read_at(0, 1 << 20).now_or_never();
         file.sync_data().await.unwrap();
         assert_eq!(len(&file), 8 << 20);

@@ -3,7 +3,12 @@
 use std::io::Write;
 use std::time::Duration;
 
-use crate::support::{Raw, eventually, pattern, start};
+use futures_util::FutureExt;
+use ringwire::rocketmq::{Command, Router};
+use ringwire::{Pool, PoolSettings};
+
+use crate::kit::{Latch, Record, WORK};
+use crate::support::{Raw, eventually, on_each_backend, pattern, serve, start};
 use crate::work::{Kind, for_each_kind, frames, numbered, one_way};
 
 #[test]
@@ -39,5 +44,33 @@ fn a_sender_is_slowed_while_there_is_no_room_and_all_that_it_wrote_is_handled() 
         drop(peer);
         work.latch.open();
         work.assert_done(written.expect("the server reads without a bound"));
+    });
+}
+
+#[test]
+fn a_job_that_waits_for_room_holds_up_nobody_while_its_future_is_not_polled() {
+    on_each_backend(|runtime| {
+        let (pool, done) = (
+            Pool::new("work", PoolSettings::limited(1)).unwrap(),
+            Record::new(),
+        );
+        let list = done.clone();
+        let router = Router::new().route(WORK, async move |_| {
+            let (latch, mut kept) = (Latch::default(), Vec::new());
+            for number in 0..3 {
+                let (latch, list) = (latch.clone(), list.clone());
+                let job = pool.run(move || (latch.wait(), list.push(number)));
+                assert!(kept.push_mut(Box::pin(job)).now_or_never().is_none());
+            }
+            latch.open();
+            list.push(pool.run(|| 3).await?);
+            Ok(Command::new(0))
+        });
+        let server = serve(runtime, router);
+        Raw::connect(server.local_addr())
+            .0
+            .write_all(&one_way(0..1))
+            .unwrap();
+        assert_eq!(done.take_at(4), [0, 1, 2, 3]);
     });
 }

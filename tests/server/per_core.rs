@@ -177,6 +177,25 @@ fn a_core_queues_only_so_many_closures_whose_futures_are_gone() {
 }
 
 #[test]
+fn closures_that_wait_in_line_hold_up_nobody_while_their_futures_are_not_polled() {
+    on_each_backend(|runtime| {
+        let (counts, latch, held) = (
+            PerCore::new(runtime, |_| 0),
+            Latch::default(),
+            Record::new(),
+        );
+        let (waits, tells) = (latch.clone(), held.clone());
+        runtime.spawn(0, async move || (tells.push(()), waits.wait()));
+        held.take_at(1);
+        let mut kept =
+            Vec::from_iter((0..17_000).map(|_| Box::pin(counts.on(0, |count| *count += 1))));
+        assert!(kept.iter_mut().all(|add| add.now_or_never().is_none()));
+        latch.open();
+        assert_eq!(block_on(counts.on(0, |count| *count)), Ok(17_000));
+    });
+}
+
+#[test]
 fn a_shutdown_drops_the_values_and_ends_every_wait() {
     on_each_backend(|runtime| {
         let (values, dropped) = values(runtime);
