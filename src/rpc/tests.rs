@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use tokio::task::LocalSet;
 
 use super::connection::Connection;
 use super::{Connections, Dispatch, Event, Message, OwnerSettings, Parts, Route, Service};
@@ -105,6 +106,22 @@ async fn it_outlives_its_socket_while_a_one_way_request_is_unfinished() {
     assert_eq!(end.state(), "closed");
     end.parked.try_recv().unwrap().reply(Command::new(0));
     assert_eq!(end.state(), "finished");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_one_way_request_looks_at_the_budget_less_often_the_longer_it_waits() {
+    let mut end = End::with(|it| it.memory_budget = 64 << 10);
+    while !end.connection.transport().is_paused() {
+        end.send(NEVER);
+    }
+    let (until, mut gaps) = (now() + 30 * SECOND, Vec::new());
+    while let Next::Wait(Some(at)) = end.next
+        && at < until
+    {
+        end.pass(*gaps.push_mut(at - now())).await;
+    }
+    assert!(gaps.is_sorted() && gaps.len() < 100);
+    assert_eq!([gaps[0], gaps[gaps.len() - 1]], [SECOND / 100, SECOND]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -266,6 +283,8 @@ struct End {
     receive: Option<Receive>,
     has_shut_down: bool,
     next: Next,
+    /// They never run.
+    tasks: LocalSet,
 }
 
 impl End {
@@ -296,6 +315,7 @@ impl End {
         let ((park, parked), log) = (mpsc::channel(), mpsc::channel());
         let park = Route::deferred(async move |_, responder| _ = park.send(responder));
         let router = Router::new().route(NOW, async |_| Ok(Command::new(0)));
+        let router = router.route(NEVER, async |_| std::future::pending().await);
         let mut parts = Parts {
             runtime: Some(stopped_runtime()),
             services: vec![Service::new(router.with(PARK, park))],
@@ -328,6 +348,7 @@ impl End {
             receive: None,
             has_shut_down: false,
             next: Next::Wait(None),
+            tasks: LocalSet::new(),
         }
     }
 
@@ -394,7 +415,7 @@ impl End {
 
     /// Takes turns, as a core would, until there is nothing to do.
     fn run(&mut self) {
-        let waker = Waker::from(self.woken.clone());
+        let (waker, _tasks) = (Waker::from(self.woken.clone()), self.tasks.enter());
         while !matches!(self.next, Next::Finish) {
             self.connection.serve(&mut Context::from_waker(&waker));
             if self.peer_reads
@@ -526,12 +547,14 @@ impl Wake for Woken {
 const NOW: i32 = 1;
 /// Its responder goes to the test.
 const PARK: i32 = 2;
+/// Its handler never ends.
+const NEVER: i32 = 3;
 const SECOND: Duration = Duration::from_secs(1);
 const HALF_OF_GRACE: Duration = Duration::from_secs(15);
 
 /// The tests drive the connection themselves.
 fn stopped_runtime() -> Runtime {
-    let tasks = tokio::task::LocalSet::new();
+    let tasks = LocalSet::new();
     let _entered = tasks.enter();
     Runtime::in_memory(Simulated::new(0), 1, true)
 }

@@ -1,10 +1,16 @@
 //! Routes, failing handlers and deferred replies.
 
-use std::sync::mpsc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Instant;
 
+use futures_util::FutureExt;
 use ringwire::rocketmq::{Command, Request, Router, code};
 use ringwire::{CloseReason, Pool, PoolSettings, Route, Server, block_on};
+use tokio::sync::Barrier;
+use tokio::task::coop::consume_budget;
 
 use crate::fixtures::*;
 use crate::support::*;
@@ -53,6 +59,63 @@ fn routes_come_and_go_while_the_server_runs() {
         assert_eq!(peer.call(&park()).code(), code::REQUEST_CODE_NOT_SUPPORTED);
         under_way.reply(Command::new(0));
         assert_eq!(peer.reply().0, 9);
+    });
+}
+
+#[test]
+fn a_removed_handler_is_dropped_although_no_request_follows() {
+    on_each_backend(|runtime| {
+        let captured = Arc::new(());
+        let own = captured.clone();
+        let router = Router::new().route(1, async move |_| {
+            tokio::task::yield_now().await;
+            Ok(Command::new(Arc::strong_count(&own) as i32))
+        });
+        let server = serve(runtime, router.clone());
+        let mut peers = [(); 2].map(|()| Raw::connect(server.local_addr()));
+        for peer in &mut peers {
+            assert_eq!(peer.call(&Command::new(1)).code(), 2);
+        }
+        router.remove(1);
+        eventually("it is gone", || Arc::strong_count(&captured) == 1);
+    });
+}
+
+#[test]
+fn a_handler_that_never_has_to_wait_yields_as_a_tokio_task_would() {
+    on_each_backend_with(one_core, |runtime| {
+        let (stop, deadline) = (AtomicBool::new(false), Instant::now() + PATIENCE / 2);
+        let router = Router::new().route(1, async move |request| {
+            stop.store(request.body() == b"stop", Relaxed);
+            while !stop.load(Relaxed) && Instant::now() < deadline {
+                consume_budget().await;
+            }
+            Ok(Command::new(stop.load(Relaxed).into()))
+        });
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(0, &Command::new(1));
+        peer.request(1, &Command::new(1).with_body("stop"));
+        assert_eq!([peer.reply().1.code(), peer.reply().1.code()], [1, 1]);
+    });
+}
+
+#[test]
+fn no_handler_has_to_yield_for_what_others_have_done() {
+    on_each_backend_with(one_core, |runtime| {
+        let (all, hundred_are_ready) = (Barrier::new(500), || {
+            (0..100).all(|_| consume_budget().now_or_never().is_some())
+        });
+        let router = Router::new().route(1, async move |_| {
+            let at_first = hundred_are_ready();
+            all.wait().await;
+            tokio::task::yield_now().await;
+            Ok(Command::new((at_first && hundred_are_ready()).into()))
+        });
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        (0..500).for_each(|id| peer.request(id, &Command::new(1)));
+        assert!((0..500).all(|_| peer.reply().1.code() == 1));
     });
 }
 

@@ -1,12 +1,14 @@
 //! Kinds of pool, resizing, and order.
 
+use std::io::Write;
 use std::time::Duration;
 
 use ringwire::rocketmq::{Command, Router};
-use ringwire::{Pool, PoolError, PoolSettings, Route, block_on};
+use ringwire::{Dispatch, Pool, PoolError, PoolSettings, Route, Server, block_on, current_core};
 
 use crate::kit::{Latch, Record, WORK};
-use crate::support::{Raw, eventually, on_each_backend, serve};
+use crate::support::{PATIENCE, Raw, eventually, on_each_backend, serve, start};
+use crate::work::frames;
 
 #[test]
 fn a_fixed_pool_fills_its_threads_then_its_queue_then_refuses() {
@@ -105,6 +107,48 @@ fn requests_with_one_key_run_in_order_while_other_keys_go_on() {
         assert_eq!(ran.take_at(200), all_of("b"));
         latch.open();
         assert_eq!(ran.take_at(200), all_of("a"));
+    });
+}
+
+#[test]
+fn a_route_with_keys_has_a_pool_even_where_handlers_run_on_the_cores() {
+    on_each_backend(|runtime| {
+        let route = Route::blocking(|_| Ok(Command::new(current_core().is_some().into())));
+        let server = Server::builder().router(Router::new().with(WORK, route.in_order_by(|_| 0)));
+        let server = start(
+            runtime,
+            server.configure(|it| it.dispatch = Some(Dispatch::Direct)),
+        );
+        assert_eq!(
+            Raw::connect(server.local_addr())
+                .call(&Command::new(WORK))
+                .code(),
+            0
+        );
+    });
+}
+
+#[test]
+fn a_job_that_can_expire_does_not_wait_for_the_end_of_its_cores_turn() {
+    on_each_backend(|runtime| {
+        let (pool, ran) = pool(PoolSettings::fixed(1), |it| it.max_wait = 3 * PATIENCE);
+        let opens = ran.clone();
+        let first = Route::blocking(move |_| {
+            opens.open();
+            Ok(Command::new(0))
+        });
+        let router = Router::new()
+            .with(WORK, first.on(&pool))
+            .route(2, async move |_| {
+                ran.wait();
+                Ok(Command::new(0))
+            });
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.0
+            .write_all(&frames(false, [WORK, 2].map(Command::new)))
+            .unwrap();
+        assert_eq!([peer.reply().1.code(), peer.reply().1.code()], [0, 0]);
     });
 }
 

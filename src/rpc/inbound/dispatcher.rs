@@ -117,13 +117,7 @@ impl<P: Protocol> Dispatcher<P> {
         if let Some(now) = turn.recorder.flush() {
             session.transport.set_time(now);
         }
-        // Other connections free the budget, and none of them knows to wake this one.
-        let awaits_budget = (self.backlog.front()).is_some_and(|(it, _)| it.ticket.is_none())
-            && !session.holds_requests()
-            && self.awaits_room.is_none()
-            && admission::is_below_oneway_limits(session)
-            && !self.is_congested(session);
-        let look_again = awaits_budget.then(|| session.transport.now() + BUDGET_CHECK);
+        let look_again = self.next_look_at_budget(session);
         let give_up = self.watch_pipeline(session, caught_up);
         let backlog = Backlog {
             is_behind: !caught_up || !self.backlog.is_empty(),
@@ -134,6 +128,20 @@ impl<P: Protocol> Dispatcher<P> {
             retry_at: earliest(look_again, give_up),
         };
         session.set_backlog(backlog, caught_up, turn.cx);
+    }
+
+    /// Other connections free the budget, and none of them knows to wake a one-way request that waits for
+    /// it. Thousands may be waiting, so the longer one has, the less often it looks.
+    #[inline]
+    fn next_look_at_budget(&self, session: &Session) -> Option<Instant> {
+        let (first, arrived) = self.backlog.front()?;
+        let awaits_budget = first.ticket.is_none()
+            && !session.holds_requests()
+            && self.awaits_room.is_none()
+            && admission::is_below_oneway_limits(session)
+            && !self.is_congested(session);
+        let (now, [soonest, latest]) = (session.transport.now(), BUDGET_CHECK);
+        awaits_budget.then(|| now + ((now - *arrived) / 4).clamp(soonest, latest))
     }
 
     /// While reading is paused behind a request that waits, such as a long poll, nothing would show that
@@ -706,7 +714,7 @@ fn must_yield(turn: &mut Turn<'_, '_>, start: Instant) -> bool {
     has_overrun
 }
 
-const BUDGET_CHECK: Duration = Duration::from_millis(10);
+const BUDGET_CHECK: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)];
 const LONGEST_TURN: Duration = Duration::from_millis(1);
 /// No less than an ordinary receive brings, which therefore never pays for the clock.
 const CLOCK_EVERY: usize = 32 << 10;

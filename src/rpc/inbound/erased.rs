@@ -70,7 +70,7 @@ impl<P: Protocol> AnyService for Service<P> {
         // The cores of a simulation share one thread.
         let core = session.channel.core();
         context::shared([Arc::as_ptr(&self).addr(), core], || Dispatchers {
-            service: Rc::new(CoreService::new(self, core)),
+            service: CoreService::new(self, core),
             spare: Cell::new(None),
         })
     }

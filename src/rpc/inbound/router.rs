@@ -4,10 +4,13 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::watch;
+
 use super::handler::{self, Blocking, BlockingFn, Handler, Inspect, OneOf, Prepare};
 use super::responder::Responder;
 use crate::activity::RouteMark;
 use crate::rpc::hook::{AnyHook, Hook};
+use crate::rpc::owner::Owner;
 use crate::rpc::request::Request;
 use crate::{HandlerError, Pool, Protocol, lock};
 
@@ -43,6 +46,7 @@ impl<P: Protocol> Router<P> {
             table: Arc::new(Table {
                 routes: Mutex::default(),
                 version: AtomicU64::new(0),
+                changes: watch::Sender::new(()),
                 clones: AtomicU64::new(0),
             }),
             id: 0,
@@ -101,7 +105,7 @@ impl<P: Protocol> Router<P> {
                 add_hooks(&mut entry.hooks, [&hook]);
             }
         }
-        self.table.version.fetch_add(1, Ordering::Release);
+        self.table.note_change();
         add_hooks(&mut self.hooks, [&hook]);
         self
     }
@@ -111,7 +115,8 @@ impl<P: Protocol> Router<P> {
         self.set(Some(key.into()), Some(route))
     }
 
-    /// Removes a route, and returns whether there was one. Requests under way run to their end.
+    /// Removes a route, and returns whether there was one. Requests that have been read run to their end,
+    /// and the handler is dropped after the last.
     pub fn remove(&self, key: impl Into<P::Route>) -> bool {
         self.set(Some(key.into()), None)
     }
@@ -131,6 +136,10 @@ impl<P: Protocol> Router<P> {
     /// Changes whenever the routes do.
     pub(super) fn version(&self) -> u64 {
         self.table.version.load(Ordering::Acquire)
+    }
+
+    pub(super) fn changes(&self) -> watch::Receiver<()> {
+        self.table.changes.subscribe()
     }
 
     /// The routes, with the fallback under `None`.
@@ -155,7 +164,7 @@ impl<P: Protocol> Router<P> {
             Some(entry) => lock(&self.table.routes).insert(key, entry),
             None => lock(&self.table.routes).remove(&key),
         };
-        self.table.version.fetch_add(1, Ordering::Release);
+        self.table.note_change();
         replaced.is_some()
     }
 }
@@ -196,8 +205,8 @@ pub struct Route<P: Protocol> {
 }
 
 impl<P: Protocol> Route<P> {
-    /// An async handler. It runs on its connection's core, and becomes a task only if it has to
-    /// wait. It may use tokio, its future need not be `Send`, and it must not block.
+    /// An async handler. It runs on its connection's core. It may use tokio, its future need not be
+    /// `Send`, and it must not block.
     pub fn new(
         handler: impl AsyncFn(Request<P>) -> Result<P::Reply, HandlerError> + Send + Sync + 'static,
     ) -> Self {
@@ -256,7 +265,8 @@ impl<P: Protocol> Route<P> {
     }
 
     /// Has a blocking handler take requests with equal keys one at a time, in order of arrival.
-    /// For order within each connection, the key is `request.channel().id()`.
+    /// For order within each connection, the key is `request.channel().id()`. It then runs on a pool
+    /// even under [`Dispatch::Direct`](crate::Dispatch::Direct).
     ///
     /// # Panics
     ///
@@ -316,12 +326,10 @@ impl<P: Protocol> Route<P> {
         }
     }
 
-    /// A core's instance of the handler. `workers` is for a blocking one that names no pool.
-    pub(super) fn instantiate(
-        &self,
-        workers: Option<&Pool>,
-        mark: &RouteMark,
-    ) -> Box<dyn Handler<P>> {
+    /// A core's instance of the handler.
+    pub(super) fn instantiate(&self, owner: &Owner, mark: &RouteMark) -> Box<dyn Handler<P>> {
+        // Cores cannot take turns with a key.
+        let workers = (self.order.as_ref()).map_or(owner.handler_pool(), |_| Some(&owner.workers));
         match &self.kind {
             Kind::OnCore(make) => make(mark.clone()),
             Kind::Blocking(handler) => Box::new(Blocking {
@@ -332,7 +340,7 @@ impl<P: Protocol> Route<P> {
             Kind::OneOf(routes, choose) => Box::new(OneOf {
                 handlers: routes
                     .iter()
-                    .map(|it| it.instantiate(workers, mark))
+                    .map(|it| it.instantiate(owner, mark))
                     .collect(),
                 choose: choose.clone(),
             }),
@@ -365,8 +373,17 @@ enum Kind<P: Protocol> {
 
 struct Table<P: Protocol> {
     routes: Mutex<Entries<P>>,
+    /// Cores look at this for each read, and wait on `changes` in between.
     version: AtomicU64,
+    changes: watch::Sender<()>,
     clones: AtomicU64,
+}
+
+impl<P: Protocol> Table<P> {
+    fn note_change(&self) {
+        self.version.fetch_add(1, Ordering::Release);
+        self.changes.send_replace(());
+    }
 }
 
 type Entries<P> = HashMap<Option<<P as Protocol>::Route>, Entry<P>>;

@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
 
 use super::answer::RouteInfo;
 use super::handler::{Handler, Inspect, Prepare};
@@ -13,9 +15,10 @@ use super::responder::SpareReplies;
 use super::router::{Entry, Router};
 use crate::activity::RouteMark;
 use crate::metrics::Meter;
+use crate::owned::Owned;
 use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::owner::Owner;
-use crate::{Protocol, RouteMetrics, lock};
+use crate::{Protocol, RouteMetrics, lock, panic};
 
 pub(crate) struct Service<P: Protocol> {
     pub(super) router: Router<P>,
@@ -60,10 +63,11 @@ pub(super) struct CoreService<P: Protocol> {
     pub(super) spare_replies: SpareReplies<P>,
     core: usize,
     routes: RefCell<Option<Rc<Routes<P>>>>,
+    _watching: Owned<()>,
 }
 
 impl<P: Protocol> CoreService<P> {
-    pub(super) fn new(service: Arc<Service<P>>, core: usize) -> Self {
+    pub(super) fn new(service: Arc<Service<P>>, core: usize) -> Rc<Self> {
         let own_route = |label: &str, meter| {
             Arc::new(RouteInfo {
                 label: label.into(),
@@ -72,13 +76,29 @@ impl<P: Protocol> CoreService<P> {
                 meter,
             })
         };
-        Self {
+        Rc::new_cyclic(|this| Self {
+            _watching: Owned(spawn_local(Self::watch(
+                this.clone(),
+                service.router.changes(),
+            ))),
             unreadable: own_route("(unreadable)", service.meter("(unreadable)", core)),
             heartbeats: own_route("(heartbeat)", Arc::default()),
-            service,
+            service: service.clone(),
             spare_replies: SpareReplies::new(),
             core,
             routes: RefCell::new(None),
+        })
+    }
+
+    /// A route that has been removed must not live on in a core that gets no more requests.
+    async fn watch(this: Weak<Self>, mut changes: watch::Receiver<()>) {
+        while changes.changed().await.is_ok()
+            && let Some(this) = this.upgrade()
+        {
+            let version = this.service.router.version();
+            let stale = (this.routes.borrow_mut()).take_if(|routes| routes.version != version);
+            panic::discard(stale);
+            panic::contain("a hook's Drop", || this.spare_replies.clear());
         }
     }
 
@@ -105,7 +125,7 @@ impl<P: Protocol> CoreService<P> {
             let hooks: Hooks<P> = entry.iter().flat_map(|it| router.hooks_of(it)).collect();
             Rc::new(CoreRoute {
                 is_direct: route.is_some() && hooks.is_empty(),
-                handler: route.map(|route| route.instantiate(owner.handler_pool(), &mark)),
+                handler: route.map(|route| route.instantiate(owner, &mark)),
                 mark,
                 reject: route.and_then(|route| route.reject.clone()),
                 prepare: route.and_then(|route| route.prepare.clone()),

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use slab::Slab;
-use tokio::task::{coop, spawn_local};
+use tokio::task::spawn_local;
 
 use crate::activity::RouteMark;
 use crate::context::{self, Code};
@@ -170,10 +170,10 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
             self.take_woken(cx.waker());
         }
         let mut any_ended = false;
-        // Without budget, tokio's resources would tell each of the rest to come again.
-        while coop::has_budget_remaining()
-            && let Some(key) = self.due.pop_front()
-        {
+        for _ in 0..POLLS_AT_ONCE {
+            let Some(key) = self.due.pop_front() else {
+                break;
+            };
             self.look_ahead(|ahead| self.due.get(ahead));
             // A waker may outlive its call, so it can find the slot vacant, gone or another's.
             if let Some(slot) = self.slots.get_mut(key)
@@ -265,7 +265,8 @@ impl<I, O> Loops<I, O> {
     #[inline(always)]
     fn poll(&self, future: &mut Loop, waker: &Waker, code: Code) -> Poll<O> {
         let _mark = context::mark(code);
-        match panic::catch(|| future.as_mut().poll(&mut Context::from_waker(waker))) {
+        let poll = || future.as_mut().poll(&mut Context::from_waker(waker));
+        match panic::catch(|| context::with_own_budget(poll)) {
             Ok(_) => (self.exchange.output.take()).map_or(Poll::Pending, Poll::Ready),
             Err(message) => Poll::Ready(self.recover(future, message)),
         }
@@ -324,6 +325,8 @@ impl Wake for SlotWaker {
     }
 }
 
+/// Then the core's other tasks have a turn.
+const POLLS_AT_ONCE: usize = 128;
 const LONGEST_ROUND: Duration = Duration::from_micros(100);
 
 #[cfg(test)]
