@@ -222,7 +222,7 @@ pub enum CallErrorKind {
     /// The request or its reply is over the size limit.
     #[error("too large")]
     TooLarge,
-    /// The reply cannot be decoded.
+    /// The reply cannot be decoded, or a hook has panicked over it.
     #[error("bad reply")]
     BadReply,
 }

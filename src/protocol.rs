@@ -96,6 +96,11 @@ pub trait Protocol: Default + Send + Sync + 'static {
         false
     }
 
+    /// The same for a request, which is encoded there when it is next to leave on its connection.
+    fn is_slow_to_encode_request(_request: &Self::Request) -> bool {
+        false
+    }
+
     /// Appends a request. Whatever was appended before an error is discarded.
     fn encode_request(
         &self,

@@ -20,7 +20,14 @@ pub struct Case {
 }
 
 pub fn all() -> Vec<Case> {
-    let tables = [rocketmq(), hessian(), object_stream(), typed(), otter()];
+    let tables = [
+        rocketmq(),
+        hessian(),
+        object_stream(),
+        typed(),
+        forwarded(),
+        otter(),
+    ];
     let sent = |(name, frame, count, expected): Row| {
         let frames = frame.repeat(count);
         let run = Box::new(move |server| peers::pipeline(server, &frames, count, expected));
@@ -106,6 +113,17 @@ fn typed() -> Vec<Row> {
         ("Typed: 1,300 references to 1,300 numbers", rows(shared_rows(1300)), 1, Refused),
         ("Typed: 200 times 240 references to 240 numbers", rows(shared_rows(240)), 200, Served),
         ("Typed: 2,000 times 500 empty lists", rows(empty_rows(500)), 2000, Served),
+    ]
+}
+
+/// The server changes an attachment and passes these on.
+#[rustfmt::skip]
+fn forwarded() -> Vec<Row> {
+    let passed_on = |format, value| encode(&Dubbo::new().serialization(format), &invocation("keep", value).to("a.Upstream"));
+    vec![
+        ("Forwarded: a million empty lists", passed_on(Format::Hessian2, empty_rows(1_000_000)), 1, Served),
+        ("Forwarded: 200 times 1,500 empty lists", passed_on(Format::Hessian2, empty_rows(1500)), 200, Served),
+        ("Forwarded: 2,000 references to one text of 32 KiB", passed_on(Format::ObjectStream, repeated("é".repeat(16_000).into(), 2000)), 1, Refused),
     ]
 }
 

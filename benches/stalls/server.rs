@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ringwire::dubbo::{Provider, Service};
+use ringwire::dubbo::{self, Provider, Reply, Service};
 use ringwire::java::Value;
 use ringwire::otter::{Event, Handlers};
 use ringwire::rocketmq::{Command, Request, RocketMq};
@@ -27,6 +27,7 @@ const KEY: &str = include_str!("../../tests/fixtures/tls/rsa-pkcs8.key");
 
 pub struct OneCore {
     server: Server,
+    _upstream: Server,
     clock: Arc<CoreClock>,
 }
 
@@ -34,6 +35,11 @@ impl OneCore {
     pub fn start(backend: Backend) -> Result<Self, Error> {
         let mut settings = RuntimeSettings::default();
         (settings.backend, settings.cores) = (backend, 1);
+        let sink = dubbo::Router::new().fallback_fn(async |_| Ok(Reply::new(0)));
+        let upstream = start(
+            &Runtime::new(settings.clone())?,
+            Server::builder().router(sink),
+        );
         let runtime = Runtime::new(settings)?;
         let clock = Arc::new(CoreClock::default());
         let ticking = clock.clone();
@@ -49,9 +55,18 @@ impl OneCore {
             .method("echo", async |value: Value| Ok(value))
             .method("rows", async |rows: Vec<Vec<i32>>| Ok(rows.len() as i32))
             .method("index", async |map: HashMap<i32, i32>| Ok(map.len() as i32));
+        let client = dubbo::Client::builder().runtime(&runtime);
+        let client = client.configure(|it| it.calls.timeout = PATIENCE);
+        let client = client.endpoints([upstream.local_addr()]).build()?;
+        let gateway = otter
+            .router::<dubbo::Dubbo>()
+            .fallback_fn(async move |mut request| {
+                request.attachments_mut().insert("via", "gateway");
+                client.forward(request).await
+            });
         let server = Server::builder()
             .router(rocketmq)
-            .router(Provider::from_router(otter.router()).with(service))
+            .router(Provider::from_router(gateway).with(service))
             .configure(|it| {
                 (it.tls.cert, it.tls.key) =
                     (Some(Pem::Text(CERT.into())), Some(Pem::Text(KEY.into())));
@@ -59,7 +74,11 @@ impl OneCore {
                 it.connection.handshake_timeout = PATIENCE;
             });
         let server = start(&runtime, server);
-        Ok(Self { server, clock })
+        Ok(Self {
+            server,
+            _upstream: upstream,
+            clock,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use crate::context::unique_id;
 use crate::java::{self, AsciiMap, Map, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
 
@@ -11,23 +12,22 @@ pub struct Attachments {
     received: Option<Received>,
     /// These win over the received ones.
     added: Vec<(Text, Text)>,
+    stamp: Stamp,
 }
 
 impl Attachments {
     pub(super) const NONE: Self = Self {
         received: None,
         added: Vec::new(),
+        stamp: Stamp::NONE,
     };
 
     /// The text under `key`, if that holds text.
     pub fn get(&self, key: &str) -> Option<&str> {
-        match self.added.iter().find(|(name, _)| *name == key) {
-            Some((_, value)) => Some(value),
-            None => match self.received.as_ref()? {
-                Received::Ascii(map) => map.get(key),
-                Received::Any(map) => map.get_str(key),
-            },
-        }
+        self.added(key).or_else(|| match self.received.as_ref()? {
+            Received::Ascii(map) => map.get(key),
+            Received::Any(map) => map.get_str(key),
+        })
     }
 
     /// Sets `key`, in place of any earlier value.
@@ -60,8 +60,10 @@ impl Attachments {
             Some(map) => Some(Received::Ascii(map)),
             None => Received::read(reader)?,
         };
-        let added = Vec::new();
-        Ok(Self { received, added })
+        Ok(Self {
+            received,
+            ..Self::NONE
+        })
     }
 
     /// Writes them, with the protocol's `own` in place of any of those keys.
@@ -80,6 +82,12 @@ impl Attachments {
         let own = own.map(|(key, value)| (key.into(), value.into()));
         let all = self.iter().filter(|(key, _)| is_free(key)).chain(own);
         writer.write_value(&Map::new(all).into())
+    }
+
+    #[inline]
+    pub(super) fn added(&self, key: &str) -> Option<&str> {
+        let found = self.added.iter().find(|(name, _)| *name == key);
+        found.map(|(_, value)| &**value)
     }
 
     #[inline]
@@ -111,9 +119,35 @@ impl Attachments {
         found
     }
 
+    /// Must come before users get to change the attachments of a received message, whose stamp is `own`.
+    pub(super) fn stamp(&mut self, own: &mut Stamp) {
+        if *own == Stamp::NONE {
+            *own = Stamp(unique_id() + 1);
+            self.stamp = *own;
+        }
+    }
+
     #[inline]
-    pub(super) fn is_as_received(&self) -> bool {
-        self.added.is_empty()
+    pub(super) fn is_as_received(&self, own: Stamp) -> bool {
+        self.stamp == own && self.added.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn is_slow_to_write(&self) -> bool {
+        self.received
+            .as_ref()
+            .is_some_and(|received| match received {
+                Received::Ascii(map) => map.size() > MAX_QUICK_BYTES,
+                Received::Any(map) => Value::from(map.clone()).is_slow_to_write(),
+            })
+    }
+
+    /// What they hold beside the body that they came in.
+    pub(super) fn memory(&self) -> usize {
+        match &self.received {
+            Some(Received::Any(map)) => self.added_bytes() + Value::from(map.clone()).memory(),
+            _ => self.added_bytes(),
+        }
     }
 
     #[inline]
@@ -122,9 +156,21 @@ impl Attachments {
         sizes.sum()
     }
 
-    pub(super) fn keep_added(&mut self, earlier: Self) {
-        self.added = earlier.added;
+    /// Takes what was received from a `copy` of the message, unless these have replaced its own.
+    pub(super) fn detach(&mut self, own: Stamp, copy: Self) {
+        if self.stamp == own {
+            self.received = copy.received;
+        }
     }
+}
+
+/// Whoever may change attachments may also put others in their place. So a received message and its own
+/// attachments get the same stamp, and any others show by theirs.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Stamp(u64);
+
+impl Stamp {
+    pub(super) const NONE: Self = Self(0);
 }
 
 /// Shows the keys only, so that tokens stay out of logs.
@@ -170,3 +216,5 @@ impl Received {
 
 /// Each look-up goes through them all, on a core. Real peers send a few dozen at most.
 const MAX_RECEIVED: usize = 4096;
+/// So many bytes can hold thousands of them.
+const MAX_QUICK_BYTES: usize = 16 << 10;

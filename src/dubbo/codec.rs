@@ -224,6 +224,11 @@ impl Protocol for Dubbo {
     }
 
     #[inline]
+    fn is_slow_to_encode_request(request: &Invocation) -> bool {
+        request.is_slow_to_write()
+    }
+
+    #[inline]
     fn encode_request(
         &self,
         id: u64,

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
+use super::attachments::Stamp;
 use super::signature::{self, Arguments};
 use super::target::Target;
 use super::{Attachments, Error, MethodKey, PROTOCOL_VERSION, ServiceKey};
@@ -131,7 +132,11 @@ impl Invocation {
 
     /// The attachments, for a hook to change.
     pub fn attachments_mut(&mut self) -> &mut Attachments {
-        &mut self.0.attachments
+        let parts = &mut *self.0;
+        if parts.body.is_some() {
+            parts.attachments.stamp(&mut parts.stamp);
+        }
+        &mut parts.attachments
     }
 
     /// The body as it was received, undecoded, and its serialization.
@@ -155,6 +160,7 @@ impl Invocation {
             target,
             arguments: SmallVec::new(),
             attachments: Attachments::NONE,
+            stamp: Stamp::NONE,
             weight: body.len() + size_of::<Parts>() + size_of::<Target>(),
             limits: limits.for_body(body.len()),
             body: Some((format, body)),
@@ -192,7 +198,7 @@ impl Invocation {
             ),
         };
         let (path, version) = (service.path(), service.version_on_the_wire());
-        let interface = parts.attachments.get("interface").unwrap_or(path);
+        let interface = self.interface();
         for text in [PROTOCOL_VERSION, interface, version, method, descriptor] {
             writer.write_string(text)?;
         }
@@ -210,9 +216,26 @@ impl Invocation {
         Ok(parts.attachments.write(&own, writer)?)
     }
 
+    /// A received `interface` that only repeated its path goes with that, if the call is readdressed to
+    /// another service. It stays if the new path merely has a context in front.
+    #[inline]
+    fn interface(&self) -> &str {
+        let (attachments, path) = (&self.0.attachments, self.service().path());
+        attachments.added("interface").unwrap_or_else(|| {
+            let applies = |it: &&str| path.ends_with(it) || attachments.get("path") != Some(it);
+            attachments.get("interface").filter(applies).unwrap_or(path)
+        })
+    }
+
+    #[inline]
+    pub(super) fn is_slow_to_write(&self) -> bool {
+        self.verbatim().is_none()
+            && (Value::are_slow_to_write(self.arguments()) || self.0.attachments.is_slow_to_write())
+    }
+
     /// The received body, if that still says it all.
     pub(super) fn verbatim(&self) -> Option<(Format, &Bytes)> {
-        let unchanged = !self.0.changed && self.0.attachments.is_as_received();
+        let unchanged = !self.0.changed && self.0.attachments.is_as_received(self.0.stamp);
         self.body().filter(|_| unchanged)
     }
 
@@ -260,8 +283,9 @@ impl Invocation {
             return;
         };
         if let Ok((mut copy, _)) = Self::read(format, Bytes::copy_from_slice(body), self.0.limits) {
-            let attachments = mem::take(&mut self.0.attachments);
-            copy.0.attachments.keep_added(attachments);
+            let read = mem::replace(&mut copy.0.attachments, mem::take(&mut self.0.attachments));
+            copy.0.attachments.detach(self.0.stamp, read);
+            copy.0.stamp = self.0.stamp;
             if self.0.changed {
                 Arc::make_mut(&mut copy.0.target).key.service = self.service().clone();
                 (copy.0.generic, copy.0.changed) = (self.0.generic, true);
@@ -288,6 +312,7 @@ struct Parts {
     target: Arc<Target>,
     arguments: SmallVec<[Value; INLINE_ARGUMENTS]>,
     attachments: Attachments,
+    stamp: Stamp,
     weight: usize,
     body: Option<(Format, Bytes)>,
     limits: Limits,
@@ -311,6 +336,7 @@ impl Parts {
             weight: ENVELOPE + arguments.iter().map(Value::weight).sum::<usize>(),
             arguments: arguments.into(),
             attachments: Attachments::NONE,
+            stamp: Stamp::NONE,
             body: None,
             limits: Limits::default(),
             generic: false,

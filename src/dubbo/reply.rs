@@ -11,6 +11,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::attachments::Stamp;
 use super::header::Header;
 use super::{Attachments, Error, Exception, PROTOCOL_VERSION, Ticket, fastjson2, status};
 use crate::java::{self, Format, Limits, Reader, Text, Value, Writer};
@@ -101,7 +102,11 @@ impl Reply {
 
     /// The attachments, for a hook to change.
     pub fn attachments_mut(&mut self) -> &mut Attachments {
-        &mut self.extras.get_or_insert_default().attachments
+        let extras = self.extras.get_or_insert_default();
+        if let Some(received) = &mut extras.received {
+            extras.attachments.stamp(&mut received.stamp);
+        }
+        &mut extras.attachments
     }
 
     /// The body as it was received, undecoded, and its serialization.
@@ -126,20 +131,23 @@ impl Reply {
     }
 
     pub(super) fn weight(&self) -> usize {
-        match &self.outcome {
+        let outcome = match &self.outcome {
             Outcome::Returned(value) => value.memory(),
             Outcome::Threw(thrown) => Value::from(thrown.object().clone()).memory(),
             Outcome::Failed(_, message) | Outcome::Denied(message) => message.len(),
-        }
+        };
+        let body = self.received().map_or(0, |received| received.body.len());
+        body.max(outcome + self.attachments().memory())
     }
 
     #[inline]
     pub(super) fn is_slow_to_write(&self) -> bool {
-        match &self.outcome {
+        let outcome_is = match &self.outcome {
             Outcome::Returned(value) => value.is_slow_to_write(),
             Outcome::Threw(thrown) => Value::from(thrown.object().clone()).is_slow_to_write(),
             Outcome::Failed(_, message) | Outcome::Denied(message) => message.len() > 1 << 20,
-        }
+        };
+        outcome_is || self.attachments().is_slow_to_write()
     }
 
     #[inline]
@@ -166,6 +174,7 @@ impl Reply {
                 limits: limits.for_body(body.len()),
                 body,
                 has_attachments,
+                stamp: Stamp::NONE,
             }),
         }));
         Ok(Self { outcome, extras })
@@ -230,7 +239,7 @@ impl Reply {
         let suits = received.format == format
             && (ticket.takes_attachments || !received.has_attachments)
             && !ticket.generic;
-        (suits && self.attachments().is_as_received()).then_some(&received.body)
+        (suits && self.attachments().is_as_received(received.stamp)).then_some(&received.body)
     }
 
     #[inline]
@@ -279,6 +288,7 @@ struct Received {
     body: Bytes,
     limits: Limits,
     has_attachments: bool,
+    stamp: Stamp,
 }
 
 const EXCEPTION: u8 = 0;

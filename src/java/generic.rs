@@ -33,7 +33,14 @@ impl Value {
     /// All that the value keeps alive counts, so a small part of a large body is large.
     #[inline]
     pub(crate) fn is_slow_to_write(&self) -> bool {
-        !self.node().is_some_and(Node::is_tiny) && self.spend_work(16 << 10).is_none()
+        !self.node().is_some_and(Node::is_tiny)
+            && Self::are_slow_to_write(std::slice::from_ref(self))
+    }
+
+    /// The same for several together.
+    pub(crate) fn are_slow_to_write(values: &[Self]) -> bool {
+        let left = (values.iter()).try_fold(16 << 10, |left, value| value.spend_work(left));
+        left.is_none()
     }
 
     /// Whether converting this could take a millisecond. Text and bytes convert at the speed of a copy,

@@ -8,12 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::{iter, mem};
 
+use futures_util::future::BoxFuture;
+
 use super::codec_state::CodecState;
 use super::limits::Permit;
 use super::load::Load;
 use crate::protocol::{BadFrame, Output};
 use crate::units::Instant;
-use crate::{CallError, lock};
+use crate::{CallError, Runtime, lock};
 
 /// All that a session can be told.
 pub(crate) enum Message {
@@ -73,6 +75,11 @@ pub(crate) trait PendingCall: Send {
     fn poll_hooks(&mut self, cx: &mut Context<'_>)
     -> Poll<Option<Result<Box<dyn Any>, CallError>>>;
 
+    fn is_slow_to_encode(&self) -> bool;
+
+    /// [`Self::encode`], off the core.
+    fn encode_apart(&self, codec: &dyn Any, runtime: &Runtime, id: u64) -> Encoding;
+
     /// `codec` and `state` are those of the connection.
     fn encode(
         &self,
@@ -86,6 +93,9 @@ pub(crate) trait PendingCall: Send {
     /// one-way request, which succeeds by being written, it is `()`.
     fn finish(self: Box<Self>, outcome: Result<&mut dyn Any, CallError>);
 }
+
+/// The frame of a call that is being encoded off the core.
+pub(crate) type Encoding = BoxFuture<'static, Result<Output, BadFrame>>;
 
 /// What a session must know of a call.
 pub(crate) struct Terms {
@@ -102,6 +112,8 @@ pub(crate) struct Terms {
     pub(super) on_channel: bool,
     /// Whether a hook that holds up the output made it, and so it must not wait behind that.
     pub(super) from_hook: bool,
+    /// With the id that it is given. It stays here if a hook's call goes ahead.
+    pub(super) encoding: Option<Box<(u64, Encoding)>>,
 }
 
 /// A connection's messages, in the order in which they were posted.

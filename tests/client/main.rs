@@ -18,6 +18,7 @@ mod restarts;
 mod retries;
 mod silence;
 mod sim;
+mod slow_requests;
 #[cfg(feature = "tower")]
 mod tower;
 mod wire;

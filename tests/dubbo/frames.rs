@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ringwire::dubbo::{Dubbo, Error, Invocation, Reply, descriptor, status};
-use ringwire::java::{Format, Value, Writer};
+use ringwire::dubbo::{Attachments, Dubbo, Error, Invocation, Reply, descriptor, status};
+use ringwire::java::{Format, Reader, Value, Writer};
 use ringwire::protocol::{Declined, Extent, Frame, Protocol, Signal};
 
 use crate::wire::*;
@@ -219,6 +219,62 @@ fn a_detached_request_shares_nothing_with_its_buffer() {
     assert_eq!(request.arguments(), [Value::from("Bo")]);
     let attached = ["k", "added"].map(|key| request.attachments().get(key));
     assert_eq!(attached, [Some("v"), Some("later")]);
+}
+
+#[test]
+fn attachments_that_a_hook_has_replaced_are_not_sent_and_a_mere_look_changes_nothing() {
+    let codec = Dubbo::new();
+    let sent = |request: &Invocation| request_in(request_frame(&codec, 3, request));
+    let with_token = |token| sent(&hi("Bo").with_attachment("token", token));
+    let (_, other) = with_token("other");
+    for (replacement, expected) in [
+        (Attachments::default(), None),
+        (other.attachments().clone(), Some("other")),
+    ] {
+        let (ticket, mut request) = with_token("secret");
+        *request.attachments_mut() = replacement.clone();
+        assert_eq!(sent(&request).1.attachments().get("token"), expected);
+        Dubbo::detach(&mut request);
+        assert_eq!(sent(&request).1.attachments().get("token"), expected);
+
+        let (_, mut reply) = reply_in(frame(2, 20, 3, b"\x95H\x05token\x06secretZ"));
+        *reply.attachments_mut() = replacement;
+        let (_, reply) = reply_in(reply_frame(ticket, &reply));
+        assert_eq!(reply.attachments().get("token"), expected);
+    }
+    let (_, mut request) = request_in(bytes(HI));
+    request.attachments_mut();
+    Dubbo::detach(&mut request);
+    assert_eq!(request_frame(&codec, 3, &request), bytes(HI));
+}
+
+#[test]
+fn a_readdressed_call_names_its_new_interface() {
+    let received = |request: Invocation| request_in(request_frame(&Dubbo::new(), 1, &request)).1;
+    let aliased = || hi("Bo").to("alias").with_attachment("interface", "a.Hi");
+    for (request, path, interface) in [
+        (hi("Bo"), "a.New", "a.New"),
+        (hi("Bo"), "context/a.Hi", "a.Hi"),
+        (aliased(), "another", "a.Hi"),
+    ] {
+        let request = received(received(request).to(path));
+        let (format, body) = request.body().unwrap();
+        let mut reader = Reader::new(format, body.clone());
+        let [_, named] = [(); 2].map(|()| reader.read_string().unwrap().unwrap());
+        assert_eq!((request.service().path(), &*named), (path, interface));
+        assert_eq!(request.attachments().get("interface"), Some(interface));
+    }
+    let (consumer, mut provider) = Peer::behind_a_consumer("interface=a.New");
+    consumer.invoke(received(aliased())).forget().unwrap();
+    let (_, request) = request_in(provider.frame());
+    assert_eq!(request.attachments().get("interface"), Some("a.New"));
+}
+
+#[test]
+fn a_reply_s_attachments_count_for_its_weight_and_its_time() {
+    let body = [&b"\x95H\x01kW"[..], &[b'N'; 100_000], b"ZZ"].concat();
+    let (_, reply) = reply_in(frame(2, 20, 3, &body));
+    assert!(Dubbo::reply_weight(&reply) > 8 * 100_000 && Dubbo::is_slow_to_encode(&reply));
 }
 
 #[test]

@@ -4,13 +4,16 @@ use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use ringwire::Server;
 use ringwire::dubbo::{Dubbo, Invocation, Service, status};
 use ringwire::java::Value;
+use ringwire::protocol::Protocol;
+use ringwire::{CallErrorKind, Server};
 use serde::{Deserialize, Deserializer};
 
 use crate::support::{eventually, on_each_backend, start};
-use crate::wire::{FORMATS, Peer, consumer, greeter, hi, refusal, reply_in, request_frame, serve};
+use crate::wire::{
+    FORMATS, Peer, consumer, greeter, hi, refusal, reply_in, request_frame, request_in, serve,
+};
 
 #[test]
 fn a_large_argument_is_converted_off_the_core_and_its_handler_keeps_its_turn() {
@@ -76,6 +79,38 @@ fn a_large_reply_keeps_its_place_and_fails_alone_if_it_is_too_large() {
     assert_eq!(replies[0].1.decode::<String>().unwrap().len(), 4 << 20);
     assert_eq!(refusal(replies[2].1.value()).0, status::BAD_RESPONSE);
     assert_eq!(replies[3].1.value().unwrap(), &Value::from("hi Al"));
+}
+
+#[test]
+fn a_large_call_is_encoded_in_its_place_and_fails_alone_if_it_is_too_large() {
+    let (consumer, mut provider) = Peer::behind_a_consumer("");
+    let [large, too_large] = [300_000, 9 << 20].map(|len| hi(&"é".repeat(len / 2)));
+    for call in [large.clone(), hi("Bo"), large, hi("Al")] {
+        consumer.send(call).forget().unwrap();
+    }
+    let lengths = [(); 4].map(|()| {
+        request_in(provider.frame())
+            .1
+            .argument::<String>(0)
+            .unwrap()
+            .len()
+    });
+    assert_eq!(lengths, [300_000, 2, 300_000, 2]);
+    let error = consumer.invoke(too_large).wait().unwrap_err();
+    assert_eq!(
+        (error.kind(), error.may_have_run()),
+        (CallErrorKind::TooLarge, false)
+    );
+}
+
+#[test]
+fn a_large_call_that_is_passed_on_is_slow_only_once_it_has_been_changed() {
+    let (_, call) = request_in(request_frame(&Dubbo::new(), 1, &count(100_000)));
+    assert!(!Dubbo::is_slow_to_encode_request(&call));
+    assert!(Dubbo::is_slow_to_encode_request(
+        &call.with_attachment("timeout", "1")
+    ));
+    assert!(!Dubbo::is_slow_to_encode_request(&count(100)));
 }
 
 #[test]

@@ -47,8 +47,8 @@ impl Hook<RocketMq> for Tracer {
         self.visit("send", Some(request)).await
     }
 
-    async fn after_reply(&self, _: &Channel, _: &Command, reply: &mut Command) {
-        _ = self.visit("return", None).await;
+    async fn after_reply(&self, _: &Channel, request: &Command, reply: &mut Command) {
+        _ = self.visit("return", Some(request)).await;
         reply.set_remark(self.0);
     }
 }
@@ -104,6 +104,25 @@ fn a_hook_that_refuses_or_panics_skips_the_rest_and_the_caller_is_answered() {
         assert_eq!(steps.take(), ["a handle"]);
         assert!(call("a reply", "panic").remark().is_some());
         assert_eq!(steps.take(), ["a handle", "b handle", "handler", "a reply"]);
+    });
+}
+
+#[test]
+fn a_call_whose_hook_panics_says_whether_it_had_left() {
+    on_each_backend(|runtime| {
+        let (server, ([hook, _], _)) = (serve(runtime, echo_router()), tracers());
+        let client = Client::builder().runtime(runtime).hook(hook);
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        for (step, expected) in [
+            ("a send", (CallErrorKind::NotSent, false)),
+            ("a return", (CallErrorKind::BadReply, true)),
+        ] {
+            let call = client
+                .call(echo("").with_ext(step, "panic"))
+                .timeout(PATIENCE);
+            let error = call.wait().unwrap_err();
+            assert_eq!((error.kind(), error.may_have_run()), expected);
+        }
     });
 }
 

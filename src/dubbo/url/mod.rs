@@ -332,7 +332,12 @@ impl Reference {
         }
         options.timeout = asked.or(options.timeout);
         for (key, value) in &self.attachments {
-            if attachments.get(key).is_none() {
+            // The `interface` that came with a call is that of the service which it was for.
+            let gives_way = || *key == "interface" && attachments.added(key).is_none();
+            if attachments
+                .get(key)
+                .is_none_or(|own| *value != own && gives_way())
+            {
                 attachments.insert(key.clone(), value.clone());
             }
         }

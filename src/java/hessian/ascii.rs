@@ -54,6 +54,12 @@ impl AsciiMap {
         })
     }
 
+    /// Its length as it was sent, with whatever followed it.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.0.len()
+    }
+
     /// As in Java, a repeated key's last wins.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         let found = self.entries().filter(|(name, _)| *name == key.as_bytes());

@@ -7,21 +7,23 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use futures_util::FutureExt;
+
 use super::outcome::Sender;
 use crate::context::Code;
 use crate::log::limited;
 use crate::protocol::{BadFrame, Output, Refusal};
 use crate::reusable::Reusable;
 use crate::rpc::channel::Channel;
-use crate::rpc::codec_state::CodecState;
+use crate::rpc::codec_state::{CodecState, is_stateful};
 use crate::rpc::eager::{HookError, HookRun};
 use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::limits::Permit;
-use crate::rpc::mailbox::{Message, PendingCall, Terms};
+use crate::rpc::mailbox::{Encoding, Message, PendingCall, Terms};
 use crate::rpc::owner::Owner;
 use crate::trace::Trace;
 use crate::units::Instant;
-use crate::{CallError, CallErrorKind, Protocol, panic};
+use crate::{CallError, CallErrorKind, Protocol, Runtime, panic};
 
 /// A reply, or none for a one-way request that was written.
 pub(crate) type Delivery<P> = Result<Option<<P as Protocol>::Reply>, CallError>;
@@ -91,7 +93,16 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
     /// Gives up what it holds of its last connection, ahead of another attempt.
     pub(crate) fn rewind(&mut self) {
         self.call.terms.permit.end_flight();
-        self.call.terms.answered = None;
+        (self.call.terms.answered, self.call.terms.encoding) = (None, None);
+    }
+
+    /// What is to be sent.
+    #[inline(always)]
+    fn request(&self) -> &P::Request {
+        match &self.hooks {
+            SendHooks::Passed(hooked) => &hooked.request,
+            _ => &self.call.request,
+        }
     }
 
     /// Hooks get a copy, so that each attempt starts from what the caller gave.
@@ -184,7 +195,8 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
             self.call.terms.permit.end_flight();
         }
         let conclude = |result: Result<_, HookError>| {
-            R::conclude(self, result.map_err(|error| hook_failed(error).sent(true)));
+            let failed = |error| hook_failed(error, CallErrorKind::BadReply).sent(true);
+            R::conclude(self, result.map_err(failed));
         };
         match run {
             HookRun::Done(Some(result)) => conclude(result),
@@ -237,9 +249,29 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
                 }
                 Ok(Err(_)) if self.call.terms.oneway => not_sent("a hook refused it"),
                 Ok(Err(reply)) => Some(Ok(reply)),
-                Err(error) => Some(Err(hook_failed(error))),
+                Err(error) => Some(Err(hook_failed(error, CallErrorKind::NotSent))),
             },
         })
+    }
+
+    fn is_slow_to_encode(&self) -> bool {
+        !is_stateful::<P>() && P::is_slow_to_encode_request(self.request())
+    }
+
+    fn encode_apart(&self, codec: &dyn Any, runtime: &Runtime, id: u64) -> Encoding {
+        let codec: &Codec<P> = codec.downcast_ref().expect("its hooks have passed");
+        let (protocol, request) = (codec.protocol.clone(), self.request().clone());
+        let (id, oneway) = (id & P::MAX_ID, self.call.terms.oneway);
+        let job = runtime.off_core(move || {
+            let mut frame = Output::new();
+            (protocol.encode_request(id, oneway, &request, &mut frame)).map(|()| frame)
+        });
+        let panicked = |message| {
+            Err(BadFrame::Malformed(format!(
+                "the codec panicked: {message}"
+            )))
+        };
+        Box::pin(job.map(move |result| result.unwrap_or_else(panicked)))
     }
 
     fn encode(
@@ -249,13 +281,9 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
         id: u64,
         output: &mut Output,
     ) -> Result<(), BadFrame> {
-        let request = match &self.hooks {
-            SendHooks::Passed(hooked) => &hooked.request,
-            _ => &self.call.request,
-        };
         let codec: &Codec<P> = codec.downcast_ref().expect("its hooks have passed");
         let (id, oneway) = (id & P::MAX_ID, self.call.terms.oneway);
-        state.encode_request(&*codec.protocol, id, oneway, request, output)
+        state.encode_request(&*codec.protocol, id, oneway, self.request(), output)
     }
 
     fn finish(self: Box<Self>, outcome: Result<&mut dyn Any, CallError>) {
@@ -294,9 +322,9 @@ struct Hooked<P: Protocol> {
 /// The request to send, or the reply to return in its place.
 type Verdict<P> = Result<Box<Hooked<P>>, Box<Option<<P as Protocol>::Reply>>>;
 
-fn hook_failed(error: HookError) -> CallError {
+fn hook_failed(error: HookError, if_panicked: CallErrorKind) -> CallError {
     match error {
-        HookError::Panicked(_) => CallError::new(CallErrorKind::NotSent, error),
+        HookError::Panicked(_) => CallError::new(if_panicked, error),
         HookError::TooSlow => CallError::new(CallErrorKind::TimedOut, error),
     }
 }

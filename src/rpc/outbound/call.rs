@@ -287,6 +287,7 @@ impl<P: Protocol> NewCall<'_, P> {
             in_order: P::ORDER.is_kept(),
             on_channel: false,
             from_hook,
+            encoding: None,
         };
         let retry = retry(deadline);
         let call = Outgoing {

@@ -123,10 +123,16 @@ impl Calls {
                 Poll::Ready(Some(Err(error))) => self.pop().finish(Err(error)),
                 _ if self.table.is_clogged(call.terms().max_id) => return false,
                 _ if has_room(call.terms(), &mut self.room, cx) => {
+                    self.room = None;
+                    let codec = &**channel.0.codec.get().expect("its hooks have passed");
+                    let runtime = &channel.0.owner.runtime;
+                    let Poll::Ready(encoded) =
+                        self.table.poll_encoded(&mut **call, codec, runtime, cx)
+                    else {
+                        break;
+                    };
                     let call = self.pop();
-                    let codec = channel.0.codec.get().expect("its hooks have passed");
-                    self.table
-                        .send(call, &**codec as &dyn std::any::Any, state, transport);
+                    self.table.send(call, encoded, codec, state, transport);
                 }
                 _ => break,
             }

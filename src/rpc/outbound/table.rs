@@ -2,15 +2,17 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::task::{Context, Poll};
 
 use rustc_hash::FxHashSet;
 
 use super::id_map::IdMap;
+use crate::protocol::{BadFrame, Output};
 use crate::rpc::codec_state::CodecState;
 use crate::rpc::mailbox::{PendingCall, Terms};
 use crate::transport::{Traffic, Transport};
 use crate::units::Instant;
-use crate::{CallError, CallErrorKind, CloseReason};
+use crate::{CallError, CallErrorKind, CloseReason, Runtime};
 
 /// Each connection has its own, so a reply can match only a call that was made on it.
 #[derive(Default)]
@@ -53,9 +55,35 @@ impl CallTable {
         loop {
             let id = self.next_id & max_id;
             self.next_id = self.next_id.wrapping_add(1);
-            let taken = self.awaiting.contains(id) || self.overdue.contains(&id);
-            if !taken || !self.has_free_id(max_id) {
+            if !self.is_taken(id) || !self.has_free_id(max_id) {
                 return id;
+            }
+        }
+    }
+
+    /// Has a call that is slow to encode encoded off the core. Any other is ready, with nothing.
+    #[inline]
+    pub(super) fn poll_encoded(
+        &mut self,
+        call: &mut dyn PendingCall,
+        codec: &dyn Any,
+        runtime: &Runtime,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Encoded>> {
+        if !call.is_slow_to_encode() {
+            return Poll::Ready(None);
+        }
+        let mut encoding = call.terms().encoding.take().unwrap_or_else(|| {
+            let id = self.next_id(call.terms().max_id);
+            Box::new((id, call.encode_apart(codec, runtime, id)))
+        });
+        let (id, job) = &mut *encoding;
+        match job.as_mut().poll(cx) {
+            // Where there are few ids, hooks' calls may have come round to this one meanwhile.
+            Poll::Ready(frame) => Poll::Ready((!self.is_taken(*id)).then(|| (*id, frame).into())),
+            Poll::Pending => {
+                call.terms().encoding = Some(encoding);
+                Poll::Pending
             }
         }
     }
@@ -64,6 +92,7 @@ impl CallTable {
     pub(super) fn send(
         &mut self,
         mut call: Box<dyn PendingCall>,
+        encoded: Option<Encoded>,
         codec: &dyn Any,
         state: &mut CodecState,
         transport: &mut Transport,
@@ -78,8 +107,13 @@ impl CallTable {
             let error = CallError::new(CallErrorKind::TooManyRequests, "every call id is in use");
             return call.finish(Err(error));
         }
-        let id = self.next_id(max_id);
-        let encode = |output: &mut _| call.encode(codec, state, id, output);
+        let id = encoded
+            .as_ref()
+            .map_or_else(|| self.next_id(max_id), |it| it.0);
+        let encode = |output: &mut Output| match encoded {
+            Some(encoded) => encoded.1.map(|frame| output.append(frame)),
+            None => call.encode(codec, state, id, output),
+        };
         if let Err(cause) = transport.write(Traffic::Request, encode) {
             return call.finish(Err(CallError::bad_frame(&cause, CallErrorKind::NotSent)));
         }
@@ -164,10 +198,18 @@ impl CallTable {
     }
 
     #[inline]
+    fn is_taken(&self, id: u64) -> bool {
+        self.awaiting.contains(id) || self.overdue.contains(&id)
+    }
+
+    #[inline]
     fn has_free_id(&self, max_id: u64) -> bool {
         (self.awaiting.len() + self.overdue.len()) as u64 <= max_id
     }
 }
+
+/// An id, and the frame that has it.
+type Encoded = Box<(u64, Result<Output, BadFrame>)>;
 
 struct Sent {
     call: Box<dyn PendingCall>,
