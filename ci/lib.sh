@@ -29,3 +29,9 @@ test_binary() {
     cargo test --no-run --test "$@" 2>&1 | tee >(cat >&2) |
         sed -n 's/.*Executable .*(\(.*\))$/\1/p'
 }
+
+# Builds the command and the examples. Alone, the command would take its dependencies with fewer features
+# than the tests have, and compile them anew. Arguments go to cargo.
+build_programs() {
+    cargo build --quiet --all-features --bins --examples "$@"
+}

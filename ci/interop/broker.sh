@@ -15,7 +15,7 @@ fetch_jars $sources/pom.xml "$out/java4" -Dclients=4.9.8 -Dservers=4.9.7
 fetch_jars $sources/pom.xml "$out/java5" -Dclients=5.5.0 -Dservers=5.5.0
 javac -proc:none -d "$out/classes" -cp "$out/java4/*" $sources/peer/*.java
 go build -C $sources/go -buildvcs=false -o "$out/go-peer"
-cargo build --quiet --all-features --bin ringwire --example namesrv --example broker --example producer
+build_programs
 
 rm -rf "$out/run"
 mkdir "$out/run"

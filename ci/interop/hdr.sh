@@ -6,7 +6,7 @@ source "$(dirname "$0")/../lib.sh"
 
 out=$PWD/target/peers/hdr
 fetch_jars ci/peers/hdr/pom.xml "$out/jars"
-cargo build --quiet --all-features --bin ringwire
+build_programs
 
 bench() {
     isolated "${CARGO_TARGET_DIR:-target}/debug/ringwire" bench "${@:2}" --duration 1s \

@@ -97,6 +97,6 @@ if [[ ${1:-} == --inside ]]; then
     exit
 fi
 
-cargo build --quiet --all-features --example resp
+build_programs
 mkdir -p $out
 isolated bash ci/interop/redis.sh --inside "$(test_binary examples)"
