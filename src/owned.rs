@@ -1,29 +1,18 @@
 //! Tasks that end with their owner.
 
 use std::pin::Pin;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::task::{JoinHandle, unconstrained};
 
+use crate::lock;
+
 /// A tokio task that ends when this is dropped. It can be awaited on any executor.
 pub(crate) struct Owned<T>(pub(crate) JoinHandle<T>);
-
-impl Owned<()> {
-    /// Has `wait` take its place in line now. If it is not through at once, it goes on as a task.
-    ///
-    /// Users may keep a future and not poll it, as a buffered stream does while its consumer awaits
-    /// something else. If that future stood in a shared line itself, all behind it would wait for good.
-    pub(crate) fn in_line(
-        executor: &Handle,
-        wait: impl Future<Output = ()> + Send + 'static,
-    ) -> Option<Self> {
-        let mut wait = Box::pin(wait);
-        let is_through = unconstrained(&mut wait).now_or_never().is_some();
-        (!is_through).then(|| Self(executor.spawn(wait)))
-    }
-}
 
 impl<T> Future for Owned<T> {
     type Output = Option<T>;
@@ -36,5 +25,44 @@ impl<T> Future for Owned<T> {
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
         self.0.abort();
+    }
+}
+
+/// A wait in a shared line, which moves on by itself and ends when this is dropped.
+///
+/// Users may keep a future and not poll it, as a buffered stream does while its consumer awaits something
+/// else. If that future stood in the line itself, all behind it would wait for good.
+pub(crate) struct InLine {
+    _wait: Wait,
+    _task: Owned<()>,
+}
+
+impl InLine {
+    /// Takes a place now. Returns nothing if the wait is over at once.
+    pub(crate) fn join(executor: &Handle, mut wait: BoxFuture<'static, ()>) -> Option<Self> {
+        if unconstrained(&mut wait).now_or_never().is_some() {
+            return None;
+        }
+        let wait = Wait(Arc::new(Mutex::new(Some(wait))));
+        let _task = Owned(executor.spawn(Wait(wait.0.clone())));
+        Some(Self { _wait: wait, _task })
+    }
+}
+
+/// Whichever side goes first ends the wait at once: the task's executor may be blocked, or shut down.
+struct Wait(Arc<Mutex<Option<BoxFuture<'static, ()>>>>);
+
+impl Future for Wait {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        (lock(&self.0).as_mut()).map_or(Poll::Ready(()), |wait| wait.poll_unpin(cx))
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        let wait = lock(&self.0).take();
+        drop(wait);
     }
 }

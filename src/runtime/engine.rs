@@ -69,8 +69,9 @@ impl<D: Driver> Engine<D> {
 
     /// Serves until told to stop. Between time slices other tasks and tokio's reactor get a turn.
     pub(super) async fn run(mut self, busy_poll: Duration) {
+        context::note_whole_budget();
         loop {
-            match poll_fn(|cx| self.poll_slice(cx, busy_poll)).await {
+            match tokio::task::unconstrained(poll_fn(|cx| self.poll_slice(cx, busy_poll))).await {
                 Slice::Yielded => yield_now().await,
                 // Any wake-up would end a yield of this task's own, before the reactor has had its turn.
                 Slice::Spent => _ = spawn_local(yield_now()).await,
@@ -150,7 +151,7 @@ impl<D: Driver> Engine<D> {
         // Even if those have used up the slice, or completions would get through one at a time.
         let slice_end = slice_end.max(self.now + SLICE / 2);
         for _ in 0..COMPLETIONS_PER_TURN {
-            let Some(completion) = context::with_own_budget(|| self.next_completion(cx)) else {
+            let Some(completion) = self.next_completion(cx) else {
                 return self.touched.is_empty();
             };
             self.look_ahead();
@@ -279,9 +280,7 @@ impl<D: Driver> Engine<D> {
         let (began, is_broken) = (self.now, slot.panics >= MAX_PANICS);
         let mut bytes = slot.connection.transport().input().len();
         if !is_broken {
-            slot.guard(|connection, waker| {
-                context::with_own_budget(|| connection.serve(&mut Context::from_waker(waker)));
-            });
+            slot.guard(|connection, waker| connection.serve(&mut Context::from_waker(waker)));
         }
         let transport = slot.connection.transport();
         self.now = self.now.max(transport.now());

@@ -11,7 +11,7 @@ use super::Runtime;
 use super::core::{Core, Cores, Message};
 use crate::driver::file::{Action, FileOperation};
 use crate::driver::simulated_disk::SimulatedDisk;
-use crate::owned::Owned;
+use crate::owned::{InLine, Owned};
 
 /// A file that a handler can use without blocking its core.
 ///
@@ -129,7 +129,7 @@ impl File {
     async fn perform(&self, offset: u64, action: Action) -> io::Result<Bytes> {
         let (core, (done, outcome)) = (self.0.cores.for_files()?, oneshot::channel());
         let begin = self.clone().begin(core.clone(), offset, action, done);
-        let _waiting = Owned::in_line(&core.tokio, begin);
+        let _waiting = InLine::join(&core.tokio, Box::pin(begin));
         let (result, unheard) = outcome.await.map_err(|_| Cores::stopped())?;
         unheard.into_iter().for_each(|mut it| it.failure = None);
         result

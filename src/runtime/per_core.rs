@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::Runtime;
 use super::core::{Core, Cores, Message};
 use crate::context::{self, unique_id};
-use crate::owned::Owned;
+use crate::owned::InLine;
 use crate::panic;
 
 /// A value for each core of a runtime, which needs no lock because only that core touches it.
@@ -144,11 +144,8 @@ impl<T: 'static> PerCore<T> {
     ) -> Result<R, CoreStopped> {
         let (this, index, (done, result)) = (self.clone(), core.index, oneshot::channel());
         let job = move || _ = done.send(panic::catch(|| this.use_own(index, work)));
-        let _waiting = core.queue_job(Box::new(job)).and_then(|wait| {
-            // The other core may be blocked, and could then not even drop a wait that is given up.
-            let own = self.0.cores.current().map(|own| &self.0.cores[own]);
-            Owned::in_line(&own.unwrap_or(core).tokio, wait)
-        });
+        let waiting = core.queue_job(Box::new(job));
+        let _waiting = waiting.and_then(|wait| InLine::join(&core.tokio, Box::pin(wait)));
         let result = result.await.map_err(|_| CoreStopped)?;
         Ok(result.unwrap_or_else(|message| resume_unwind(Box::new(message))))
     }

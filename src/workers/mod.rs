@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 pub use self::settings::PoolSettings;
 use self::threads::{Place, Workers};
 use crate::context::{self, Code, Thread};
-use crate::owned::Owned;
+use crate::owned::InLine;
 use crate::reusable::{Reusable, Spare};
 use crate::trace::Trace;
 use crate::units::real_now;
@@ -70,7 +70,7 @@ impl Pool {
             },
         );
         // Only code on a core waits, and that has an executor.
-        let waiting = waiting.and_then(|it| Owned::in_line(&Handle::current(), it));
+        let waiting = waiting.and_then(|it| InLine::join(&Handle::current(), it));
         async {
             let _waiting = waiting;
             result.await.unwrap_or(Err(PoolError::Stopped))

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use futures_util::future::join_all;
 use ringwire::rocketmq::{Client, Command, Route, Router};
 use ringwire::testing::simulate;
 use ringwire::{CoreStopped, PerCore, Runtime, Server, block_on, current_core};
+use tokio::task::coop::consume_budget;
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::sleep;
 
@@ -164,13 +166,16 @@ fn a_core_queues_only_so_many_closures_whose_futures_are_gone() {
             waits.wait();
         });
         held.take_at(1);
+        let step = Arc::new(1);
         for _ in 0..20_000 {
-            let add = std::pin::pin!(counts.on(0, |count| *count += 1));
+            let step = step.clone();
+            let add = std::pin::pin!(counts.on(0, move |count| *count += *step));
             assert!(
                 add.poll(&mut Context::from_waker(Waker::noop()))
                     .is_pending()
             );
         }
+        assert_eq!(Arc::strong_count(&step), 1 + 16_384);
         latch.open();
         assert_eq!(block_on(counts.on(0, |count| *count)), Ok(16_384));
     });
@@ -192,6 +197,14 @@ fn closures_that_wait_in_line_hold_up_nobody_while_their_futures_are_not_polled(
         assert!(kept.iter_mut().all(|add| add.now_or_never().is_none()));
         latch.open();
         assert_eq!(block_on(counts.on(0, |count| *count)), Ok(17_000));
+    });
+}
+
+#[test]
+fn a_closure_cannot_use_up_the_cooperative_budget_of_the_cores_loop() {
+    on_each_backend(|runtime| {
+        let spend = |(): &mut ()| (0..1000).all(|_| consume_budget().now_or_never().is_some());
+        assert_eq!(block_on(PerCore::new(runtime, drop).on(0, spend)), Ok(true));
     });
 }
 
