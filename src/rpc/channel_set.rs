@@ -26,7 +26,7 @@ pub enum Stage {
     Stopped,
 }
 
-/// What was left when a drain's grace period ended.
+/// What was left when a drain's grace period ended, or a stop cut it short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CutOff {
@@ -104,16 +104,16 @@ impl ChannelSet {
             self.channels.until(BTreeSet::is_empty).await;
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
-        ended.is_none().then(|| {
-            let channels = self.all();
-            CutOff {
-                requests: channels
-                    .iter()
-                    .map(|it| it.gauges().unfinished as usize)
-                    .sum(),
-                connections: channels.iter().filter(|it| !it.is_closed()).count(),
-            }
-        })
+        ended.is_none().then(|| self.left())
+    }
+
+    pub(crate) fn left(&self) -> CutOff {
+        let channels = self.all();
+        let unfinished = channels.iter().map(|it| it.gauges().unfinished as usize);
+        CutOff {
+            requests: unfinished.sum(),
+            connections: channels.iter().filter(|it| !it.is_closed()).count(),
+        }
     }
 
     /// Closes every connection, and waits until their sockets are gone and their events heard.

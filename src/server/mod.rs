@@ -10,17 +10,19 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use std::{fmt, mem};
 
-use futures_util::future::{BoxFuture, join_all};
-use tokio::sync::{OnceCell, watch};
+use futures_util::FutureExt;
+use futures_util::future::{self, BoxFuture, join_all};
+use tokio::sync::watch;
 
 use self::accept::AcceptLoop;
 pub use self::builder::{Bound, ServerBuilder};
 pub use self::settings::ServerSettings;
 #[cfg(feature = "config")]
 pub(crate) use self::settings::is_host_and_port;
+use crate::log::Escaped;
 use crate::rpc::Connections;
-use crate::units::now;
-use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock};
+use crate::units::{Instant, now};
+use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock, panic};
 
 /// A port and its connections. For several ports, start several servers on one [`Runtime`].
 ///
@@ -103,28 +105,20 @@ impl Server {
     /// [`cut_off`](Self::cut_off) then tells how much it was.
     pub async fn drain(&self) {
         let (set, grace, start) = (&self.0.connections.set, self.0.grace, now());
-        let take_steps = async || {
-            let steps = join_all(mem::take(&mut *lock(&self.0.steps)));
-            self.runtime().within(start + grace / 2, steps).await;
-        };
-        self.0.steps_taken.get_or_init(take_steps).await;
+        self.take_steps(start + grace / 2).await;
         self.close_port().await;
         let address = self.0.address;
         tracing::info!(%address, connections = set.connections(), "draining");
-        match set.drain(start + grace).await {
-            None => tracing::info!(%address, "drained: all accepted work has ended"),
-            Some(left) => {
-                let CutOff {
-                    requests,
-                    connections,
-                } = *self.0.cut_off.get_or_init(|| left);
-                tracing::warn!(%address, requests, connections, "the grace period of {grace:?} is over; cutting off the rest");
-            }
+        if let Some(left) = set.drain(start + grace).await {
+            self.note_cut_off(left, format_args!("the grace period of {grace:?} is over"));
+        } else if self.cut_off().is_none() {
+            tracing::info!(%address, "drained: all accepted work has ended");
         }
         set.stop().await;
     }
 
-    /// What was left if a [`drain`](Self::drain) has ended at `grace`. `None` if all its work ended.
+    /// What was left if a [`drain`](Self::drain) has ended at `grace`, or by a [`stop`](Self::stop). `None`
+    /// if all its work ended.
     pub fn cut_off(&self) -> Option<CutOff> {
         self.0.cut_off.get().copied()
     }
@@ -133,7 +127,15 @@ impl Server {
     /// client has its outcome. Running handlers are left to finish, and their replies are dropped.
     pub async fn stop(&self) {
         self.close_port().await;
-        self.0.connections.set.stop().await;
+        let set = &self.0.connections.set;
+        let is_draining = self.0.taking_steps.get().is_some() && set.stage() < Stage::Closing;
+        if let Some(left) = is_draining
+            .then(|| set.left())
+            .filter(|it| *it != CutOff::default())
+        {
+            self.note_cut_off(left, "stopped during a drain");
+        }
+        set.stop().await;
     }
 
     /// Its router for a protocol, if it speaks that.
@@ -164,11 +166,33 @@ impl Server {
             grace: settings.grace,
             open,
             steps: Mutex::default(),
-            steps_taken: OnceCell::new(),
+            taking_steps: OnceLock::new(),
             cut_off: OnceLock::new(),
             #[cfg(feature = "zookeeper")]
             attributes: Mutex::default(),
         }))
+    }
+
+    async fn take_steps(&self, deadline: Instant) {
+        let begin = || {
+            let steps = mem::take(&mut *lock(&self.0.steps)).into_iter();
+            let steps = join_all(steps.map(async |step| {
+                if let Err(message) = panic::catch_async(step).await {
+                    tracing::error!("a step before the drain panicked: {}", Escaped(message));
+                }
+            }));
+            let runtime = self.runtime().clone();
+            async move { _ = runtime.within(deadline, steps).await }
+                .boxed()
+                .shared()
+        };
+        self.0.taking_steps.get_or_init(begin).clone().await;
+    }
+
+    fn note_cut_off(&self, left: CutOff, why: impl fmt::Display) {
+        let (address, left) = (self.0.address, self.0.cut_off.get_or_init(|| left));
+        let (requests, connections) = (left.requests, left.connections);
+        tracing::warn!(%address, requests, connections, "{why}; cutting off the rest");
     }
 
     async fn close_port(&self) {
@@ -191,8 +215,8 @@ struct Shared {
     /// Whether to accept. The receiver goes when the port is free.
     open: watch::Sender<bool>,
     steps: Mutex<Vec<BoxFuture<'static, ()>>>,
-    /// What a second drain waits for, so that it does not close the port ahead of the first.
-    steps_taken: OnceCell<()>,
+    /// Every drain waits for this and moves it on, so the first may be dropped or left unpolled.
+    taking_steps: OnceLock<future::Shared<BoxFuture<'static, ()>>>,
     cut_off: OnceLock<CutOff>,
     #[cfg(feature = "zookeeper")]
     attributes: Mutex<crate::Extensions>,

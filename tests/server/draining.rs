@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Command, RocketMq, Router, code};
 use ringwire::{CallErrorKind, CloseReason, Server, Stage, block_on, testing};
@@ -227,6 +228,49 @@ fn a_second_drain_does_not_cut_the_first_ones_farewells_short() {
             since.elapsed().as_secs()
         };
         assert_eq!(tokio::join!(server.drain(), server.drain(), closed).2, 5);
+    });
+}
+
+#[test]
+fn a_drains_steps_survive_one_that_panics_and_drains_that_are_dropped_or_not_polled() {
+    testing::simulate(1, async |world| {
+        let (server, done) = (
+            simulated(&world, Server::builder().router(echo_router())),
+            Record::new(),
+        );
+        let list = done.clone();
+        server.before_drain(async { panic!("on purpose") });
+        server.before_drain(async move {
+            sleep(Duration::from_secs(5)).await;
+            list.push(());
+        });
+        let mut kept = Box::pin(server.drain());
+        assert!(
+            server
+                .drain()
+                .now_or_never()
+                .or((&mut kept).now_or_never())
+                .is_none()
+        );
+        server.drain().await;
+        assert_eq!((done.len(), server.stage()), (1, Stage::Stopped));
+    });
+}
+
+#[test]
+fn a_drain_that_a_stop_cuts_short_tells_what_was_left() {
+    testing::simulate(1, async |world| {
+        let (router, _parked) = parking_router();
+        let server = simulated(&world, Server::builder().router(router));
+        let client = client_with(&server, |_| {});
+        client.call(Command::new(PARK)).forget().unwrap();
+        client.call(echo("")).await.unwrap();
+        tokio::join!(server.drain(), async {
+            sleep(Duration::from_secs(1)).await;
+            server.stop().await;
+        });
+        let left = server.cut_off().unwrap();
+        assert_eq!((left.requests, left.connections), (1, 1));
     });
 }
 
