@@ -74,6 +74,23 @@ pub struct Busy;
 #[error("the one-way request was forwarded, and has no reply")]
 pub(crate) struct Forwarded;
 
+/// A failure for which the handler has a reply of its own. It is counted as any other.
+pub(crate) struct FailedWith<R>(pub(crate) R);
+
+impl<R> fmt::Debug for FailedWith<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the handler failed")
+    }
+}
+
+impl<R> fmt::Display for FailedWith<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl<R> std::error::Error for FailedWith<R> {}
+
 /// Why a runtime, server or client cannot start.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -338,3 +355,6 @@ impl From<io::Error> for CloseReason {
         Self::Io(Arc::new(error))
     }
 }
+
+/// An error's text may quote the request, so only this much of it goes into replies and logs.
+pub(crate) const MAX_DETAIL: usize = 2048;

@@ -132,6 +132,7 @@ fn otter() -> Vec<Row> {
     vec![
         ("Otter on Dubbo: 400,000 empty lists", event::<Dubbo>(empty_rows(400_000)), 1, Served),
         ("Otter on Dubbo: 200 events of shared lists", event::<Dubbo>(shared_rows(240)), 200, Served),
+        ("Otter on RocketMQ: 1,300 references to 1,300 numbers", event::<RocketMq>(shared_rows(1300)), 1, Refused),
         ("Otter on RocketMQ: a million numbers", event::<RocketMq>(List::new((0..100_000).map(|_| List::new([0; 10]))).into()), 1, Served),
         ("Otter on RocketMQ: 200 times 16 KB of empty lists", event::<RocketMq>(empty_rows(15_500)), 200, Served),
         ("Otter on RocketMQ: 200 events of shared lists", event::<RocketMq>(shared_rows(240)), 200, Served),

@@ -121,6 +121,7 @@ impl<P: Protocol> ClientBuilder<P> {
             !(check && on_core()),
             "Start::Check would block this core; await Client::connect instead",
         )?;
+        let has_hooks = self.router.has_hooks();
         let service = Service::new(match self.protocol {
             Some(protocol) => self.router.protocol(protocol),
             None => self.router,
@@ -153,6 +154,7 @@ impl<P: Protocol> ClientBuilder<P> {
         let client = Client::of(Shared {
             cluster,
             limits,
+            has_hooks,
             tasks: Mutex::new(tasks),
         });
         if check {

@@ -68,7 +68,7 @@ impl<P: Protocol> Table<P> {
         // The end of one core's connection says nothing about those that the others wait for.
         let only_of = slot.core.filter(|_| matches!(change, Change::Ended { .. }));
         if let Change::Dialed(_) = change {
-            peer.last_attempt = number;
+            (peer.last_attempt, peer.last_sent) = (number, 0);
             // If the connection has ended already, the calls move on when its slot says so.
             routing::send_waiting(peer);
         }

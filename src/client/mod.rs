@@ -35,10 +35,11 @@ pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
 use crate::error::Forwarded;
 use crate::owned::Owned;
+use crate::protocol::Declined;
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
 use crate::units::{Instant, now};
 use crate::{
-    Call, CallError, CallErrorKind, Channel, Error, HandlerError, Metrics, Protocol, Request,
+    Busy, Call, CallError, CallErrorKind, Channel, Error, HandlerError, Metrics, Protocol, Request,
     Runtime, Stage, lock,
 };
 
@@ -87,8 +88,11 @@ impl<P: Protocol> Client<P> {
     /// Passes on a request that a handler was given, and yields what that handler should return.
     ///
     /// A one-way request stays one-way. It has no reply, so its success is an `Err` that the server
-    /// counts as none: return it as it is. If the protocol tells when the first caller stops waiting,
-    /// that is this call's deadline, and the next server is told how much time is left.
+    /// counts as none: return it as it is. It waits for as long as the next server keeps reading, and so
+    /// slows its sender.
+    ///
+    /// If the protocol tells when the first caller stops waiting, that is a call's deadline, and the next
+    /// server is told how much time is left.
     ///
     /// ```
     /// use ringwire::rocketmq::{Client, Router};
@@ -99,7 +103,7 @@ impl<P: Protocol> Client<P> {
     /// ```
     pub fn forward(&self, request: Request<P>) -> Call<P, Result<P::Reply, HandlerError>> {
         if request.is_oneway() {
-            let sent = self.send(request.into_message());
+            let sent = self.send(request.into_message()).patient();
             return sent.map(|sent| Err(sent.map_or_else(Into::into, |()| Forwarded.into())));
         }
         let left = (request.deadline()).map(|deadline| Instant::from(deadline) - now());
@@ -111,7 +115,14 @@ impl<P: Protocol> Client<P> {
             }
             None => self.call(message),
         };
-        call.map(|reply| Ok(reply?))
+        call.map(|reply| {
+            let reply = reply?;
+            // Passed on, it would send the caller away from this server, which is not going anywhere.
+            match P::declined(&reply) {
+                Some(Declined::GoingAway) => Err(Busy.into()),
+                _ => Ok(reply),
+            }
+        })
     }
 
     /// A handle to this same client whose calls all go to `host:port`, on the list or not.
@@ -202,8 +213,8 @@ impl<P: Protocol> Client<P> {
 
     /// Closes the client for good. When this returns, every connection is gone.
     ///
-    /// Requests that were made before are sent first. They get 5 s for a connection and 5 s to be
-    /// written. Calls that await their replies fail.
+    /// Requests that were made before are sent first. They get 5 s for a connection and their hooks, and 5 s
+    /// to be written. Calls that await their replies fail.
     pub async fn close(&self) {
         let cluster = self.cluster();
         cluster.change(|table| table.refuse_calls(CLOSED));
@@ -211,7 +222,14 @@ impl<P: Protocol> Client<P> {
             let mut peers = table.peers.iter();
             peers.all(|(_, peer)| peer.waiting.is_empty()).then_some(())
         });
-        (self.runtime().within(now() + STOP_WITHIN, placed)).await;
+        let hooked = async {
+            placed.await;
+            // A hook may need the reply to a call of its own, which a closing connection does not read.
+            for channel in self.channels().iter().filter(|_| self.0.shared.has_hooks) {
+                channel.all_encoded().await;
+            }
+        };
+        (self.runtime().within(now() + STOP_WITHIN, hooked)).await;
         self.0.shared.close();
         self.0.shared.connections().set.stop().await;
     }
@@ -313,6 +331,7 @@ impl<P: Protocol> Target<P> for Handle<P> {
 struct Shared<P: Protocol> {
     cluster: Arc<Cluster<P>>,
     limits: Arc<Limits>,
+    has_hooks: bool,
     /// Its timers and its discovery, which end with the client.
     tasks: Mutex<Vec<Owned<()>>>,
 }

@@ -19,6 +19,8 @@ pub(super) struct Peer<C> {
     pub(super) waiting: VecDeque<C>,
     /// The number of the last attempt to connect that has ended, among all of the client's.
     pub(super) last_attempt: u64,
+    /// The number of the last call that its newest connection has been given.
+    pub(super) last_sent: u64,
     /// Sweeps of the table since the last call.
     pub(super) idle_sweeps: u32,
 }
@@ -31,12 +33,18 @@ impl<C> Peer<C> {
             turn: 0,
             waiting: VecDeque::new(),
             last_attempt: 0,
+            last_sent: 0,
             idle_sweeps: 0,
         }
     }
 
     pub(super) fn calls_in_flight(&self) -> usize {
         Arc::strong_count(&self.address) - 1
+    }
+
+    /// Whether it has one connection, and that has been given a later call than this.
+    pub(super) fn has_passed(&self, number: u64) -> bool {
+        matches!(&self.slots[..], [only] if only.usable().is_some()) && self.last_sent > number
     }
 
     pub(super) fn health(&self) -> Health {

@@ -18,7 +18,8 @@ impl<P: Protocol> Table<P> {
     pub(super) fn start(&mut self, mut call: ClientCall<P>) {
         self.budget.earn();
         call.retry.number = self.next_number();
-        match self.refusal.is_some() {
+        // A request that came before the close may be waiting for its hook's call.
+        match self.refusal.is_some() && (self.is_closed || !call.call.terms.from_hook) {
             true => self.end(call, Err(self.no_endpoint())),
             false => self.route(call),
         }
@@ -243,8 +244,17 @@ impl<P: Protocol> Table<P> {
         call: &mut ClientCall<P>,
         setback: Setback,
     ) -> Option<Duration> {
+        if call.call.terms.is_patient && setback == Setback::Stale {
+            call.call.deadline = now() + self.settings.calls.timeout;
+        }
         let deadline = call.call.deadline;
         if now() >= deadline || self.is_closed || call.call.is_abandoned() {
+            return None;
+        }
+        // A closing connection gives back what it has encoded only when it knows what it could not write.
+        // The next may have passed those by then. Without retries, order counts for more.
+        let peer = (call.retry.peer.as_ref()).and_then(|it| self.peer(&it.text));
+        if self.max_retries(call) == 0 && peer.is_some_and(|it| it.has_passed(call.retry.number)) {
             return None;
         }
         let tries = &mut call.retry;
@@ -317,7 +327,12 @@ pub(super) fn send<P: Protocol>(
         let (timeout, deadline) = (call.retry.attempt_timeout, call.call.deadline);
         let limit = (!timeout.is_zero()).then(|| now() + timeout);
         call.call.terms.deadline = limit.map_or(deadline, |limit| limit.min(deadline));
-        call = call.post(channel).err()?;
+        let number = call.retry.number;
+        let Err(unsent) = call.post(channel) else {
+            peer.last_sent = number;
+            return None;
+        };
+        call = unsent;
     }
     Some(call)
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::codec::bad_request;
 use super::signature::for_each_arity;
 use super::{Exception, Reply, Request, status};
-use crate::HandlerError;
+use crate::{HandlerError, java};
 
 /// An async function of the shape that [`Method`](super::Method) describes. This trait is sealed.
 #[diagnostic::on_unimplemented(
@@ -27,8 +27,8 @@ pub trait InvokeAsync<Parameters>: Send + Sync + 'static {
     /// Its parameters, as a tuple.
     type Arguments: Send + 'static;
 
-    /// Converts the arguments, or says why they do not fit.
-    fn convert(request: &Request) -> Result<Self::Arguments, String>;
+    /// Converts the arguments and tells how many bytes that has copied, or says why they do not fit.
+    fn convert(request: &Request) -> Result<(Self::Arguments, usize), String>;
 
     /// Calls the function and converts its result.
     fn invoke(
@@ -71,13 +71,13 @@ impl<T: Serialize> IntoReply for T {
     }
 }
 
-/// The arguments of a request as a tuple of these types, or why they do not fit.
+/// The arguments of a request as a tuple of these types and the bytes copied for that, or why they do not fit.
 macro_rules! convert {
     ($request:expr, $open_ended:literal, $($type:ident),*) => {
         (|mut arguments: Cursor<'_>| {
             arguments.expect(<[&str]>::len(&[$(stringify!($type)),*]), $open_ended)?;
-            Ok::<_, String>(($(arguments.take::<$type>()?,)*))
-        })(Cursor { request: $request, taken: 0 })
+            Ok::<_, String>((($(arguments.take::<$type>()?,)*), arguments.copied))
+        })(Cursor { request: $request, taken: 0, copied: 0 })
     };
 }
 
@@ -97,7 +97,7 @@ macro_rules! implement {
             type Arguments = ($($type,)*);
 
             #[inline]
-            fn convert(request: &Request) -> Result<Self::Arguments, String> {
+            fn convert(request: &Request) -> Result<(Self::Arguments, usize), String> {
                 convert!(request, $open_ended, $($type),*)
             }
 
@@ -120,7 +120,7 @@ macro_rules! implement {
         {
             fn invoke(&self, $request: Request) -> Result<Reply, HandlerError> {
                 match convert!(&$request, $open_ended, $($type),*) {
-                    Ok(($($name,)*)) => conclude(self($($passed,)? $($name),*)),
+                    Ok((($($name,)*), _)) => conclude(self($($passed,)? $($name),*)),
                     Err(cause) => Ok(bad_request(&cause)),
                 }
             }
@@ -140,6 +140,7 @@ for_each_arity!(methods);
 struct Cursor<'a> {
     request: &'a Request,
     taken: usize,
+    copied: usize,
 }
 
 impl Cursor<'_> {
@@ -158,7 +159,9 @@ impl Cursor<'_> {
     fn take<T: DeserializeOwned>(&mut self) -> Result<T, String> {
         self.taken += 1;
         let located = |error| format!("argument {} of {}: {error}", self.taken, self.request.key());
-        self.request.argument(self.taken - 1).map_err(located)
+        let argument = &self.request.arguments()[self.taken - 1];
+        java::from_value_counting(argument, self.request.limits(), &mut self.copied)
+            .map_err(located)
     }
 }
 

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::attachments::Stamp;
 use super::signature::{self, Arguments};
-use super::target::Target;
+use super::target::{MAX_DESCRIPTOR, Target};
 use super::{Attachments, Error, MethodKey, PROTOCOL_VERSION, ServiceKey};
 use crate::java::{self, Format, Limits, List, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
@@ -145,6 +145,12 @@ impl Invocation {
         Some((*format, body))
     }
 
+    /// What its values are converted within.
+    #[inline]
+    pub(crate) fn limits(&self) -> Limits {
+        self.0.limits
+    }
+
     /// Also tells whether the caller can read attachments in a reply.
     #[inline]
     pub(super) fn read(
@@ -222,7 +228,9 @@ impl Invocation {
     fn interface(&self) -> &str {
         let (attachments, path) = (&self.0.attachments, self.service().path());
         attachments.added("interface").unwrap_or_else(|| {
-            let applies = |it: &&str| path.ends_with(it) || attachments.get("path") != Some(it);
+            let applies = |it: &&str| {
+                path.rsplit('/').next() == Some(it) || attachments.get("path") != Some(it)
+            };
             attachments.get("interface").filter(applies).unwrap_or(path)
         })
     }
@@ -411,8 +419,6 @@ const INVOKE: &str = "$invoke";
 const INVOKE_ASYNC: &str = "$invokeAsync";
 const INVOKE_DESCRIPTOR: &str = "Ljava/lang/String;[Ljava/lang/String;[Ljava/lang/Object;";
 const RAW_RETURN: &str = "raw.return";
-/// The JVM's own limit.
-const MAX_DESCRIPTOR: usize = 65_535;
 const MAX_TYPE_NAME: usize = 1024;
 const INLINE_ARGUMENTS: usize = 2;
 /// Roughly what a frame holds beside its arguments.

@@ -95,7 +95,10 @@ impl Method {
     }
 
     fn of_async<Parameters, F: AsyncMethod<Parameters>>(function: Arc<F>) -> Self {
-        let convert: fn(&Request) -> _ = F::convert;
+        let convert: fn(&Request) -> Result<_, String> = |request| {
+            let (arguments, copied) = F::convert(request)?;
+            Ok((arguments, request.charge_copies(copied)))
+        };
         Self::of(false, move |admission| {
             let function = function.clone();
             let route = Route::new(async move |request: Request| {
@@ -103,8 +106,8 @@ impl Method {
                     Ok(running) => running,
                     Err(why) => return Ok(Reply::denied(why)),
                 };
-                match (request.take_prepared()).unwrap_or_else(|| F::convert(&request)) {
-                    Ok(arguments) => function.invoke(request, arguments).await,
+                match (request.take_prepared()).unwrap_or_else(|| convert(&request)) {
+                    Ok((arguments, _copies)) => function.invoke(request, arguments).await,
                     Err(cause) => Ok(bad_request(&cause)),
                 }
             });

@@ -88,9 +88,7 @@ impl Reply {
 
     /// Converts the returned [value](Self::value) to a serde type.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let limits = self.received().map(|received| received.limits);
-        let converted = java::from_value_with_limits(self.value()?, limits.unwrap_or_default());
-        Ok(converted?)
+        Ok(java::from_value_with_limits(self.value()?, self.limits())?)
     }
 
     /// The attachments.
@@ -113,6 +111,11 @@ impl Reply {
     pub fn body(&self) -> Option<(Format, &Bytes)> {
         let received = self.received()?;
         Some((received.format, &received.body))
+    }
+
+    /// What its value is converted within.
+    pub(crate) fn limits(&self) -> Limits {
+        self.received().map(|it| it.limits).unwrap_or_default()
     }
 
     pub(super) fn denied(message: String) -> Self {

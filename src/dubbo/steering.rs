@@ -312,7 +312,7 @@ fn write_as_java(value: &Value, out: &mut String) -> std::fmt::Result {
         .and_then(|it| it.get("name"));
     match (constant.as_ref().unwrap_or(value), value.as_i64()) {
         (Value::Null, _) => out.write_str("null"),
-        (Value::String(text), _) => out.write_str(text),
+        (Value::String(text), _) => out.write_str(&text[..text.floor_char_boundary(MAX_HASHED)]),
         (Value::Bool(flag), _) => write!(out, "{flag}"),
         (Value::Char(unit), _) => out.write_str(&String::from_utf16_lossy(&[*unit])),
         (_, Some(number)) => write!(out, "{number}"),
@@ -320,6 +320,8 @@ fn write_as_java(value: &Value, out: &mut String) -> std::fmt::Result {
     }
 }
 
+/// More of a text would take a core a millisecond to hash.
+const MAX_HASHED: usize = 256 << 10;
 pub(super) const TAG: &str = "dubbo.tag";
 pub(super) const FORCE_TAG: &str = "dubbo.force.tag";
 /// Dubbo's. A client that has another has been told so, and a provider's then does not apply.

@@ -98,9 +98,13 @@ impl Target {
         let mut text = || reader.read_string().map(Option::unwrap_or_default);
         let takes_attachments = takes_attachments(&text()?);
         let (path, version, method, descriptor) = (text()?, text()?, text()?, text()?);
-        let parameters = signature::count(&descriptor).ok_or_else(|| {
-            BadFrame::Malformed("the parameter types are not a JVM descriptor".into())
-        })?;
+        let fits = descriptor.len() <= MAX_DESCRIPTOR;
+        let parameters = fits
+            .then(|| signature::count(&descriptor))
+            .flatten()
+            .ok_or_else(|| {
+                BadFrame::Malformed("the parameter types are not a JVM descriptor".into())
+            })?;
         Ok(Arc::new(Self {
             key: (ServiceKey::new(path).with_version(version), method).into(),
             descriptor,
@@ -123,3 +127,5 @@ thread_local! {
 
 /// The protocol's version, the service, its version, the method and the descriptor.
 const STRINGS: usize = 5;
+/// The JVM's own limit.
+pub(super) const MAX_DESCRIPTOR: usize = 65_535;

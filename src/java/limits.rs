@@ -201,6 +201,11 @@ impl Expansion {
         }
     }
 
+    #[inline]
+    pub(super) fn spent(&self) -> usize {
+        self.bytes.get()
+    }
+
     /// Pays for a string that is in no value.
     #[inline]
     pub(super) fn visit_text(&self, text: &str) -> Result<()> {

@@ -172,7 +172,9 @@ fn pack<C: Carrier>(event: &impl Event) -> Result<C::Request, java::Error> {
 }
 
 fn decode<C: Carrier, E: Event>(reply: Result<C::Reply, CallError>) -> Result<E::Reply, ErrorKind> {
-    Ok(java::from_value(&C::unpack_reply(&reply?)?)?)
+    let reply = reply?;
+    let (value, limits) = (C::unpack_reply(&reply)?, C::reply_limits(&reply));
+    Ok(java::from_value_with_limits(&value, limits)?)
 }
 
 fn time_for_all_attempts(settings: &ClientSettings) -> Duration {

@@ -61,7 +61,8 @@ pub(super) fn name_of(event: &Value) -> Option<String> {
     let mut fields = event.as_object()?.fields();
     let (_, kind) = fields.find(|(name, _)| *name == "type")?;
     let constant = kind.get("name")?;
-    Some(match (kind.as_object()?.class(), constant.as_str()?) {
+    let constant = constant.as_str().filter(|it| it.len() <= MAX_CONSTANT)?;
+    Some(match (kind.as_object()?.class(), constant) {
         (NO_ENUM, constant) => constant.into(),
         (class, constant) => format!("{class}.{constant}"),
     })
@@ -70,3 +71,5 @@ pub(super) fn name_of(event: &Value) -> Option<String> {
 const BASE: &str = "com.alibaba.otter.shared.communication.core.model.Event#208038167977229245";
 /// Stands in for the enum where a name has none.
 const NO_ENUM: &str = "ringwire.EventType";
+/// Replies and logs repeat it.
+const MAX_CONSTANT: usize = 1024;

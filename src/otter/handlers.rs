@@ -7,8 +7,10 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Carrier, Event, Heart, error, event};
 use crate::dubbo::Exception;
-use crate::java::{self, Value};
+use crate::error::{FailedWith, MAX_DETAIL};
+use crate::java::{self, Limits, Value};
 use crate::log::{Escaped, limited};
+use crate::rpc::Copies;
 use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Request, Route, Router, lock, panic};
 
@@ -52,7 +54,7 @@ impl Handlers {
         handler: impl AsyncFn(E) -> Result<E::Reply, HandlerError> + Send + Sync + 'static,
     ) -> bool {
         let handler = erase(
-            |event| java::from_value(&event),
+            |event, limits, copied| java::from_value_counting(&event, limits, copied),
             async move |_: String, event: E| {
                 let reply = handler(event).await.map_err(busy_if_harmless::<E>)?;
                 Ok(java::to_value(&reply)?)
@@ -74,7 +76,7 @@ impl Handlers {
         &self,
         handler: impl AsyncFn(String, Value) -> Result<Value, HandlerError> + Send + Sync + 'static,
     ) -> bool {
-        let handler = erase(Ok, handler);
+        let handler = erase(|event, _, _| Ok(event), handler);
         let replaced = lock(&self.0).fallback.replace(handler);
         replaced.is_some()
     }
@@ -88,26 +90,29 @@ impl Handlers {
     /// A router that serves these handlers over one carrier. A server can take several.
     pub fn router<C: Carrier>(&self) -> Router<C> {
         let handlers = self.clone();
-        let open = Arc::new(move |request: &Request<C>| handlers.open(C::unpack_event(request)));
+        let open = Arc::new(move |request: &Request<C>| handlers.open(request));
         let open_large = open.clone();
         let serve = async move |request: Request<C>| -> Result<C::Reply, HandlerError> {
             let outcome = match request.take_prepared().unwrap_or_else(|| open(&request)) {
-                Opened::Event(name, start) => Self::run(&name, start).await?,
+                Opened::Event(name, start, _copies) => Self::run(&name, start).await?,
                 Opened::Answered(outcome) => outcome,
             };
-            Ok(match outcome.as_ref().is_ok_and(Value::is_slow_to_write) {
-                true => (request.channel().off_core(|| C::pack_reply(outcome))).await?,
-                false => C::pack_reply(outcome)?,
-            })
+            match outcome {
+                Err(_) => Err(FailedWith(C::pack_reply(outcome)?).into()),
+                Ok(ref value) if value.is_slow_to_write() => {
+                    Ok((request.channel().off_core(|| C::pack_reply(outcome))).await?)
+                }
+                Ok(_) => Ok(C::pack_reply(outcome)?),
+            }
         };
         let route = Route::new(serve).preparing(|_| true, move |request| open_large(request));
         (Router::new().protocol(C::for_events())).with(C::event_route(), route)
     }
 
     /// Does all the work whose amount the peer decides.
-    fn open(&self, event: Result<Value, java::Error>) -> Opened {
+    fn open<C: Carrier>(&self, request: &Request<C>) -> Opened {
         let refuse = |exception| Opened::Answered(Err(exception));
-        let event = match event {
+        let event = match C::unpack_event(request) {
             Ok(event) => event,
             Err(why) => return refuse(error::mismatch("", why)),
         };
@@ -120,8 +125,9 @@ impl Handlers {
         let Some(handler) = lock(&self.0).find(&name) else {
             return refuse(error::no_handler(&name));
         };
-        match handler(event) {
-            Ok(start) => Opened::Event(name, start),
+        let mut copied = 0;
+        match handler(event, C::event_limits(request), &mut copied) {
+            Ok(start) => Opened::Event(name, start, request.charge_copies(copied)),
             Err(why) => refuse(error::mismatch(&name, why)),
         }
     }
@@ -159,12 +165,13 @@ impl Registry {
     }
 }
 
-/// Converts an event, on any thread, and gives what starts its handler on the core.
-type Handler = Arc<dyn Fn(Value) -> Result<Start, java::Error> + Send + Sync>;
+/// Converts an event, on any thread, and gives what starts its handler on the core. It counts the bytes
+/// that it copies.
+type Handler = Arc<dyn Fn(Value, Limits, &mut usize) -> Result<Start, java::Error> + Send + Sync>;
 type Start = Box<dyn FnOnce(String) -> LocalBoxFuture<'static, Result<Value, HandlerError>> + Send>;
 
 enum Opened {
-    Event(String, Start),
+    Event(String, Start, Option<Box<Copies>>),
     /// It needs no handler, or cannot have one.
     Answered(Result<Value, Exception>),
 }
@@ -179,12 +186,12 @@ fn busy_if_harmless<E: Event>(error: HandlerError) -> HandlerError {
 }
 
 fn erase<E: Send + 'static>(
-    convert: fn(Value) -> Result<E, java::Error>,
+    convert: fn(Value, Limits, &mut usize) -> Result<E, java::Error>,
     handler: impl AsyncFn(String, E) -> Result<Value, HandlerError> + Send + Sync + 'static,
 ) -> Handler {
     let handler = Arc::new(handler);
-    Arc::new(move |event| {
-        let (handler, event) = (handler.clone(), convert(event)?);
+    Arc::new(move |event, limits, copied| {
+        let (handler, event) = (handler.clone(), convert(event, limits, copied)?);
         Ok(Box::new(|name| {
             async move { handler(name, event).await }.boxed_local()
         }))
@@ -198,5 +205,6 @@ fn cause_of(error: HandlerError) -> Exception {
     let error: &dyn std::error::Error = &*error;
     let causes = std::iter::successors(Some(error), |error| (*error).source());
     let texts: Vec<String> = causes.map(ToString::to_string).collect();
-    Exception::runtime(texts.join(": "))
+    let text = texts.join(": ");
+    Exception::runtime(text[..text.floor_char_boundary(MAX_DETAIL)].to_owned())
 }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, io};
 
 use super::signature::{self, ACCESS_KEY};
 use super::{Command, Request, RocketMq, code};
@@ -31,17 +31,28 @@ impl AclSigner {
         self.token = Some(token.into());
         self
     }
-}
 
-impl Hook<RocketMq> for AclSigner {
-    async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+    fn sign(&self, command: &mut Command) -> io::Result<()> {
         signature::sign(
-            request,
+            command,
             &self.access_key,
             &self.secret,
             self.token.as_deref(),
         )
-        .map_err(|error| {
+    }
+}
+
+impl Hook<RocketMq> for AclSigner {
+    async fn before_send(&self, to: &Channel, request: &mut Command) -> Result<(), Command> {
+        let signed = match request.weight() <= MAX_QUICK && request.file_len() == 0 {
+            true => self.sign(request),
+            false => {
+                let (this, mut command) = (self.clone(), request.clone());
+                let sign = move || this.sign(&mut command).map(|()| command);
+                to.off_core(sign).await.map(|signed| *request = signed)
+            }
+        };
+        signed.map_err(|error| {
             Command::new(code::SYSTEM_ERROR).with_remark(format_args!("cannot sign: {error}"))
         })
     }
@@ -84,7 +95,7 @@ impl Hook<RocketMq> for AclVerifier {
         let secret = self.0(access_key);
         // An unknown key takes the same work and gets the same answer as a wrong secret.
         let (is_known, secret) = (secret.is_some(), secret.unwrap_or_default());
-        let signed = match request.weight() <= MAX_QUICK_CHECK {
+        let signed = match request.weight() <= MAX_QUICK {
             true => signature::verify(request, &secret),
             false => {
                 let command = Command::clone(request);
@@ -123,5 +134,5 @@ impl AclUser {
     }
 }
 
-/// A check sorts the fields and hashes the body, which for more than this would hold up the core.
-const MAX_QUICK_CHECK: usize = 128 << 10;
+/// A signature sorts the fields and hashes the body, which for more than this would hold up the core.
+const MAX_QUICK: usize = 128 << 10;

@@ -171,6 +171,17 @@ impl Channel {
         self.until(|| self.0.retired().cloned()).await
     }
 
+    /// Waits until no call is queued any more, or the connection's status changes.
+    pub(crate) async fn all_encoded(&self) {
+        let changed = self.0.extras().changed.notified();
+        // Pairs with the one in `tell_watchers`.
+        fence(SeqCst);
+        if self.is_connected() {
+            self.post(Message::Watched);
+            changed.await;
+        }
+    }
+
     /// Does work for this connection that would hold up its core. A panic there goes on here.
     pub(crate) fn off_core<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
         &self,

@@ -69,13 +69,22 @@ impl<T: 'static> HookRun<T> {
         })))
     }
 
+    /// Like [`Self::poll`], but keeps the result.
+    pub(super) fn is_done(&mut self, cx: &mut Context<'_>) -> bool {
+        if let Self::Waiting(_) = self
+            && let Poll::Ready(result) = self.poll(cx)
+        {
+            *self = Self::Done(Some(result));
+        }
+        matches!(self, Self::Done(_))
+    }
+
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, HookError>> {
         Poll::Ready(match self {
             Self::Done(result) => result.take().expect("a result is collected once"),
             // A task ends without a result only if its future panics as it is dropped.
             Self::Waiting(task) => {
-                let ended = ready!(context::with_own_budget(|| Pin::new(task).poll(cx)));
-                ended.unwrap_or(Err(HookError::TooSlow))
+                ready!(Pin::new(task).poll(cx)).unwrap_or(Err(HookError::TooSlow))
             }
         })
     }

@@ -24,7 +24,7 @@ pub(crate) enum Message {
     Reply(Load, Box<dyn Any + Send>),
     /// Part of a deferred request's load has ended.
     Release(Load),
-    /// A parked request is running again.
+    /// A parked request is running again, or a request holds more than it did.
     Resume(Load),
     Call(Box<dyn PendingCall>),
     /// Some caller has stopped waiting.
@@ -71,6 +71,9 @@ pub(crate) trait PendingCall: Send {
     /// Starts the `before_send` hooks, unless they have been or the protocol is not known yet.
     fn start_hooks(&mut self);
 
+    /// Whether [`Self::poll_hooks`] would be pending.
+    fn awaits_hooks(&mut self, cx: &mut Context<'_>) -> bool;
+
     /// Waits for those hooks. They may yield an outcome, in which case nothing must be sent.
     fn poll_hooks(&mut self, cx: &mut Context<'_>)
     -> Poll<Option<Result<Box<dyn Any>, CallError>>>;
@@ -111,7 +114,11 @@ pub(crate) struct Terms {
     /// Whether it was made on a channel, and so can go nowhere else.
     pub(super) on_channel: bool,
     /// Whether a hook that holds up the output made it, and so it must not wait behind that.
-    pub(super) from_hook: bool,
+    pub(crate) from_hook: bool,
+    /// Whether its time on a connection runs only while that makes no progress.
+    pub(crate) is_patient: bool,
+    /// When it joined its connection's queue.
+    pub(super) queued: Instant,
     /// With the id that it is given. It stays here if a hook's call goes ahead.
     pub(super) encoding: Option<Box<(u64, Encoding)>>,
 }

@@ -52,6 +52,7 @@ pub(crate) use self::outbound::{Attempt, BoxedAttempt, Delivery, NewCall, Retry,
 pub use self::outbound::{Call, CallFuture};
 pub use self::owner::Dispatch;
 pub(crate) use self::owner::{Owner, OwnerSettings};
+pub(crate) use self::request::Copies;
 pub use self::request::Request;
 
 #[cfg(test)]

@@ -6,6 +6,9 @@ use std::time::Instant;
 use super::arrival::ArrivalRef;
 use super::channel::Channel;
 use super::extensions::Extensions;
+use super::load::Load;
+use super::mailbox::Message;
+use super::share::GRANULE;
 use crate::context::Code;
 use crate::{Protocol, lock};
 
@@ -63,6 +66,24 @@ impl<P: Protocol> Request<P> {
         self.message
     }
 
+    /// Has the `bytes` that were copied out of it count as its own, until the result is dropped. That is
+    /// needed only where references in it have made them many times its size.
+    #[inline]
+    pub(crate) fn charge_copies(&self, bytes: usize) -> Option<Box<Copies>> {
+        if bytes <= GRANULE || bytes <= 4 * P::weight(&self.message) {
+            return None;
+        }
+        let (channel, load) = (
+            self.channel().clone(),
+            Load {
+                bytes,
+                ..Load::none(self.is_oneway())
+            },
+        );
+        channel.0.mailbox.post(load, Message::Resume).ok()?;
+        Some(Box::new(Copies(channel, load)))
+    }
+
     /// What [`Route::preparing`](crate::Route::preparing) has made of it, if it is large.
     #[inline]
     pub(crate) fn take_prepared<T: Send + 'static>(&self) -> Option<T> {
@@ -103,6 +124,15 @@ impl<P: Protocol<Request: fmt::Debug>> fmt::Debug for Request<P> {
             .field("message", &self.message)
             .field("channel", self.channel())
             .finish_non_exhaustive()
+    }
+}
+
+/// See [`Request::charge_copies`].
+pub(crate) struct Copies(Channel, Load);
+
+impl Drop for Copies {
+    fn drop(&mut self) {
+        self.0.release(self.1);
     }
 }
 

@@ -280,7 +280,8 @@ impl Session {
                 Message::Resume(load) => self.charge(load),
                 Message::Call(call) => match self.state {
                     State::Opening(_) | State::Open | State::WindingDown(_) => {
-                        self.calls().add(call)
+                        let now = self.transport.now();
+                        self.calls().add(call, now);
                     }
                     _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
                 },
@@ -378,7 +379,7 @@ impl Session {
         let now = self.transport.now();
         if let Some(calls) = &mut self.calls
             && calls.next_scan().is_some_and(|at| at <= now)
-            && let Some(sent) = calls.scan(now)
+            && let Some(sent) = calls.scan(&self.transport)
             && self.liveness.count_timeout(&self.transport, sent)
             && self.set.owner.dials
         {

@@ -1,12 +1,16 @@
 //! What one thread sends leaves in that order, whatever it has to wait for.
 
+use std::net::{Shutdown, TcpListener};
 use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
 
+use ringwire::protocol::Frame;
 use ringwire::rocketmq::{Client, Command, RocketMq, Router};
 use ringwire::{Channel, ClientBuilder, Hook, Server, block_on};
+use tokio::sync::OnceCell;
 
-use crate::sim::{Record, ask, ms, sleep};
-use crate::support::{PATIENCE, eventually, on_each_backend, serve};
+use crate::sim::{A, Record, ask, at_once, ms, settle, simulate, sleep};
+use crate::support::{PATIENCE, Raw, eventually, on_each_backend, pattern, serve};
 
 const COUNT: usize = 3000;
 
@@ -88,6 +92,91 @@ fn a_hook_can_call_through_the_client_whose_request_it_holds_up() {
         client.call(numbered(1)).wait().unwrap();
         assert_eq!(seen.items(), [0, 1, 2]);
         block_on(client.close());
+    });
+}
+
+#[test]
+fn hooks_may_wait_for_each_others_calls_also_while_the_client_closes() {
+    /// Each request is announced, and all but the login wait for that.
+    #[derive(Default)]
+    struct Login(OnceLock<Client>, OnceCell<()>);
+
+    impl Hook<RocketMq> for Login {
+        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+            let (client, n) = (
+                self.0.get().unwrap(),
+                request.parse_ext::<usize>("n").unwrap(),
+            );
+            if n >= 10 {
+                client.send(numbered(n / 10)).forget().unwrap();
+            }
+            if n > 0 {
+                let login = async || _ = client.call(numbered(0)).await.unwrap();
+                self.1.get_or_init(login).await;
+            }
+            Ok(())
+        }
+    }
+
+    simulate(async |sim| {
+        let (node, hook) = (sim.node(A), Arc::new(Login::default()));
+        let client = sim
+            .builder(&[A], |_| {})
+            .hook(hook.clone())
+            .build()
+            .unwrap();
+        hook.0.set(client.clone()).unwrap();
+        for n in [10, 20, 30] {
+            client.send(numbered(n)).forget().unwrap();
+        }
+        at_once(client.close()).await;
+        settle().await;
+        let seen = node
+            .seen
+            .items()
+            .into_iter()
+            .map(|it| it.parse_ext("n").unwrap());
+        assert_eq!(Vec::<usize>::from_iter(seen), [0, 1, 2, 3, 10, 20, 30]);
+    });
+}
+
+#[test]
+fn without_retries_a_request_that_comes_back_late_does_not_follow_later_ones() {
+    on_each_backend(|runtime| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = Client::builder().runtime(runtime);
+        let client = client.configure(|it| (it.retries, it.calls.timeout) = (0, PATIENCE));
+        let client = client
+            .endpoints([listener.local_addr().unwrap()])
+            .build()
+            .unwrap();
+        let (ended, body) = (Record::new(), pattern(1, 8 << 10));
+        for n in 0..COUNT {
+            let (ended, send) = (
+                ended.clone(),
+                client.send(numbered(n).with_body(body.clone())),
+            );
+            send.then(move |_| ended.push(())).unwrap();
+        }
+        let (deaf, _) = listener.accept().unwrap();
+        eventually("it is full", || {
+            client.channels().iter().any(|it| !it.is_writable())
+        });
+        deaf.shutdown(Shutdown::Write).unwrap();
+
+        let mut next = Raw::over(listener.accept().unwrap().0);
+        let mut read = || match next.frame().unwrap() {
+            Frame::Request { request, .. } => request.parse_ext::<usize>("n").unwrap(),
+            _ => panic!("expected a request"),
+        };
+        let mut seen = vec![read()];
+        drop(deaf);
+        thread::scope(|scope| {
+            scope.spawn(|| while *seen.push_mut(read()) < COUNT {});
+            eventually("each has its outcome", || ended.len() == COUNT);
+            client.send(numbered(COUNT)).wait().unwrap();
+        });
+        assert!(seen.is_sorted(), "{seen:?}");
     });
 }
 

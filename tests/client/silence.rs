@@ -24,6 +24,23 @@ fn three_timeouts_in_a_row_with_nothing_read_retire_the_connection() {
 }
 
 #[test]
+fn calls_that_cannot_even_be_written_count_as_those_timeouts() {
+    simulate(async |sim| {
+        let _nodes = (sim.node(A), sim.node(B));
+        let client = sim.client(&[A, B], |it| it.retries = 0);
+        who(&client).await;
+        sim.cut(A);
+        let large = ask().with_body(vec![0; 512 << 10]);
+        for _ in 0..3 {
+            let together = (0..32).map(|_| client.call(large.clone()).into_future());
+            assert!(join_all(together).await.iter().all(Result::is_err));
+            settle().await;
+        }
+        assert_eq!(at_once(who(&client)).await, B);
+    });
+}
+
+#[test]
 fn slow_calls_on_a_live_connection_do_not_retire_it() {
     simulate(async |sim| {
         let a = sim.node(A);

@@ -1,12 +1,14 @@
 //! Requests that their protocol finds slow are encoded off the core.
 
+use std::sync::{Arc, OnceLock};
+
 use bytes::Bytes;
 use futures_util::future::join_all;
 use ringwire::protocol::{BadFrame, Extent, Frame, Output, Protocol, Refusal};
 use ringwire::rocketmq::{Command, RocketMq, Router, Ticket};
-use ringwire::{CallErrorKind, Client, block_on, current_core};
+use ringwire::{CallErrorKind, Channel, Client, Hook, block_on, current_core};
 
-use crate::support::{PATIENCE, on_each_backend, serve};
+use crate::support::{PATIENCE, on_each_backend, on_each_backend_with, serve};
 
 #[test]
 fn only_a_slow_request_leaves_the_core_and_each_keeps_its_reply() {
@@ -25,6 +27,41 @@ fn only_a_slow_request_leaves_the_core_and_each_keeps_its_reply() {
             assert_eq!(seen, (code, code % 3 != 0));
         }
     });
+}
+
+#[test]
+fn a_hooks_call_gets_the_room_of_a_request_that_is_being_encoded() {
+    struct Asks(OnceLock<Client<Noting>>);
+
+    impl Hook<Noting> for Asks {
+        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+            if request.code() == 101 {
+                self.0.get().unwrap().call(Command::new(100)).await.unwrap();
+            }
+            Ok(())
+        }
+    }
+
+    on_each_backend_with(
+        |it| it.cores = 1,
+        |runtime| {
+            let server = serve(
+                runtime,
+                Router::new().fallback_fn(async |_| Ok(Command::new(0))),
+            );
+            let hook = Arc::new(Asks(OnceLock::new()));
+            let client = Client::builder().runtime(runtime).hook(hook.clone());
+            let client =
+                client.configure(|it| (it.calls.max_calls, it.calls.timeout) = (1, PATIENCE));
+            let client = client.endpoints([server.local_addr()]).build().unwrap();
+            hook.0.set(client.clone()).unwrap();
+            client.call(Command::new(100)).wait().unwrap();
+            let calls = [102, 101].map(|code| client.call(Command::new(code)).into_future());
+            let outcomes = block_on(runtime.spawn(0, async || join_all(calls).await)).unwrap();
+            assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
+            block_on(client.close());
+        },
+    );
 }
 
 /// RocketMQ, where each request says where it was encoded, and every third code is slow.

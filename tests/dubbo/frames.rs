@@ -254,6 +254,7 @@ fn a_readdressed_call_names_its_new_interface() {
     let aliased = || hi("Bo").to("alias").with_attachment("interface", "a.Hi");
     for (request, path, interface) in [
         (hi("Bo"), "a.New", "a.New"),
+        (hi("Bo"), "com.a.Hi", "com.a.Hi"),
         (hi("Bo"), "context/a.Hi", "a.Hi"),
         (aliased(), "another", "a.Hi"),
     ] {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use ringwire::dubbo::{Dubbo, Invocation, Service, status};
-use ringwire::java::Value;
+use ringwire::java::{List, Value};
 use ringwire::protocol::Protocol;
 use ringwire::{CallErrorKind, Server};
 use serde::{Deserialize, Deserializer};
@@ -131,6 +131,25 @@ fn a_large_one_way_request_is_handled_although_its_sender_has_left() {
     peer.0.shutdown(Shutdown::Write).unwrap();
     ringwire::block_on(server.drain());
     assert_eq!(*handled.lock().unwrap(), 300_000);
+}
+
+#[test]
+fn what_a_waiting_method_s_shared_lists_have_become_counts_against_the_budget() {
+    let wait = async |_: Vec<Vec<i32>>| std::future::pending::<Result<(), _>>().await;
+    let server = serve(Service::new("a.Hi").method("wait", wait));
+    let square = List::new(vec![Value::from(List::new([0; 200])); 200]);
+    let call = Invocation::new("wait(java.util.List)", vec![square.into()]).to("a.Hi");
+    let mut peer = Peer::connect(&server);
+    peer.send(&request_frame(&Dubbo::new(), 1, &call));
+    eventually("it is charged", || server.metrics().memory_bytes > 1 << 20);
+}
+
+#[test]
+fn a_descriptor_that_no_jvm_could_have_is_refused() {
+    let call = Invocation::new(&format!("hi({}b)", "a.".repeat(40_000)), (1,)).to("a.Hi");
+    let server = serve(greeter());
+    let (_, reply) = Peer::connect(&server).exchange(&request_frame(&Dubbo::new(), 1, &call));
+    assert_eq!(refusal(reply.value()).0, status::BAD_REQUEST);
 }
 
 #[test]

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ringwire::dubbo::Exception;
-use ringwire::java::Value;
+use ringwire::java::{List, Object, Value};
 use ringwire::otter::{Carrier, ErrorKind, Event, Handlers, Heart};
 use ringwire::testing::World;
 use ringwire::{Pool, PoolError, PoolSettings};
 use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
 use crate::events::{FindNode, FindTask, call_everything, find_node, manager};
-use crate::sim::{A, WHO, WHO_AGAIN, Who, client, named, serve};
+use crate::sim::{A, WHO, WHO_AGAIN, Who, client, named, secs, serve};
 
 on_each_carrier!(
     each_outcome_is_told_apart,
@@ -22,6 +23,7 @@ on_each_carrier!(
     a_pool_that_refuses_fails_an_event_that_must_not_run_twice,
     an_event_keeps_its_superclass_and_its_own_type_field,
     values_that_do_not_fit_fail_on_the_callers_side,
+    an_event_s_shared_lists_are_bounded_and_charged_and_failures_are_counted,
 );
 
 async fn each_outcome_is_told_apart<P: Carrier>(world: World) {
@@ -162,4 +164,49 @@ async fn values_that_do_not_fit_fail_on_the_callers_side<P: Carrier>(world: Worl
         assert!(error.to_string().contains(why), "{error}");
         assert_eq!(server.channels().len(), connections);
     }
+}
+
+async fn an_event_s_shared_lists_are_bounded_and_charged_and_failures_are_counted<P: Carrier>(
+    world: World,
+) {
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename = "a.Cube#1")]
+    struct Cube {
+        cells: Vec<Vec<Vec<i32>>>,
+    }
+
+    impl Event for Cube {
+        const NAME: &str = "cube";
+        type Reply = ();
+    }
+
+    let handlers = Handlers::new().with(async |_: Cube| {
+        sleep(secs(2)).await;
+        Err("on purpose".into())
+    });
+    let (server, client) = (serve::<P>(&world, A, &handlers), client::<P>(&world, A));
+    let send = async |name: &str, side| {
+        let cells = (0..3).fold(Value::Int(0), |inner, _| {
+            List::new(vec![inner; side]).into()
+        });
+        let kind = Object::enum_constant("ringwire.EventType", name.to_owned());
+        let event = Object::new("a.Cube#1", [("type", kind.into()), ("cells", cells)]);
+        let reply = client
+            .client()
+            .call(P::pack_event(event.into()).unwrap())
+            .await;
+        P::unpack_reply(&reply.unwrap()).unwrap_err().to_string()
+    };
+    assert!(send("cube", 100).await.contains("max_expansion_ratio"));
+    assert!(send(&"x".repeat(100_000), 1).await.len() < 200);
+    let (failure, held) = tokio::join!(send("cube", 35), async {
+        sleep(secs(1)).await;
+        server.metrics().memory_bytes
+    });
+    assert!(
+        failure.contains("on purpose") && held > 1 << 20,
+        "{failure}, {held}"
+    );
+    let metrics = server.metrics();
+    assert_eq!((metrics.routes[0].failed, metrics.memory_bytes), (3, 0));
 }

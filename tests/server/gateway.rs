@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use ringwire::testing::simulate;
 use ringwire::{Busy, Server, dubbo, rocketmq};
-use rocketmq::{Command, Route, Router};
+use rocketmq::{Command, Route, Router, code};
 use tokio::time::{Instant, sleep};
 
 use crate::kit::{Record, WORK, assert_contains, client_with, simulated};
+use crate::support::pattern;
 
 #[test]
 fn a_forwarded_one_way_request_stays_one_way_and_counts_as_a_success() {
@@ -27,6 +28,48 @@ fn a_forwarded_one_way_request_stays_one_way_and_counts_as_a_success() {
         assert_eq!(seen.take(), [(7, true), (8, false)]);
         let route = &gateway.metrics().routes[0];
         assert_eq!((route.requests, route.failed, route.refused), (2, 0, 0));
+    });
+}
+
+#[test]
+fn one_way_requests_wait_for_an_upstream_that_takes_far_longer_than_the_timeout() {
+    simulate(1, async |world| {
+        let seen = Record::new();
+        let list = seen.clone();
+        let slow = Server::builder().router(Router::new().fallback_fn(async move |request| {
+            sleep(Duration::from_secs(5)).await;
+            list.push(request.code());
+            Ok(Command::new(0))
+        }));
+        let slow = simulated(
+            &world,
+            slow.configure(|it| it.connection.max_unanswered = 1),
+        );
+        let upstream = client_with(&slow, |it| it.calls.timeout = Duration::from_secs(3));
+        let client =
+            world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
+        let body = pattern(1, 256 << 10);
+        for code in 0..60 {
+            client
+                .send(Command::new(code).with_body(body.clone()))
+                .await
+                .unwrap();
+        }
+        sleep(Duration::from_secs(310)).await;
+        assert_eq!(seen.take(), Vec::from_iter(0..60));
+    });
+}
+
+#[test]
+fn an_upstream_that_goes_away_is_busy_to_the_gateways_caller() {
+    simulate(1, async |world| {
+        let leaving = Router::new().fallback_fn(async |_| Ok(Command::new(code::GO_AWAY)));
+        let leaving = simulated(&world, Server::builder().router(leaving));
+        let upstream = client_with(&leaving, |it| it.retries = 0);
+        let client =
+            world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
+        let reply = client.call(Command::new(WORK)).retries(0).await.unwrap();
+        assert_eq!(reply.code(), code::SYSTEM_BUSY);
     });
 }
 

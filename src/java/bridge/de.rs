@@ -38,14 +38,24 @@ pub fn from_value_with_limits<T: DeserializeOwned>(
     value: &Value,
     limits: Limits,
 ) -> Result<T, Error> {
+    from_value_counting(value, limits, &mut 0)
+}
+
+/// The same, and adds to `copied` about as many bytes as the result holds.
+#[inline]
+pub(crate) fn from_value_counting<T: DeserializeOwned>(
+    value: &Value,
+    limits: Limits,
+    copied: &mut usize,
+) -> Result<T, Error> {
     let expansion = Expansion::new(limits);
-    T::deserialize(
-        Walk {
-            expansion: &expansion,
-            depth: 0,
-        }
-        .enter(value)?,
-    )
+    let walk = Walk {
+        expansion: &expansion,
+        depth: 0,
+    };
+    let converted = T::deserialize(walk.enter(value)?);
+    *copied += expansion.spent();
+    converted
 }
 
 #[derive(Clone, Copy)]

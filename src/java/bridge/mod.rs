@@ -9,6 +9,7 @@ mod wrappers;
 
 use std::cell::Cell;
 
+pub(crate) use de::from_value_counting;
 pub use de::{from_value, from_value_with_limits};
 pub use parse::{FromJson, from_json};
 pub use ser::to_value;

@@ -2,7 +2,7 @@
 
 use super::{Carrier, ErrorKind};
 use crate::dubbo::{self, Consumer, Dubbo, Exception, Invocation, MethodKey, Reply};
-use crate::java::{self, Format, Value};
+use crate::java::{self, Format, Limits, Value};
 use crate::{ClientBuilder, Error};
 
 impl Carrier for Dubbo {
@@ -37,6 +37,14 @@ impl Carrier for Dubbo {
 
     fn unpack_event(request: &Invocation) -> Result<Value, java::Error> {
         request.argument(0)
+    }
+
+    fn event_limits(request: &Invocation) -> Limits {
+        request.limits()
+    }
+
+    fn reply_limits(reply: &Reply) -> Limits {
+        reply.limits()
     }
 
     fn pack_reply(outcome: Result<Value, Exception>) -> Result<Reply, java::Error> {

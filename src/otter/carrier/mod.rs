@@ -5,7 +5,7 @@ mod rocketmq;
 
 use super::ErrorKind;
 use crate::dubbo::Exception;
-use crate::java::{self, Value};
+use crate::java::{self, Limits, Value};
 use crate::protocol::RequestOf;
 use crate::{ClientBuilder, Error, Protocol};
 
@@ -33,6 +33,19 @@ pub trait Carrier: Protocol<Request: RequestOf<Protocol = Self>> {
 
     /// Takes the event out of a request.
     fn unpack_event(request: &Self::Request) -> Result<Value, java::Error>;
+
+    /// The limits within which that event is converted to its handler's type.
+    fn event_limits(request: &Self::Request) -> Limits {
+        Limits::default().for_body(Self::weight(request))
+    }
+
+    /// The same for the value in a reply.
+    fn reply_limits(reply: &Self::Reply) -> Limits {
+        match Self::reply_weight(reply) {
+            0 => Limits::default(),
+            bytes => Limits::default().for_body(bytes),
+        }
+    }
 
     /// Puts what an endpoint returned or threw into a reply.
     fn pack_reply(outcome: Result<Value, Exception>) -> Result<Self::Reply, java::Error>;

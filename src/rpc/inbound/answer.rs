@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::error::Forwarded;
+use crate::error::{FailedWith, Forwarded, MAX_DETAIL};
 use crate::log::{Escaped, limited};
 use crate::metrics::Meter;
 use crate::protocol::Refusal;
@@ -153,7 +153,7 @@ impl<P: Protocol> RouteInfo<P> {
     pub(super) fn answer(&self, outcome: Outcome<P>) -> Answer<P> {
         match outcome {
             Ok(reply) => Answer::new(reply, None),
-            Err(error) => self.fail(&*error),
+            Err(error) => self.fail(error),
         }
     }
 
@@ -179,7 +179,12 @@ impl<P: Protocol> RouteInfo<P> {
     /// Callers send a busy request again. So a pool's error that a handler passes on is a failure:
     /// the handler had begun.
     #[cold]
-    fn fail(&self, error: &(dyn Error + 'static)) -> Answer<P> {
+    fn fail(&self, error: HandlerError) -> Answer<P> {
+        let error = match error.into_inner().downcast::<FailedWith<P::Reply>>() {
+            Ok(failure) => return Answer::new(failure.0, Some(Refusal::Failed)),
+            Err(error) => error,
+        };
+        let error: &(dyn Error + 'static) = &*error;
         if error.is::<Forwarded>() {
             return Answer {
                 reply: self.protocol.refusal(Refusal::Failed, ""),
@@ -203,7 +208,5 @@ impl<P: Protocol> RouteInfo<P> {
 #[error("the reply was not sent: {0}")]
 pub(super) struct Unsent<T>(pub(super) T);
 
-/// An error's text may quote the request, so only this much of it goes into replies and logs.
-const MAX_DETAIL: usize = 2048;
 pub(super) const NO_MEMORY: &str =
     "unsent replies and unfinished requests hold the server's memory budget";

@@ -115,7 +115,7 @@ impl<P: Protocol> Router<P> {
         self.set(Some(key.into()), Some(route))
     }
 
-    /// Removes a route, and returns whether there was one. Requests that have been read run to their end,
+    /// Removes a route, and returns whether there was one. Requests under way run to their end,
     /// and the handler is dropped after the last.
     pub fn remove(&self, key: impl Into<P::Route>) -> bool {
         self.set(Some(key.into()), None)
@@ -126,6 +126,10 @@ impl<P: Protocol> Router<P> {
         let own = std::mem::replace(&mut self.hooks, earlier.hooks.clone());
         add_hooks(&mut self.hooks, &own);
         self
+    }
+
+    pub(crate) fn has_hooks(&self) -> bool {
+        !self.hooks.is_empty()
     }
 
     /// Only its own hooks count. Those that came with routes would miss a route that is added later.

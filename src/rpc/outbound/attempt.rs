@@ -227,6 +227,14 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
         }
     }
 
+    fn awaits_hooks(&mut self, cx: &mut Context<'_>) -> bool {
+        self.start_hooks();
+        match &mut self.hooks {
+            SendHooks::Running(run) => !run.is_done(cx),
+            _ => false,
+        }
+    }
+
     fn poll_hooks(
         &mut self,
         cx: &mut Context<'_>,

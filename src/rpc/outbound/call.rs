@@ -35,7 +35,7 @@ pub struct Call<P: Protocol, T = Result<<P as Protocol>::Reply, CallError>> {
 impl<P: Protocol, T: Send + 'static> Call<P, T> {
     /// Sets this call's timeout, which covers every stage and retry.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.options.timeout = Some(timeout);
+        (self.options.timeout, self.options.is_patient) = (Some(timeout), false);
         self
     }
 
@@ -103,6 +103,12 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         Ok(())
     }
 
+    /// Has it wait its turn on a connection for as long as the peer takes requests.
+    pub(crate) fn patient(mut self) -> Self {
+        self.options.is_patient = true;
+        self
+    }
+
     #[inline]
     fn new(
         target: Arc<dyn Target<P>>,
@@ -113,6 +119,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         let options = Options {
             oneway,
             idempotent: false,
+            is_patient: false,
             retries: None,
             timeout: None,
         };
@@ -243,6 +250,7 @@ type Finish<P, T> = Box<dyn FnOnce(Delivery<P>) -> T + Send>;
 struct Options {
     oneway: bool,
     idempotent: bool,
+    is_patient: bool,
     retries: Option<u32>,
     timeout: Option<Duration>,
 }
@@ -287,6 +295,8 @@ impl<P: Protocol> NewCall<'_, P> {
             in_order: P::ORDER.is_kept(),
             on_channel: false,
             from_hook,
+            is_patient: options.is_patient,
+            queued: started,
             encoding: None,
         };
         let retry = retry(deadline);

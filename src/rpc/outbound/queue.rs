@@ -12,7 +12,7 @@ use crate::rpc::codec_state::CodecState;
 use crate::rpc::limits::Limits;
 use crate::rpc::mailbox::{PendingCall, Terms};
 use crate::transport::Transport;
-use crate::units::{Instant, earliest};
+use crate::units::{Instant, earliest, limit_after};
 use crate::{CallError, CallErrorKind, Channel, CloseReason};
 
 /// A connection's calls, from their arrival at its session to their outcome.
@@ -21,7 +21,7 @@ use crate::{CallError, CallErrorKind, Channel, CloseReason};
 /// and the transport is below its watermark. Until then it can be withdrawn unsent.
 #[derive(Default)]
 pub(in crate::rpc) struct Calls {
-    /// Each with its number, which counts from 1. A hook's own call has 0 and goes first.
+    /// Each with its number, which counts from 1. Hooks' own calls have 0 and go first.
     queue: VecDeque<(u64, Box<dyn PendingCall>)>,
     /// How many of them found the limits full. They are not counted as pending.
     unaccepted: usize,
@@ -29,6 +29,8 @@ pub(in crate::rpc) struct Calls {
     /// The head's wait for room in flight. It must go when the head does, since others wait behind it.
     room: Option<BoxFuture<'static, ()>>,
     table: CallTable,
+    /// When a call was last encoded.
+    last_sent: Option<Instant>,
     next_scan: Option<Instant>,
     last_scan: Option<Instant>,
 }
@@ -62,14 +64,18 @@ impl Calls {
     }
 
     #[inline]
-    pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>) {
+    pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>, now: Instant) {
         call.start_hooks();
         let terms = call.terms();
+        terms.queued = now;
         self.next_scan = earliest(self.next_scan, Some(terms.deadline));
         self.unaccepted += usize::from(!terms.permit.is_accepted());
         if terms.from_hook {
-            self.room = None;
-            return self.queue.push_front((0, call));
+            let behind_others = self.queue.partition_point(|(number, _)| *number == 0);
+            if behind_others == 0 {
+                self.displace_head();
+            }
+            return self.queue.insert(behind_others, (0, call));
         }
         self.place.last_call += 1;
         if terms.on_channel {
@@ -108,7 +114,7 @@ impl Calls {
         while let Some((number, call)) = self.queue.front_mut()
             && before.is_none_or(|place| *number <= place.last_call)
         {
-            if call.is_over(transport.now()) {
+            if is_over(&mut **call, transport, self.last_sent) {
                 let waited_for_room = self.room.is_some();
                 time_out(self.pop(), waited_for_room);
                 continue;
@@ -118,7 +124,11 @@ impl Calls {
                 break;
             }
             match call.poll_hooks(cx) {
-                Poll::Pending => break,
+                Poll::Pending => {
+                    if !self.let_a_hooks_call_pass(cx) {
+                        break;
+                    }
+                }
                 Poll::Ready(Some(Ok(mut reply))) => self.pop().finish(Ok(&mut *reply)),
                 Poll::Ready(Some(Err(error))) => self.pop().finish(Err(error)),
                 _ if self.table.is_clogged(call.terms().max_id) => return false,
@@ -132,6 +142,7 @@ impl Calls {
                         break;
                     };
                     let call = self.pop();
+                    self.last_sent = Some(transport.now());
                     self.table.send(call, encoded, codec, state, transport);
                 }
                 _ => break,
@@ -190,24 +201,50 @@ impl Calls {
     }
 
     /// Ends the calls that are overdue or abandoned. Returns when the latest was sent of those that
-    /// timed out waiting for a reply.
+    /// timed out waiting for a reply, or was queued if the peer has taken nothing since.
     ///
     /// A scan happens at the earliest deadline of all. Calls that are answered in time therefore cost
     /// one scan per timeout period between them, and no timer apiece.
-    pub(in crate::rpc) fn scan(&mut self, now: Instant) -> Option<Instant> {
-        let mut next = None;
+    pub(in crate::rpc) fn scan(&mut self, transport: &Transport) -> Option<Instant> {
+        let (now, last_sent, mut next) = (transport.now(), self.last_sent, None);
         let mut over = |call: &mut dyn PendingCall| {
-            let over = call.is_over(now);
+            let over = is_over(call, transport, last_sent);
             next = earliest(next, (!over).then_some(call.terms().deadline));
             over
         };
         let waited_for_room = self.room.is_some();
-        for call in self.extract(&mut over) {
+        let mut latest = None;
+        for mut call in self.extract(&mut over) {
+            let Terms {
+                oneway,
+                queued,
+                deadline,
+                ..
+            } = *call.terms();
+            let was_stuck = !transport.takes_requests() && transport.last_write() <= queued;
+            latest = latest.max((was_stuck && !oneway && deadline <= now).then_some(queued));
             time_out(call, waited_for_room);
         }
-        let latest = self.table.expire(now, over);
+        let latest = latest.max(self.table.expire(now, over));
         (self.last_scan, self.next_scan) = (Some(now), next.map(|at| at.max(now + SCAN_GAP)));
         latest
+    }
+
+    /// A hook's call passes hooks too, and those may be waiting for another such call. Moves the first
+    /// that is through its own to the head, and returns whether there is one.
+    fn let_a_hooks_call_pass(&mut self, cx: &mut Context<'_>) -> bool {
+        let mut of_hooks = (self.queue.iter_mut()).take_while(|(number, _)| *number == 0);
+        let ready = of_hooks.position(|(_, call)| !call.awaits_hooks(cx));
+        let ready = ready.and_then(|index| self.queue.remove(index));
+        ready.map(|it| self.queue.push_front(it)).is_some()
+    }
+
+    /// A head that is being encoded has its room already, which the call that passes it may need.
+    fn displace_head(&mut self) {
+        self.room = None;
+        if let Some((_, head)) = self.queue.front_mut() {
+            head.terms().permit.end_flight();
+        }
     }
 
     #[inline(always)]
@@ -233,6 +270,19 @@ impl Calls {
             left.push(call);
         }
         left
+    }
+}
+
+/// A patient call outlasts the stall that would close its connection, and can then go to another.
+#[inline(always)]
+fn is_over(call: &mut dyn PendingCall, transport: &Transport, last_sent: Option<Instant>) -> bool {
+    call.is_over(transport.now()) && {
+        let (terms, stall) = (call.terms(), transport.settings().stall_timeout);
+        if terms.is_patient {
+            let moved = terms.queued.max(last_sent.unwrap_or(terms.queued));
+            terms.deadline = limit_after(moved + stall, stall).unwrap_or(moved + Duration::MAX);
+        }
+        call.is_over(transport.now())
     }
 }
 
