@@ -5,12 +5,9 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{self, Poll, Waker};
+use std::task::Waker;
 
-use futures_util::FutureExt;
-use futures_util::future::lazy;
 use rustc_hash::FxHashMap;
-use tokio::task::coop::{self, RestoreOnPending};
 
 use crate::panic;
 use crate::units::{Instant, real_now};
@@ -140,32 +137,6 @@ pub(crate) fn code() -> Code {
     code.unwrap_or(Code::Other)
 }
 
-/// Notes the cooperative budget of the calling task, which must be new, for [`with_own_budget`].
-///
-/// tokio has no call that sets a budget, but the guard of an operation that is given up puts back the
-/// one that it began with.
-#[inline(always)]
-pub(crate) fn note_whole_budget() {
-    let cx = &mut task::Context::from_waker(Waker::noop());
-    if let Poll::Ready(guard) = coop::poll_proceed(cx) {
-        CONTEXT.with(|context| context.whole_budget.set(Some(guard)));
-    }
-}
-
-/// Polls users' code with a budget as in a task of its own. So it yields after some hundred operations
-/// that are always ready, and never for those of others. The core's own code has no limit.
-#[inline(always)]
-pub(crate) fn with_own_budget<T>(poll: impl FnOnce() -> T) -> T {
-    let with_budget = lazy(|_| {
-        drop(CONTEXT.with(|context| context.whole_budget.take()));
-        note_whole_budget();
-        poll()
-    });
-    // This puts the caller's budget back.
-    let output = coop::unconstrained(with_budget).now_or_never();
-    output.expect("it never waits")
-}
-
 /// Runs one turn of a core's loop, and then the wake-ups that were put off until its end.
 #[inline]
 pub(crate) fn turn<T>(turn: impl FnOnce() -> T) -> T {
@@ -246,7 +217,6 @@ struct Context {
     thread: Cell<Thread>,
     core: RefCell<Option<Rc<CoreLocal>>>,
     code: Cell<Code>,
-    whole_budget: Cell<Option<RestoreOnPending>>,
     /// Set during a turn, to the time once somebody has asked for it.
     turn: Cell<Option<Option<Instant>>>,
     after_turn: RefCell<Vec<Waker>>,
@@ -263,7 +233,6 @@ thread_local! {
         thread: Cell::new(Thread::Other),
         core: RefCell::new(None),
         code: Cell::new(Code::Other),
-        whole_budget: Cell::new(None),
         turn: Cell::new(None),
         after_turn: RefCell::default(),
         handlers_due: Cell::new(false),

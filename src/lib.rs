@@ -39,6 +39,7 @@ mod panic;
 mod reusable;
 
 mod context;
+mod coop;
 
 mod activity;
 

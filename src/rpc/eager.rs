@@ -8,6 +8,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout_at;
 
 use crate::context::{self, Code};
+use crate::coop::poll_with_own_budget;
 use crate::owned::Owned;
 use crate::panic;
 use crate::units::Instant;
@@ -20,7 +21,7 @@ pub(super) fn poll<F: Future + ?Sized>(
     cx: &mut Context<'_>,
 ) -> Poll<Result<F::Output, String>> {
     let _mark = context::mark(code);
-    match panic::catch(|| context::with_own_budget(|| future.poll(cx))) {
+    match panic::catch(|| poll_with_own_budget(future, cx)) {
         Ok(progress) => progress.map(Ok),
         Err(message) => Poll::Ready(Err(message)),
     }

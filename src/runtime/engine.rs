@@ -19,7 +19,7 @@ use crate::driver::{Alarm, Completion, Driver, Received, Socket, prefetch, progr
 use crate::log::limited;
 use crate::transport::{Receive, Transmit};
 use crate::units::{Instant, now};
-use crate::{CloseReason, Pool, context, panic, shrink};
+use crate::{CloseReason, Pool, context, coop, panic, shrink};
 
 pub(super) struct Engine<D: Driver> {
     core: Arc<Core>,
@@ -69,7 +69,7 @@ impl<D: Driver> Engine<D> {
 
     /// Serves until told to stop. Between time slices other tasks and tokio's reactor get a turn.
     pub(super) async fn run(mut self, busy_poll: Duration) {
-        context::note_whole_budget();
+        coop::note_whole_budget();
         loop {
             match tokio::task::unconstrained(poll_fn(|cx| self.poll_slice(cx, busy_poll))).await {
                 Slice::Yielded => yield_now().await,

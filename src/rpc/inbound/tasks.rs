@@ -20,6 +20,7 @@ use tokio::task::spawn_local;
 
 use crate::activity::RouteMark;
 use crate::context::{self, Code};
+use crate::coop::poll_with_own_budget;
 use crate::driver::prefetch;
 use crate::trace::Trace;
 use crate::units::{Instant, now};
@@ -265,8 +266,8 @@ impl<I, O> Loops<I, O> {
     #[inline(always)]
     fn poll(&self, future: &mut Loop, waker: &Waker, code: Code) -> Poll<O> {
         let _mark = context::mark(code);
-        let poll = || future.as_mut().poll(&mut Context::from_waker(waker));
-        match panic::catch(|| context::with_own_budget(poll)) {
+        let cx = &mut Context::from_waker(waker);
+        match panic::catch(|| poll_with_own_budget(future.as_mut(), cx)) {
             Ok(_) => (self.exchange.output.take()).map_or(Poll::Pending, Poll::Ready),
             Err(message) => Poll::Ready(self.recover(future, message)),
         }
