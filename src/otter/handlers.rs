@@ -125,9 +125,14 @@ impl Handlers {
         let Some(handler) = lock(&self.0).find(&name) else {
             return refuse(error::no_handler(&name));
         };
-        let mut copied = 0;
+        // A carrier's weight may be only that of the bytes, which any conversion multiplies.
+        let (unshared, mut copied) = (event.memory(), 0);
         match handler(event, C::event_limits(request), &mut copied) {
-            Ok(start) => Opened::Event(name, start, request.charge_copies(copied)),
+            Ok(start) => Opened::Event(
+                name,
+                start,
+                request.charge_copies(copied.saturating_sub(unshared)),
+            ),
             Err(why) => refuse(error::mismatch(&name, why)),
         }
     }

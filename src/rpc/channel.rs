@@ -82,9 +82,8 @@ impl Channel {
     /// [`stall_timeout`](crate::ConnectionSettings::stall_timeout).
     pub async fn writable(&self) -> Result<(), CloseReason> {
         // The flag alone knows nothing of what has been sent since the session's last turn.
-        let watermark = self.0.owner.connection.high_watermark;
+        let mut is_behind = self.is_backed_up(self.0.owner.connection.high_watermark);
         let extras = self.0.extras();
-        let mut is_behind = (extras.limits.get()).is_some_and(|it| it.is_backed_up(watermark));
         loop {
             let changed = extras.changed.notified();
             match self.0.retired() {
@@ -101,7 +100,8 @@ impl Channel {
     /// stops at the first one that has to wait, and TCP then slows the peer. Nothing is lost.
     ///
     /// Replies to our own calls are still read, and the pause does not count as idleness. A drain waits
-    /// for a paused connection that has a request.
+    /// for a paused connection that has a request. Requests whose hooks have begun go on, and the pause
+    /// ends if the connection fails.
     pub fn pause_reading(&self) {
         self.set_paused(true);
     }
@@ -201,6 +201,11 @@ impl Channel {
         if self.0.mailbox.post(load, Message::Release).is_err() {
             self.0.owner.budget.release(load.memory());
         }
+    }
+
+    /// See [`Limits::is_backed_up`].
+    pub(super) fn is_backed_up(&self, bytes: usize) -> bool {
+        (self.0.extras().limits.get()).is_some_and(|it| it.is_backed_up(bytes))
     }
 
     pub(super) fn is_closed(&self) -> bool {

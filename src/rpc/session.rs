@@ -95,6 +95,8 @@ pub(super) struct Backlog {
     /// Decoded requests, and their bytes.
     pub(super) requests: u32,
     pub(super) bytes: usize,
+    /// Whether any of them is owed a reply.
+    pub(super) has_calls: bool,
     /// Whether the last of them is still being decoded off the core.
     pub(super) is_decoding: bool,
     /// Whether a reply whose turn has come waits for its hooks, its encoding or a call.
@@ -369,9 +371,12 @@ impl Session {
         if matches!(self.state, State::Open) && is_well && !transport.input_has_ended() {
             return false;
         }
+        // Nobody may ever resume a connection that has failed, and it cannot close with requests unstarted.
+        let has_failed = transport.close_reason().is_some_and(CloseReason::is_fault);
+        let ends_pause = has_failed && mem::take(&mut self.is_paused);
         let before = mem::discriminant(&self.state);
         self.advance();
-        mem::discriminant(&self.state) != before
+        ends_pause || mem::discriminant(&self.state) != before
     }
 
     pub(super) fn handle_timeout(&mut self) {
@@ -590,7 +595,8 @@ impl Session {
     }
 
     fn wind_down_deadline(&self, wind_down: &WindDown) -> Option<Instant> {
-        if self.has_calls() || self.load(false).unanswered > 0 || self.backlog.holds_replies {
+        let owes_replies = self.load(false).unanswered > 0 || self.backlog.has_calls;
+        if self.has_calls() || owes_replies || self.backlog.holds_replies {
             return None;
         }
         let Some(end_stream_at) = wind_down.drain else {
@@ -699,7 +705,15 @@ impl Session {
             unfinished: (calls.unfinished() + oneway.unfinished()) as u32 + self.backlog.requests,
         };
         self.channel.publish(gauges);
-        if self.is_watched && gauges.writable && !self.has_unsent_calls() && transport.is_open() {
+        // Requests count against their limits until they are written, also below the watermark.
+        let has_room =
+            || transport.written() == transport.queued() || !self.channel.is_backed_up(usize::MAX);
+        if self.is_watched
+            && gauges.writable
+            && !self.has_unsent_calls()
+            && transport.is_open()
+            && has_room()
+        {
             self.is_watched = false;
             self.channel.tell_watchers();
         }

@@ -207,6 +207,15 @@ async fn an_event_s_shared_lists_are_bounded_and_charged_and_failures_are_counte
         failure.contains("on purpose") && held > 1 << 20,
         "{failure}, {held}"
     );
+    let plain = Cube {
+        cells: vec![vec![vec![0; 40_000]]],
+    };
+    let (_, held) = tokio::join!(client.call(&plain).into_future(), async {
+        sleep(secs(1)).await;
+        server.metrics().memory_bytes
+    });
     let metrics = server.metrics();
-    assert_eq!((metrics.routes[0].failed, metrics.memory_bytes), (3, 0));
+    // In an object stream each number is an object.
+    assert!(P::NAME == "dubbo" || held < 100_000, "{held}");
+    assert_eq!((metrics.routes[0].failed, metrics.memory_bytes), (4, 0));
 }

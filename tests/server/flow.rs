@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringwire::rocketmq::{Client, Command, Router};
+use ringwire::rocketmq::{Client, Command, Router, code};
 use ringwire::testing::simulate;
 use ringwire::{CloseReason, Server, block_on};
 use tokio::time::{sleep, timeout};
@@ -11,6 +11,7 @@ use crate::kit::{Record, WORK, client_with, simulated};
 use crate::support::{
     PATIENCE, echo, echo_router, eventually, on_each_backend, request_frame, serve,
 };
+use crate::work::frames;
 
 /// Records each request's number, and pauses at the first.
 fn pausing_router() -> (Router, Record<u32>) {
@@ -145,5 +146,66 @@ fn the_wait_for_writability_ends_with_the_connection() {
         };
         assert!(matches!(reason, CloseReason::WriteStalled(_)), "{reason}");
         assert!((500..2500).contains(&sent), "{sent}");
+    });
+}
+
+#[test]
+fn a_sender_that_awaits_writability_stays_within_a_low_limit_on_requests() {
+    simulate(1, async |world| {
+        let server = Server::builder().router(echo_router());
+        let server = simulated(&world, server.configure(|it| it.calls.max_oneway = 16));
+        let _deaf = world.connect(server.local_addr()).await.unwrap();
+        sleep(Duration::from_secs(1)).await;
+        let channel = server.channels().remove(0);
+        while channel.writable().await.is_ok() {
+            let send = channel.send(numbered(1)).timeout(Duration::MAX);
+            assert_eq!(send.forget().map_err(|it| it.kind()), Ok(()));
+        }
+    });
+}
+
+#[test]
+fn a_pause_ends_when_its_connection_fails() {
+    simulate(1, async |world| {
+        let (router, seen) = pausing_router();
+        let server = simulated(&world, Server::builder().router(router));
+        let deaf = world.connect(server.local_addr()).await.unwrap();
+        deaf.write_all(&frames(true, [0, 1].map(numbered)))
+            .await
+            .unwrap();
+        sleep(Duration::from_secs(1)).await;
+        let channel = server.channels().remove(0);
+        channel.send(echo(vec![0; 4 << 20])).forget().unwrap();
+        let reason = timeout(Duration::from_secs(100), channel.closed()).await;
+        assert!(
+            matches!(reason, Ok(CloseReason::WriteStalled(_))),
+            "{reason:?}"
+        );
+        assert_eq!(seen.take(), [0, 1]);
+    });
+}
+
+#[test]
+fn a_drain_does_not_end_our_side_while_a_pause_holds_back_a_call() {
+    simulate(1, async |world| {
+        let server = Server::builder().router(pausing_router().0);
+        let server = simulated(
+            &world,
+            server.configure(|it| it.grace = Duration::from_secs(20)),
+        );
+        let client = client_with(&server, |it| it.retries = 0);
+        client.call(numbered(0)).await.unwrap();
+        let (reply, (), ()) = tokio::join!(
+            client.call(numbered(1)).into_future(),
+            async {
+                sleep(Duration::from_secs(1)).await;
+                server.drain().await;
+            },
+            async {
+                sleep(Duration::from_secs(15)).await;
+                server.channels().iter().for_each(|it| it.resume_reading());
+            }
+        );
+        assert_eq!(reply.unwrap().code(), code::GO_AWAY);
     });
 }

@@ -1,10 +1,11 @@
 //! Forwarding, and the short ways to write a handler.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ringwire::testing::simulate;
-use ringwire::{Busy, Server, dubbo, rocketmq};
-use rocketmq::{Command, Route, Router, code};
+use ringwire::{Busy, Channel, Hook, Server, dubbo, rocketmq};
+use rocketmq::{Command, RocketMq, Route, Router, code};
 use tokio::time::{Instant, sleep};
 
 use crate::kit::{Record, WORK, assert_contains, client_with, simulated};
@@ -57,6 +58,32 @@ fn one_way_requests_wait_for_an_upstream_that_takes_far_longer_than_the_timeout(
         }
         sleep(Duration::from_secs(310)).await;
         assert_eq!(seen.take(), Vec::from_iter(0..60));
+    });
+}
+
+#[test]
+fn a_forwarded_one_way_request_s_own_hooks_get_only_the_timeout() {
+    struct Stuck;
+
+    impl Hook<RocketMq> for Stuck {
+        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+            sleep(Duration::from_secs(request.code() as u64)).await;
+            Ok(())
+        }
+    }
+
+    simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(Router::new()));
+        let upstream = rocketmq::Client::builder()
+            .runtime(world.runtime())
+            .hook(Arc::new(Stuck));
+        let upstream = upstream.endpoints([server.local_addr()]).build().unwrap();
+        let client =
+            world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
+        client.send(Command::new(9999)).await.unwrap();
+        sleep(Duration::from_secs(2)).await;
+        let reply = client.call(Command::new(0)).await.unwrap();
+        assert_eq!(reply.code(), code::REQUEST_CODE_NOT_SUPPORTED);
     });
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringwire::protocol::{
     BadFrame, Extent, Frame, Order, Output, Protocol, Refusal, RequestOf, Signal,
@@ -477,6 +478,55 @@ fn one_way_requests_behind_a_parked_call_run_once_its_connection_is_gone() {
         server.drain().await;
         assert_eq!((server.cut_off(), trace.running[1].load(SeqCst)), (None, 1));
         assert_eq!(trace.started.take(), ["1", "2"]);
+    });
+}
+
+#[test]
+fn serial_one_way_requests_wait_for_a_kept_responder_also_once_their_sender_has_left() {
+    simulate(1, async |world| {
+        let (started, since) = (Record::new(), Instant::now());
+        let list = started.clone();
+        let keep = Route::<Lines<true>>::deferred(async move |request: Request<_>, to| {
+            list.push(since.elapsed().as_secs());
+            let kept = sleep(Duration::from_secs(request.1.parse().unwrap()));
+            tokio::spawn(async { to.reply(kept.map(|()| String::new()).await) });
+        });
+        let server = start(
+            world.runtime(),
+            Server::builder().router(Router::new().with('k', keep)),
+        );
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        stream
+            .write_all(b"!k20\n!k10\n!k9999\n!k0\n")
+            .await
+            .unwrap();
+        stream.shutdown().await.unwrap();
+        sleep(Duration::from_secs(200)).await;
+        assert_eq!(started.take(), [0, 20, 30, 90]);
+    });
+}
+
+#[test]
+fn a_serial_pipeline_is_not_stalled_while_the_one_way_requests_ahead_of_its_call_move() {
+    simulate(1, async |world| {
+        let server = Server::builder().router(router::<true>().0);
+        let server = start(
+            world.runtime(),
+            server.configure(|it| it.connection.max_unanswered = 100),
+        );
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        let lines = "!s1\n".repeat(90) + "nasked\n" + &"!s1\n".repeat(200);
+        stream.write_all(lines.as_bytes()).await.unwrap();
+        assert_eq!(read_all(&stream).await, ["=0 asked"]);
+        assert_eq!(
+            server
+                .metrics()
+                .routes
+                .iter()
+                .map(|it| it.requests - it.refused)
+                .sum::<u64>(),
+            291
+        );
     });
 }
 

@@ -39,10 +39,11 @@ pub(super) struct Dispatcher<P: Protocol> {
     /// cannot be refused. Each with the time when it was read.
     backlog: VecDeque<(Incoming<P>, Instant)>,
     backlog_bytes: usize,
+    backlog_calls: u32,
     /// Admitted, and waiting until the request before is answered, where the protocol is serial.
     queued: VecDeque<Queued<P>>,
-    /// There, whether a handler has started and has yet to answer.
-    is_handling: bool,
+    /// There, the request whose handler has started and has yet to answer.
+    handling: Option<Handling>,
     /// Since when reading has been paused behind the unanswered request of this number.
     stuck: Option<(u32, Instant)>,
     /// Admitted, and waiting for their hooks or for those of an earlier request.
@@ -55,6 +56,12 @@ pub(super) struct Dispatcher<P: Protocol> {
 }
 
 type Queued<P> = (Rc<CoreRoute<P>>, Request<P>, ReplyTo<P>);
+
+#[derive(Clone, Copy)]
+struct Handling {
+    since: Instant,
+    is_oneway: bool,
+}
 
 struct Starting<P: Protocol> {
     route: Rc<CoreRoute<P>>,
@@ -72,8 +79,9 @@ impl<P: Protocol> Dispatcher<P> {
             decoding: None,
             backlog: VecDeque::new(),
             backlog_bytes: 0,
+            backlog_calls: 0,
             queued: VecDeque::new(),
-            is_handling: false,
+            handling: None,
             stuck: None,
             starting: VecDeque::new(),
             awaits_room: None,
@@ -89,7 +97,7 @@ impl<P: Protocol> Dispatcher<P> {
         if !session.is_settled() || self.has_unstarted() || self.replies.holds_any() {
             self.take_turn(session, cx);
         }
-        self.has_unstarted() || self.is_handling || !self.replies.is_empty()
+        self.has_unstarted() || self.handling.is_some() || !self.replies.is_empty()
     }
 
     #[inline(never)]
@@ -119,13 +127,18 @@ impl<P: Protocol> Dispatcher<P> {
         }
         let look_again = self.next_look_at_budget(session);
         let give_up = self.watch_pipeline(session, caught_up);
+        let next_turn = P::ORDER
+            .is_serial()
+            .then(|| self.oneway_keeps_its_turn(session))
+            .flatten();
         let backlog = Backlog {
             is_behind: !caught_up || !self.backlog.is_empty(),
             requests: self.backlog.len() as u32 + u32::from(self.decoding.is_some()),
             bytes: self.unadmitted_bytes(),
+            has_calls: self.backlog_calls > 0,
             is_decoding: self.decoding.is_some(),
             holds_replies: self.replies.holds_next(),
-            retry_at: earliest(look_again, give_up),
+            retry_at: earliest(earliest(look_again, give_up), next_turn),
         };
         session.set_backlog(backlog, caught_up, turn.cx);
     }
@@ -162,7 +175,12 @@ impl<P: Protocol> Dispatcher<P> {
             session.transport.settings().stall_timeout,
         );
         self.stuck = before.filter(|it| it.0 == oldest).or(Some((oldest, now)));
-        let deadline = limit_after(self.stuck?.1, limit)?;
+        // One-way requests ahead of it are progress too.
+        let since = self
+            .stuck?
+            .1
+            .max(self.handling.map_or(self.stuck?.1, |it| it.since));
+        let deadline = limit_after(since, limit)?;
         if deadline > now {
             return Some(deadline);
         }
@@ -278,7 +296,7 @@ impl<P: Protocol> Dispatcher<P> {
     /// Whether [`Self::admit`] would do nothing to a small request of a direct route but start it.
     #[inline(always)]
     fn is_clear(&self, session: &Session) -> bool {
-        !(self.has_unstarted() || self.is_handling || self.replies.holds_any())
+        !(self.has_unstarted() || self.handling.is_some() || self.replies.holds_any())
             && admission::admits_any(session)
             && !trace::may_be_on()
     }
@@ -428,7 +446,19 @@ impl<P: Protocol> Dispatcher<P> {
     /// Where the protocol is serial, whether a request has begun and has not been answered.
     #[inline]
     fn is_occupied(&self) -> bool {
-        self.is_handling || !self.starting.is_empty()
+        self.handling.is_some() || !self.starting.is_empty()
+    }
+
+    /// Until when a one-way request that is parked holds back the others of a connection that has closed.
+    #[inline]
+    fn oneway_keeps_its_turn(&self, session: &Session) -> Option<Instant> {
+        let since = self
+            .handling
+            .filter(|it| it.is_oneway && !session.takes_replies())?
+            .since;
+        let limit = session.transport.settings().stall_timeout;
+        let until = limit_after(since, limit).unwrap_or(since + Duration::MAX);
+        (session.transport.now() < until).then_some(until)
     }
 
     /// Takes the first queued request, if its turn has come, and returns whether it has.
@@ -437,7 +467,10 @@ impl<P: Protocol> Dispatcher<P> {
         let running = session.load(false).running + session.load(true).running;
         let is_free = match is_late {
             // A parked call may never be answered now, and must not keep one-way requests for ever.
-            true => running as usize == self.queued.len(),
+            true => {
+                running as usize == self.queued.len()
+                    && self.oneway_keeps_its_turn(session).is_none()
+            }
             false => {
                 !(self.is_occupied() || (session.holds_requests() && session.takes_requests()))
             }
@@ -568,7 +601,10 @@ impl<P: Protocol> Dispatcher<P> {
         let mut defer = || {
             turn.session.charge(to.load());
             if P::ORDER.is_serial() {
-                self.is_handling = true;
+                self.handling = Some(Handling {
+                    since: turn.session.transport.now(),
+                    is_oneway: to.ticket.is_none(),
+                });
             }
             let mut late = self.service.spare_replies.take(info, to);
             if let Some(trace) = trace {
@@ -646,7 +682,7 @@ impl<P: Protocol> Dispatcher<P> {
             while let Some(late) = turn.session.next_reply(&mut self.mail) {
                 let late = late.downcast::<LateReply<P>>();
                 let mut late = late.expect("a responder is of its connection's protocol");
-                self.is_handling = false;
+                (self.handling).take_if(|it| it.is_oneway == late.to.ticket.is_none());
                 let (answer, written) = (late.take_answer(), late.written.take());
                 (self.replies).send(turn, &late.route, &mut late.to, answer, written);
                 self.service.spare_replies.give(late);
@@ -676,12 +712,14 @@ impl<P: Protocol> Dispatcher<P> {
     #[inline(always)]
     fn push_backlog(&mut self, incoming: Incoming<P>, arrived: Instant) {
         self.backlog_bytes += incoming.weight();
+        self.backlog_calls += u32::from(incoming.ticket.is_some());
         self.backlog.push_back((incoming, arrived));
     }
 
     fn pop_backlog(&mut self) -> (Incoming<P>, Instant) {
         let first = self.backlog.pop_front().expect("it was just seen");
         self.backlog_bytes = self.backlog_bytes.saturating_sub(first.0.weight());
+        self.backlog_calls -= u32::from(first.0.ticket.is_some());
         if self.backlog.is_empty() {
             (self.backlog, self.backlog_bytes) = (VecDeque::new(), 0);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -29,8 +29,6 @@ pub(in crate::rpc) struct Calls {
     /// The head's wait for room in flight. It must go when the head does, since others wait behind it.
     room: Option<BoxFuture<'static, ()>>,
     table: CallTable,
-    /// When a call was last encoded.
-    last_sent: Option<Instant>,
     next_scan: Option<Instant>,
     last_scan: Option<Instant>,
 }
@@ -114,7 +112,7 @@ impl Calls {
         while let Some((number, call)) = self.queue.front_mut()
             && before.is_none_or(|place| *number <= place.last_call)
         {
-            if is_over(&mut **call, transport, self.last_sent) {
+            if is_over(&mut **call, transport) {
                 let waited_for_room = self.room.is_some();
                 time_out(self.pop(), waited_for_room);
                 continue;
@@ -142,7 +140,6 @@ impl Calls {
                         break;
                     };
                     let call = self.pop();
-                    self.last_sent = Some(transport.now());
                     self.table.send(call, encoded, codec, state, transport);
                 }
                 _ => break,
@@ -206,9 +203,9 @@ impl Calls {
     /// A scan happens at the earliest deadline of all. Calls that are answered in time therefore cost
     /// one scan per timeout period between them, and no timer apiece.
     pub(in crate::rpc) fn scan(&mut self, transport: &Transport) -> Option<Instant> {
-        let (now, last_sent, mut next) = (transport.now(), self.last_sent, None);
+        let (now, mut next) = (transport.now(), None);
         let mut over = |call: &mut dyn PendingCall| {
-            let over = is_over(call, transport, last_sent);
+            let over = is_over(call, transport);
             next = earliest(next, (!over).then_some(call.terms().deadline));
             over
         };
@@ -273,13 +270,15 @@ impl Calls {
     }
 }
 
-/// A patient call outlasts the stall that would close its connection, and can then go to another.
+/// A patient call outlasts the stall that would close its connection, and can then go to another. Its own
+/// hooks get no more time for that, since all other calls wait behind them.
 #[inline(always)]
-fn is_over(call: &mut dyn PendingCall, transport: &Transport, last_sent: Option<Instant>) -> bool {
+fn is_over(call: &mut dyn PendingCall, transport: &Transport) -> bool {
     call.is_over(transport.now()) && {
-        let (terms, stall) = (call.terms(), transport.settings().stall_timeout);
-        if terms.is_patient {
-            let moved = terms.queued.max(last_sent.unwrap_or(terms.queued));
+        // Hooks that are still waiting end with the call, and so need no waker.
+        if call.terms().is_patient && !call.awaits_hooks(&mut Context::from_waker(Waker::noop())) {
+            let (terms, stall) = (call.terms(), transport.settings().stall_timeout);
+            let moved = terms.queued.max(transport.last_write());
             terms.deadline = limit_after(moved + stall, stall).unwrap_or(moved + Duration::MAX);
         }
         call.is_over(transport.now())
