@@ -5,11 +5,11 @@
 //! so each core keeps such a guard.
 
 use std::cell::Cell;
-use std::future::poll_fn;
 use std::mem::ManuallyDrop;
-use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
+use futures_util::FutureExt;
+use futures_util::future::lazy;
 use tokio::task::coop::{RestoreOnPending, poll_proceed, unconstrained};
 
 /// Must be called at the start of a task.
@@ -20,23 +20,21 @@ pub(crate) fn note_whole_budget() {
     }
 }
 
-/// Polls with a budget as in a task of its own. So a future yields after some hundred operations that are
-/// always ready, and never for those of others.
+/// Gives the future that is polled next a budget as in a task of its own. So it yields after some hundred
+/// operations that are always ready, and never for those of others.
+///
+/// In the core's loop this must be inside a [`scope`].
 #[inline(always)]
-pub(crate) fn poll_with_own_budget<F: Future + ?Sized>(
-    mut future: Pin<&mut F>,
-    cx: &mut Context<'_>,
-) -> Poll<F::Output> {
-    let with_budget = poll_fn(
-        #[inline(always)]
-        |cx| {
-            drop(WHOLE.try_with(|whole| whole.take()));
-            note_whole_budget();
-            future.as_mut().poll(cx)
-        },
-    );
-    // This puts the caller's budget back.
-    pin!(unconstrained(with_budget)).poll(cx)
+pub(crate) fn renew() {
+    drop(WHOLE.try_with(|whole| whole.take()));
+    note_whole_budget();
+}
+
+/// Runs `code`, and then puts the caller's budget back.
+#[inline(always)]
+pub(crate) fn scope<T>(code: impl FnOnce() -> T) -> T {
+    let output = unconstrained(lazy(|_| code())).now_or_never();
+    output.expect("it never waits")
 }
 
 thread_local! {

@@ -290,7 +290,7 @@ impl Protocol for RocketMq {
         request.weight().max(SMALLEST_FRAME)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reply_weight(reply: &Command) -> usize {
         reply.weight() - reply.file_len()
     }

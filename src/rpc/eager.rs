@@ -8,10 +8,9 @@ use tokio::task::spawn_local;
 use tokio::time::timeout_at;
 
 use crate::context::{self, Code};
-use crate::coop::poll_with_own_budget;
 use crate::owned::Owned;
-use crate::panic;
 use crate::units::Instant;
+use crate::{coop, panic};
 
 /// Polls a user's future, and turns its panic into the message.
 #[inline(always)]
@@ -21,7 +20,11 @@ pub(super) fn poll<F: Future + ?Sized>(
     cx: &mut Context<'_>,
 ) -> Poll<Result<F::Output, String>> {
     let _mark = context::mark(code);
-    match panic::catch(|| poll_with_own_budget(future, cx)) {
+    let poll = || {
+        coop::renew();
+        future.poll(cx)
+    };
+    match panic::catch(|| coop::scope(poll)) {
         Ok(progress) => progress.map(Ok),
         Err(message) => Poll::Ready(Err(message)),
     }

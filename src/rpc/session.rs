@@ -265,47 +265,54 @@ impl Session {
     }
 
     /// Acts on messages up to the next late reply, which takes knowing the protocol.
+    #[inline(always)]
     pub(super) fn next_reply(
         &mut self,
         mail: &mut VecDeque<Message>,
     ) -> Option<Box<dyn Any + Send>> {
         while let Some(message) = mail.pop_front() {
-            match message {
-                Message::Reply(load, reply) => {
-                    if let Some(Message::Reply(_, later)) = mail.get(2) {
-                        prefetch(&**later);
-                    }
-                    self.release(load);
-                    return Some(reply);
-                }
-                Message::Release(load) => self.release(load),
-                Message::Resume(load) => self.charge(load),
-                Message::Call(call) => match self.state {
-                    State::Opening(_) | State::Open | State::WindingDown(_) => {
-                        let now = self.transport.now();
-                        self.calls().add(call, now);
-                    }
-                    _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
-                },
-                Message::Abandoned => {
-                    let now = self.transport.now();
-                    self.calls.iter_mut().for_each(|it| it.scan_soon(now));
-                }
-                Message::Heard => self.listener_deadline = None,
-                Message::Toggled => self.is_paused = self.channel.is_paused(),
-                Message::Watched => self.is_watched = true,
-                Message::Close => self.close(CloseReason::Local),
-                Message::Retire => self.wind_down(CloseReason::Local, None),
-                Message::Drain(at) => self.wind_down(CloseReason::Stopped, Some(at)),
-                // A client's last requests are written. A server has its drain for that.
-                Message::Stop if self.set.owner.dials => self.close(CloseReason::Local),
-                Message::Stop => self.stop(),
-                Message::Abort if self.set.owner.dials => self.abort(CloseReason::Local),
-                Message::Abort => self.abort(CloseReason::Stopped),
+            let Message::Reply(load, reply) = message else {
+                self.handle_message(message);
+                continue;
+            };
+            if let Some(Message::Reply(_, later)) = mail.get(2) {
+                prefetch(&**later);
             }
+            self.release(load);
+            return Some(reply);
         }
         shrink(mail);
         None
+    }
+
+    fn handle_message(&mut self, message: Message) {
+        match message {
+            Message::Reply(..) => unreachable!("it is the dispatcher's"),
+            Message::Release(load) => self.release(load),
+            Message::Resume(load) => self.charge(load),
+            Message::Call(call) => match self.state {
+                State::Opening(_) | State::Open | State::WindingDown(_) => {
+                    let now = self.transport.now();
+                    self.calls().add(call, now);
+                }
+                _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
+            },
+            Message::Abandoned => {
+                let now = self.transport.now();
+                self.calls.iter_mut().for_each(|it| it.scan_soon(now));
+            }
+            Message::Heard => self.listener_deadline = None,
+            Message::Toggled => self.is_paused = self.channel.is_paused(),
+            Message::Watched => self.is_watched = true,
+            Message::Close => self.close(CloseReason::Local),
+            Message::Retire => self.wind_down(CloseReason::Local, None),
+            Message::Drain(at) => self.wind_down(CloseReason::Stopped, Some(at)),
+            // A client's last requests are written. A server has its drain for that.
+            Message::Stop if self.set.owner.dials => self.close(CloseReason::Local),
+            Message::Stop => self.stop(),
+            Message::Abort if self.set.owner.dials => self.abort(CloseReason::Local),
+            Message::Abort => self.abort(CloseReason::Stopped),
+        }
     }
 
     /// Reads no further, because of what the peer sent. The requests before that are still served.

@@ -27,7 +27,7 @@ use crate::rpc::request::Request;
 use crate::rpc::session::{Backlog, Session};
 use crate::trace::{self, Trace};
 use crate::units::{self, Instant, earliest, limit_after};
-use crate::{CloseReason, Protocol, panic, shrink};
+use crate::{CloseReason, Protocol, coop, panic, shrink};
 
 /// One connection's requests, until their handlers have started. They start in order of arrival, so a
 /// request waits in `backlog`, in `queued` and then in `starting` if any earlier one does.
@@ -114,7 +114,7 @@ impl<P: Protocol> Dispatcher<P> {
         self.read_mail(turn);
         self.replies.flush(turn);
         let has_work = !turn.session.transport.input().is_empty() || self.has_unstarted();
-        let caught_up = !has_work || self.serve_requests(turn, &service, protocol);
+        let caught_up = !has_work || coop::scope(|| self.serve_requests(turn, &service, protocol));
         if has_work {
             // Replies that have just come may have made room for calls.
             self.replies.flush(turn);

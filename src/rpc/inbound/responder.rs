@@ -127,7 +127,7 @@ impl<P: Protocol> Responder<P> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn conclude(mut self, outcome: Outcome<P>) {
         self.post(outcome, None);
     }

@@ -20,11 +20,10 @@ use tokio::task::spawn_local;
 
 use crate::activity::RouteMark;
 use crate::context::{self, Code};
-use crate::coop::poll_with_own_budget;
 use crate::driver::prefetch;
 use crate::trace::Trace;
 use crate::units::{Instant, now};
-use crate::{lock, panic};
+use crate::{coop, lock, panic};
 
 /// Calls of one handler from `I` to `O`, which are polled in the order in which they are woken.
 pub(super) struct Tasks<I, O, T>(Rc<RefCell<Table<I, O, T>>>);
@@ -266,8 +265,8 @@ impl<I, O> Loops<I, O> {
     #[inline(always)]
     fn poll(&self, future: &mut Loop, waker: &Waker, code: Code) -> Poll<O> {
         let _mark = context::mark(code);
-        let cx = &mut Context::from_waker(waker);
-        match panic::catch(|| poll_with_own_budget(future.as_mut(), cx)) {
+        coop::renew();
+        match panic::catch(|| future.as_mut().poll(&mut Context::from_waker(waker))) {
             Ok(_) => (self.exchange.output.take()).map_or(Poll::Pending, Poll::Ready),
             Err(message) => Poll::Ready(self.recover(future, message)),
         }
