@@ -62,9 +62,11 @@ fn check_reply(stream: &mut impl Read, expected: Outcome) -> Result<()> {
     let (rest, is_served) = match head {
         [0xda, 0xbb, _, status, ..] => {
             let rest = number(12);
-            stream.read_exact(&mut head[16..17])?;
-            // In Hessian a reply that carries an exception begins with 0 or 3.
-            (rest - 1, status == 20 && !matches!(head[16], 0x90 | 0x93))
+            // A reply that carries an exception begins with 0 or 3, in an object stream after six bytes.
+            let mut start = vec![0; if head[2] & 0x1f == 2 { 1 } else { 7 }];
+            stream.read_exact(&mut start)?;
+            let has_thrown = matches!(start[..], [0x90 | 0x93] | [_, .., 0 | 3]);
+            (rest - start.len() as u32, status == 20 && !has_thrown)
         }
         [_, _, _, _, 1, ..] => (number(0) - 12, head[8..10] == [0, 0]),
         _ => {
