@@ -152,20 +152,22 @@ fn closures_keep_their_order_in_both_directions_when_the_queues_are_full() {
     });
 }
 
+/// It stays blocked until the latch is opened.
+fn block_first_core(runtime: &Runtime) -> Latch {
+    let (latch, held) = (Latch::default(), Record::new());
+    let (waits, tells) = (latch.clone(), held.clone());
+    runtime.spawn(0, async move || {
+        tells.push(());
+        waits.wait();
+    });
+    held.take_at(1);
+    latch
+}
+
 #[test]
 fn a_core_queues_only_so_many_closures_whose_futures_are_gone() {
     on_each_backend(|runtime| {
-        let (counts, latch, held) = (
-            PerCore::new(runtime, |_| 0),
-            Latch::default(),
-            Record::new(),
-        );
-        let (waits, tells) = (latch.clone(), held.clone());
-        runtime.spawn(0, async move || {
-            tells.push(());
-            waits.wait();
-        });
-        held.take_at(1);
+        let (counts, latch) = (PerCore::new(runtime, |_| 0), block_first_core(runtime));
         let step = Arc::new(1);
         for _ in 0..20_000 {
             let step = step.clone();
@@ -184,14 +186,7 @@ fn a_core_queues_only_so_many_closures_whose_futures_are_gone() {
 #[test]
 fn closures_that_wait_in_line_hold_up_nobody_while_their_futures_are_not_polled() {
     on_each_backend(|runtime| {
-        let (counts, latch, held) = (
-            PerCore::new(runtime, |_| 0),
-            Latch::default(),
-            Record::new(),
-        );
-        let (waits, tells) = (latch.clone(), held.clone());
-        runtime.spawn(0, async move || (tells.push(()), waits.wait()));
-        held.take_at(1);
+        let (counts, latch) = (PerCore::new(runtime, |_| 0), block_first_core(runtime));
         let mut kept =
             Vec::from_iter((0..17_000).map(|_| Box::pin(counts.on(0, |count| *count += 1))));
         assert!(kept.iter_mut().all(|add| add.now_or_never().is_none()));
