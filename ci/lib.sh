@@ -31,7 +31,7 @@ test_binary() {
 }
 
 # Builds the command and the examples. Alone, the command would take its dependencies with fewer features
-# than the tests have, and compile them anew. Arguments go to cargo.
+# than the tests have, and compile them anew.
 build_programs() {
-    cargo build --quiet --all-features --bins --examples "$@"
+    cargo build --quiet --all-features --bins --examples
 }

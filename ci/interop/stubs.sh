@@ -16,8 +16,9 @@ mkdir -p "$run"
 javac -J-XX:TieredStopAtLevel=1 -proc:none -d "$out/classes" -cp "$out/jars/*" $sources/*/*.java
 
 # The stubs are linked with the libraries that the command was built from, so nothing is built twice.
+# It is built alone, as the examples bring in a second serde, for a macro.
 printf '%s\n' --edition=2024 -Dwarnings -Cstrip=debuginfo "-Ldependency=$built/deps" >"$run/rustc"
-build_programs --message-format=json-render-diagnostics | python3 -c '
+cargo build --quiet --all-features --bin ringwire --message-format=json-render-diagnostics | python3 -c '
 import json, sys
 for message in map(json.loads, sys.stdin):
     name = message.get("target", {}).get("name")
