@@ -19,7 +19,7 @@ pub(super) struct Peer<C> {
     pub(super) waiting: VecDeque<C>,
     /// The number of the last attempt to connect that has ended, among all of the client's.
     pub(super) last_attempt: u64,
-    /// The number of the last call that its newest connection has been given.
+    /// The highest number of the calls that its newest connection has been given.
     pub(super) last_sent: u64,
     /// Sweeps of the table since the last call.
     pub(super) idle_sweeps: u32,

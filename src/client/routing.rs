@@ -329,7 +329,7 @@ pub(super) fn send<P: Protocol>(
         call.call.terms.deadline = limit.map_or(deadline, |limit| limit.min(deadline));
         let number = call.retry.number;
         let Err(unsent) = call.post(channel) else {
-            peer.last_sent = number;
+            peer.last_sent = peer.last_sent.max(number);
             return None;
         };
         call = unsent;
