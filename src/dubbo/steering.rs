@@ -339,4 +339,11 @@ mod tests {
         );
         assert_eq!(points("Bo")[0], 1032968368);
     }
+
+    #[test]
+    fn a_long_key_is_cut_between_characters() {
+        let (text, mut key) = (format!("a{}", "é".repeat(MAX_HASHED)), String::new());
+        write_as_java(&text.as_str().into(), &mut key).unwrap();
+        assert_eq!(key, text[..MAX_HASHED - 1]);
+    }
 }

@@ -152,10 +152,9 @@ fn without_retries_a_request_that_comes_back_late_does_not_follow_later_ones() {
             .unwrap();
         let (ended, body) = (Record::new(), pattern(1, 8 << 10));
         for n in 0..COUNT {
-            let (ended, send) = (
-                ended.clone(),
-                client.send(numbered(n).with_body(body.clone())),
-            );
+            let (ended, request) = (ended.clone(), numbered(n).with_body(body.clone()));
+            // The odd ones may go again, and must not clear the way for the others.
+            let send = client.send(request).retries(n as u32 % 2);
             send.then(move |_| ended.push(())).unwrap();
         }
         let (deaf, _) = listener.accept().unwrap();
@@ -176,6 +175,7 @@ fn without_retries_a_request_that_comes_back_late_does_not_follow_later_ones() {
             eventually("each has its outcome", || ended.len() == COUNT);
             client.send(numbered(COUNT)).wait().unwrap();
         });
+        seen.retain(|n| n % 2 == 0);
         assert!(seen.is_sorted(), "{seen:?}");
     });
 }

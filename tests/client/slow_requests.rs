@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use ringwire::protocol::{BadFrame, Extent, Frame, Output, Protocol, Refusal};
-use ringwire::rocketmq::{Command, RocketMq, Router, Ticket};
-use ringwire::{CallErrorKind, Channel, Client, Hook, block_on, current_core};
+use ringwire::rocketmq::{AclSigner, Command, Router};
+use ringwire::{CallErrorKind, Channel, Client, Hook, Server, block_on, current_core};
 
-use crate::support::{PATIENCE, on_each_backend, on_each_backend_with, serve};
+use crate::support::altered::{Alteration, Altered};
+use crate::support::*;
 
 #[test]
 fn only_a_slow_request_leaves_the_core_and_each_keeps_its_reply() {
@@ -64,74 +64,37 @@ fn a_hooks_call_gets_the_room_of_a_request_that_is_being_encoded() {
     );
 }
 
+#[test]
+fn only_a_large_request_is_signed_off_the_core() {
+    let server = Server::builder().router(echo_router());
+    let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
+    let client = ringwire::rocketmq::Client::new(server.advertised_addr()).unwrap();
+    block_on(client.connect()).unwrap();
+    let (signer, channel) = (AclSigner::new("ops", "secret"), client.channels().remove(0));
+    let is_signed_at_once = |len| {
+        let mut request = Command::new(1).with_body(vec![7; len]);
+        let signing = signer.before_send(&channel, &mut request);
+        signing.now_or_never().is_some()
+    };
+    assert!(is_signed_at_once(1 << 10));
+    // The other thread can be done before this one looks.
+    eventually("it waits", || !is_signed_at_once(8 << 20));
+}
+
 /// RocketMQ, where each request says where it was encoded, and every third code is slow.
+type Noting = Altered<Notes>;
+
 #[derive(Default)]
-struct Noting(RocketMq);
+struct Notes;
 
-impl Protocol for Noting {
-    const NAME: &'static str = "noting";
-    const MAX_ID: u64 = RocketMq::MAX_ID;
-
-    type Request = Command;
-    type Reply = Command;
-    type Route = i32;
-    type Ticket = Ticket;
-
-    fn is_slow_to_encode_request(request: &Command) -> bool {
+impl Alteration for Notes {
+    fn is_slow_to_encode(request: &Command) -> bool {
         request.code() % 3 == 0
     }
 
-    fn encode_request(
-        &self,
-        id: u64,
-        oneway: bool,
-        request: &Command,
-        output: &mut Output,
-    ) -> Result<(), BadFrame> {
+    fn encodes_request(&self, request: Command) -> Command {
         assert_ne!(request.code(), FAULTY, "on purpose");
-        let request = request
-            .clone()
-            .with_ext("on_core", current_core().is_some());
-        self.0.encode_request(id, oneway, &request, output)
-    }
-
-    fn recognizes(head: &[u8]) -> Option<bool> {
-        RocketMq::recognizes(head)
-    }
-
-    fn measure(&self, head: &[u8]) -> Result<Extent<Self>, BadFrame> {
-        Ok(match self.0.measure(head)? {
-            Extent::Known(len) => Extent::Known(len),
-            _ => Extent::Unknown,
-        })
-    }
-
-    fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame> {
-        Ok(match self.0.decode(frame)? {
-            Frame::Reply { id, reply } => Frame::Reply { id, reply },
-            _ => Frame::Ignored,
-        })
-    }
-
-    fn encode_reply(
-        &self,
-        ticket: Ticket,
-        reply: &Command,
-        output: &mut Output,
-    ) -> Result<(), BadFrame> {
-        self.0.encode_reply(ticket, reply, output)
-    }
-
-    fn route(request: &Command) -> &i32 {
-        RocketMq::route(request)
-    }
-
-    fn weight(request: &Command) -> usize {
-        RocketMq::weight(request)
-    }
-
-    fn refusal(&self, refusal: Refusal, detail: &str) -> Command {
-        self.0.refusal(refusal, detail)
+        request.with_ext("on_core", current_core().is_some())
     }
 }
 

@@ -4,15 +4,14 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use ringwire::protocol::Protocol;
-use ringwire::protocol::{BadFrame, Extent, Frame, Output, Refusal};
+use ringwire::protocol::{Frame, Output, Protocol};
 use ringwire::rocketmq::{Command, RocketMq, Router, Ticket};
 use ringwire::{CallErrorKind, Client, Runtime, block_on};
 
 use crate::fixtures::*;
+use crate::support::altered::{Alteration, Altered};
 use crate::support::*;
 
 #[test]
@@ -306,81 +305,21 @@ fn answer(server: &mut Raw, ticket: Ticket, code: i32) {
 }
 
 /// RocketMQ with ids that soon wrap, and one reply code that it can neither read nor write.
+type EightIds = Altered<FewIds>;
+
 #[derive(Default)]
-struct EightIds(RocketMq);
+struct FewIds;
 
-const UNREADABLE: i32 = 666;
-
-impl Protocol for EightIds {
-    const NAME: &'static str = "eight";
+impl Alteration for FewIds {
     const MAX_ID: u64 = 7;
 
-    type Request = Command;
-    type Reply = Command;
-    type Route = i32;
-    type Ticket = Ticket;
-
-    fn recognizes(head: &[u8]) -> Option<bool> {
-        RocketMq::recognizes(head)
+    fn is_readable(reply: &Command) -> bool {
+        reply.code() != UNREADABLE
     }
 
-    fn measure(&self, head: &[u8]) -> Result<Extent<Self>, BadFrame> {
-        Ok(match self.0.measure(head)? {
-            Extent::Known(len) => Extent::Known(len),
-            _ => Extent::Unknown,
-        })
-    }
-
-    fn decode(&self, frame: Bytes) -> Result<Frame<Self>, BadFrame> {
-        Ok(match self.0.decode(frame)? {
-            Frame::Reply { id, reply } if reply.code() == UNREADABLE => {
-                let cause = BadFrame::Malformed("unreadable".into());
-                Frame::BadReply { id, cause }
-            }
-            Frame::Reply { id, reply } => Frame::Reply { id, reply },
-            Frame::Request {
-                ticket,
-                oneway,
-                request,
-            } => Frame::Request {
-                ticket,
-                oneway,
-                request,
-            },
-            _ => Frame::Ignored,
-        })
-    }
-
-    fn encode_request(
-        &self,
-        id: u64,
-        oneway: bool,
-        request: &Command,
-        output: &mut Output,
-    ) -> Result<(), BadFrame> {
-        self.0.encode_request(id, oneway, request, output)
-    }
-
-    fn encode_reply(
-        &self,
-        ticket: Ticket,
-        reply: &Command,
-        output: &mut Output,
-    ) -> Result<(), BadFrame> {
-        self.0.encode_reply(ticket, reply, output)?;
+    fn encoded_reply(&self, reply: &Command) {
         assert_ne!(reply.code(), UNREADABLE);
-        Ok(())
-    }
-
-    fn route(request: &Command) -> &i32 {
-        RocketMq::route(request)
-    }
-
-    fn weight(request: &Command) -> usize {
-        RocketMq::weight(request)
-    }
-
-    fn refusal(&self, refusal: Refusal, detail: &str) -> Command {
-        self.0.refusal(refusal, detail)
     }
 }
+
+const UNREADABLE: i32 = 666;

@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each binary uses a part")]
 
+pub mod altered;
+
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
