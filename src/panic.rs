@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 
 use crate::log::{Escaped, limited};
@@ -21,6 +21,11 @@ pub(crate) async fn catch_async<F: Future>(future: F) -> Result<F::Output, Strin
         Err(message) => Err(message).into(),
     })
     .await
+}
+
+/// Has a panic that was caught on another thread go on here.
+pub(crate) fn resume<T>(message: String) -> T {
+    resume_unwind(Box::new(message))
 }
 
 /// Runs code whose failure nobody else can be told of.

@@ -391,3 +391,6 @@ pub enum BadFrame {
     #[error("{0}")]
     Malformed(String),
 }
+
+/// No lighter message is even asked whether it is slow to convert to its Rust type.
+pub(crate) const CONVERT_APART_FROM: usize = 16 << 10;

@@ -25,6 +25,8 @@ pub(crate) fn real_now() -> Instant {
 pub(crate) struct Instant(NonZero<u64>);
 
 impl Instant {
+    pub(crate) const NEVER: Self = Self(NonZero::<u64>::MAX);
+
     #[inline]
     pub(crate) fn checked_sub(self, span: Duration) -> Option<Self> {
         NonZero::new(self.0.get().saturating_sub(nanos(span))).map(Self)

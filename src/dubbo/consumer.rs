@@ -81,8 +81,10 @@ impl Consumer {
         signature: &str,
         arguments: impl Arguments,
     ) -> Call<Dubbo, Result<T, Error>> {
-        self.invoke(Invocation::new(signature, arguments))
-            .map(|reply| reply?.decode())
+        self.invoke(Invocation::new(signature, arguments)).convert(
+            |reply| reply.as_ref().is_ok_and(Reply::is_slow_to_decode),
+            |reply| reply?.decode(),
+        )
     }
 
     /// Makes a call with attachments both ways. Under `return=false` it is sent one-way, and the

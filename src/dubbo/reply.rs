@@ -15,7 +15,7 @@ use super::attachments::Stamp;
 use super::header::Header;
 use super::{Attachments, Error, Exception, PROTOCOL_VERSION, Ticket, fastjson2, status};
 use crate::java::{self, Format, Limits, Reader, Text, Value, Writer};
-use crate::protocol::{BadFrame, Refusal};
+use crate::protocol::{BadFrame, CONVERT_APART_FROM, Refusal};
 
 /// What came of an invocation: a value, an exception, or a [status] that says why neither.
 ///
@@ -151,6 +151,14 @@ impl Reply {
             Outcome::Failed(_, message) | Outcome::Denied(message) => message.len() > 1 << 20,
         };
         outcome_is || self.attachments().is_slow_to_write()
+    }
+
+    /// Whether [`Self::decode`] could take a millisecond, for one that was received.
+    #[inline]
+    pub(super) fn is_slow_to_decode(&self) -> bool {
+        self.received()
+            .is_some_and(|it| it.body.len() > CONVERT_APART_FROM)
+            && self.value().is_ok_and(Value::is_slow_to_convert)
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use super::{Carrier, Error, ErrorKind, Event, FanOut, Heart, event};
 use crate::dubbo::Dubbo;
 use crate::java;
 use crate::owned::Owned;
+use crate::protocol::CONVERT_APART_FROM;
 use crate::{Backoff, Balance, Call, CallError, ClientBuilder, ClientSettings};
 
 /// Sends events: to a list of managers with sticky failover, to one address, or to many at once.
@@ -128,7 +129,10 @@ impl<C: Carrier> Client<C> {
         request: Result<C::Request, java::Error>,
     ) -> Call<C, Result<E::Reply, Error>> {
         let call = match request {
-            Ok(request) => self.client.call(request).map(decode::<C, E>),
+            Ok(request) => self
+                .client
+                .call(request)
+                .convert(is_large::<C>, decode::<C, E>),
             // A call to no address ends at once, and delivers the error in every way that calls can.
             Err(error) => {
                 let doomed = self.client.at("").call(self.shared.heart.clone());
@@ -169,6 +173,10 @@ struct Shared<C: Carrier> {
 
 fn pack<C: Carrier>(event: &impl Event) -> Result<C::Request, java::Error> {
     C::pack_event(event::to_value(event)?)
+}
+
+fn is_large<C: Carrier>(reply: &Result<C::Reply, CallError>) -> bool {
+    (reply.as_ref()).is_ok_and(|reply| C::reply_weight(reply) > CONVERT_APART_FROM)
 }
 
 fn decode<C: Carrier, E: Event>(reply: Result<C::Reply, CallError>) -> Result<E::Reply, ErrorKind> {

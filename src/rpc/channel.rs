@@ -188,7 +188,7 @@ impl Channel {
         work: F,
     ) -> impl Future<Output = T> + use<T, F> {
         let job = self.0.owner.runtime.off_core(work);
-        async { (job.await).unwrap_or_else(|message| std::panic::resume_unwind(Box::new(message))) }
+        async { job.await.unwrap_or_else(panic::resume) }
     }
 
     /// For a message that means nothing to a session that has ended.

@@ -193,6 +193,15 @@ impl Mailbox {
         }
     }
 
+    /// Gives back messages that were taken and not read, to go ahead of any that have come since.
+    pub(super) fn put_back(&self, unread: &mut VecDeque<Message>) {
+        if let Some(messages) = &mut *lock(&self.messages) {
+            unread.extend(messages.drain(..));
+            *messages = mem::take(unread).into();
+            self.has_mail.store(true, Relaxed);
+        }
+    }
+
     /// Refuses further messages, unless there are some to read first.
     pub(super) fn close_if_empty(&self) -> bool {
         let mut messages = lock(&self.messages);

@@ -5,6 +5,7 @@
 mod budget;
 mod codec_state;
 mod eager;
+mod encoding_time;
 mod extensions;
 mod limits;
 mod liveness;

@@ -603,7 +603,9 @@ impl Session {
 
     fn wind_down_deadline(&self, wind_down: &WindDown) -> Option<Instant> {
         let owes_replies = self.load(false).unanswered > 0 || self.backlog.has_calls;
-        if self.has_calls() || owes_replies || self.backlog.holds_replies {
+        // A turn that ran out of time may have left a call in the mail.
+        let may_have_calls = self.has_calls() || self.channel.0.mailbox.has_mail();
+        if may_have_calls || owes_replies || self.backlog.holds_replies {
             return None;
         }
         let Some(end_stream_at) = wind_down.drain else {

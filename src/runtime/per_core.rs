@@ -2,7 +2,6 @@ use std::cell::RefCell;
 use std::fmt;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash};
-use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -147,7 +146,7 @@ impl<T: 'static> PerCore<T> {
         let waiting = core.queue_job(Box::new(job));
         let _waiting = waiting.and_then(|wait| InLine::join(&core.tokio, Box::pin(wait)));
         let result = result.await.map_err(|_| CoreStopped)?;
-        Ok(result.unwrap_or_else(|message| resume_unwind(Box::new(message))))
+        Ok(result.unwrap_or_else(panic::resume))
     }
 
     /// The value is built here, since a core may ask for it before it has got to the order to do so.

@@ -7,8 +7,9 @@ use std::thread;
 use ringwire::dubbo::{Dubbo, Invocation, Service, status};
 use ringwire::java::{List, Value};
 use ringwire::protocol::Protocol;
-use ringwire::{CallErrorKind, Server};
+use ringwire::{CallErrorKind, Server, ServerSettings};
 use serde::{Deserialize, Deserializer};
+use tokio::sync::Semaphore;
 
 use crate::support::{eventually, on_each_backend, start};
 use crate::wire::{
@@ -142,6 +143,87 @@ fn what_a_waiting_method_s_shared_lists_have_become_counts_against_the_budget() 
     let mut peer = Peer::connect(&server);
     peer.send(&request_frame(&Dubbo::new(), 1, &call));
     eventually("it is charged", || server.metrics().memory_bytes > 1 << 20);
+}
+
+#[test]
+fn a_pipeline_that_grows_as_it_is_converted_stays_within_its_connection_s_limit() {
+    const COUNT: usize = 12;
+    for two_way in [TWO_WAY, 0] {
+        let (server, release, started) =
+            serve_waits(|it| it.connection.max_unanswered_bytes = 4 << 20);
+        let mut peer = Peer::connect(&server);
+        peer.send(&growing_request(two_way).repeat(COUNT));
+
+        if two_way == TWO_WAY {
+            for _ in 2..COUNT {
+                let status = reply_in(peer.frame()).1.status();
+                assert_eq!(status, status::THREADPOOL_EXHAUSTED);
+            }
+            assert_eq!(*started.lock().unwrap(), 2);
+            continue;
+        }
+        for expected in 2..=COUNT {
+            eventually("the next starts", || *started.lock().unwrap() >= expected);
+            assert_eq!(*started.lock().unwrap(), expected);
+            release.add_permits(1);
+        }
+    }
+}
+
+#[test]
+fn a_one_way_request_is_converted_once_another_connection_has_freed_the_budget() {
+    let (server, release, started) = serve_waits(|it| it.memory_budget = 6 << 20);
+    let [mut other, mut peer] = [(); 2].map(|()| Peer::connect(&server));
+    other.send(&growing_request(0));
+    eventually("one waits", || *started.lock().unwrap() == 1);
+    peer.send(&growing_request(0).repeat(2));
+    eventually("it is full", || server.metrics().memory_bytes > 5 << 20);
+    assert_eq!(*started.lock().unwrap(), 2);
+    release.add_permits(1);
+    eventually("the last starts", || *started.lock().unwrap() == 3);
+}
+
+/// A server whose method waits for a permit, the permits, and how often it has started.
+fn serve_waits(
+    configure: impl FnOnce(&mut ServerSettings),
+) -> (Server, Arc<Semaphore>, Arc<Mutex<usize>>) {
+    let (release, started) = (Arc::new(Semaphore::new(0)), Arc::new(Mutex::new(0)));
+    let (permits, count) = (release.clone(), started.clone());
+    let wait = async move |_: Vec<Vec<i32>>, _: String| {
+        *count.lock().unwrap() += 1;
+        permits.acquire().await?.forget();
+        Ok(())
+    };
+    let server = Server::builder().router(Service::new("a.Hi").method("wait", wait));
+    let server = server.configure(configure).bind("127.0.0.1:0").unwrap();
+    (server.start().unwrap(), release, started)
+}
+
+/// A frame of 20 KB for that method, which comes to nearly 3 MiB.
+fn growing_request(two_way: u8) -> Vec<u8> {
+    let square = List::new(vec![Value::from(List::new([0; 300])); 300]);
+    let arguments = vec![square.into(), Value::from("x".repeat(20_000))];
+    let call = Invocation::new("wait(java.util.List, String)", arguments).to("a.Hi");
+    let mut frame = request_frame(&Dubbo::new(), 1, &call).to_vec();
+    frame[2] = frame[2] & !TWO_WAY | two_way;
+    frame
+}
+
+#[test]
+fn a_large_reply_is_converted_off_its_caller_s_core_and_then_comes_back_to_it() {
+    let server = serve(greeter());
+    let consumer = consumer(server.local_addr(), "");
+    let on_a_core = server.runtime().spawn(0, async move || {
+        let (core, mut moved) = (thread::current().id(), Vec::new());
+        for len in [100, 20_000] {
+            let call = consumer.call::<Numbers>("same(java.util.List)", (vec![7; len],));
+            let (numbers, mapped_on) = call.map(|it| (it.unwrap(), thread::current().id())).await;
+            assert_eq!((numbers.len, mapped_on), (len, core));
+            moved.push(numbers.converted_on != core);
+        }
+        moved
+    });
+    assert_eq!(ringwire::block_on(on_a_core).unwrap(), [false, true]);
 }
 
 #[test]

@@ -18,3 +18,4 @@ mod overload;
 mod rings;
 mod round_trips;
 mod standing;
+mod turns;

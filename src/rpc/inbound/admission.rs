@@ -82,6 +82,13 @@ pub(super) fn is_below_oneway_limits(session: &Session) -> bool {
     (load.running as usize) < limits.max_unanswered && load.memory() < limits.max_unanswered_bytes
 }
 
+/// Whether a request may be converted, which can multiply its size, while others of its kind that have
+/// started hold `started` bytes. It was admitted before theirs had grown.
+pub(super) fn has_room_to_convert(session: &Session, started: usize) -> bool {
+    let limit = session.transport.settings().max_unanswered_bytes;
+    started == 0 || (started < limit && session.has_memory_for(0))
+}
+
 /// Whether requests must wait because the peer is not taking its replies. `stuck` is true if they
 /// pile up before the transport. A frame that others wait for is read to its end all the same.
 ///

@@ -17,10 +17,11 @@ use super::handler::Started;
 use super::reply::{Replies, Turn};
 use super::responder::{LateReply, Responder};
 use super::service::{CoreRoute, CoreService, Routes};
+use super::starting::Starting;
 use crate::metrics::Recorder;
-use crate::protocol::Refusal;
+use crate::protocol::{CONVERT_APART_FROM, Refusal};
 use crate::rpc::arrival::Arrivals;
-use crate::rpc::eager::HookRun;
+use crate::rpc::encoding_time::EncodingTime;
 use crate::rpc::hook::Handled;
 use crate::rpc::mailbox::Message;
 use crate::rpc::request::Request;
@@ -46,8 +47,10 @@ pub(super) struct Dispatcher<P: Protocol> {
     handling: Option<Handling>,
     /// Since when reading has been paused behind the unanswered request of this number.
     stuck: Option<(u32, Instant)>,
-    /// Admitted, and waiting for their hooks or for those of an earlier request.
+    /// Admitted, and waiting for their hooks or their conversion, or for those of an earlier request.
     starting: VecDeque<Starting<P>>,
+    /// How much of the session's loads is in `queued` and `starting`: of calls, and of one-way requests.
+    waiting_memory: [usize; 2],
     /// The last request to start, if it is one-way and its pool is full.
     awaits_room: Option<BoxFuture<'static, ()>>,
     replies: Replies<P>,
@@ -63,14 +66,6 @@ struct Handling {
     is_oneway: bool,
 }
 
-struct Starting<P: Protocol> {
-    route: Rc<CoreRoute<P>>,
-    to: ReplyTo<P>,
-    trace: Option<Trace>,
-    /// The request, and a hook's refusal of it.
-    hooks: HookRun<(Request<P>, Option<P::Reply>)>,
-}
-
 impl<P: Protocol> Dispatcher<P> {
     pub(super) fn new(service: Rc<CoreService<P>>) -> Self {
         Self {
@@ -84,6 +79,7 @@ impl<P: Protocol> Dispatcher<P> {
             handling: None,
             stuck: None,
             starting: VecDeque::new(),
+            waiting_memory: [0; 2],
             awaits_room: None,
             replies: Replies::new(),
             mail: VecDeque::new(),
@@ -106,15 +102,19 @@ impl<P: Protocol> Dispatcher<P> {
         let protocol = &*service.service.codec.protocol;
         let recorder = Recorder::default();
         let turn = &mut Turn {
+            encoding_time: EncodingTime::start(&session.transport),
             session,
             cx,
             recorder,
             replies_read: None,
         };
-        self.read_mail(turn);
+        let is_mail_left =
+            turn.session.channel.0.mailbox.has_mail() && self.handle_mail(turn, true);
         self.replies.flush(turn);
         let has_work = !turn.session.transport.input().is_empty() || self.has_unstarted();
-        let caught_up = !has_work || coop::scope(|| self.serve_requests(turn, &service, protocol));
+        // A handler's reply would have to wait for that mail, so none starts.
+        let caught_up = !has_work
+            || (!is_mail_left && coop::scope(|| self.serve_requests(turn, &service, protocol)));
         if has_work {
             // Replies that have just come may have made room for calls.
             self.replies.flush(turn);
@@ -147,14 +147,17 @@ impl<P: Protocol> Dispatcher<P> {
     /// it. Thousands may be waiting, so the longer one has, the less often it looks.
     #[inline]
     fn next_look_at_budget(&self, session: &Session) -> Option<Instant> {
-        let (first, arrived) = self.backlog.front()?;
-        let awaits_budget = first.ticket.is_none()
-            && !session.holds_requests()
-            && self.awaits_room.is_none()
-            && admission::is_below_oneway_limits(session)
-            && !self.is_congested(session);
+        let to_convert = self.starting.front().filter(|it| it.awaits_room());
+        let to_admit = self.backlog.front().filter(|(first, _)| {
+            first.ticket.is_none()
+                && !session.holds_requests()
+                && self.awaits_room.is_none()
+                && admission::is_below_oneway_limits(session)
+                && !self.is_congested(session)
+        });
+        let arrived = (to_convert.map(|it| it.to.arrived)).or(to_admit.map(|it| it.1))?;
         let (now, [soonest, latest]) = (session.transport.now(), BUDGET_CHECK);
-        awaits_budget.then(|| now + ((now - *arrived) / 4).clamp(soonest, latest))
+        Some(now + ((now - arrived) / 4).clamp(soonest, latest))
     }
 
     /// While reading is paused behind a request that waits, such as a long poll, nothing would show that
@@ -174,12 +177,10 @@ impl<P: Protocol> Dispatcher<P> {
             session.transport.now(),
             session.transport.settings().stall_timeout,
         );
-        self.stuck = before.filter(|it| it.0 == oldest).or(Some((oldest, now)));
+        let since = before.filter(|it| it.0 == oldest).map_or(now, |it| it.1);
+        self.stuck = Some((oldest, since));
         // One-way requests ahead of it are progress too.
-        let since = self
-            .stuck?
-            .1
-            .max(self.handling.map_or(self.stuck?.1, |it| it.since));
+        let since = self.handling.map_or(since, |it| it.since.max(since));
         let deadline = limit_after(since, limit)?;
         if deadline > now {
             return Some(deadline);
@@ -269,7 +270,7 @@ impl<P: Protocol> Dispatcher<P> {
             }
             to.waited_us = waited_us;
             let route = last.map_or(&routes.otherwise, |found| found.1);
-            if has_way && route.is_direct && weight <= PREPARE_FROM {
+            if has_way && route.is_direct && weight <= CONVERT_APART_FROM {
                 let request = self.request(turn.session, request, to);
                 match admission::rejection(route, &request) {
                     None => is_clear = self.start(turn, route, request, to, None),
@@ -289,7 +290,7 @@ impl<P: Protocol> Dispatcher<P> {
     #[inline(always)]
     fn must_pause(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
         (self.has_unstarted() && !self.catch_up(turn, routes))
-            || self.is_congested(turn.session)
+            || self.is_held_up(turn)
             || (self.replies.is_full(turn.session) && turn.session.takes_requests())
     }
 
@@ -324,7 +325,7 @@ impl<P: Protocol> Dispatcher<P> {
             }
             // Ahead of any pause, since other connections may be behind this one in the pool's line.
             (self.awaits_room).take_if(|wait| wait.as_mut().poll(turn.cx).is_ready());
-            if self.is_congested(turn.session) {
+            if self.is_held_up(turn) {
                 return false;
             }
             if self.start_next(turn) || (P::ORDER.is_serial() && self.begin_next(turn)) {
@@ -390,6 +391,12 @@ impl<P: Protocol> Dispatcher<P> {
         );
     }
 
+    /// Whether further replies would only pile up, for lack of room or of time in this turn.
+    #[inline]
+    fn is_held_up(&self, turn: &mut Turn<'_, '_>) -> bool {
+        self.is_congested(turn.session) || (self.replies.holds_next() && turn.has_encoded_enough())
+    }
+
     /// Once the connection has closed, what was read is refused whatever the peer does.
     #[inline]
     fn is_congested(&self, session: &Session) -> bool {
@@ -435,7 +442,7 @@ impl<P: Protocol> Dispatcher<P> {
         match admission::refusal(turn.session, route, &request, to, is_awaited) {
             // Counted like any that runs, it lets the peer's close be seen and told while it waits.
             None if P::ORDER.is_serial() && (self.is_occupied() || !self.queued.is_empty()) => {
-                turn.session.charge(to.load());
+                self.begin_wait(turn.session, to);
                 self.queued.push_back((route.clone(), request, to.take()));
             }
             None => self.begin(turn, route, request, to),
@@ -457,7 +464,7 @@ impl<P: Protocol> Dispatcher<P> {
             .filter(|it| it.is_oneway && !session.takes_replies())?
             .since;
         let limit = session.transport.settings().stall_timeout;
-        let until = limit_after(since, limit).unwrap_or(since + Duration::MAX);
+        let until = limit_after(since, limit).unwrap_or(Instant::NEVER);
         (session.transport.now() < until).then_some(until)
     }
 
@@ -481,8 +488,7 @@ impl<P: Protocol> Dispatcher<P> {
             shrink(&mut self.queued);
             return false;
         };
-        turn.session.release(to.load());
-        to.end_wait(units::now());
+        self.end_wait(turn.session, &mut to);
         if is_futile(&to) {
             let refusal = route.info.refuse(Refusal::Overloaded, admission::TOO_LATE);
             self.send_apart(turn, &route, &mut to, refusal);
@@ -502,80 +508,42 @@ impl<P: Protocol> Dispatcher<P> {
         if let Some(rejection) = admission::rejection(route, &request) {
             return self.send_apart(turn, route, to, rejection);
         }
-        let is_plain = route.info.hooks.is_empty() && !prepares(route, &request, to);
+        let is_plain =
+            route.info.hooks.is_empty() && route.conversion(&request, to.weight()).is_none();
         let is_traced = trace::is_on();
-        match is_plain && self.starting.is_empty() && !is_traced {
-            true => self.start_apart(turn, route, request, to, None),
-            false => self.run_hooks(turn.session, route.clone(), request, to.take(), is_traced),
+        if is_plain && self.starting.is_empty() && !is_traced {
+            return self.start_apart(turn, route, request, to, None);
         }
-    }
-
-    /// Hooks begin at once, so that those of several requests wait side by side. A request that is traced
-    /// comes this way too.
-    fn run_hooks(
-        &mut self,
-        session: &mut Session,
-        route: Rc<CoreRoute<P>>,
-        mut request: Request<P>,
-        to: ReplyTo<P>,
-        is_traced: bool,
-    ) {
-        let (info, transport) = (route.info.clone(), &session.transport);
-        let deadline = limit_after(transport.now(), transport.settings().stall_timeout);
-        let prepare = route.prepare.clone().filter(|_| to.weight() > PREPARE_FROM);
-        let peer = || session.channel.peer_addr();
-        let trace = is_traced.then(|| Trace::of_request::<P>(&request, &info.label, peer()));
-        let code = request.code_of_handler();
-        let hooks = async move {
-            for hook in info.hooks.iter() {
-                if let Err(refusal) = hook.before_handle(&mut request).await {
-                    return (request, Some(refusal));
-                }
-            }
-            if let Some(prepare) = prepare.and_then(|choose| choose(&request)) {
-                let job = request.channel().clone().off_core(move || {
-                    prepare(&mut request);
-                    request
-                });
-                request = job.await;
-            }
-            (request, None)
-        };
-        let hooks = HookRun::start(code, deadline, Trace::instrument(trace.clone(), hooks));
-        session.charge(to.load());
-        self.starting.push_back(Starting {
-            route,
-            to,
-            trace,
-            hooks,
-        });
+        self.begin_wait(turn.session, to);
+        let starting = Starting::new(turn.session, route.clone(), request, to.take(), is_traced);
+        self.starting.push_back(starting);
     }
 
     /// Starts the first request that has been admitted, if it is ready, and returns whether it was.
     fn start_next(&mut self, turn: &mut Turn<'_, '_>) -> bool {
-        let Some(first) = (self.starting.front_mut()).filter(|_| self.awaits_room.is_none()) else {
+        let Some(mut first) = self.starting.pop_front_if(|_| self.awaits_room.is_none()) else {
             shrink(&mut self.starting);
             return false;
         };
-        let Poll::Ready(result) = first.hooks.poll(turn.cx) else {
+        let oneway = first.to.ticket.is_none();
+        let has_room = || {
+            let started = turn.session.load(oneway).memory() - self.waiting_memory[oneway as usize];
+            admission::has_room_to_convert(turn.session, started)
+        };
+        let Poll::Ready(result) = first.poll(has_room, turn.cx) else {
+            self.starting.push_front(first);
             return false;
         };
-        let Starting {
-            route,
-            mut to,
-            trace,
-            ..
-        } = self.starting.pop_front().expect("it was just seen");
-        turn.session.release(to.load());
-        to.end_wait(units::now());
+        let (route, mut to, trace) = (first.route, first.to, first.trace);
+        self.end_wait(turn.session, &mut to);
         let answer = match result {
             Ok((request, refusal)) => {
                 to.handled = (!route.info.hooks.is_empty()).then(|| Handled::of(&request));
-                let Some(reply) = refusal else {
+                let Some(refusal) = refusal else {
                     self.start_apart(turn, &route, request, &mut to, trace);
                     return true;
                 };
-                Answer::new(reply, Some(Refusal::Rejected))
+                refusal
             }
             Err(error) => route.info.answer(Err(error.into())),
         };
@@ -583,6 +551,20 @@ impl<P: Protocol> Dispatcher<P> {
         self.read_mail(turn);
         self.send_apart(turn, &route, &mut to, answer);
         true
+    }
+
+    /// For a request that goes into `queued` or `starting`.
+    fn begin_wait(&mut self, session: &mut Session, to: &ReplyTo<P>) {
+        let load = to.load();
+        session.charge(load);
+        self.waiting_memory[load.oneway as usize] += load.memory();
+    }
+
+    fn end_wait(&mut self, session: &mut Session, to: &mut ReplyTo<P>) {
+        let load = to.load();
+        session.release(load);
+        self.waiting_memory[load.oneway as usize] -= load.memory();
+        to.end_wait(units::now());
     }
 
     /// The request is charged only if its handler does not answer at once. Returns whether a way that
@@ -667,14 +649,16 @@ impl<P: Protocol> Dispatcher<P> {
         let has_mail = turn.session.channel.0.mailbox.has_mail();
         if has_mail {
             cold_path();
-            self.handle_mail(turn);
+            self.handle_mail(turn, false);
         }
         has_mail
     }
 
+    /// Returns whether it has left some to the next turn, which it does only if it `may_stop`.
+    ///
     /// A panic costs the connection, but not the other messages: they carry loads and calls.
     #[inline(never)]
-    fn handle_mail(&mut self, turn: &mut Turn<'_, '_>) {
+    fn handle_mail(&mut self, turn: &mut Turn<'_, '_>, may_stop: bool) -> bool {
         if self.mail.is_empty() {
             turn.session.channel.0.mailbox.take(&mut self.mail);
         }
@@ -690,11 +674,19 @@ impl<P: Protocol> Dispatcher<P> {
                 if turn.session.transport.is_congested() || self.replies.holds_any() {
                     turn.session.account_memory();
                 }
+                if may_stop && turn.has_encoded_enough() {
+                    return;
+                }
             }
         }) {
             turn.session.abort(CloseReason::panicked(&message));
         }
+        let is_left = !self.mail.is_empty();
+        if is_left {
+            turn.session.channel.0.mailbox.put_back(&mut self.mail);
+        }
         self.replies.flush(turn);
+        is_left
     }
 
     #[inline]
@@ -727,11 +719,6 @@ impl<P: Protocol> Dispatcher<P> {
     }
 }
 
-#[inline]
-fn prepares<P: Protocol>(route: &CoreRoute<P>, request: &Request<P>, to: &ReplyTo<P>) -> bool {
-    to.weight() > PREPARE_FROM && (route.prepare.as_ref()).is_some_and(|it| it(request).is_some())
-}
-
 /// Whether a turn that has much input to get through should leave the rest to the next. The clock is
 /// read when the input is down to `clock_at` bytes.
 fn has_overrun(turn: &mut Turn<'_, '_>, start: Instant, clock_at: &mut usize) -> bool {
@@ -758,5 +745,3 @@ const LONGEST_TURN: Duration = Duration::from_millis(1);
 const CLOCK_EVERY: usize = 32 << 10;
 /// The same for requests that have waited.
 const CLOCK_STEPS: usize = 256;
-/// No lighter request is even asked whether it is slow to convert.
-const PREPARE_FROM: usize = 16 << 10;

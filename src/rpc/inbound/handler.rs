@@ -90,7 +90,8 @@ pub(super) struct Blocking<P: Protocol> {
 
 pub(super) type BlockingFn<P> = Arc<dyn Fn(Request<P>) -> Outcome<P> + Send + Sync>;
 /// Gives the work, if any, that a large request needs off the core before its handler starts.
-pub(super) type Prepare<P> = Inspect<P, Option<Arc<dyn Fn(&mut Request<P>) + Send + Sync>>>;
+pub(super) type Prepare<P> = Inspect<P, Option<Conversion<P>>>;
+pub(super) type Conversion<P> = Arc<dyn Fn(&mut Request<P>) + Send + Sync>;
 pub(super) type Inspect<P, T> = Arc<dyn Fn(&Request<P>) -> T + Send + Sync>;
 
 impl<P: Protocol> Handler<P> for Blocking<P> {

@@ -13,6 +13,7 @@ mod service;
 
 mod admission;
 mod reply;
+mod starting;
 
 mod frames;
 

@@ -14,6 +14,7 @@ use crate::protocol::{BadFrame, Output, Refusal};
 use crate::rpc::budget::SMALL;
 use crate::rpc::codec_state::{CodecState, is_stateful};
 use crate::rpc::eager::{HookError, HookRun};
+use crate::rpc::encoding_time::EncodingTime;
 use crate::rpc::load::Load;
 use crate::rpc::outbound::Place;
 use crate::rpc::session::Session;
@@ -28,6 +29,15 @@ pub(super) struct Turn<'a, 'cx> {
     pub(super) recorder: Recorder,
     /// When it came to the first reply to one of our calls. The others had arrived by then too.
     pub(super) replies_read: Option<Instant>,
+    pub(super) encoding_time: EncodingTime,
+}
+
+impl Turn<'_, '_> {
+    /// Whether replies that have waited must be left to the next turn.
+    #[inline]
+    pub(super) fn has_encoded_enough(&mut self) -> bool {
+        (self.encoding_time).is_up(&mut self.session.transport, self.cx)
+    }
 }
 
 /// A connection's replies that are not written yet.
@@ -277,7 +287,7 @@ impl<P: Protocol> Replies<P> {
                 continue;
             };
             turn.session.flush_calls(Some(first.place), turn.cx);
-            if turn.session.holds_back(first.place) {
+            if turn.session.holds_back(first.place) || turn.has_encoded_enough() {
                 return;
             }
             let Poll::Ready(answer) = first.answer.poll(turn.cx) else {

@@ -10,14 +10,16 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::answer::RouteInfo;
-use super::handler::{Handler, Inspect, Prepare};
+use super::handler::{Conversion, Handler, Inspect, Prepare};
 use super::responder::SpareReplies;
 use super::router::{Entry, Router};
 use crate::activity::RouteMark;
 use crate::metrics::Meter;
 use crate::owned::Owned;
+use crate::protocol::CONVERT_APART_FROM;
 use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::owner::Owner;
+use crate::rpc::request::Request;
 use crate::{Protocol, RouteMetrics, lock, panic};
 
 pub(crate) struct Service<P: Protocol> {
@@ -168,4 +170,12 @@ pub(super) struct CoreRoute<P: Protocol> {
     pub(super) reject: Option<Inspect<P, bool>>,
     pub(super) prepare: Option<Prepare<P>>,
     pub(super) info: Arc<RouteInfo<P>>,
+}
+
+impl<P: Protocol> CoreRoute<P> {
+    /// What a request of this weight needs done off the core before its handler starts.
+    #[inline]
+    pub(super) fn conversion(&self, request: &Request<P>, weight: usize) -> Option<Conversion<P>> {
+        (self.prepare.as_ref()).filter(|_| weight > CONVERT_APART_FROM)?(request)
+    }
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 use slab::Slab;
-use tokio::task::spawn_local;
+use tokio::task::{spawn_local, yield_now};
 
 use crate::activity::RouteMark;
 use crate::context::{self, Code};
@@ -73,6 +73,7 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
             vacant: Vec::new(),
             due: VecDeque::new(),
             round: None,
+            busy_since: None,
             woken: Arc::default(),
             has_runner: false,
             awaits_trim: false,
@@ -110,19 +111,39 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
 
     /// Ends with the route's last call. Vacant slots hold the handler, and so whatever that has captured.
     async fn run(shared: Rc<RefCell<Table<I, O, T>>>) {
-        poll_fn(|cx| {
-            let table = &mut *shared.borrow_mut();
-            if table.poll_due(cx) && !mem::replace(&mut table.awaits_trim, true) {
-                let table = Rc::downgrade(&shared);
-                context::at_next_trim(move || _ = table.upgrade().map(|it| it.borrow_mut().trim()));
-            }
-            match Rc::strong_count(&shared) == 1 && table.vacant.len() == table.slots.len() {
-                true => Poll::Ready(()),
-                false => Poll::Pending,
-            }
-        })
-        .await;
+        while let Stop::Overrun = poll_fn(|cx| Self::poll_run(&shared, cx)).await {
+            yield_now().await;
+        }
     }
+
+    fn poll_run(shared: &Rc<RefCell<Table<I, O, T>>>, cx: &mut Context<'_>) -> Poll<Stop> {
+        let table = &mut *shared.borrow_mut();
+        let (was_vacant, is_left_over) = (table.vacant.len(), !table.due.is_empty());
+        // Only between batches, which bounds `due`.
+        if !is_left_over {
+            table.take_woken(cx.waker());
+        }
+        let has_overrun = table.poll_due();
+        if table.vacant.len() > was_vacant && !mem::replace(&mut table.awaits_trim, true) {
+            let table = Rc::downgrade(shared);
+            context::at_next_trim(move || _ = table.upgrade().map(|it| it.borrow_mut().trim()));
+        }
+        if Rc::strong_count(shared) == 1 && table.vacant.len() == table.slots.len() {
+            return Poll::Ready(Stop::Ended);
+        }
+        if has_overrun {
+            return Poll::Ready(Stop::Overrun);
+        }
+        if is_left_over || !table.due.is_empty() {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+}
+
+enum Stop {
+    Overrun,
+    Ended,
 }
 
 impl<I, O, T> Drop for Tasks<I, O, T> {
@@ -142,6 +163,8 @@ struct Table<I, O, T> {
     due: VecDeque<usize>,
     /// Since when the core's loop has let those run instead of sending their replies.
     round: Option<Instant>,
+    /// Since when they have run without the core looking at its sockets. A few are not worth the clock.
+    busy_since: Option<Instant>,
     woken: Arc<Mutex<Woken>>,
     has_runner: bool,
     awaits_trim: bool,
@@ -162,15 +185,10 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
         })
     }
 
-    /// Returns whether any call has ended.
-    fn poll_due(&mut self, cx: &mut Context<'_>) -> bool {
-        // Only between batches, which bounds `due`.
-        let is_left_over = !self.due.is_empty();
-        if !is_left_over {
-            self.take_woken(cx.waker());
-        }
-        let mut any_ended = false;
-        for _ in 0..POLLS_AT_ONCE {
+    /// Returns whether it has stopped because the core must look at its sockets.
+    fn poll_due(&mut self) -> bool {
+        let mut has_overrun = false;
+        for count in 1..=POLLS_AT_ONCE {
             let Some(key) = self.due.pop_front() else {
                 break;
             };
@@ -187,15 +205,20 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
                 slot.trace = None;
                 self.vacant.push(key);
                 panic::contain("a reply", || recipient.receive(output));
-                any_ended = true;
+            }
+            if count % CLOCK_EVERY == 0
+                && let now = now()
+                && now - *self.busy_since.get_or_insert(now) > LONGEST_RUN
+            {
+                has_overrun = true;
+                break;
             }
         }
-        if is_left_over || !self.due.is_empty() {
-            cx.waker().wake_by_ref();
-        }
+        self.busy_since
+            .take_if(|_| has_overrun || self.due.is_empty());
         self.round = self.ongoing_round();
         context::set_handlers_due(self.round.is_some());
-        any_ended
+        has_overrun
     }
 
     /// Replies of handlers that woke together leave in fewer sends if more of them end first.
@@ -327,6 +350,8 @@ impl Wake for SlotWaker {
 
 /// Then the core's other tasks have a turn.
 const POLLS_AT_ONCE: usize = 128;
+const CLOCK_EVERY: usize = 8;
+const LONGEST_RUN: Duration = Duration::from_millis(1);
 const LONGEST_ROUND: Duration = Duration::from_micros(100);
 
 #[cfg(test)]

@@ -3,7 +3,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::attempt::{Attempt, BoxedAttempt, Callback, Caller, Delivery, NoRetry, Outgoing, Retry};
+use super::finish::{Finished, Step};
 use super::outcome::{self, Receiver};
 use crate::context::{self, Code};
 use crate::protocol::RequestOf;
@@ -14,13 +17,14 @@ use crate::rpc::mailbox::{Message, Terms};
 use crate::rpc::owner::Owner;
 use crate::trace::{self, Trace};
 use crate::units::{Instant, now};
-use crate::{CallError, CallErrorKind, Protocol, block_on};
+use crate::{CallError, CallErrorKind, Protocol, block_on, panic};
 
 /// A request that is ready to go, and yields a `T`.
 ///
 /// Send it by awaiting it on any executor, with [`wait`](Self::wait) on a plain thread, with a
 /// callback through [`then`](Self::then), or with [`forget`](Self::forget). It has exactly one
-/// outcome, within one deadline. Dropping its future withdraws it if it has not left yet.
+/// outcome, within one deadline. Converting a reply that came in time does not count against that.
+/// Dropping its future withdraws it if it has not left yet.
 ///
 /// The calls that one thread makes on one handle leave on any one connection in that order. An awaited
 /// call takes its place when it is first polled.
@@ -54,13 +58,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
 
     /// Converts the outcome, as a typed client does.
     pub fn map<U>(self, convert: impl FnOnce(T) -> U + Send + 'static) -> Call<P, U> {
-        let finish = self.finish;
-        Call {
-            target: self.target,
-            request: self.request,
-            options: self.options,
-            finish: Box::new(|outcome| convert(finish(outcome))),
-        }
+        self.adapt(|finished| finished.map(convert))
     }
 
     /// Blocks this thread until the outcome is known. On a core that would deadlock, so there the
@@ -68,7 +66,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     pub fn wait(self) -> T {
         if context::on_core() {
             let detail = "a blocking call would stall the core that it is made on; await it";
-            return (self.finish)(Err(CallError::new(CallErrorKind::NotSent, detail)));
+            return (self.finish)(Err(CallError::new(CallErrorKind::NotSent, detail))).into_value();
         }
         block_on(self)
     }
@@ -86,7 +84,9 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         }
         let (owner, trace) = (self.target.owner().clone(), Trace::current());
         self.start(permit, |finish| {
-            let run = move |outcome| Trace::around(trace.as_ref(), || callback(finish(outcome)));
+            let run = move |outcome| {
+                Trace::around(trace.as_ref(), || callback(finish(outcome).into_value()))
+            };
             let run = Some(Box::new(run) as _);
             Caller::Callback(Box::new(Callback { owner, run }))
         });
@@ -103,6 +103,21 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         Ok(())
     }
 
+    /// Like [`Self::map`], but a caller on a core has an outcome that `is_slow` converted off the core.
+    pub(crate) fn convert<U: Send + 'static>(
+        self,
+        is_slow: impl FnOnce(&T) -> bool + Send + 'static,
+        convert: impl FnOnce(T) -> U + Send + 'static,
+    ) -> Call<P, U> {
+        self.adapt(|finished| match finished {
+            Finished::Value(value) => match is_slow(&value) {
+                true => Finished::slow(|| convert(value)),
+                false => Finished::Value(convert(value)),
+            },
+            slow => slow.map(convert),
+        })
+    }
+
     /// Has it wait its turn on a connection for as long as the peer takes requests.
     pub(crate) fn patient(mut self) -> Self {
         self.options.is_patient = true;
@@ -114,7 +129,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         target: Arc<dyn Target<P>>,
         request: P::Request,
         oneway: bool,
-        finish: Finish<P, T>,
+        finish: impl FnOnce(Delivery<P>) -> T + Send + 'static,
     ) -> Self {
         let options = Options {
             oneway,
@@ -127,7 +142,20 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             target,
             request,
             options,
-            finish,
+            finish: Box::new(|outcome| Finished::Value(finish(outcome))),
+        }
+    }
+
+    fn adapt<U>(
+        self,
+        next: impl FnOnce(Finished<T>) -> Finished<U> + Send + 'static,
+    ) -> Call<P, U> {
+        let finish = self.finish;
+        Call {
+            target: self.target,
+            request: self.request,
+            options: self.options,
+            finish: Box::new(|outcome| next(finish(outcome))),
         }
     }
 
@@ -157,14 +185,14 @@ impl<P: Protocol> Call<P> {
         let missing =
             || CallError::new(CallErrorKind::BadReply, "the reply is of another protocol");
         let finish = move |outcome: Delivery<P>| outcome?.ok_or_else(missing);
-        Self::new(target, request, false, Box::new(finish))
+        Self::new(target, request, false, finish)
     }
 }
 
 impl<P: Protocol> Call<P, Result<(), CallError>> {
     #[inline]
     pub(crate) fn one_way(target: Arc<dyn Target<P>>, request: P::Request) -> Self {
-        Self::new(target, request, true, Box::new(|outcome| outcome.map(drop)))
+        Self::new(target, request, true, |outcome| outcome.map(drop))
     }
 }
 
@@ -180,6 +208,7 @@ impl<P: Protocol, T: Send + 'static> IntoFuture for Call<P, T> {
             receiver: None,
             target: Some(self.target),
             finish: Some(self.finish),
+            converting: None,
         }
     }
 }
@@ -194,6 +223,7 @@ pub struct CallFuture<P: Protocol, T = Result<<P as Protocol>::Reply, CallError>
     /// It goes with the outcome, since it keeps a client open.
     target: Option<Arc<dyn Target<P>>>,
     finish: Option<Finish<P, T>>,
+    converting: Option<BoxFuture<'static, T>>,
 }
 
 impl<P: Protocol, T> CallFuture<P, T> {
@@ -214,21 +244,30 @@ impl<P: Protocol, T> CallFuture<P, T> {
     }
 }
 
-impl<P: Protocol, T> Future for CallFuture<P, T> {
+impl<P: Protocol, T: 'static> Future for CallFuture<P, T> {
     type Output = T;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         let Some(receiver) = &self.receiver else {
+            if let Some(converting) = &mut self.converting {
+                return converting.as_mut().poll(cx);
+            }
             // Even a call that fails at once yields, so a loop of them lets other tasks run.
             self.start(cx.waker());
             return Poll::Pending;
         };
         let outcome = ready!(receiver.poll(cx.waker()));
         self.receiver.take().into_iter().for_each(Receiver::recycle);
-        self.target = None;
-        let finish = self.finish.take().expect("a call has one outcome");
-        Poll::Ready(finish(outcome))
+        let (target, finish) =
+            (self.target.take().zip(self.finish.take())).expect("a call has one outcome");
+        match finish(outcome) {
+            Finished::Slow(work) if context::on_core() => {
+                let converting = convert_off_core(target.owner(), work);
+                self.converting.insert(converting).as_mut().poll(cx)
+            }
+            finished => Poll::Ready(finished.into_value()),
+        }
     }
 }
 
@@ -245,7 +284,13 @@ impl<P: Protocol, T> Drop for CallFuture<P, T> {
     }
 }
 
-type Finish<P, T> = Box<dyn FnOnce(Delivery<P>) -> T + Send>;
+#[cold]
+fn convert_off_core<T: 'static>(owner: &Owner, work: Step<Step<T>>) -> BoxFuture<'static, T> {
+    let job = owner.runtime.off_core(work);
+    Box::pin(async { job.await.unwrap_or_else(panic::resume)() })
+}
+
+type Finish<P, T> = Box<dyn FnOnce(Delivery<P>) -> Finished<T> + Send>;
 
 struct Options {
     oneway: bool,

@@ -1,5 +1,6 @@
 //! Our own calls, from their caller to the wire and back. Each file uses only those above it.
 
+mod finish;
 mod id_map;
 
 mod outcome;

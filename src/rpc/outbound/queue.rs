@@ -9,10 +9,11 @@ use futures_util::future::BoxFuture;
 
 use super::table::CallTable;
 use crate::rpc::codec_state::CodecState;
+use crate::rpc::encoding_time::EncodingTime;
 use crate::rpc::limits::Limits;
 use crate::rpc::mailbox::{PendingCall, Terms};
 use crate::transport::Transport;
-use crate::units::{Instant, earliest, limit_after, now};
+use crate::units::{Instant, earliest, limit_after};
 use crate::{CallError, CallErrorKind, Channel, CloseReason};
 
 /// A connection's calls, from their arrival at its session to their outcome.
@@ -109,21 +110,11 @@ impl Calls {
         before: Option<Place>,
         cx: &mut Context<'_>,
     ) -> bool {
-        let mut clock_at = transport.queued() + CLOCK_EVERY;
+        let mut time = EncodingTime::start(transport);
         while let Some((number, call)) = self.queue.front_mut()
             && before.is_none_or(|place| *number <= place.last_call)
+            && !time.is_up(transport, cx)
         {
-            // Up to the watermark there is room for hundreds that each take a while to encode.
-            if transport.queued() > clock_at {
-                let now = now();
-                if now - transport.now() > LONGEST_FLUSH {
-                    // The core learns from this that its slice is over.
-                    transport.set_time(now);
-                    cx.waker().wake_by_ref();
-                    break;
-                }
-                clock_at = transport.queued() + CLOCK_EVERY;
-            }
             if is_over(&mut **call, transport) {
                 let waited_for_room = self.room.is_some();
                 time_out(self.pop(), waited_for_room);
@@ -291,7 +282,7 @@ fn is_over(call: &mut dyn PendingCall, transport: &Transport) -> bool {
         if call.terms().is_patient && !call.awaits_hooks(&mut Context::from_waker(Waker::noop())) {
             let (terms, stall) = (call.terms(), transport.settings().stall_timeout);
             let moved = terms.queued.max(transport.last_write());
-            terms.deadline = limit_after(moved + stall, stall).unwrap_or(moved + Duration::MAX);
+            terms.deadline = limit_after(moved + stall, stall).unwrap_or(Instant::NEVER);
         }
         call.is_over(transport.now())
     }
@@ -329,5 +320,3 @@ fn time_out(mut call: Box<dyn PendingCall>, waited_for_room: bool) {
 
 /// The least time between scans, which bounds their cost when many calls expire in a row.
 const SCAN_GAP: Duration = Duration::from_millis(5);
-const LONGEST_FLUSH: Duration = Duration::from_millis(1);
-const CLOCK_EVERY: u64 = 4 << 10;
