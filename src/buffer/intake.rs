@@ -35,6 +35,10 @@ impl Intake {
         }
     }
 
+    pub(crate) fn buffers(&self) -> &Buffers {
+        &self.buffers
+    }
+
     #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
         self.buffer().map_or(&[], |buffer| buffer)
@@ -91,6 +95,15 @@ impl Intake {
     pub(crate) fn grow(&mut self, more: usize) {
         if self.buffer().is_some() {
             self.held = Held::Buffer(self.make_room(more));
+        }
+    }
+
+    /// Makes room for `more` bytes that nobody has found memory for, with little to spare.
+    pub(crate) fn squeeze_in(&mut self, more: usize) {
+        if let Some(full) = self.take_if(|buffer| buffer.room() < more) {
+            let mut larger = self.buffers.take((full.len() + more).next_power_of_two());
+            larger.extend_from_slice(&full);
+            self.held = Held::Buffer(larger);
         }
     }
 

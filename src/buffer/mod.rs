@@ -10,4 +10,4 @@ pub(crate) use body::FileRange;
 pub(crate) use intake::Intake;
 pub(crate) use output::LOAD_AT_ONCE;
 pub use output::Output;
-pub(crate) use pool::{Buffer, BufferUse, Buffers, stop_allocator_retention};
+pub(crate) use pool::{Budget, Buffer, BufferUse, Buffers, stop_allocator_retention};

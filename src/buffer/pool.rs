@@ -2,6 +2,7 @@ use std::cell::RefCell;
 use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 
@@ -74,6 +75,21 @@ impl Buffers {
         state.usage.pinned > state.pin_limit
     }
 
+    /// Has [`Self::is_rationed`] hold for as long as this budget is short.
+    pub(crate) fn ration_for(&self, budget: Arc<dyn Budget>) {
+        let short = &mut self.0.borrow_mut().short_budgets;
+        short.retain(|other| !Arc::ptr_eq(other, &budget) && other.is_short());
+        short.push(budget);
+    }
+
+    /// Whether the kernel should be offered as few buffers as will do.
+    #[inline]
+    pub(crate) fn is_rationed(&self) -> bool {
+        let short = &mut self.0.borrow_mut().short_budgets;
+        short.retain(|budget| budget.is_short());
+        !short.is_empty()
+    }
+
     #[inline]
     pub(crate) fn usage(&self) -> BufferUse {
         self.0.borrow().usage
@@ -93,6 +109,11 @@ impl Buffers {
             state.usage.idle -= output.capacity();
         }
     }
+}
+
+/// A limit that received bytes count against.
+pub(crate) trait Budget {
+    fn is_short(&self) -> bool;
 }
 
 /// Bytes of a core's pool, by what they are doing.
@@ -159,6 +180,7 @@ struct State {
     pinned: Vec<(BytesMut, usize)>,
     /// The length of `pinned` at which another sweep pays for itself.
     sweep_at: usize,
+    short_budgets: Vec<Arc<dyn Budget>>,
 }
 
 impl State {

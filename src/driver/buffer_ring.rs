@@ -142,7 +142,10 @@ impl BufferRing {
         if self.rounds == ROUNDS_REMEMBERED {
             (self.wanted, self.largest_burst, self.rounds) = (enough, 0, 0);
         }
-        while self.offered.len() - self.unused_ids.len() < self.wanted
+        // A standing receive takes all that is on offer before it can be stopped. With memory short, one
+        // connection after another could come to hold a whole ring's worth.
+        while let on_offer = self.offered.len() - self.unused_ids.len()
+            && (on_offer < FEWEST || (on_offer < self.wanted && !self.buffers.is_rationed()))
             && let Some(id) = self.unused_ids.pop()
         {
             self.offer(id);

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicIsize};
 use std::sync::{Arc, Once};
 
-use crate::buffer::stop_allocator_retention;
+use crate::buffer::{Budget, stop_allocator_retention};
 use crate::waiters::Waiters;
 
 /// A server's `memory_budget`.
@@ -122,12 +122,6 @@ impl MemoryBudget {
         frames <= 6 * self.eighth && frames + self.requests.get() <= 7 * self.eighth
     }
 
-    /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
-    pub(super) fn is_short(&self) -> bool {
-        let is_overrun = self.frames.get() > 7 * self.eighth;
-        is_overrun || !self.waiters.is_empty() || !self.has_room(SMALL, 7, 0)
-    }
-
     /// Waits in line until a frame may grow by `more`. Yields what it has charged for that, or a permit if
     /// only that lets it. None is given in the last eighth, which one-way requests would fill, since they
     /// cannot be refused.
@@ -151,6 +145,14 @@ impl MemoryBudget {
             self.waiters.notify();
             self.decoders.notify();
         }
+    }
+}
+
+impl Budget for MemoryBudget {
+    /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
+    fn is_short(&self) -> bool {
+        let is_overrun = self.frames.get() > 7 * self.eighth;
+        is_overrun || !self.waiters.is_empty() || !self.has_room(SMALL, 7, 0)
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::budget::{Charged, FinishPermit, MemoryBudget, SMALL};
+use crate::buffer::Budget;
 use crate::transport::Transport;
 use crate::units::Instant;
 
@@ -64,6 +65,9 @@ impl Share {
         let input = transport.input_memory() / GRANULE * GRANULE;
         if requests | input != 0 || self.claim.is_some() {
             self.set(requests, input);
+            if input > SMALL && self.budget.is_short() {
+                transport.buffers().ration_for(self.budget.clone());
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use super::preamble::Next;
 use super::tls::MAX_RECORD;
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Buffers};
 use crate::driver::{RECEIVE_SIZE, Received};
 use crate::units::Instant;
 
@@ -134,6 +134,11 @@ impl Transport {
         (self.receiving.partial_since).map(|_| self.receiving.partial_number)
     }
 
+    /// The pool of its core.
+    pub(crate) fn buffers(&self) -> &Buffers {
+        self.intake.buffers()
+    }
+
     pub(crate) fn frame_len(&self) -> usize {
         self.intake.frame_len()
     }
@@ -230,6 +235,10 @@ impl Transport {
             _ if !self.receiving.heard => CALM_READS,
             _ => self.receiving.calm.saturating_add(1),
         };
+        if self.receiving.paused {
+            let record = self.tls.as_ref().map_or(0, |_| MAX_RECORD);
+            self.intake.squeeze_in(buffer.len() + record);
+        }
         let opened = match self.tls {
             Some(_) => self.decrypt(&buffer),
             None => {

@@ -15,7 +15,8 @@ use crate::kit::{
     parking_router, unanswered,
 };
 use crate::support::{
-    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, start,
+    Raw, echo, echo_router, eventually, on_each_backend, on_each_backend_with, pattern,
+    request_frame, start,
 };
 
 #[test]
@@ -101,6 +102,34 @@ fn frames_larger_than_the_budget_finish_one_at_a_time() {
             });
         });
     });
+}
+
+#[test]
+fn peers_with_wide_windows_cannot_each_push_a_ring_s_worth_past_the_budget() {
+    const PEERS: usize = 40;
+    on_each_backend_with(
+        |it| (it.cores, it.ring_buffers) = (1, 32),
+        |runtime| {
+            let discard = Router::new().route(WORK, async |_| Ok(Command::new(0)));
+            let server = with_budget(runtime, MIB, discard);
+            let large = Command::new(WORK).with_body(vec![0; 2 * MIB]);
+            let mut peers = [(); PEERS].map(|()| Raw::connect(server.local_addr()));
+            for peer in &mut peers {
+                // The large one widens the window, and after the small ones the receive stands again.
+                peer.call(&large);
+                (0..8).for_each(|_| _ = peer.call(&Command::new(WORK)));
+            }
+            let frame = request_frame(0, &large);
+            for peer in &mut peers {
+                peer.0.set_nonblocking(true).unwrap();
+                assert!(peer.0.write(&frame[..frame.len() - 1]).unwrap() > 0);
+                Raw::connect(server.local_addr()).call(&Command::new(WORK));
+            }
+            // The budget, the frame that finishes, and what was on offer when memory ran short.
+            let (held, most) = (server.metrics().memory_bytes, MIB + 4 * MIB + 4 * MIB);
+            assert!(held <= most + PEERS * (128 << 10), "{held}");
+        },
+    );
 }
 
 #[test]
