@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use super::attachments::Stamp;
 use super::signature::{self, Arguments};
-use super::target::{MAX_DESCRIPTOR, Target};
+use super::target::{MAX_DESCRIPTOR, Target, copy_name};
 use super::{Attachments, Error, MethodKey, PROTOCOL_VERSION, ServiceKey};
 use crate::java::{self, Format, Limits, List, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
@@ -182,7 +182,7 @@ impl Invocation {
             parts.arguments.push(reader.read_value()?);
         }
         parts.attachments = Attachments::read(&mut reader)?;
-        parts.target.settle(&parts.attachments);
+        parts.target.settle(&parts.attachments)?;
         parts.weight += reader.memory();
         if matches!(parts.target.key.method(), INVOKE | INVOKE_ASYNC) {
             parts.unwrap_generic()?;
@@ -393,7 +393,7 @@ impl Parts {
         }
         self.weight += descriptor.capacity() + arguments.capacity() * size_of::<Value>();
         let target = Arc::make_mut(&mut self.target);
-        (target.key.method, target.descriptor) = (method.clone(), descriptor.into());
+        (target.key.method, target.descriptor) = (copy_name(method)?, descriptor.into());
         (self.arguments, self.generic) = (arguments.into(), true);
         Ok(())
     }

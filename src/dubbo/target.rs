@@ -56,30 +56,33 @@ impl Target {
 
     /// The attachments win, and nearly always say the same.
     #[inline]
-    pub(super) fn settle(self: &mut Arc<Self>, attachments: &Attachments) {
+    pub(super) fn settle(self: &mut Arc<Self>, attachments: &Attachments) -> Result<(), BadFrame> {
         let [path, version, group] = attachments.received_texts(["path", "version", "group"]);
         let own = &self.key.service;
         let agree = path.is_none_or(|it| it == own.path().as_bytes())
             && version.is_none_or(|it| it == own.version_on_the_wire().as_bytes())
             && group.is_none();
         if !agree {
-            Arc::make_mut(self).readdress(attachments);
+            Arc::make_mut(self).readdress(attachments)?;
         }
+        Ok(())
     }
 
-    fn readdress(&mut self, attachments: &Attachments) {
-        let attached = |key| match attachments.received(key)? {
-            Value::String(text) => Some(text),
+    fn readdress(&mut self, attachments: &Attachments) -> Result<(), BadFrame> {
+        let other_than = |key, own: &str| match attachments.received(key)? {
+            Value::String(text) if text != own => Some(copy_name(&text)),
             _ => None,
         };
         let mut service = std::mem::take(&mut self.key.service);
-        if let Some(path) = attached("path") {
-            service.path = path;
+        if let Some(path) = other_than("path", service.path()) {
+            service.path = path?;
         }
-        if let Some(version) = attached("version") {
-            service = service.with_version(version);
+        if let Some(version) = other_than("version", service.version_on_the_wire()) {
+            service = service.with_version(version?);
         }
-        self.key.service = service.with_group(attached("group").unwrap_or_default());
+        let group = other_than("group", "").transpose()?;
+        self.key.service = service.with_group(group.unwrap_or_default());
+        Ok(())
     }
 
     /// Parses a copy of `head` and keeps that, if it proves to be just those strings.
@@ -97,7 +100,8 @@ impl Target {
     fn parse(reader: &mut Reader) -> Result<Arc<Self>, BadFrame> {
         let mut text = || reader.read_string().map(Option::unwrap_or_default);
         let takes_attachments = takes_attachments(&text()?);
-        let (path, version, method, descriptor) = (text()?, text()?, text()?, text()?);
+        let mut name = || copy_name(&text()?);
+        let (path, version, method, descriptor) = (name()?, name()?, name()?, text()?);
         let fits = descriptor.len() <= MAX_DESCRIPTOR;
         let parameters = fits
             .then(|| signature::count(&descriptor))
@@ -114,6 +118,14 @@ impl Target {
     }
 }
 
+/// A key stays with a parked responder, for the hooks. As a view it would keep the whole frame there.
+pub(super) fn copy_name(name: &str) -> Result<Text, BadFrame> {
+    let cause = || format!("a service, version, group or method has a name over {MAX_NAME} bytes");
+    (name.len() <= MAX_NAME)
+        .then(|| name.into())
+        .ok_or_else(|| BadFrame::Malformed(cause()))
+}
+
 /// Only 2.0.2 to 2.0.99 do. Old releases announce their release number here, such as 2.5.3.
 fn takes_attachments(protocol_version: &str) -> bool {
     let patch = protocol_version.strip_prefix("2.0.");
@@ -127,5 +139,6 @@ thread_local! {
 
 /// The protocol's version, the service, its version, the method and the descriptor.
 const STRINGS: usize = 5;
+const MAX_NAME: usize = 4096;
 /// The JVM's own limit.
 pub(super) const MAX_DESCRIPTOR: usize = 65_535;
