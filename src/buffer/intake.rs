@@ -177,7 +177,7 @@ impl Intake {
         self.take_if(|buffer| buffer.is_empty());
     }
 
-    /// Gives up a large buffer for the few bytes that are left in it, ahead of a pause.
+    /// Gives up a large buffer for the few bytes that are left in it.
     pub(crate) fn compact(&mut self) {
         let is_sparse = |buffer: &Buffer| buffer.size() > COMPACT_ABOVE.max(4 * buffer.len());
         if let Some(sparse) = self.take_if(is_sparse) {

@@ -80,6 +80,16 @@ impl Output {
         self.len() - self.file_len.saturating_sub(LOAD_AT_ONCE)
     }
 
+    /// The same, or its capacity if it has come from the pool with far more than it needs.
+    #[inline]
+    pub(crate) fn footprint(&self) -> usize {
+        let (memory, capacity) = (self.memory(), self.packed.capacity());
+        match capacity > SPARE_CAPACITY + 4 * memory {
+            true => capacity,
+            false => memory,
+        }
+    }
+
     pub(crate) fn capacity(&self) -> usize {
         self.packed.capacity() + self.spliced.capacity() * size_of::<(usize, Part)>()
     }
@@ -245,6 +255,7 @@ impl Output {
     #[cold]
     fn truncate(&mut self, packed: usize, spliced: usize) {
         self.packed.truncate(packed);
+        self.packed.shrink_to(SPARE_CAPACITY + 2 * packed);
         for (_, part) in self.spliced.drain(spliced..) {
             self.spliced_len -= part.len();
             self.file_len -= part.file_len();
@@ -261,6 +272,8 @@ impl Drop for Output {
 
 /// How much of an output's files is turned into memory at a time, where they cannot be sent directly.
 pub(crate) const LOAD_AT_ONCE: usize = 512 << 10;
+/// The unused room that an output may hold without being charged for it.
+const SPARE_CAPACITY: usize = 32 << 10;
 /// Below this size a copy costs less than an entry in a vectored write.
 const SPLICE_FROM: usize = 4096;
 
@@ -313,15 +326,26 @@ mod tests {
     }
 
     #[test]
+    fn a_few_bytes_count_for_the_large_buffer_that_they_are_in() {
+        let mut output = Output::new();
+        output.buffer().reserve_exact(1 << 20);
+        output.buffer().extend(b"small");
+        assert_eq!(output.footprint(), 1 << 20);
+        output.buffer().resize(600_000, 0);
+        assert_eq!(output.footprint(), 600_000);
+    }
+
+    #[test]
     fn a_failed_encoder_leaves_nothing_behind() {
         let mut output = Output::new();
         output.buffer().extend(b"kept");
         let failed = output.attempt(|output| {
-            output.buffer().extend(b"lost");
+            output.buffer().resize(1 << 20, 0);
             output.put_body(&vec![0; SPLICE_FROM].into());
             Err(())
         });
         assert_eq!(failed, Err(()));
+        assert!(output.capacity() < 2 * SPARE_CAPACITY);
         assert_eq!(output.into_bytes().unwrap(), "kept");
     }
 }

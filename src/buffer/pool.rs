@@ -75,19 +75,19 @@ impl Buffers {
         state.usage.pinned > state.pin_limit
     }
 
-    /// Has [`Self::is_rationed`] hold for as long as this budget is short.
+    /// Has [`Self::is_rationed`] hold for as long as this budget is tight.
     pub(crate) fn ration_for(&self, budget: Arc<dyn Budget>) {
-        let short = &mut self.0.borrow_mut().short_budgets;
-        short.retain(|other| !Arc::ptr_eq(other, &budget) && other.is_short());
-        short.push(budget);
+        let tight = &mut self.0.borrow_mut().tight_budgets;
+        tight.retain(|other| !Arc::ptr_eq(other, &budget) && other.is_tight());
+        tight.push(budget);
     }
 
     /// Whether the kernel should be offered as few buffers as will do.
     #[inline]
     pub(crate) fn is_rationed(&self) -> bool {
-        let short = &mut self.0.borrow_mut().short_budgets;
-        short.retain(|budget| budget.is_short());
-        !short.is_empty()
+        let tight = &mut self.0.borrow_mut().tight_budgets;
+        tight.retain(|budget| budget.is_tight());
+        !tight.is_empty()
     }
 
     #[inline]
@@ -113,7 +113,8 @@ impl Buffers {
 
 /// A limit that received bytes count against.
 pub(crate) trait Budget {
-    fn is_short(&self) -> bool;
+    /// Whether bytes that nobody has found memory for could overrun it.
+    fn is_tight(&self) -> bool;
 }
 
 /// Bytes of a core's pool, by what they are doing.
@@ -180,7 +181,7 @@ struct State {
     pinned: Vec<(BytesMut, usize)>,
     /// The length of `pinned` at which another sweep pays for itself.
     sweep_at: usize,
-    short_budgets: Vec<Arc<dyn Budget>>,
+    tight_budgets: Vec<Arc<dyn Budget>>,
 }
 
 impl State {

@@ -122,6 +122,12 @@ impl MemoryBudget {
         frames <= 6 * self.eighth && frames + self.requests.get() <= 7 * self.eighth
     }
 
+    /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
+    pub(super) fn is_short(&self) -> bool {
+        let is_overrun = self.frames.get() > 7 * self.eighth;
+        is_overrun || !self.waiters.is_empty() || !self.has_room(SMALL, 7, 0)
+    }
+
     /// Waits in line until a frame may grow by `more`. Yields what it has charged for that, or a permit if
     /// only that lets it. None is given in the last eighth, which one-way requests would fill, since they
     /// cannot be refused.
@@ -149,10 +155,8 @@ impl MemoryBudget {
 }
 
 impl Budget for MemoryBudget {
-    /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
-    fn is_short(&self) -> bool {
-        let is_overrun = self.frames.get() > 7 * self.eighth;
-        is_overrun || !self.waiters.is_empty() || !self.has_room(SMALL, 7, 0)
+    fn is_tight(&self) -> bool {
+        self.frames.get() > 4 * self.eighth || self.is_short()
     }
 }
 

@@ -79,5 +79,5 @@ impl SubAssign for Load {
     }
 }
 
-/// Roughly what a task or a job costs beside its request's own bytes.
-const TASK_SIZE: usize = 256;
+/// Roughly what a task, a job or a place in a queue costs beside its request's own bytes.
+pub(super) const TASK_SIZE: usize = 256;

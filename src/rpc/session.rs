@@ -500,7 +500,8 @@ impl Session {
         let requests = calls.running + oneway.running + self.backlog.requests;
         let has_work = requests > 0 || parked || self.backlog.holds_replies;
         let finished = !has_work && self.channel.0.mailbox.close_if_empty();
-        if !finished {
+        // Each connection may start one one-way request whatever the budget, so then only the cap bounds them.
+        if !finished && self.has_memory_for(0) {
             self.presence.stop_counting();
         }
         finished

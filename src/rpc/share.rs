@@ -65,7 +65,7 @@ impl Share {
         let input = transport.input_memory() / GRANULE * GRANULE;
         if requests | input != 0 || self.claim.is_some() {
             self.set(requests, input);
-            if input > SMALL && self.budget.is_short() {
+            if input > SMALL && self.budget.is_tight() {
                 transport.buffers().ration_for(self.budget.clone());
             }
         }

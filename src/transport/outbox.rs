@@ -1,5 +1,6 @@
 use super::tls::Tls;
 use crate::buffer::{Buffers, Output};
+use crate::units::narrow;
 
 /// What the transport wants done with an [`Output`]. It comes back through `handle_sent`.
 pub(crate) enum Transmit {
@@ -26,6 +27,8 @@ pub(super) struct Outbox {
     replies: [usize; 2],
     /// What the older batch took at first. It may keep all that until its last byte has left.
     older_memory: usize,
+    /// The same for the records that were made last.
+    sealed_memory: u32,
     end: u64,
     /// Up to here bytes have been given to the driver or to TLS.
     released: u64,
@@ -42,6 +45,7 @@ impl Outbox {
             away: None,
             replies: [0; 2],
             older_memory: 0,
+            sealed_memory: 0,
             end: 0,
             released: 0,
             written: 0,
@@ -86,7 +90,8 @@ impl Outbox {
 
     #[inline]
     pub(super) fn memory(&self) -> usize {
-        self.older_memory + self.filling.as_ref().map_or(0, |output| output.memory())
+        let filling = self.filling.as_ref().map_or(0, |output| output.footprint());
+        self.older_memory + self.sealed_memory as usize + filling
     }
 
     #[inline]
@@ -114,7 +119,7 @@ impl Outbox {
         if self.leaving.is_none() && self.sealed.is_none() {
             self.leaving = self.filling.take_if(|output| !output.is_empty());
             self.replies = [0, self.replies[0]];
-            self.older_memory = self.leaving.as_ref().map_or(0, |output| output.memory());
+            self.older_memory = self.leaving.as_ref().map_or(0, |output| output.footprint());
         }
         let Some(tls) = tls else {
             let output = self.leaving.take()?;
@@ -157,7 +162,7 @@ impl Outbox {
     /// Drops all that has not been released. Nothing is written or transmitted afterwards.
     pub(super) fn discard(&mut self) {
         (self.filling, self.leaving, self.sealed) = (None, None, None);
-        self.older_memory = 0;
+        (self.older_memory, self.sealed_memory) = (0, 0);
     }
 
     /// Notes that the driver is done with a transmit that no longer matters.
@@ -173,7 +178,12 @@ impl Outbox {
             self.released += tls.seal(&mut plain, records.buffer()) as u64;
             self.leaving = self.keep_if_unsent(plain);
         }
-        self.keep_if_unsent(records)
+        if self.leaving.is_none() {
+            self.older_memory = 0;
+        }
+        let records = self.keep_if_unsent(records);
+        self.sealed_memory = narrow(records.as_ref().map_or(0, |records| records.footprint()));
+        records
     }
 
     fn lend(&mut self, away: Away, output: Box<Output>) -> Box<Output> {

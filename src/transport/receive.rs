@@ -121,6 +121,10 @@ impl Transport {
         if self.receiving.partial_since.is_none() {
             self.receiving.partial_since = Some(self.times.now);
             self.receiving.partial_number = self.receiving.partial_number.wrapping_add(1);
+            // Under TLS a few bytes would hand this frame all the memory that the last was granted.
+            if self.tls.is_some() {
+                self.intake.compact();
+            }
             // Whatever part of a pause is over by now is no part of this frame's time.
             if self.receiving.paused {
                 self.times.last_toggle = self.times.now;

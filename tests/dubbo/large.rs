@@ -3,8 +3,10 @@
 use std::net::Shutdown;
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
-use ringwire::dubbo::{Dubbo, Invocation, Service, status};
+use bytes::Bytes;
+use ringwire::dubbo::{Dubbo, Invocation, Service, ServiceKey, status};
 use ringwire::java::{List, Value};
 use ringwire::protocol::Protocol;
 use ringwire::{CallErrorKind, Server, ServerSettings};
@@ -175,12 +177,41 @@ fn a_one_way_request_is_converted_once_another_connection_has_freed_the_budget()
     let (server, release, started) = serve_waits(|it| it.memory_budget = 6 << 20);
     let [mut other, mut peer] = [(); 2].map(|()| Peer::connect(&server));
     other.send(&growing_request(0));
-    eventually("one waits", || *started.lock().unwrap() == 1);
+    eventually("it waits", || *started.lock().unwrap() == 1);
+    eventually("it counts", || server.metrics().memory_bytes > 2 << 20);
     peer.send(&growing_request(0).repeat(2));
+    eventually("another waits", || *started.lock().unwrap() >= 2);
     eventually("it is full", || server.metrics().memory_bytes > 5 << 20);
     assert_eq!(*started.lock().unwrap(), 2);
     release.add_permits(1);
     eventually("the last starts", || *started.lock().unwrap() == 3);
+}
+
+#[test]
+fn a_dense_call_that_must_wait_does_so_undecoded_while_the_budget_is_full() {
+    let (server, release, started) = serve_waits(|it| it.memory_budget = 5 << 20);
+    let mut peer = Peer::connect(&server);
+    eventually("it is open", || server.channels().len() == 1);
+    let paused = server.channels().remove(0);
+    paused.pause_reading();
+    let mut other = Peer::connect(&server);
+    other.send(&growing_request(0).repeat(2));
+    eventually("they wait", || *started.lock().unwrap() == 2);
+    let held = || server.metrics().memory_bytes;
+    eventually("it is full", || held() > 5 << 20);
+
+    let full = held();
+    let arguments = vec![List::new([List::new([0; 15_000])]).into(), Value::from("")];
+    let call = Invocation::new("wait(java.util.List, String)", arguments).to("a.Hi");
+    peer.send(&request_frame(&Dubbo::new(), 1, &call));
+    eventually("it is read", || held() > full + 10_000);
+    // It is decoded on another thread, to learn its weight.
+    thread::sleep(Duration::from_millis(200));
+    assert!(held() < full + 100_000);
+    release.add_permits(3);
+    eventually("there is room", || held() < 2 << 20);
+    paused.resume_reading();
+    assert_eq!(reply_in(peer.frame()).1.status(), status::OK);
 }
 
 /// A server whose method waits for a permit, the permits, and how often it has started.
@@ -227,11 +258,25 @@ fn a_large_reply_is_converted_off_its_caller_s_core_and_then_comes_back_to_it() 
 }
 
 #[test]
-fn a_descriptor_that_no_jvm_could_have_is_refused() {
-    let call = Invocation::new(&format!("hi({}b)", "a.".repeat(40_000)), (1,)).to("a.Hi");
-    let server = serve(greeter());
-    let (_, reply) = Peer::connect(&server).exchange(&request_frame(&Dubbo::new(), 1, &call));
-    assert_eq!(refusal(reply.value()).0, status::BAD_REQUEST);
+fn a_descriptor_or_a_name_of_absurd_length_is_refused() {
+    let (server, long) = (serve(greeter()), "a".repeat(5000));
+    for call in [
+        Invocation::new(&format!("hi({}b)", "a.".repeat(40_000)), (1,)).to("a.Hi"),
+        Invocation::new(&format!("{long}()"), ()).to("a.Hi"),
+        hi("Bo").to(ServiceKey::new("a.Hi").with_group(&*long)),
+    ] {
+        let (_, reply) = Peer::connect(&server).exchange(&request_frame(&Dubbo::new(), 1, &call));
+        assert_eq!(refusal(reply.value()).0, status::BAD_REQUEST);
+    }
+}
+
+#[test]
+fn the_key_that_hooks_keep_holds_nothing_of_its_frame() {
+    let call = hi(&"x".repeat(100_000)).to(ServiceKey::new("a.Hi").with_group("blue"));
+    let frame = Bytes::from(request_frame(&Dubbo::new(), 1, &call).to_vec());
+    let key = Dubbo::route(&request_in(frame.clone()).1).clone();
+    assert!(frame.is_unique());
+    assert_eq!(key.service().group(), Some("blue"));
 }
 
 #[test]

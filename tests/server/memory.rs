@@ -1,12 +1,14 @@
 //! One memory budget for all connections, under which only a peer that makes no progress is closed.
 
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
+use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Command, Request, RocketMq, Router, code};
 use ringwire::{Body, CloseReason, Handled, Hook, Route, Runtime, Server};
 
@@ -14,6 +16,7 @@ use crate::kit::{
     Latch, PARK, Record, WORK, assert_contains, client_with, closed_count, closes_of,
     parking_router, unanswered,
 };
+use crate::pki::Authority;
 use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, on_each_backend_with, pattern,
     request_frame, start,
@@ -391,6 +394,78 @@ fn a_frame_that_others_wait_for_is_finished_although_its_peer_reads_no_replies()
         parked.take_at(1).remove(0).reply(large);
         peer.0.write_all(&frame[3 * MIB..]).unwrap();
         assert_eq!([peer.reply().0, peer.reply().0], [0, 1]);
+    });
+}
+
+#[test]
+fn under_tls_the_start_of_a_next_frame_keeps_none_of_the_last_one_s_memory() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let discard = Router::new().route(WORK, async |_| Ok(Command::new(0)));
+        let server = Server::builder().router(discard);
+        let server = server.configure(|it| (it.memory_budget, it.tls) = (MIB, ca.server_tls()));
+        let server = start(runtime, server);
+        let frame = request_frame(0, &Command::new(WORK).with_body(vec![0; 3 * MIB]));
+        let mut peer = ca.connect(server.local_addr());
+        peer.0
+            .write_all(&[&frame[..], &request_frame(1, &echo(""))[..10]].concat())
+            .unwrap();
+        peer.reply();
+        eventually("it is given up", || server.metrics().memory_bytes < MIB);
+        assert_eq!(closed_count(&server, "over_budget"), 0);
+    });
+}
+
+#[test]
+fn senders_that_leave_requests_in_a_full_budget_still_count_as_connections() {
+    on_each_backend(|runtime| {
+        let latch = Latch::default();
+        let server = Server::builder().router(echo_after(&latch));
+        let server = server.configure(|it| (it.memory_budget, it.max_connections) = (MIB, 4));
+        let server = start(runtime, server);
+        let request = Command::new(WORK).with_body(pattern(1, 30_000));
+        let mut frame = Output::new();
+        RocketMq::new()
+            .encode_request(0, true, &request, &mut frame)
+            .unwrap();
+        let frame = frame.into_bytes().unwrap();
+        eventually("one is turned away", || {
+            let mut peer = Raw::connect(server.local_addr());
+            _ = peer.0.write_all(&frame);
+            _ = peer.0.shutdown(Shutdown::Write);
+            peer.sees_close();
+            assert!(server.metrics().memory_bytes < 2 * MIB);
+            server.metrics().memory_bytes > 7 * MIB / 8 && closed_count(&server, "cap") > 0
+        });
+        latch.open();
+        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
+    });
+}
+
+#[test]
+fn busy_replies_do_not_pile_up_beyond_a_full_budget() {
+    on_each_backend(|runtime| {
+        let latch = Latch::default();
+        let server = Server::builder().router(echo_after(&latch));
+        let server = server.configure(|it| {
+            (it.memory_budget, it.connection.high_watermark) = (MIB, 16 * MIB);
+            it.connection.send_buffer = 16 << 10;
+        });
+        let server = start(runtime, server);
+        let mut holder = Raw::connect(server.local_addr());
+        holder.request(0, &Command::new(WORK).with_body(pattern(1, MIB)));
+        eventually("it is full", || unanswered(&server) == 1);
+
+        let mut deaf = Raw::connect(server.local_addr());
+        deaf.0
+            .set_write_timeout(Some(Duration::from_millis(100)))
+            .unwrap();
+        _ = deaf
+            .0
+            .write_all(&request_frame(1, &echo("")).repeat(400_000));
+        let held = server.metrics().memory_bytes;
+        assert!(held < 3 * MIB, "{held}");
+        latch.open();
     });
 }
 

@@ -11,6 +11,7 @@ use super::answer::{Answer, ReplyTo};
 use super::responder::panicked;
 use super::service::CoreRoute;
 use crate::protocol::Refusal;
+use crate::rpc::budget::SMALL;
 use crate::rpc::request::Request;
 use crate::rpc::session::Session;
 use crate::{Protocol, panic};
@@ -98,10 +99,12 @@ pub(super) fn has_room_to_convert(session: &Session, started: usize) -> bool {
 #[inline]
 pub(super) fn is_congested(session: &Session, stuck: bool) -> bool {
     let transport = &session.transport;
-    (transport.is_congested() || stuck)
-        && !session.is_finishing_frame()
+    let is_over_watermark = (transport.is_congested() || stuck)
         && (!session.expects_replies()
-            || transport.unsent_replies() / 2 >= transport.settings().max_unanswered_bytes)
+            || transport.unsent_replies() / 2 >= transport.settings().max_unanswered_bytes);
+    // Refusals are queued whatever the budget says, so only a pause bounds them.
+    let is_over_budget = || transport.unsent_replies() > SMALL && !session.has_memory_for(0);
+    (is_over_watermark || is_over_budget()) && !session.is_finishing_frame()
 }
 
 /// Whether to read past requests that wait, this many of this many bytes. That is done only to get at

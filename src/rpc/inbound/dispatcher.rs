@@ -23,6 +23,7 @@ use crate::protocol::{CONVERT_APART_FROM, Refusal};
 use crate::rpc::arrival::Arrivals;
 use crate::rpc::encoding_time::EncodingTime;
 use crate::rpc::hook::Handled;
+use crate::rpc::load::TASK_SIZE;
 use crate::rpc::mailbox::Message;
 use crate::rpc::request::Request;
 use crate::rpc::session::{Backlog, Session};
@@ -305,12 +306,14 @@ impl<P: Protocol> Dispatcher<P> {
     /// Moves on the requests that wait, as far as they can go. Returns whether more may be read.
     #[inline(never)]
     fn catch_up(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
+        let calls_wait = self.calls_wait(turn.session);
+        let reader = Reader {
+            turn,
+            replies: &mut self.replies,
+            service: &self.service,
+        };
         if let Some(decoding) = &mut self.decoding
-            && let Poll::Ready(incoming) = decoding.poll(Reader {
-                turn,
-                replies: &mut self.replies,
-                service: &self.service,
-            })
+            && let Poll::Ready(incoming) = decoding.poll(reader, calls_wait)
         {
             self.decoding = None;
             if let Some(incoming) = incoming {
@@ -347,13 +350,13 @@ impl<P: Protocol> Dispatcher<P> {
 
     #[inline(never)]
     fn serve_large(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>, frame: Bytes) {
-        let now = turn.session.transport.now();
+        let (now, calls_wait) = (turn.session.transport.now(), self.calls_wait(turn.session));
         let reader = Reader {
             turn,
             replies: &mut self.replies,
             service: &self.service,
         };
-        match reader.decode_large(frame, &mut self.decoding) {
+        match reader.decode_large(frame, &mut self.decoding, calls_wait) {
             Some(incoming)
                 if self.backlog.is_empty() && self.may_admit_apart(turn.session, &incoming) =>
             {
@@ -417,6 +420,11 @@ impl<P: Protocol> Dispatcher<P> {
         };
         (self.awaits_room.is_none() && !session.holds_requests() && has_room())
             || !session.takes_requests()
+    }
+
+    /// Whether a call that is read now can be neither admitted nor refused at once.
+    fn calls_wait(&self, session: &Session) -> bool {
+        !self.backlog.is_empty() || self.awaits_room.is_some() || session.holds_requests()
     }
 
     fn may_admit_apart(&self, session: &Session, it: &Incoming<P>) -> bool {
@@ -527,6 +535,8 @@ impl<P: Protocol> Dispatcher<P> {
         };
         let oneway = first.to.ticket.is_none();
         let has_room = || {
+            // The last conversion may have been charged in this very turn.
+            turn.session.account_memory();
             let started = turn.session.load(oneway).memory() - self.waiting_memory[oneway as usize];
             admission::has_room_to_convert(turn.session, started)
         };
@@ -703,14 +713,16 @@ impl<P: Protocol> Dispatcher<P> {
 
     #[inline(always)]
     fn push_backlog(&mut self, incoming: Incoming<P>, arrived: Instant) {
-        self.backlog_bytes += incoming.weight();
+        self.backlog_bytes += incoming.weight() + TASK_SIZE;
         self.backlog_calls += u32::from(incoming.ticket.is_some());
         self.backlog.push_back((incoming, arrived));
     }
 
     fn pop_backlog(&mut self) -> (Incoming<P>, Instant) {
         let first = self.backlog.pop_front().expect("it was just seen");
-        self.backlog_bytes = self.backlog_bytes.saturating_sub(first.0.weight());
+        self.backlog_bytes = self
+            .backlog_bytes
+            .saturating_sub(first.0.weight() + TASK_SIZE);
         self.backlog_calls -= u32::from(first.0.ticket.is_some());
         if self.backlog.is_empty() {
             (self.backlog, self.backlog_bytes) = (VecDeque::new(), 0);

@@ -71,16 +71,20 @@ impl<P: Protocol> Decoding<P> {
     }
 
     /// Only a request comes out of it.
-    pub(super) fn poll(&mut self, reader: Reader<'_, '_, '_, P>) -> Poll<Option<Incoming<P>>> {
+    pub(super) fn poll(
+        &mut self,
+        reader: Reader<'_, '_, '_, P>,
+        calls_wait: bool,
+    ) -> Poll<Option<Incoming<P>>> {
         let session = &mut *reader.turn.session;
         match ready!(self.frame.as_mut().poll(reader.turn.cx)) {
             Ok(Ok(frame)) => {
-                let excess = excess_weight(session, &frame, self.size);
+                let excess = excess_weight(session, &frame, self.size, calls_wait);
                 let Some((weight, bytes)) = excess.zip(self.bytes.take()) else {
                     return Poll::Ready(reader.sort(frame, self.size));
                 };
                 *self = Self::put_off(session, reader.service, bytes, weight);
-                return self.poll(reader);
+                return self.poll(reader, calls_wait);
             }
             Ok(Err(cause)) => reader.reject(cause, false),
             Err(message) => session.abort(CloseReason::panicked(&message)),
@@ -172,13 +176,14 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
         self,
         bytes: Bytes,
         decoding: &mut Option<Box<Decoding<P>>>,
+        calls_wait: bool,
     ) -> Option<Incoming<P>> {
         let (session, service) = (&*self.turn.session, self.service);
         let Some(frame) = service.service.codec.protocol.decode_if_quick(&bytes) else {
             *decoding = Some(Decoding::start(session, service, bytes));
             return None;
         };
-        let Some(weight) = excess_weight(session, &frame, bytes.len()) else {
+        let Some(weight) = excess_weight(session, &frame, bytes.len(), calls_wait) else {
             return self.sort(frame, bytes.len());
         };
         *decoding = Some(Box::new(Decoding::put_off(session, service, bytes, weight)));
@@ -263,15 +268,18 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
 }
 
 /// The weight of a request that had better wait as its `size` in bytes. A call that has no room is
-/// refused, but a one-way request is kept, and each connection could keep one of many times its size.
-fn excess_weight<P: Protocol>(session: &Session, frame: &Frame<P>, size: usize) -> Option<usize> {
-    let Frame::Request {
-        oneway: true,
-        request,
-        ..
-    } = frame
-    else {
-        return None;
+/// refused, unless `calls_wait`. Any other is kept, and each connection could keep one of many times its size.
+fn excess_weight<P: Protocol>(
+    session: &Session,
+    frame: &Frame<P>,
+    size: usize,
+    calls_wait: bool,
+) -> Option<usize> {
+    let request = match frame {
+        Frame::Request {
+            oneway, request, ..
+        } if *oneway || calls_wait => request,
+        _ => return None,
     };
     Some(P::weight(request)).filter(|&it| it > size + SMALL && !session.has_memory_for(it))
 }
