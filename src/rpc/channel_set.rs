@@ -45,6 +45,7 @@ pub(crate) struct ChannelSet {
     /// Each stays until its work has ended, which can be long after its socket has.
     channels: Watched<BTreeSet<Channel>>,
     /// Connections from their accept or connect until their socket is gone and their last event heard.
+    /// One that leaves requests in a full budget counts for longer.
     connections: Watched<usize>,
 }
 

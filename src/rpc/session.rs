@@ -501,7 +501,7 @@ impl Session {
         let has_work = requests > 0 || parked || self.backlog.holds_replies;
         let finished = !has_work && self.channel.0.mailbox.close_if_empty();
         // Each connection may start one one-way request whatever the budget, so then only the cap bounds them.
-        if !finished && self.has_memory_for(0) {
+        if !finished && (self.has_memory_for(0) || self.set.stage() >= Stage::Closing) {
             self.presence.stop_counting();
         }
         finished
@@ -742,7 +742,7 @@ impl Session {
 
     #[inline(always)]
     pub(super) fn account_memory(&mut self) {
-        // Without a socket it is under no cap on connections, so it counts for one step at least.
+        // Without a socket it may be under no cap on connections, so it counts for one step at least.
         let itself = usize::from(self.transport.is_finished()) * GRANULE;
         let requests = self.load_memory() + self.backlog.bytes + itself;
         self.share.charge(&self.transport, requests);

@@ -117,7 +117,7 @@ impl Outbox {
             return None;
         }
         if self.leaving.is_none() && self.sealed.is_none() {
-            self.leaving = self.filling.take_if(|output| !output.is_empty());
+            self.leaving = (self.filling.take()).and_then(|output| self.keep_if_unsent(output));
             self.replies = [0, self.replies[0]];
             self.older_memory = self.leaving.as_ref().map_or(0, |output| output.footprint());
         }
@@ -162,7 +162,7 @@ impl Outbox {
     /// Drops all that has not been released. Nothing is written or transmitted afterwards.
     pub(super) fn discard(&mut self) {
         (self.filling, self.leaving, self.sealed) = (None, None, None);
-        (self.older_memory, self.sealed_memory) = (0, 0);
+        (self.replies, self.older_memory, self.sealed_memory) = ([0; 2], 0, 0);
     }
 
     /// Notes that the driver is done with a transmit that no longer matters.

@@ -208,10 +208,12 @@ fn a_dense_call_that_must_wait_does_so_undecoded_while_the_budget_is_full() {
     // It is decoded on another thread, to learn its weight.
     thread::sleep(Duration::from_millis(200));
     assert!(held() < full + 100_000);
-    release.add_permits(3);
-    eventually("there is room", || held() < 2 << 20);
     paused.resume_reading();
-    assert_eq!(reply_in(peer.frame()).1.status(), status::OK);
+    assert_eq!(
+        reply_in(peer.frame()).1.status(),
+        status::THREADPOOL_EXHAUSTED
+    );
+    release.add_permits(2);
 }
 
 /// A server whose method waits for a permit, the permits, and how often it has started.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Command, Request, RocketMq, Router, code};
-use ringwire::{Body, CloseReason, Handled, Hook, Route, Runtime, Server};
+use ringwire::{Body, CloseReason, Handled, Hook, Route, Runtime, Server, block_on};
 
 use crate::kit::{
     Latch, PARK, Record, WORK, assert_contains, client_with, closed_count, closes_of,
@@ -437,8 +437,13 @@ fn senders_that_leave_requests_in_a_full_budget_still_count_as_connections() {
             assert!(server.metrics().memory_bytes < 2 * MIB);
             server.metrics().memory_bytes > 7 * MIB / 8 && closed_count(&server, "cap") > 0
         });
+        let since = Instant::now();
+        block_on(server.stop());
+        assert!(
+            since.elapsed() < Duration::from_secs(5),
+            "it waited for its limit"
+        );
         latch.open();
-        eventually("nothing is charged", || server.metrics().memory_bytes == 0);
     });
 }
 
@@ -465,6 +470,8 @@ fn busy_replies_do_not_pile_up_beyond_a_full_budget() {
             .write_all(&request_frame(1, &echo("")).repeat(400_000));
         let held = server.metrics().memory_bytes;
         assert!(held < 3 * MIB, "{held}");
+        drop(deaf);
+        eventually("its close is seen", || server.channels().len() == 1);
         latch.open();
     });
 }

@@ -96,6 +96,7 @@ pub(super) fn has_room_to_convert(session: &Session, started: usize) -> bool {
 /// While we expect replies ourselves, the peer may be stuck on writing them, and two paused ends would
 /// wait for each other. Reading then goes on: up to `max_unanswered_bytes` requests are served, beyond
 /// it they get short busy replies, and only a peer that lets those pile up just as high is paused.
+/// Without memory there is no such allowance.
 #[inline]
 pub(super) fn is_congested(session: &Session, stuck: bool) -> bool {
     let transport = &session.transport;
@@ -103,7 +104,8 @@ pub(super) fn is_congested(session: &Session, stuck: bool) -> bool {
         && (!session.expects_replies()
             || transport.unsent_replies() / 2 >= transport.settings().max_unanswered_bytes);
     // Refusals are queued whatever the budget says, so only a pause bounds them.
-    let is_over_budget = || transport.unsent_replies() > SMALL && !session.has_memory_for(0);
+    let is_over_budget =
+        || transport.unsent_replies() > SMALL && transport.is_open() && !session.has_memory_for(0);
     (is_over_watermark || is_over_budget()) && !session.is_finishing_frame()
 }
 

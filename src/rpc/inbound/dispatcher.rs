@@ -136,7 +136,8 @@ impl<P: Protocol> Dispatcher<P> {
             is_behind: !caught_up || !self.backlog.is_empty(),
             requests: self.backlog.len() as u32 + u32::from(self.decoding.is_some()),
             bytes: self.unadmitted_bytes(),
-            has_calls: self.backlog_calls > 0,
+            has_calls: self.backlog_calls > 0
+                || self.decoding.as_ref().is_some_and(|it| it.is_call()),
             is_decoding: self.decoding.is_some(),
             holds_replies: self.replies.holds_next(),
             retry_at: earliest(earliest(look_again, give_up), next_turn),
@@ -306,20 +307,6 @@ impl<P: Protocol> Dispatcher<P> {
     /// Moves on the requests that wait, as far as they can go. Returns whether more may be read.
     #[inline(never)]
     fn catch_up(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
-        let calls_wait = self.calls_wait(turn.session);
-        let reader = Reader {
-            turn,
-            replies: &mut self.replies,
-            service: &self.service,
-        };
-        if let Some(decoding) = &mut self.decoding
-            && let Poll::Ready(incoming) = decoding.poll(reader, calls_wait)
-        {
-            self.decoding = None;
-            if let Some(incoming) = incoming {
-                self.push_backlog(incoming, turn.session.transport.last_read());
-            }
-        }
         let mut steps = 0;
         loop {
             steps += 1;
@@ -328,6 +315,9 @@ impl<P: Protocol> Dispatcher<P> {
             }
             // Ahead of any pause, since other connections may be behind this one in the pool's line.
             (self.awaits_room).take_if(|wait| wait.as_mut().poll(turn.cx).is_ready());
+            if self.decoding.is_some() {
+                self.poll_decoding(turn);
+            }
             if self.is_held_up(turn) {
                 return false;
             }
@@ -345,6 +335,23 @@ impl<P: Protocol> Dispatcher<P> {
             let (incoming, arrived) = self.pop_backlog();
             turn.session.set_backlog_bytes(self.unadmitted_bytes());
             self.admit_apart(turn, routes, incoming, arrived);
+        }
+    }
+
+    fn poll_decoding(&mut self, turn: &mut Turn<'_, '_>) {
+        let calls_wait = self.calls_wait(turn.session);
+        let reader = Reader {
+            turn,
+            replies: &mut self.replies,
+            service: &self.service,
+        };
+        if let Some(decoding) = &mut self.decoding
+            && let Poll::Ready(incoming) = decoding.poll(reader, calls_wait)
+        {
+            self.decoding = None;
+            if let Some(incoming) = incoming {
+                self.push_backlog(incoming, turn.session.transport.last_read());
+            }
         }
     }
 
@@ -424,7 +431,8 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// Whether a call that is read now can be neither admitted nor refused at once.
     fn calls_wait(&self, session: &Session) -> bool {
-        !self.backlog.is_empty() || self.awaits_room.is_some() || session.holds_requests()
+        session.takes_requests()
+            && (!self.backlog.is_empty() || self.awaits_room.is_some() || session.holds_requests())
     }
 
     fn may_admit_apart(&self, session: &Session, it: &Incoming<P>) -> bool {

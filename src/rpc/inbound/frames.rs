@@ -45,29 +45,51 @@ pub(super) struct Decoding<P: Protocol> {
     frame: BoxFuture<'static, Result<Result<Frame<P>, BadFrame>, String>>,
     /// Its bytes, unless room has been found for what they become.
     bytes: Option<Bytes>,
+    /// Its bytes, if it is a call that waits for that room only because it cannot be refused yet.
+    call: Option<Bytes>,
 }
 
 impl<P: Protocol> Decoding<P> {
     #[cold]
-    fn start(session: &Session, service: &CoreService<P>, frame: Bytes) -> Box<Self> {
+    fn start(session: &Session, service: &CoreService<P>, frame: Bytes) -> Self {
         let (size, protocol) = (frame.len(), service.service.codec.protocol.clone());
-        let bytes = Some(frame.clone());
+        let (bytes, call) = (Some(frame.clone()), None);
         let frame = (session.set.owner.runtime).off_core(move || protocol.decode(frame));
         let frame = Box::pin(frame);
-        Box::new(Self { size, frame, bytes })
+        Self {
+            size,
+            frame,
+            bytes,
+            call,
+        }
     }
 
     /// Decodes a frame again when the budget has room for its `weight`.
     #[cold]
-    fn put_off(session: &Session, service: &CoreService<P>, frame: Bytes, weight: usize) -> Self {
+    fn put_off(
+        session: &Session,
+        service: &CoreService<P>,
+        frame: Bytes,
+        (weight, oneway): (usize, bool),
+    ) -> Self {
         let (size, protocol) = (frame.len(), service.service.codec.protocol.clone());
+        let (bytes, call) = (None, (!oneway).then(|| frame.clone()));
         let owner = session.set.owner.clone();
         let frame = Box::pin(async move {
             let _room = owner.budget.clone().room_to_decode(size, weight).await;
             owner.runtime.off_core(move || protocol.decode(frame)).await
         });
-        let bytes = None;
-        Self { size, frame, bytes }
+        Self {
+            size,
+            frame,
+            bytes,
+            call,
+        }
+    }
+
+    /// Whether it is known to be owed a reply.
+    pub(super) fn is_call(&self) -> bool {
+        self.call.is_some()
     }
 
     /// Only a request comes out of it.
@@ -77,13 +99,16 @@ impl<P: Protocol> Decoding<P> {
         calls_wait: bool,
     ) -> Poll<Option<Incoming<P>>> {
         let session = &mut *reader.turn.session;
+        if let Some(call) = self.call.take_if(|_| !calls_wait) {
+            *self = Self::start(session, reader.service, call);
+        }
         match ready!(self.frame.as_mut().poll(reader.turn.cx)) {
             Ok(Ok(frame)) => {
                 let excess = excess_weight(session, &frame, self.size, calls_wait);
-                let Some((weight, bytes)) = excess.zip(self.bytes.take()) else {
+                let Some((excess, bytes)) = excess.zip(self.bytes.take()) else {
                     return Poll::Ready(reader.sort(frame, self.size));
                 };
-                *self = Self::put_off(session, reader.service, bytes, weight);
+                *self = Self::put_off(session, reader.service, bytes, excess);
                 return self.poll(reader, calls_wait);
             }
             Ok(Err(cause)) => reader.reject(cause, false),
@@ -180,13 +205,13 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
     ) -> Option<Incoming<P>> {
         let (session, service) = (&*self.turn.session, self.service);
         let Some(frame) = service.service.codec.protocol.decode_if_quick(&bytes) else {
-            *decoding = Some(Decoding::start(session, service, bytes));
+            *decoding = Some(Box::new(Decoding::start(session, service, bytes)));
             return None;
         };
-        let Some(weight) = excess_weight(session, &frame, bytes.len(), calls_wait) else {
+        let Some(excess) = excess_weight(session, &frame, bytes.len(), calls_wait) else {
             return self.sort(frame, bytes.len());
         };
-        *decoding = Some(Box::new(Decoding::put_off(session, service, bytes, weight)));
+        *decoding = Some(Box::new(Decoding::put_off(session, service, bytes, excess)));
         None
     }
 
@@ -267,21 +292,24 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
     }
 }
 
-/// The weight of a request that had better wait as its `size` in bytes. A call that has no room is
-/// refused, unless `calls_wait`. Any other is kept, and each connection could keep one of many times its size.
+/// The weight of a request that had better wait as its `size` in bytes, and whether it is one-way. A call that
+/// has no room is refused, unless `calls_wait`. Any other is kept, and each connection could keep one of many
+/// times its size.
 fn excess_weight<P: Protocol>(
     session: &Session,
     frame: &Frame<P>,
     size: usize,
     calls_wait: bool,
-) -> Option<usize> {
-    let request = match frame {
-        Frame::Request {
-            oneway, request, ..
-        } if *oneway || calls_wait => request,
-        _ => return None,
+) -> Option<(usize, bool)> {
+    let Frame::Request {
+        oneway, request, ..
+    } = frame
+    else {
+        return None;
     };
-    Some(P::weight(request)).filter(|&it| it > size + SMALL && !session.has_memory_for(it))
+    let weight = P::weight(request);
+    let is_excess = weight > size + SMALL && !session.has_memory_for(weight);
+    (is_excess && (*oneway || calls_wait)).then_some((weight, *oneway))
 }
 
 /// Sends the session's heartbeat or drain notice, if one is due. Neither waits for anything.
