@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use nacos_sdk::api::config::{ConfigService, ConfigServiceBuilder};
 use nacos_sdk::api::error::Error;
 use nacos_sdk::api::naming::{NamingService, NamingServiceBuilder};
 use nacos_sdk::api::props::ClientProps;
-use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
@@ -27,9 +27,9 @@ pub(super) struct Client {
     pub(super) namespace: String,
     props: ClientProps,
     login: Arc<Login>,
-    config: OnceCell<ConfigService>,
+    config: OnceLock<Connection<ConfigService>>,
     /// By number. Nacos takes one instance of a service from each connection.
-    naming: Mutex<HashMap<usize, Arc<OnceCell<NamingService>>>>,
+    naming: Mutex<HashMap<usize, Connection<NamingService>>>,
     outages: AtomicU64,
     next_probe: Mutex<Instant>,
 }
@@ -67,23 +67,30 @@ impl Client {
         }
     }
 
-    pub(super) async fn config(&self) -> &ConfigService {
-        let build = || {
-            ConfigServiceBuilder::new(self.props.clone())
-                .with_auth_plugin(self.login.clone())
-                .build()
+    pub(super) async fn config(&self) -> ConfigService {
+        let connect = || {
+            self.connect(|props, login| {
+                ConfigServiceBuilder::new(props)
+                    .with_auth_plugin(login)
+                    .build()
+            })
         };
-        self.config.get_or_init(|| self.connect(build)).await
+        self.config.get_or_init(connect).clone().await
     }
 
     pub(super) async fn naming(&self, number: usize) -> NamingService {
-        let build = || {
-            NamingServiceBuilder::new(self.props.clone())
-                .with_auth_plugin(self.login.clone())
-                .build()
+        let connect = || {
+            self.connect(|props, login| {
+                NamingServiceBuilder::new(props)
+                    .with_auth_plugin(login)
+                    .build()
+            })
         };
-        let cell = lock(&self.naming).entry(number).or_default().clone();
-        cell.get_or_init(|| self.connect(build)).await.clone()
+        let connection = lock(&self.naming)
+            .entry(number)
+            .or_insert_with(connect)
+            .clone();
+        connection.await
     }
 
     /// Makes a request until it succeeds.
@@ -132,36 +139,49 @@ impl Client {
         }
     }
 
-    /// An attempt is never given up, since its tasks would live on.
-    async fn connect<T, F: Future<Output = Result<T, Error>>>(&self, build: impl Fn() -> F) -> T {
-        loop {
-            let mut attempt = std::pin::pin!(contained(build()));
-            let outcome = loop {
-                match timeout(PATIENCE, &mut attempt).await {
-                    Ok(outcome) => break outcome,
-                    Err(_) => self.note_failure("no connection"),
-                }
-            };
-            match outcome {
-                Ok(service) => return service,
-                Err(why) => self.note_failure(&why),
-            }
-            sleep(PAUSE).await;
-        }
+    pub(super) fn note_failure(&self, why: &str) {
+        note_failure(&self.servers, &self.login, why);
     }
 
-    pub(super) fn note_failure(&self, why: &str) {
-        let login = lock(&self.login.fault).clone();
-        let why = login.map_or(why.into(), |fault| {
-            format!("{why}, and the login failed: {fault}")
-        });
-        limited!(
-            warn,
-            servers = self.servers,
-            "a request to Nacos failed; trying again: {}",
-            Escaped(why)
-        );
+    fn connect<T: Clone, F: Future<Output = Result<T, Error>> + Send>(
+        &self,
+        build: impl Fn(ClientProps, Arc<Login>) -> F + Send + 'static,
+    ) -> Connection<T> {
+        let (servers, props, login) =
+            (self.servers.clone(), self.props.clone(), self.login.clone());
+        let connect = async move {
+            loop {
+                let mut attempt = std::pin::pin!(contained(build(props.clone(), login.clone())));
+                loop {
+                    match timeout(PATIENCE, &mut attempt).await {
+                        Ok(Ok(service)) => return service,
+                        Ok(Err(why)) => break note_failure(&servers, &login, &why),
+                        Err(_) => note_failure(&servers, &login, "no connection"),
+                    }
+                }
+                sleep(PAUSE).await;
+            }
+        };
+        connect.boxed().shared()
     }
+}
+
+/// An attempt to connect is never given up, since its tasks would live on. If those who wait for it leave,
+/// the next takes it up.
+type Connection<T> = Shared<BoxFuture<'static, T>>;
+
+fn note_failure(servers: &str, login: &Login, why: &str) {
+    login.doubt();
+    let fault = lock(&login.fault).clone();
+    let why = fault.map_or(why.into(), |fault| {
+        format!("{why}, and the login failed: {fault}")
+    });
+    limited!(
+        warn,
+        servers,
+        "a request to Nacos failed; trying again: {}",
+        Escaped(why)
+    );
 }
 
 /// The crate logs tokens, and panics at a reply that lacks a field.

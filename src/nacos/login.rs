@@ -22,6 +22,15 @@ pub(super) struct Login {
     pub(super) fault: Mutex<Option<String>>,
 }
 
+impl Login {
+    /// Has the next look renew the token, which the server may have stopped taking.
+    pub(super) fn doubt(&self) {
+        if let Some((_, renewal)) = &mut *lock(&self.token) {
+            *renewal = Instant::now();
+        }
+    }
+}
+
 impl AuthPlugin for Login {
     /// The crate calls this for each new connection, and then every 30 s.
     fn login<'a: 'f, 'f>(
