@@ -42,6 +42,7 @@ mod context;
 mod coop;
 
 mod activity;
+mod affinity;
 
 mod owned;
 mod waiters;

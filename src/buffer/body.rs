@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::OpenFile;
 use crate::panic;
 
 /// The payload of a message: bytes, several parts, or ranges of files.
@@ -44,7 +45,7 @@ impl Body {
     /// wire by then, so a file that turns out shorter closes the connection.
     pub fn push_file(&mut self, file: Arc<File>, range: Range<u64>) {
         self.push_part(Part::File(FileRange {
-            file,
+            file: file.into(),
             offset: range.start,
             len: range.end.saturating_sub(range.start) as usize,
         }));
@@ -198,7 +199,7 @@ impl Part {
 
 #[derive(Clone)]
 pub(crate) struct FileRange {
-    pub(crate) file: Arc<File>,
+    pub(crate) file: OpenFile,
     pub(crate) offset: u64,
     pub(crate) len: usize,
 }

@@ -1,19 +1,18 @@
 //! An operation on a file, which a ring or a thread carries out step by step.
 
-use std::fs::File;
 use std::io;
 use std::mem::{self, MaybeUninit};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use rustix::fs::{FallocateFlags, fallocate};
 
+use crate::buffer::OpenFile;
 use crate::panic;
 
 /// It owns all that the kernel may touch, so it outlives a caller that has stopped waiting.
 pub(crate) struct FileOperation {
-    pub(super) file: Arc<File>,
+    pub(super) file: OpenFile,
     pub(super) offset: u64,
     pub(super) action: Action,
     done: Option<Done>,
@@ -43,7 +42,7 @@ pub(super) enum Step<'a> {
 }
 
 impl FileOperation {
-    pub(crate) fn new(file: Arc<File>, offset: u64, action: Action, done: Done) -> Box<Self> {
+    pub(crate) fn new(file: OpenFile, offset: u64, action: Action, done: Done) -> Box<Self> {
         let done = Some(done);
         Box::new(Self {
             file,
@@ -58,12 +57,12 @@ impl FileOperation {
         loop {
             let (file, offset) = (self.file.clone(), self.offset);
             let result = match self.step() {
-                Step::Read(room) => rustix::io::pread(&file, room, offset)
+                Step::Read(room) => rustix::io::pread(&*file, room, offset)
                     .map(|(filled, _)| filled.len())
                     .map_err(Into::into),
                 Step::Write(bytes) => file.write_at(bytes, offset),
                 Step::Sync => file.sync_data().map(|()| 0),
-                Step::Allocate(len) => fallocate(&file, FallocateFlags::empty(), offset, len)
+                Step::Allocate(len) => fallocate(&*file, FallocateFlags::empty(), offset, len)
                     .map(|()| 0)
                     .map_err(Into::into),
                 Step::SetLen => file.set_len(offset).map(|()| 0),

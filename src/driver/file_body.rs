@@ -5,7 +5,7 @@ use std::io;
 use rustix::io::Errno;
 
 use super::send_now;
-use super::thread::without_sigpipe;
+use super::sigpipe::without_sigpipe;
 use crate::buffer::{FileRange, LOAD_AT_ONCE, Output};
 
 /// Sends until the output is empty, the socket is full, or it is another connection's turn. It may wait
@@ -21,7 +21,7 @@ fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
             Some(range) => {
                 let mut offset = range.offset;
                 let len = range.len.min(SEND_AT_ONCE);
-                match rustix::fs::sendfile(socket, &range.file, Some(&mut offset), len) {
+                match rustix::fs::sendfile(socket, &*range.file, Some(&mut offset), len) {
                     Ok(0) => return Err(FileRange::cut_short()),
                     Ok(sent) => sent,
                     // Not every file system or sandbox has `sendfile`. If the file itself is at

@@ -15,9 +15,9 @@ pub(crate) mod memory;
 mod pipes;
 mod readiness;
 mod ring_size;
+mod sigpipe;
 #[cfg_attr(not(feature = "testing"), allow(dead_code))]
 pub(crate) mod simulated_disk;
-pub(crate) mod thread;
 mod tokio_uring;
 mod uring;
 

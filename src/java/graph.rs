@@ -21,7 +21,7 @@ use super::object::Object;
 use super::slot::{Slot, spell};
 use super::text::{Text, is_ascii};
 use super::value::Value;
-use crate::runtime::drop_off_core;
+use crate::affinity::drop_off_core;
 
 /// One list, map or object. Nodes are equal when Java's `==` would say so.
 #[derive(Clone)]

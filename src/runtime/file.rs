@@ -9,6 +9,7 @@ use tokio::sync::{Mutex, RwLock, oneshot};
 
 use super::Runtime;
 use super::core::{Core, Cores, Message};
+use crate::buffer::OpenFile;
 use crate::driver::file::{Action, FileOperation};
 use crate::driver::simulated_disk::SimulatedDisk;
 use crate::owned::{InLine, Owned};
@@ -62,7 +63,7 @@ impl File {
         let simulated = runtime.0.simulated.as_ref().map(|it| it.disk.clone());
         simulated.iter().try_for_each(|disk| disk.adopt(&file))?;
         Ok(Self(Arc::new(Shared {
-            file,
+            file: file.into(),
             cores: runtime.0.cores.clone(),
             simulated,
             changes: Arc::default(),
@@ -71,7 +72,7 @@ impl File {
         })))
     }
 
-    /// The file itself, for [`Body::push_file`](crate::Body::push_file), its metadata or a lock.
+    /// The file itself, for [`Body::push_file`](crate::Body::push_file), its metadata or a [lock](fs::File::lock).
     pub fn as_std(&self) -> &Arc<fs::File> {
         &self.0.file
     }
@@ -189,7 +190,7 @@ impl fmt::Debug for File {
 }
 
 struct Shared {
-    file: Arc<fs::File>,
+    file: OpenFile,
     cores: Cores,
     simulated: Option<SimulatedDisk>,
     /// Each change that is under way has a share of this.

@@ -4,11 +4,10 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
-use crate::context::{self, on_core};
-use crate::driver::thread::spawn_blocking;
+use crate::context::on_core;
 
 /// The result of a future running on a core: `None` if it panicked, was refused, or the runtime
 /// shut down.
@@ -64,14 +63,6 @@ pub(crate) fn spawn_apart<F: Future<Output = ()>>(
         _ = ready.send(run);
     })?;
     Ok(move || started.recv().map_err(io::Error::other)?)
-}
-
-/// Drops a value of many allocations without holding up a core.
-#[cold]
-pub(crate) fn drop_off_core(value: impl Send + 'static) {
-    if context::thread() == context::Thread::Core && Handle::try_current().is_ok() {
-        spawn_blocking(|| drop(value));
-    }
 }
 
 struct Unpark(Thread);

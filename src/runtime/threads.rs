@@ -12,7 +12,7 @@ use super::engine::Engine;
 use crate::activity::{Activity, Signal, Watchdog};
 use crate::buffer::Buffers;
 use crate::context::{self, CoreLocal, Thread, unique_id};
-use crate::driver::{self, Alarm, Driver, RingSize, Work};
+use crate::driver::{Alarm, Driver, RingSize, Work};
 use crate::{Backend, Error, Pool};
 
 pub(super) struct Started {
@@ -89,7 +89,7 @@ fn run(
     ready: Ready,
 ) {
     if settings.pin
-        && let Err(error) = driver::thread::pin(index)
+        && let Err(error) = crate::affinity::pin(index)
     {
         tracing::warn!(core = index, %error, "cannot pin a core to a CPU");
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::files::Files;
 use super::pem::Content;
 use super::{Password, Pem, VERIFY_EVERY};
-use crate::driver::thread::spawn_blocking;
+use crate::affinity::spawn_blocking;
 use crate::units::{Instant, now};
 use crate::{Error, lock};
 

@@ -182,7 +182,7 @@ impl Workers {
         handles.retain(|handle| !handle.is_finished());
         let thread = thread::Builder::new().name(format!("{}-{role}", self.name));
         let spawned = thread.spawn(move || {
-            crate::driver::thread::unpin();
+            crate::affinity::unpin();
             body(&workers);
         });
         spawned

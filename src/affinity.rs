@@ -1,0 +1,47 @@
+//! Which CPUs our threads run on, and work that must stay off a core's.
+
+use std::io;
+use std::sync::OnceLock;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tokio::runtime::Handle;
+
+use crate::context::{self, Thread};
+
+/// The affinity that the process had before any core was pinned.
+static ALLOWED: OnceLock<CpuSet> = OnceLock::new();
+
+/// Pins this thread to the `index`th of the CPUs that it is allowed, wrapping around.
+pub(crate) fn pin(index: usize) -> io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    ALLOWED.get_or_init(|| allowed);
+    let cpus = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu));
+    let mut only = CpuSet::new();
+    only.set(cpus.cycle().nth(index).unwrap_or_default());
+    Ok(sched_setaffinity(None, &only)?)
+}
+
+/// Frees a thread of the pin that it inherits when a core starts it.
+pub(crate) fn unpin() {
+    if let Some(allowed) = ALLOWED.get() {
+        _ = sched_setaffinity(None, allowed);
+    }
+}
+
+/// Runs blocking work on one of the core's spare threads, off the core's own CPU.
+pub(crate) fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> tokio::task::JoinHandle<T> {
+    tokio::task::spawn_blocking(|| {
+        unpin();
+        work()
+    })
+}
+
+/// Drops a value that is slow to free without holding up a core.
+#[cold]
+pub(crate) fn drop_off_core(value: impl Send + 'static) {
+    if context::thread() == Thread::Core && Handle::try_current().is_ok() {
+        spawn_blocking(|| drop(value));
+    }
+}
