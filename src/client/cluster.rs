@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -128,19 +128,24 @@ impl<P: Protocol> Cluster<P> {
         async move {
             let this = &{ closes };
             let (this, period) = (&this.0, this.0.dialer.settings.evict_after / SWEEPS);
-            let mut next_sweep = now() + period;
+            let (mut next_sweep, mut next_notice) = (now() + period, now());
             loop {
                 let next_scan = this.with(|table| table.next_scan);
                 let next = next_scan.map_or(next_sweep, |at| at.min(next_sweep));
-                _ = timeout_at(next.into(), this.scan_sooner.notified()).await;
+                let wake_at = match this.has_abandoned.load(Acquire) {
+                    true => next.min(next_notice),
+                    false => next,
+                };
+                _ = timeout_at(wake_at.into(), this.scan_sooner.notified()).await;
                 if now() >= next_sweep {
                     this.with(|table| table.sweep(SWEEPS));
                     next_sweep = now() + period;
                 }
-                let abandoned = this.has_abandoned.swap(false, AcqRel);
+                let abandoned = now() >= next_notice && this.has_abandoned.swap(false, AcqRel);
                 if abandoned {
                     let channels = this.dialer.connections.set.all();
                     channels.iter().for_each(|it| it.post(Message::Abandoned));
+                    next_notice = now() + NOTICE_GAP * channels.len() as u32;
                 }
                 if abandoned || now() >= next {
                     this.change(|table| table.next_scan = table.expire_waits(now()));
@@ -170,3 +175,5 @@ impl<P: Protocol> Cluster<P> {
 const SWEEPS: u32 = 4;
 /// The least time between scans, which bounds their cost when many calls expire in a row.
 const SCAN_GAP: Duration = Duration::from_millis(5);
+/// For each connection, the least time between two notices to all of them that a call was abandoned.
+const NOTICE_GAP: Duration = Duration::from_micros(100);

@@ -1,5 +1,5 @@
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 
+use super::lookup::Lookup;
 use super::{ClientSettings, Endpoint};
 use crate::log::limited;
 use crate::rpc::{Connections, Message};
@@ -58,7 +59,11 @@ impl Dialer {
         core: Option<usize>,
         history: &mut History,
     ) -> Result<Dialed, String> {
-        let History { known, tickets } = history;
+        let History {
+            known,
+            lookup,
+            tickets,
+        } = history;
         let limit = *lock(&self.connect_timeout);
         let deadline = now() + limit;
         let tls = match &self.tls {
@@ -70,7 +75,7 @@ impl Dialer {
             None => None,
         };
         let resolve_by = share_of(deadline, if known.is_empty() { 1 } else { 2 });
-        match self.resolve(endpoint, resolve_by).await {
+        match self.resolve(endpoint, lookup, resolve_by).await {
             Ok(found) => *known = found,
             Err(error) if known.is_empty() => {
                 return Err(format!("cannot resolve the name: {error}"));
@@ -99,7 +104,12 @@ impl Dialer {
         }
     }
 
-    async fn resolve(&self, endpoint: &Endpoint, by: Instant) -> io::Result<Vec<SocketAddr>> {
+    async fn resolve(
+        &self,
+        endpoint: &Endpoint,
+        lookup: &mut Lookup,
+        by: Instant,
+    ) -> io::Result<Vec<SocketAddr>> {
         let address = endpoint.address();
         let found = timeout_at(by.into(), async {
             match (address.parse(), &self.resolver) {
@@ -107,9 +117,12 @@ impl Dialer {
                 (_, Some(resolver)) => panic::catch_async(async { resolver(address.into()).await })
                     .await
                     .map_err(|panic| io::Error::other(format!("the resolver panicked: {panic}")))?,
-                (_, None) => tokio::net::lookup_host(address)
-                    .await
-                    .map(Iterator::collect),
+                (_, None) => {
+                    let name = address.to_owned();
+                    lookup
+                        .run(move || Ok(name.to_socket_addrs()?.collect()))
+                        .await
+                }
             }
         });
         Some(found.await??)
@@ -147,6 +160,7 @@ impl Dialer {
 pub(super) struct History {
     /// What the name last resolved to, which stands in if it does not resolve now.
     known: Vec<SocketAddr>,
+    lookup: Lookup,
     tickets: Tickets,
 }
 

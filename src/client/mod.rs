@@ -10,6 +10,7 @@ mod dial;
 #[cfg(feature = "zookeeper")]
 mod discovering;
 mod endpoint;
+mod lookup;
 mod outage;
 mod peer;
 mod reconnect;

@@ -130,7 +130,11 @@ impl Reconnector {
             CloseReason::Unresponsive | CloseReason::WriteStalled(_) => {
                 (u32::MAX, Some(Doubt::Silent))
             }
-            _ if channel.is_going_away() => (0, Some(Doubt::WentAway)),
+            // A peer that says so on every new connection must not be dialed in a loop.
+            _ if channel.is_going_away() => (
+                u32::from(went_away.is_some() && lasted < brief),
+                Some(Doubt::WentAway),
+            ),
             _ if lasted >= trial || (heard && lasted >= brief) => (0, None),
             _ => (
                 self.failures.saturating_add(1),

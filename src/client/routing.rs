@@ -265,8 +265,10 @@ impl<P: Protocol> Table<P> {
         (tries.tried).extend(tries.peer.as_ref().map(|peer| peer.text.clone()));
         let (backoff, max_retries) = (self.settings.backoff, self.max_retries(call));
         let patient = backoff != Backoff::None;
+        let may_probe = call.retry.tried.len() < MAX_PROBES;
+        let is_hopeful = |peer: &Peer<_>| may_probe || peer.health() != Health::Failing;
         let allowed = match setback {
-            Setback::Unreachable if self.untried(call, |_| true) > 0 => {
+            Setback::Unreachable if self.untried(call, is_hopeful) > 0 => {
                 return (max_retries > 0).then_some(Duration::ZERO);
             }
             Setback::Unreachable => patient,
@@ -347,5 +349,7 @@ pub(super) fn send_waiting<P: Protocol>(peer: &mut Peer<ClientCall<P>>) {
 
 /// A stale connection is nobody's failure, so replacing it is no retry. This only ends a loop.
 const MAX_STALE: u32 = 4;
+/// After so many addresses a call passes over those that are known to fail. Each move scans the whole list.
+const MAX_PROBES: usize = 8;
 /// However long the list, an address gets a third of the time to connect.
 const MAX_SHARES: usize = 3;

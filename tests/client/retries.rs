@@ -195,3 +195,17 @@ fn a_one_way_request_passes_over_a_dead_endpoint() {
         assert_eq!(b.seen.len(), 1);
     });
 }
+
+#[test]
+fn a_call_tries_only_a_few_of_many_endpoints_that_are_all_down() {
+    simulate(async |sim| {
+        let addresses = Vec::from_iter((1..=100).map(|host| format!("10.0.1.{host}:9876")));
+        let addresses = Vec::from_iter(addresses.iter().map(String::as_str));
+        let client = sim.client(&addresses, |s| s.reconnect_on_call = false);
+        client.connect().await.unwrap_err();
+        let error = at_once(client.call(ask())).await.unwrap_err();
+        assert_eq!(error.kind(), CallErrorKind::CannotConnect);
+        let moves = client.metrics().endpoints.into_iter().map(|it| it.retries);
+        assert_eq!(moves.sum::<u64>(), 7);
+    });
+}

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use ringwire::dubbo::{Consumer, Reply};
 
@@ -64,6 +65,18 @@ fn it_is_called_on_the_old_connection_if_there_is_no_better_provider() {
         });
     }
     call();
+}
+
+#[test]
+fn one_that_says_so_and_closes_every_time_is_not_dialed_in_a_loop() {
+    let listener = listen();
+    let _consumer = consumer(listener.local_addr().unwrap(), "");
+    let since = Instant::now();
+    for _ in 0..6 {
+        announce(&mut accept(&listener), b'R');
+    }
+    // Only the first is replaced at once. Any other pause is half of `reconnect_min` at least.
+    assert!(since.elapsed() >= 4 * Duration::from_millis(50));
 }
 
 fn listen() -> TcpListener {
