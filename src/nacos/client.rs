@@ -20,6 +20,7 @@ use tracing::instrument::WithSubscriber;
 use super::login::Login;
 use crate::lock;
 use crate::log::{Escaped, limited};
+use crate::registry::apart;
 
 /// Connections to one cluster, each made when it is first needed.
 pub(super) struct Client {
@@ -143,7 +144,7 @@ impl Client {
         note_failure(&self.servers, &self.login, why);
     }
 
-    fn connect<T: Clone, F: Future<Output = Result<T, Error>> + Send>(
+    fn connect<T: Clone + Send + 'static, F: Future<Output = Result<T, Error>> + Send>(
         &self,
         build: impl Fn(ClientProps, Arc<Login>) -> F + Send + 'static,
     ) -> Connection<T> {
@@ -162,12 +163,11 @@ impl Client {
                 sleep(PAUSE).await;
             }
         };
-        connect.boxed().shared()
+        apart(connect).boxed().shared()
     }
 }
 
-/// An attempt to connect is never given up, since its tasks would live on. If those who wait for it leave,
-/// the next takes it up.
+/// An attempt to connect goes on even if those who wait for it leave, since its tasks would live on.
 type Connection<T> = Shared<BoxFuture<'static, T>>;
 
 fn note_failure(servers: &str, login: &Login, why: &str) {

@@ -153,8 +153,9 @@ impl RegisterMode {
     }
 }
 
-/// Runs a look-up on a thread of its own, so that its caller's executor needs no timers.
-async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+/// Runs `work` on a thread of its own for as long as it is awaited, so that its caller's executor needs no
+/// timers and need not last.
+pub(crate) async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     let (mut done, result) = tokio::sync::oneshot::channel();
     let run = async move {
         tokio::select! {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use ringwire::block_on;
 use ringwire::dubbo::ServiceKey;
 
@@ -66,9 +67,16 @@ fn each_side_follows_the_other_through_nacos() {
             std::thread::sleep(Duration::from_millis(500));
         }
     };
-    java.restart_nacos(|| holds(8));
-    holds(15);
     let fresh = ours::registry("");
+    java.restart_nacos(|| {
+        // Its first caller gives up, and must leave it usable.
+        let mut abandoned = Box::pin(fresh.interfaces());
+        assert!(abandoned.as_mut().now_or_never().is_none());
+        holds(1);
+        drop(abandoned);
+        holds(7);
+    });
+    holds(15);
     let any = ServiceKey::new("peer.Who")
         .with_group("*")
         .with_version("*");
