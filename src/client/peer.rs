@@ -50,10 +50,12 @@ impl<C> Peer<C> {
     pub(super) fn health(&self) -> Health {
         if self.is_going_away() {
             Health::GoingAway
-        } else if self.is_failing() {
-            Health::Failing
-        } else {
+        } else if !self.is_failing() {
             Health::Good
+        } else if self.slots.iter().any(|slot| slot.usable().is_some()) {
+            Health::OnTrial
+        } else {
+            Health::Failing
         }
     }
 
@@ -130,6 +132,8 @@ pub(super) enum Health {
     Good,
     /// It still answers, but may close at any moment.
     GoingAway,
+    /// It is connected but in doubt, and has the one call that it may take.
+    OnTrial,
     Failing,
 }
 

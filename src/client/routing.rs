@@ -185,7 +185,7 @@ impl<P: Protocol> Table<P> {
         // on in the background.
         let shares = match self.max_retries(&call) {
             0 => 1,
-            _ => self.untried(&call, |_| true).min(MAX_SHARES),
+            _ => self.worth_trying(&call).min(MAX_SHARES),
         };
         let until = share_of(call.call.deadline, shares);
         self.wake_by(&mut call.retry, until);
@@ -265,10 +265,8 @@ impl<P: Protocol> Table<P> {
         (tries.tried).extend(tries.peer.as_ref().map(|peer| peer.text.clone()));
         let (backoff, max_retries) = (self.settings.backoff, self.max_retries(call));
         let patient = backoff != Backoff::None;
-        let may_probe = call.retry.tried.len() < MAX_PROBES;
-        let is_hopeful = |peer: &Peer<_>| may_probe || peer.health() != Health::Failing;
         let allowed = match setback {
-            Setback::Unreachable if self.untried(call, is_hopeful) > 0 => {
+            Setback::Unreachable if self.worth_trying(call) > 0 => {
                 return (max_retries > 0).then_some(Duration::ZERO);
             }
             Setback::Unreachable => patient,
@@ -299,6 +297,12 @@ impl<P: Protocol> Table<P> {
 
     fn max_retries(&self, call: &ClientCall<P>) -> u32 {
         call.call.retries.unwrap_or(self.settings.retries)
+    }
+
+    /// How many endpoints the call would still move on to for lack of a connection.
+    fn worth_trying(&mut self, call: &ClientCall<P>) -> usize {
+        let may_probe = call.retry.tried.len() < MAX_PROBES;
+        self.untried(call, |peer| may_probe || peer.health() != Health::Failing)
     }
 
     /// How many endpoints that are `suitable` the call could still go to for the first time.

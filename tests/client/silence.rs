@@ -81,6 +81,30 @@ fn a_server_that_accepts_and_never_answers_gets_one_call_at_a_time_until_it_does
 }
 
 #[test]
+fn a_server_in_doubt_still_comes_before_many_that_are_down() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        let down = Vec::from_iter((1..=100).map(|host| format!("10.0.1.{host}:9876")));
+        let addresses = Vec::from_iter(down.iter().map(String::as_str).chain([A]));
+        let client = sim.client(&addresses, |s| {
+            (s.balance, s.reconnect_on_call) = (Balance::LeastActive, false);
+        });
+        client.connect().await.unwrap();
+        a.set(Mood::Hang);
+        while a.accepted() < 2 {
+            client.call(ask()).await.unwrap_err();
+            sleep(ms(100)).await;
+        }
+        let before = a.seen.len();
+        let _calls = [
+            launch(client.call(ask())).await,
+            launch(client.call(ask())).await,
+        ];
+        assert_eq!(a.seen.len(), before + 2);
+    });
+}
+
+#[test]
 fn a_close_for_idleness_by_either_side_goes_unnoticed_by_the_next_call() {
     for (server_limit, client_limit) in [(30, 0), (0, 30)] {
         simulate(async |sim| {
