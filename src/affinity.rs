@@ -7,6 +7,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::runtime::Handle;
 
 use crate::context::{self, Thread};
+use crate::panic;
 
 /// The affinity that the process had before any core was pinned.
 static ALLOWED: OnceLock<CpuSet> = OnceLock::new();
@@ -42,6 +43,7 @@ pub(crate) fn spawn_blocking<T: Send + 'static>(
 #[cold]
 pub(crate) fn drop_off_core(value: impl Send + 'static) {
     if context::thread() == Thread::Core && Handle::try_current().is_ok() {
-        spawn_blocking(|| drop(value));
+        // It panics if no thread can be started.
+        panic::contain("starting a thread", || _ = spawn_blocking(|| drop(value)));
     }
 }

@@ -78,8 +78,7 @@ impl Transport {
             let in_all = limit_after(since, self.settings.stall_timeout);
             earliest(in_all, Some(silent_since.max(since) + PROGRESS_WITHIN))
         });
-        let held = self.output_memory().min(self.outbox.unsent());
-        let holds_output = self.outbox.is_transmitting() && held > HELD_OUTPUT;
+        let holds_output = self.outbox.is_transmitting() && self.output_memory() > HELD_OUTPUT;
         let output = holds_output.then(|| self.last_progress() + PROGRESS_WITHIN);
         earliest(frame, output).filter(|_| self.phase < Phase::Closed)
     }

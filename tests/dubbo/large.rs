@@ -213,7 +213,14 @@ fn a_dense_call_that_must_wait_does_so_undecoded_while_the_budget_is_full() {
         reply_in(peer.frame()).1.status(),
         status::THREADPOOL_EXHAUSTED
     );
-    release.add_permits(2);
+
+    paused.pause_reading();
+    peer.send(&request_frame(&Dubbo::new(), 1, &call));
+    eventually("it is read again", || held() > full + 10_000);
+    release.add_permits(3);
+    eventually("there is room", || held() < 2 << 20);
+    paused.resume_reading();
+    assert_eq!(reply_in(peer.frame()).1.status(), status::OK);
 }
 
 /// A server whose method waits for a permit, the permits, and how often it has started.

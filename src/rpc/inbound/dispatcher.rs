@@ -137,7 +137,7 @@ impl<P: Protocol> Dispatcher<P> {
             requests: self.backlog.len() as u32 + u32::from(self.decoding.is_some()),
             bytes: self.unadmitted_bytes(),
             has_calls: self.backlog_calls > 0
-                || self.decoding.as_ref().is_some_and(|it| it.is_call()),
+                || self.decoding.as_ref().is_some_and(|it| it.is_call),
             is_decoding: self.decoding.is_some(),
             holds_replies: self.replies.holds_next(),
             retry_at: earliest(earliest(look_again, give_up), next_turn),

@@ -47,6 +47,8 @@ pub(super) struct Decoding<P: Protocol> {
     bytes: Option<Bytes>,
     /// Its bytes, if it is a call that waits for that room only because it cannot be refused yet.
     call: Option<Bytes>,
+    /// Whether it is known to be owed a reply.
+    pub(super) is_call: bool,
 }
 
 impl<P: Protocol> Decoding<P> {
@@ -61,6 +63,7 @@ impl<P: Protocol> Decoding<P> {
             frame,
             bytes,
             call,
+            is_call: false,
         }
     }
 
@@ -84,12 +87,8 @@ impl<P: Protocol> Decoding<P> {
             frame,
             bytes,
             call,
+            is_call: !oneway,
         }
-    }
-
-    /// Whether it is known to be owed a reply.
-    pub(super) fn is_call(&self) -> bool {
-        self.call.is_some()
     }
 
     /// Only a request comes out of it.
@@ -101,6 +100,7 @@ impl<P: Protocol> Decoding<P> {
         let session = &mut *reader.turn.session;
         if let Some(call) = self.call.take_if(|_| !calls_wait) {
             *self = Self::start(session, reader.service, call);
+            self.is_call = true;
         }
         match ready!(self.frame.as_mut().poll(reader.turn.cx)) {
             Ok(Ok(frame)) => {
