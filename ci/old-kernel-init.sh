@@ -5,13 +5,14 @@
 : "${auto:?}" "${filter=}"
 
 /bin/busybox --install -s /bin
-export PATH=/bin
-mkdir -p /dev /etc /proc /sys /tmp
+# Not /tmp, where a mount would hide the fixtures of a clone that is under it.
+export PATH=/bin TMPDIR=/scratch
+mkdir -p /dev /etc /proc /sys $TMPDIR
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 # The root of User-mode Linux is a ramfs, where files cannot be allocated ahead.
-mount -t tmpfs -o mode=1777 tmp /tmp
+mount -t tmpfs -o mode=1777 tmp $TMPDIR
 ip link set lo up
 echo '127.0.0.1 localhost' >/etc/hosts
 printf '%s\n' 'root:x:0:0::/:/bin/sh' 'nobody:x:65534:65534::/:/bin/sh' >/etc/passwd
