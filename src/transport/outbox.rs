@@ -26,7 +26,7 @@ pub(super) struct Outbox {
     /// Bytes of replies in `filling` and in the older batch.
     replies: [usize; 2],
     /// What the older batch took at first. It may keep all that until its last byte has left.
-    older_memory: usize,
+    older_memory: u32,
     /// The same for the records that were made last.
     sealed_memory: u32,
     end: u64,
@@ -91,7 +91,7 @@ impl Outbox {
     #[inline]
     pub(super) fn memory(&self) -> usize {
         let filling = self.filling.as_ref().map_or(0, |output| output.footprint());
-        self.older_memory + self.sealed_memory as usize + filling
+        self.older_memory as usize + self.sealed_memory as usize + filling
     }
 
     #[inline]
@@ -119,7 +119,7 @@ impl Outbox {
         if self.leaving.is_none() && self.sealed.is_none() {
             self.leaving = (self.filling.take()).and_then(|output| self.keep_if_unsent(output));
             self.replies = [0, self.replies[0]];
-            self.older_memory = self.leaving.as_ref().map_or(0, |output| output.footprint());
+            self.older_memory = narrow(self.leaving.as_ref().map_or(0, |it| it.footprint()));
         }
         let Some(tls) = tls else {
             let output = self.leaving.take()?;
