@@ -107,6 +107,8 @@ fn a_server_says_what_to_do_about_an_x509_v1_client_and_one_that_speaks_tls_1_0(
             let mut tls = ca.server_tls();
             tls.client_ca = Some(ca.pem());
             let server = serve(runtime, tls);
+            // With little locked memory, the back end has had something to say.
+            log.take();
 
             let mut peer = Raw::connect(server.local_addr());
             let mut session = ca.session_as(Some(&Identity::x509_v1()));
