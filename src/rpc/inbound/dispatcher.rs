@@ -537,7 +537,7 @@ impl<P: Protocol> Dispatcher<P> {
 
     /// Starts the first request that has been admitted, if it is ready, and returns whether it was.
     fn start_next(&mut self, turn: &mut Turn<'_, '_>) -> bool {
-        let Some(mut first) = self.starting.pop_front_if(|_| self.awaits_room.is_none()) else {
+        let Some(first) = (self.starting.front_mut()).filter(|_| self.awaits_room.is_none()) else {
             shrink(&mut self.starting);
             return false;
         };
@@ -549,9 +549,9 @@ impl<P: Protocol> Dispatcher<P> {
             admission::has_room_to_convert(turn.session, started)
         };
         let Poll::Ready(result) = first.poll(has_room, turn.cx) else {
-            self.starting.push_front(first);
             return false;
         };
+        let first = self.starting.pop_front().expect("it was just seen");
         let (route, mut to, trace) = (first.route, first.to, first.trace);
         self.end_wait(turn.session, &mut to);
         let answer = match result {
