@@ -103,13 +103,12 @@ impl Uring {
     }
 
     /// Empties the completion queue. Sends go first: their connections were served a moment ago and
-    /// are still in the cache, and their buffers can be used again at once. So do retries, which have
-    /// waited in line before, and of which thousands would otherwise hold a buffer each.
+    /// are still in the cache, and their buffers can be used again at once.
     fn reap(&mut self) {
         let mut of_files = Vec::new();
         for entry in self.ring.completion() {
             match operation(&entry) {
-                SEND | RETRY => self.reaped.push_front(entry),
+                SEND => self.reaped.push_front(entry),
                 // Kept, these would pass for work, and `poll` would sleep without having submitted.
                 CANCEL => {}
                 FILE => of_files.push(entry),
@@ -235,14 +234,18 @@ impl Uring {
     /// For a receive that has ended without bytes.
     fn finish_empty(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
         let into = self.lent.sockets[key].take_buffer();
+        // A burst took every buffer on offer, so bytes are most likely waiting. Left to the ring, thousands
+        // of such receives would hold a buffer each at once, and the allocator would keep that memory.
+        if entry.result() == -libc::ENOBUFS {
+            let mut buffer = self.buffers.take(SMALL_RECEIVE_SIZE);
+            match receive_now(&self.lent.sockets[key].socket, &mut buffer) {
+                Err(error) if is_transient(&error) => {}
+                result => return Some(Completion::received(key, buffer, result)),
+            }
+        }
         let received = match result(entry) {
             Ok(_) => Received::End,
             Err(error) if !is_interruption(&error) => Received::Failed(error),
-            // A burst took every buffer on offer. Data is most likely waiting, so fetch it directly.
-            Err(error) if error.raw_os_error() == Some(libc::ENOBUFS) => {
-                self.start_receive(key, Some(self.buffers.take(SMALL_RECEIVE_SIZE)), RETRY);
-                return None;
-            }
             Err(_) if matches!(operation(entry), STANDING | SHARING) => Received::Stopped,
             Err(_) => {
                 self.receive(key, into);
@@ -571,17 +574,15 @@ const SEND_AT_ONCE: usize = 32 << 10;
 const LARGE_RECEIVE: usize = 64 << 10;
 const OPERATION_BITS: u32 = 3;
 const RECEIVE: u64 = 0;
-/// A receive that is made again, because it found no buffer on offer.
-const RETRY: u64 = 1;
 /// A standing receive into whole buffers, and one into shared ones.
-const STANDING: u64 = 2;
-const SHARING: u64 = 3;
-const SEND: u64 = 4;
-const CANCEL: u64 = 5;
-const FILE: u64 = 6;
+const STANDING: u64 = 1;
+const SHARING: u64 = 2;
+const SEND: u64 = 3;
+const CANCEL: u64 = 4;
+const FILE: u64 = 5;
 /// Only keeps a large receive's place among the completions. Left to the ring, the buffers of several
 /// would be filled together, and each would have left the cache by its turn.
-const IN_TURN: u64 = 7;
+const IN_TURN: u64 = 6;
 /// The kernel's threads for one ring. Syncs go to them, and so do buffered writes on ext4.
 const FILE_WORKERS: u32 = 8;
 /// Sockets are polled, so these should never start. If one does it blocks on its socket, so a tight cap

@@ -72,6 +72,31 @@ fn bursts_of_small_requests_each_reach_their_own_connection() {
     }
 }
 
+/// The allocator would keep the memory, long after the pool had let the buffers go.
+#[test]
+fn a_burst_that_overruns_the_ring_does_not_take_a_buffer_for_each_connection() {
+    on_each_backend_with(
+        |settings| (settings.cores, settings.ring_buffers) = (1, 2),
+        |runtime| {
+            let server = serve(runtime, echo_router());
+            let mut peers = [(); 300].map(|()| Raw::connect(server.local_addr()));
+            let request = echo(pattern(0, 1000));
+            peers.iter_mut().for_each(|peer| _ = peer.call(&request));
+            with_cores_held(runtime, || {
+                peers.iter_mut().for_each(|peer| peer.request(0, &request));
+            });
+            peers.iter_mut().for_each(|peer| _ = peer.reply());
+            // The core has published its pool's use by the second of these.
+            (0..2).for_each(|_| _ = peers[0].call(&request));
+            let idle = server.metrics().cores[0].idle_buffer_bytes;
+            assert!(
+                runtime.backend() != Backend::Uring || idle < 600 << 10,
+                "{idle}"
+            );
+        },
+    );
+}
+
 /// Kernels before 6.12 refuse a core's second buffer ring. strace does the same here.
 #[test]
 fn without_shared_buffers_each_receive_takes_a_whole_one() {
