@@ -4,8 +4,8 @@
 //! announces its sleep and then looks for work. A fence between each pair of steps ensures that at
 //! least one of them sees the other. `tests/wake_ups.rs` checks this file with loom.
 
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use super::sync::atomic::{AtomicBool, AtomicUsize, fence};
@@ -37,7 +37,8 @@ impl SleepFlag {
     }
 }
 
-/// Idle workers, woken one at a time.
+/// Idle workers, woken one at a time. The last to fall asleep goes first, so that those which a light load
+/// does not need reach their timeouts.
 ///
 /// While a wake-up is under way further ones are dropped, so a worker that takes a job and leaves
 /// others behind must call [`Self::pass_on`]. The lock is taken only to sleep or to wake.
@@ -45,8 +46,7 @@ impl SleepFlag {
 pub(super) struct Sleepers {
     idle: AtomicUsize,
     waking: AtomicBool,
-    lock: Mutex<()>,
-    signal: Condvar,
+    signals: Mutex<Vec<Arc<Condvar>>>,
 }
 
 impl Sleepers {
@@ -59,27 +59,29 @@ impl Sleepers {
     /// the fence that ended its sleep is the only one needed.
     pub(super) fn pass_on(&self) {
         if self.is_wakeable() {
-            let guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
-            if self.is_wakeable() {
+            let signals = self.signals.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(last) = signals.last().filter(|_| self.is_wakeable()).cloned() {
                 self.waking.store(true, Relaxed);
-                drop(guard);
-                self.signal.notify_one();
+                drop(signals);
+                last.notify_one();
             }
         }
     }
 
     /// Sleeps unless `has_work`, and returns whether the sleep ran into `timeout`.
     pub(super) fn sleep(&self, timeout: Duration, has_work: impl Fn() -> bool) -> bool {
-        let mut guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut signals = self.signals.lock().unwrap_or_else(PoisonError::into_inner);
         self.idle.fetch_add(1, Relaxed);
         fence(SeqCst);
         let mut timed_out = false;
         if !has_work() {
+            let own = signals.push_mut(Arc::new(Condvar::new())).clone();
             while !self.waking.load(Relaxed) && !timed_out {
-                let woken = self.signal.wait_timeout(guard, timeout);
+                let woken = own.wait_timeout(signals, timeout);
                 let (relocked, wait) = woken.unwrap_or_else(PoisonError::into_inner);
-                (guard, timed_out) = (relocked, wait.timed_out());
+                (signals, timed_out) = (relocked, wait.timed_out());
             }
+            signals.retain(|other| !Arc::ptr_eq(other, &own));
         }
         self.idle.fetch_sub(1, Relaxed);
         self.waking.store(false, Relaxed);

@@ -118,7 +118,7 @@ impl Pool {
     ) -> Option<BoxFuture<'static, ()>> {
         let workers = self.workers();
         let verdict = match wait {
-            true => (workers.waiters.is_empty().then(|| workers.try_admit(true))).flatten(),
+            true => workers.admit_if_first(),
             false => Some(workers.admit()),
         };
         if let Some(verdict) = verdict {
@@ -132,7 +132,7 @@ impl Pool {
             let workers = pool.workers();
             let verdict = tokio::select! {
                 biased;
-                verdict = workers.waiters.wait(|| workers.try_admit(true)) => verdict,
+                verdict = workers.admit_in_turn() => verdict,
                 Some(waited) = expiry => Err(workers.expire(waited)),
             };
             pool.conclude_admission(verdict, order, spare, job);
@@ -161,6 +161,10 @@ impl Pool {
             }
         });
         async { result.await.unwrap_or_else(|_| Err("it never ran".into())) }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.workers().is_open()
     }
 
     /// Whether the calling thread is one of this pool's.

@@ -8,6 +8,7 @@ use crate::Error;
 ///
 /// Threads start when there is work for them. A pool holds at most `threads + queue` jobs, and
 /// refuses further ones at once. One-way requests are not refused: they wait, and slow their sender.
+/// While calls keep the pool full, those are let in now and then as one job more.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

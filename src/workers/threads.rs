@@ -26,7 +26,7 @@ pub(super) struct Workers {
     limits: Limits,
     queue: Queue,
     /// Jobs of one-way requests that found the pool full. They wait in their owners' memory.
-    pub(super) waiters: Waiters,
+    waiters: Waiters,
     sleepers: Sleepers,
     /// Jobs queued or running.
     load: AtomicUsize,
@@ -59,22 +59,46 @@ impl Workers {
     }
 
     pub(super) fn admit(&self) -> Result<(), PoolError> {
-        self.try_admit(false).unwrap_or_else(|| {
-            self.rejected.fetch_add(1, Relaxed);
-            let (name, state) = (&self.name, self.state());
-            Err(PoolError::Full(format!("pool {name} is full: {state}")))
-        })
+        self.try_admit(self.limits.capacity(false))
+            .unwrap_or_else(|| {
+                self.rejected.fetch_add(1, Relaxed);
+                let (name, state) = (&self.name, self.state());
+                Err(PoolError::Full(format!("pool {name} is full: {state}")))
+            })
     }
 
-    /// Takes a place, or returns `None` if the pool is full.
-    pub(super) fn try_admit(&self, can_wait: bool) -> Option<Result<(), PoolError>> {
-        if self.closed.load(SeqCst) {
+    /// For a job that can wait. Returns `None` if it has to.
+    pub(super) fn admit_if_first(&self) -> Option<Result<(), PoolError>> {
+        let is_first = self.waiters.is_empty();
+        is_first.then(|| self.try_admit(self.limits.capacity(true)))?
+    }
+
+    /// Calls take places without waiting in line, so a lasting overload would leave none for this job. After
+    /// it has seen a few go, it gets one even beyond the last.
+    pub(super) async fn admit_in_turn(&self) -> Result<(), PoolError> {
+        let mut looks = 0;
+        let take = || {
+            looks += 1;
+            self.try_admit(match looks > MAX_PASSED_OVER {
+                true => self.limits.capacity(false).saturating_add(1),
+                false => self.limits.capacity(true),
+            })
+        };
+        self.waiters.wait(take).await
+    }
+
+    /// Takes a place, or returns `None` if `capacity` are taken.
+    fn try_admit(&self, capacity: usize) -> Option<Result<(), PoolError>> {
+        if !self.is_open() {
             return Some(Err(PoolError::Stopped));
         }
-        let capacity = self.limits.capacity(can_wait);
         let room = |load| (load < capacity).then_some(load + 1);
         self.load.fetch_update(SeqCst, SeqCst, room).ok()?;
         Some(Ok(()))
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.closed.load(SeqCst)
     }
 
     pub(super) fn max_wait(&self) -> Option<Duration> {
@@ -82,7 +106,7 @@ impl Workers {
     }
 
     pub(super) fn admit_anyway(&self) -> bool {
-        let open = !self.closed.load(Relaxed);
+        let open = self.is_open();
         self.load.fetch_add(open.into(), SeqCst);
         open
     }
@@ -431,6 +455,7 @@ impl Default for Reaper {
     }
 }
 
+const MAX_PASSED_OVER: usize = 8;
 const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 /// How often the reaper lets go of jobs that workers have taken.
 const REAPER_TICK: Duration = Duration::from_millis(10);

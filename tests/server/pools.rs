@@ -1,6 +1,8 @@
 //! Kinds of pool, resizing, and order.
 
 use std::io::Write;
+use std::sync::{Arc, Weak};
+use std::thread;
 use std::time::Duration;
 
 use ringwire::rocketmq::{Command, Router};
@@ -30,6 +32,43 @@ fn a_cached_pool_hands_off_directly_and_lets_idle_threads_go() {
     latch.open();
     settles_at(&pool, (0, 0, 0));
     assert_eq!(block_on(pool.run(|| 7)), Ok(7));
+}
+
+#[test]
+fn a_light_load_does_not_keep_the_threads_of_a_burst() {
+    let (pool, latch) = pool(PoolSettings::eager(8), |it| it.keep_alive = 50 * MOMENT);
+    hold(&pool, &latch, 8);
+    settles_at(&pool, (8, 8, 0));
+    latch.open();
+    eventually("the spare threads have gone", || {
+        block_on(pool.run(|| ())).unwrap();
+        pool.metrics().threads <= 2
+    });
+}
+
+#[test]
+fn calls_that_keep_a_pool_full_do_not_starve_a_one_way_request() {
+    on_each_backend(|runtime| {
+        let (pool, ran) = (
+            pool(PoolSettings::fixed(1), |it| it.queue = 64).0,
+            Record::new(),
+        );
+        let list = ran.clone();
+        let route = Route::blocking(move |_| {
+            list.push(());
+            Ok(Command::new(0))
+        });
+        let server = serve(runtime, Router::new().with(WORK, route.on(&pool)));
+        // One-way requests get in while there are fewer than 57.
+        let calling = Arc::new(());
+        (0..62).for_each(|_| call_again_and_again(pool.clone(), Arc::downgrade(&calling)));
+        let mut peer = Raw::connect(server.local_addr());
+        peer.0
+            .write_all(&frames(true, [Command::new(WORK)]))
+            .unwrap();
+        assert_eq!(ran.take_at(1), [()]);
+        assert_eq!(pool.metrics().rejected, 0);
+    });
 }
 
 #[test]
@@ -162,6 +201,15 @@ fn hold(pool: &Pool, latch: &Latch, jobs: usize) {
         let latch = latch.clone();
         drop(pool.run(move || latch.wait()));
     }
+}
+
+fn call_again_and_again(pool: Pool, wanted: Weak<()>) {
+    drop(pool.clone().run(move || {
+        thread::sleep(Duration::from_millis(1));
+        if wanted.strong_count() > 0 {
+            call_again_and_again(pool, wanted);
+        }
+    }));
 }
 
 /// Waits for so many threads, running jobs and queued jobs.
