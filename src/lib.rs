@@ -44,6 +44,7 @@ mod coop;
 mod activity;
 mod affinity;
 
+mod join;
 mod owned;
 mod waiters;
 mod wake;

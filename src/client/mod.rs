@@ -23,8 +23,6 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::join_all;
-
 pub use self::builder::ClientBuilder;
 use self::call::{ClientCall, Only, Reroute, Tries};
 use self::cluster::Cluster;
@@ -35,6 +33,7 @@ pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
 use crate::error::Forwarded;
+use crate::join::join_in_order;
 use crate::owned::Owned;
 use crate::protocol::Declined;
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
@@ -155,7 +154,7 @@ impl<P: Protocol> Client<P> {
         let calls = endpoints
             .iter()
             .map(|to| call(self.at(to.address())).into_future());
-        let outcomes = join_all(calls.collect::<Vec<_>>()).await;
+        let outcomes = join_in_order(calls.collect::<Vec<_>>()).await;
         endpoints.into_iter().zip(outcomes).collect()
     }
 

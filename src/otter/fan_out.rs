@@ -2,11 +2,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
-use futures_util::future::join_all;
-
 use super::{Carrier, Error};
 use crate::context::on_core;
-use crate::{Call, block_on, lock};
+use crate::join::join_in_order;
+use crate::{Call, CallError, CallErrorKind, block_on, lock, panic};
 
 /// One event that is ready to go to several addresses.
 ///
@@ -28,17 +27,17 @@ impl<C: Carrier, T: Send + 'static> FanOut<C, T> {
     /// Sends the event and returns. `callback` then runs exactly once: where [`Call::then`] would run
     /// it, or on this thread if no call is left to wait for.
     pub fn then(self, callback: impl FnOnce(Vec<Result<T, Error>>) + Send + 'static) {
+        let (addresses, calls): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
         let gathering = Arc::new(Mutex::new(Gathering {
-            outcomes: Vec::new(),
+            outcomes: Vec::from_iter(addresses.into_iter().map(|address| (address, None))),
             callback: Some(Box::new(callback)),
         }));
-        for (index, (address, call)) in self.0.into_iter().enumerate() {
+        for (index, call) in calls.into_iter().enumerate() {
             let share = gathering.clone();
-            let sent = call.then(move |outcome| lock(&share).outcomes.push((index, outcome)));
+            let sent = call.then(move |outcome| lock(&share).outcomes[index].1 = Some(outcome));
             if let Err(refusal) = sent {
-                let (kind, address) = (refusal.into(), Some(address));
-                let outcome = Err(Error { kind, address });
-                lock(&gathering).outcomes.push((index, outcome));
+                let (address, outcome) = &mut lock(&gathering).outcomes[index];
+                *outcome = Some(failure(address.clone(), refusal));
             }
         }
     }
@@ -50,7 +49,7 @@ impl<C: Carrier, T: Send + 'static> IntoFuture for FanOut<C, T> {
 
     fn into_future(self) -> Self::IntoFuture {
         let calls = self.0.into_iter().map(|(_, call)| call.into_future());
-        Box::pin(join_all(calls))
+        Box::pin(join_in_order(calls))
     }
 }
 
@@ -60,22 +59,32 @@ impl<C: Carrier, T> fmt::Debug for FanOut<C, T> {
     }
 }
 
-type Addressed<C, T> = (Arc<str>, Call<C, Result<T, Error>>);
+type Outcome<T> = Result<T, Error>;
+type Addressed<C, T> = (Arc<str>, Call<C, Outcome<T>>);
 
 /// Runs the callback when the last call lets go of it.
 struct Gathering<T> {
-    outcomes: Vec<(usize, Result<T, Error>)>,
+    /// One is missing at the end if converting its reply has panicked.
+    outcomes: Vec<(Arc<str>, Option<Outcome<T>>)>,
     callback: Option<Callback<T>>,
 }
 
-type Callback<T> = Box<dyn FnOnce(Vec<Result<T, Error>>) + Send>;
+type Callback<T> = Box<dyn FnOnce(Vec<Outcome<T>>) + Send>;
 
 impl<T> Drop for Gathering<T> {
     fn drop(&mut self) {
-        self.outcomes.sort_unstable_by_key(|(index, _)| *index);
-        let outcomes = self.outcomes.drain(..).map(|(_, outcome)| outcome);
+        let panicked =
+            || CallError::new(CallErrorKind::BadReply, "converting it panicked").sent(true);
+        let outcomes = (self.outcomes.drain(..))
+            .map(|(address, outcome)| outcome.unwrap_or_else(|| failure(address, panicked())));
         if let Some(callback) = self.callback.take() {
-            callback(outcomes.collect());
+            // That panic may still be unwinding, and a second one would abort.
+            panic::contain("a callback", || callback(outcomes.collect()));
         }
     }
+}
+
+fn failure<T>(address: Arc<str>, error: CallError) -> Outcome<T> {
+    let (kind, address) = (error.into(), Some(address));
+    Err(Error { kind, address })
 }

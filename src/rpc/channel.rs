@@ -238,13 +238,15 @@ impl Channel {
         self.0.status.load(Acquire) == status as u8
     }
 
-    /// A value that is replaced is dropped after the lock is, since its `Drop` may use the channel.
+    /// A value that is replaced or comes too late is dropped after the lock is, since its `Drop` may use the channel.
     fn edit_attributes<T>(&self, edit: impl FnOnce(&mut Extensions) -> T) -> Option<T> {
         let mut attributes = lock(&self.0.extras().attributes);
         let _before = attributes.clone();
-        let result = attributes.as_mut().map(edit);
+        // Apart from the call, in which an early return would drop `edit` before the lock.
+        let open = attributes.as_mut()?;
+        let result = edit(open);
         drop(attributes);
-        result
+        Some(result)
     }
 }
 

@@ -77,6 +77,10 @@ impl Owner {
         (!on_core).then_some(&self.workers)
     }
 
+    pub(super) fn runs_callbacks(&self) -> bool {
+        (self.callback_pool()).map_or_else(|| self.runtime.is_running(), Pool::is_open)
+    }
+
     /// Where the listener hears an event. `None` is the core.
     pub(super) fn event_pool(&self, is_error: bool) -> Option<&Pool> {
         match (self.dispatch, is_error) {

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::{fmt, mem};
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::runtime::{EnterGuard, Handle};
 use tokio::sync::oneshot;
 
@@ -203,6 +204,10 @@ impl Runtime {
         }
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        self.0.cores.iter().any(|core| !core.has_ended())
+    }
+
     /// Lends the calling thread a core's timers.
     pub(crate) fn enter(&self) -> EnterGuard<'_> {
         self.next_core().enter()
@@ -221,18 +226,23 @@ impl Runtime {
         self.next_core().spawn(future);
     }
 
-    /// The output of `future`, unless the deadline comes first or the runtime has shut down. The timer
-    /// is a core's, so that the caller's executor needs none.
+    /// The output of `future`, unless the deadline comes first or the runtime has shut down. The timers
+    /// are the cores', so that the caller's executor needs none. Each has one, since some may be blocked.
     pub(crate) async fn within<F: Future>(
         &self,
         deadline: Instant,
         future: F,
     ) -> Option<F::Output> {
-        let sleep = async move { tokio::time::sleep_until(deadline.into()).await };
+        let expiry = async {
+            let sleep = || async move { tokio::time::sleep_until(deadline.into()).await };
+            let timers = (self.0.cores.iter()).map(|core| Owned(core.tokio.spawn(sleep())));
+            let mut timers = FuturesUnordered::from_iter(timers);
+            while let Some(None) = timers.next().await {}
+        };
         tokio::select! {
             biased;
             output = future => Some(output),
-            _ = async { self.own(sleep).await } => None,
+            () = expiry => None,
         }
     }
 

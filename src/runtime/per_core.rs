@@ -1,17 +1,15 @@
 use std::cell::RefCell;
 use std::fmt;
-use std::future::poll_fn;
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
-use std::task::Poll;
 
-use futures_util::future::maybe_done;
 use rustc_hash::FxBuildHasher;
 use tokio::sync::oneshot;
 
 use super::Runtime;
 use super::core::{Core, Cores, Message};
 use crate::context::{self, unique_id};
+use crate::join::join_in_order;
 use crate::owned::InLine;
 use crate::panic;
 
@@ -116,24 +114,8 @@ impl<T: 'static> PerCore<T> {
         &self,
         work: impl FnOnce(&mut T) -> R + Clone + Send + 'static,
     ) -> Result<Vec<R>, CoreStopped> {
-        let start = |core| Box::pin(maybe_done(self.on(core, work.clone())));
-        let mut runs = Vec::from_iter((0..self.cores()).map(start));
-        // Not `join_all`, whose first poll may leave some for later, and so out of order.
-        poll_fn(|cx| {
-            let pending = runs
-                .iter_mut()
-                .map(|run| run.as_mut().poll(cx))
-                .filter(Poll::is_pending);
-            if pending.count() == 0 {
-                Poll::Ready(())
-            } else {
-                Poll::Pending
-            }
-        })
-        .await;
-        runs.iter_mut()
-            .filter_map(|run| run.as_mut().take_output())
-            .collect()
+        let runs = Vec::from_iter((0..self.cores()).map(|core| self.on(core, work.clone())));
+        join_in_order(runs).await.into_iter().collect()
     }
 
     async fn send<R: Send + 'static>(

@@ -3,9 +3,10 @@
 use std::sync::mpsc;
 
 use ringwire::dubbo::Dubbo;
-use ringwire::otter::{Carrier, Client, Error, Handlers};
+use ringwire::otter::{Carrier, Client, Error, Event, Handlers};
 use ringwire::rocketmq::RocketMq;
 use ringwire::{Runtime, Server, block_on};
+use serde::{Deserialize, Serialize};
 
 use crate::sim::{WHO, named};
 use crate::support::{PATIENCE, on_each_backend, start};
@@ -47,6 +48,43 @@ fn block_and_call_back<C: Carrier>(runtime: &Runtime, addresses: [&str; 2]) {
     let on_core = block_on(runtime.spawn(0, async || fan_out.wait())).unwrap();
     let stalls = |text: &&String| text.contains("would stall the core");
     assert_eq!(texts(on_core).iter().filter(stalls).count(), 2);
+}
+
+#[test]
+fn a_reply_that_panics_as_it_is_converted_keeps_its_place_in_a_fan_out() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename = "test.Who#1")]
+    struct WhoStrictly;
+
+    impl Event for WhoStrictly {
+        const NAME: &'static str = "who";
+        type Reply = OnlyB;
+    }
+
+    #[derive(Debug, Serialize, Deserialize)]
+    #[serde(from = "String")]
+    struct OnlyB;
+
+    impl From<String> for OnlyB {
+        fn from(name: String) -> Self {
+            assert_eq!(name, "b", "on purpose");
+            Self
+        }
+    }
+
+    on_each_backend(|runtime| {
+        let servers = ["a", "b"].map(|name| serve(runtime, &named(name)));
+        let addresses = servers.each_ref().map(Server::advertised_addr);
+        let builder = Client::<Dubbo>::client_builder().runtime(runtime);
+        let client = Client::with_client(builder, "").unwrap();
+        let (done, outcomes) = mpsc::channel();
+        (client.call_all(addresses, &WhoStrictly)).then(move |it| done.send(it).unwrap());
+        let outcomes = outcomes.recv_timeout(PATIENCE).unwrap();
+        let [Err(error), Ok(OnlyB)] = &outcomes[..] else {
+            panic!("{outcomes:?}");
+        };
+        assert_eq!(error.peer(), Some(addresses[0]));
+    });
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringwire::rocketmq::{Command, Router, code};
-use ringwire::{CloseReason, Dispatch, Error, Event, Server, block_on, testing};
+use ringwire::{Channel, CloseReason, Dispatch, Error, Event, Server, block_on, testing};
 use tokio::time::{Instant, sleep};
 
 use crate::kit::{Latch, Record, WORK, assert_contains, client_with, name_of, simulated};
@@ -104,7 +104,16 @@ fn an_attribute_that_holds_its_client_goes_after_the_close() {
 
         channel.set_attribute((channel.clone(), token.clone()));
         assert_eq!(Arc::strong_count(&token), 1, "a late one is not kept");
+        channel.set_attribute(UsesChannelOnDrop(channel.clone()));
     });
+}
+
+struct UsesChannelOnDrop(Channel);
+
+impl Drop for UsesChannelOnDrop {
+    fn drop(&mut self) {
+        self.0.set_attribute(());
+    }
 }
 
 #[test]

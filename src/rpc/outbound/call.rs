@@ -76,8 +76,14 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     ///
     /// # Errors
     ///
-    /// If too many such calls are waiting for room already. The callback does not run then.
+    /// If too many such calls are waiting for room already, or the threads that would run the callback
+    /// have been shut down. The callback does not run then.
     pub fn then(self, callback: impl FnOnce(T) + Send + 'static) -> Result<(), CallError> {
+        // It would run right here, and one that makes the next call would overflow the stack.
+        if !self.target.owner().runs_callbacks() {
+            let detail = "the threads that run callbacks have been shut down";
+            return Err(CallError::new(CallErrorKind::NotSent, detail).at(self.target.describe()));
+        }
         let mut permit = self.permit();
         if !permit.is_accepted() && !permit.try_overflow() {
             return Err(self.refusal());

@@ -67,7 +67,7 @@ impl Calls {
         call.start_hooks();
         let terms = call.terms();
         terms.queued = now;
-        self.next_scan = earliest(self.next_scan, Some(terms.deadline));
+        self.next_scan = earliest(self.next_scan, Some(terms.deadline.min(now + MAX_SCAN_GAP)));
         self.unaccepted += usize::from(!terms.permit.is_accepted());
         if terms.from_hook {
             let behind_others = self.queue.partition_point(|(number, _)| *number == 0);
@@ -226,7 +226,8 @@ impl Calls {
             time_out(call, waited_for_room);
         }
         let latest = latest.max(self.table.expire(now, over));
-        (self.last_scan, self.next_scan) = (Some(now), next.map(|at| at.max(now + SCAN_GAP)));
+        self.last_scan = Some(now);
+        self.next_scan = next.map(|at| at.clamp(now + SCAN_GAP, now + MAX_SCAN_GAP));
         latest
     }
 
@@ -320,3 +321,5 @@ fn time_out(mut call: Box<dyn PendingCall>, waited_for_room: bool) {
 
 /// The least time between scans, which bounds their cost when many calls expire in a row.
 const SCAN_GAP: Duration = Duration::from_millis(5);
+/// A scan also frees what a burst of calls has left, which must not wait for a very long timeout.
+const MAX_SCAN_GAP: Duration = Duration::from_secs(30);

@@ -141,8 +141,9 @@ impl CallTable {
     #[inline]
     pub(super) fn answered(&mut self, id: u64) -> Option<Box<dyn PendingCall>> {
         let call = self.awaiting.remove(id).map(|sent| sent.call);
-        if call.is_none() {
-            self.overdue.remove(&id);
+        // No scan follows the last late reply.
+        if call.is_none() && self.overdue.remove(&id) && self.overdue.is_empty() {
+            self.shrink();
         }
         call
     }
@@ -175,7 +176,7 @@ impl CallTable {
                 false => self.unwritten.push_back(sent),
             }
         }
-        self.overdue.shrink_to(2 * self.overdue.len());
+        self.shrink();
         latest
     }
 
@@ -195,6 +196,12 @@ impl CallTable {
                     false => CallError::stale(Some(reason)),
                 }));
         }
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        self.overdue.shrink_to(2 * self.overdue.len());
+        self.in_order.shrink_to(2 * self.in_order.len());
     }
 
     #[inline]
