@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::log::Escaped;
+use crate::log::{Escaped, beginning};
 use crate::protocol::BadFrame;
 
 /// What a handler fails with. The caller gets its text in the protocol's failure reply.
@@ -354,6 +354,16 @@ impl From<io::Error> for CloseReason {
     fn from(error: io::Error) -> Self {
         Self::Io(Arc::new(error))
     }
+}
+
+/// An error and its causes, as far as a caller is told.
+pub(crate) fn detail(error: &dyn std::error::Error) -> String {
+    let causes = fmt::from_fn(|f| {
+        write!(f, "{error}")?;
+        std::iter::successors(error.source(), |cause| (*cause).source())
+            .try_for_each(|cause| write!(f, ": {cause}"))
+    });
+    beginning(causes, MAX_DETAIL)
 }
 
 /// An error's text may quote the request, so only this much of it goes into replies and logs.

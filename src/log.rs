@@ -50,11 +50,36 @@ pub(crate) struct Escaped<T>(pub(crate) T);
 
 impl<T: Display> Display for Escaped<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().chars().try_for_each(|c| match c {
-            '"' | '\'' | '\\' => f.write_char(c),
-            _ => write!(f, "{}", c.escape_debug()),
+        write!(Escaping(f), "{}", self.0)
+    }
+}
+
+struct Escaping<W>(W);
+
+impl<W: Write> Write for Escaping<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        text.chars().try_for_each(|c| match c {
+            '"' | '\'' | '\\' => self.0.write_char(c),
+            _ => write!(self.0, "{}", c.escape_debug()),
         })
     }
+}
+
+/// The first `max_bytes` of a text. The rest is not formatted, since a peer can make it megabytes long.
+pub(crate) fn beginning(text: impl Display, max_bytes: usize) -> String {
+    struct Bounded(String, usize);
+
+    impl Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            let fits = text.floor_char_boundary(self.1 - self.0.len());
+            self.0.push_str(&text[..fits]);
+            (fits == text.len()).then_some(()).ok_or(fmt::Error)
+        }
+    }
+
+    let mut bounded = Bounded(String::new(), max_bytes);
+    _ = write!(bounded, "{text}");
+    bounded.0
 }
 
 /// Displays a user's address, URL or setting in quotes, without the parts that may be secret.
@@ -107,6 +132,16 @@ mod tests {
             Escaped("订单 \"a\"\r\n\x1b[2J\u{202e}").to_string(),
             r#"订单 "a"\r\n\u{1b}[2J\u{202e}"#
         );
+    }
+
+    #[test]
+    fn no_more_of_a_long_text_is_formatted_than_is_kept() {
+        let endless = fmt::from_fn(|f| {
+            loop {
+                f.write_str("é\n")?
+            }
+        });
+        assert_eq!(beginning(Escaped(endless), 9), r"é\né\n");
     }
 
     #[test]

@@ -71,7 +71,8 @@ fn rocketmq() -> Vec<Row> {
 
 #[rustfmt::skip]
 fn hessian() -> Vec<Row> {
-    let list = |item: &[u8], count| hessian_call("echo", &[b"W", &item.repeat(count)[..], b"Z"].concat());
+    let list = |item: &[u8], count| hessian_call("echo", &[b"W", &item.repeat(count)[..], b"Z"].concat(), 1);
+    let short_texts = [b"W", &b"\x01\xc3\xa9".repeat(131_000)[..], b"Z"].concat();
     let value = |value: Value| call(Format::Hessian2, "echo", value);
     let generic = |value: Value| encode(&Dubbo::new(), &invocation("echo", value).generic());
     vec![
@@ -80,6 +81,8 @@ fn hessian() -> Vec<Row> {
         ("Hessian: 2 million references", list(b"Q\x90", 2_000_000), 1, Served),
         ("Hessian: 8 MB of lists, over the limit", list(b"\x78", 8_000_000), 1, Refused),
         ("Hessian: 8 MB of text", value("é".repeat(4_000_000).into()), 1, Served),
+        ("Hessian: 400,000 classes", hessian_call("echo", &classes(400_000), 1), 1, Served),
+        ("Hessian: 15 arguments of 131,000 strings", hessian_call("echo", &short_texts, 15), 1, Refused),
         ("Hessian: 50 times 64 KiB of empty lists", list(b"\x78", 65_000), 50, Served),
         ("Hessian: 50 times 64 KiB of typed lists", list(b"\x70\x01A", 21_000), 50, Served),
         ("Hessian: 50 times 64 KiB of classes", list(b"C\0\x91\0\x60N", 10_800), 50, Refused),
@@ -176,15 +179,28 @@ fn rocketmq_frame(format: usize, header: &[u8]) -> Vec<u8> {
     [prefix.as_flattened(), header].concat()
 }
 
-/// A call whose argument is given as bytes, in a shape that our own writer would not choose.
-fn hessian_call(method: &str, argument: &[u8]) -> Vec<u8> {
+/// A list of objects that each have a class of their own.
+fn classes(count: usize) -> Vec<u8> {
+    let object = |n| [format!("C\x06{n:06}").as_bytes(), b"\x90OI", &length(n)].concat();
+    [
+        &b"W"[..],
+        &Vec::from_iter((0..count).flat_map(object)),
+        b"Z",
+    ]
+    .concat()
+}
+
+/// A call with `count` copies of an argument that is given as bytes, in a shape that our own writer would
+/// not choose.
+fn hessian_call(method: &str, argument: &[u8], count: usize) -> Vec<u8> {
     let mut body = Vec::new();
     let mut writer = Writer::new(Format::Hessian2, &mut body);
-    for text in ["2.0.2", SERVICE, "0.0.0", method, "Ljava/lang/Object;"] {
+    let descriptor = "Ljava/lang/Object;".repeat(count);
+    for text in ["2.0.2", SERVICE, "0.0.0", method, &descriptor] {
         writer.write_string(text).unwrap();
     }
     drop(writer);
-    body.extend([argument, b"N"].concat());
+    body.extend([&argument.repeat(count)[..], b"N"].concat());
     [
         &[0xda, 0xbb, 0xc2, 0][..],
         &[0; 8],

@@ -17,6 +17,7 @@ use super::attachments::Stamp;
 use super::signature::{self, Arguments};
 use super::target::{MAX_DESCRIPTOR, Target, copy_name};
 use super::{Attachments, Error, MethodKey, PROTOCOL_VERSION, ServiceKey};
+use crate::affinity::drop_off_core;
 use crate::java::{self, Format, Limits, List, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
 use crate::units::{Instant, now};
@@ -44,9 +45,10 @@ impl Invocation {
     /// If the signature is malformed or the arguments do not go with it, sending it fails and says
     /// why.
     pub fn new(signature: &str, arguments: impl Arguments) -> Self {
-        let parts = Parts::new(signature, arguments).unwrap_or_else(|fault| Parts {
-            fault: Some(Box::new(fault)),
-            ..Parts::default()
+        let parts = Parts::new(signature, arguments).unwrap_or_else(|fault| {
+            let mut parts = Parts::default();
+            parts.fault = Some(Box::new(fault));
+            parts
         });
         Self(Box::new(parts))
     }
@@ -331,6 +333,16 @@ struct Parts {
     fault: Option<Box<Error>>,
 }
 
+/// A large value sees to its own freeing, but a body can be split into many that are just too small for that.
+impl Drop for Parts {
+    #[inline]
+    fn drop(&mut self) {
+        if self.weight > MAX_QUICK_DROP && self.arguments.len() > 1 {
+            drop_off_core(mem::take(&mut self.arguments));
+        }
+    }
+}
+
 impl Parts {
     fn new(signature: &str, arguments: impl Arguments) -> Result<Self, Error> {
         let (target, arguments) = (Target::of(signature)?, arguments.into_values()?);
@@ -423,3 +435,5 @@ const MAX_TYPE_NAME: usize = 1024;
 const INLINE_ARGUMENTS: usize = 2;
 /// Roughly what a frame holds beside its arguments.
 const ENVELOPE: usize = 200;
+/// Values of this weight can take about a millisecond to free.
+const MAX_QUICK_DROP: usize = 4 << 20;

@@ -9,6 +9,7 @@ use md5::{Digest, Md5};
 use super::{Dubbo, Invocation, ServiceKey};
 use crate::client::{Adapted, Rank, Ranks, Steering};
 use crate::java::{Text, Value};
+use crate::log::beginning;
 use crate::{Balance, ClientSettings, Endpoint};
 
 pub(crate) struct Rules {
@@ -316,7 +317,7 @@ fn write_as_java(value: &Value, out: &mut String) -> std::fmt::Result {
         (Value::Bool(flag), _) => write!(out, "{flag}"),
         (Value::Char(unit), _) => out.write_str(&String::from_utf16_lossy(&[*unit])),
         (_, Some(number)) => write!(out, "{number}"),
-        (other, _) => write!(out, "{other:?}"),
+        (other, _) => out.write_str(&beginning(format_args!("{other:?}"), MAX_HASHED)),
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::limits::BYTES_PER_VALUE;
 use super::text::Text;
 
 /// A class. One read from Hessian has only a name and fields, the inherited ones included.
@@ -63,12 +64,14 @@ impl Class {
         self.derived.definition.as_ref()
     }
 
-    /// The size of its own and its fields' names, inherited ones included.
+    /// The size of its own and its fields' names, inherited ones included, and as much as a value's for
+    /// each superclass.
     #[inline]
     pub(super) fn name_bytes(&self) -> usize {
         let own = |class: &Class| {
             let fields = class.own_fields.iter().map(|field| 1 + field.name.len());
-            1 + class.name.len() + fields.sum::<usize>()
+            let parent = class.parent.as_ref().map_or(0, |_| BYTES_PER_VALUE);
+            1 + class.name.len() + fields.sum::<usize>() + parent
         };
         (self.derived.name_bytes).unwrap_or_else(|| self.ancestry().map(own).sum())
     }

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Write};
 
+use crate::log::beginning;
+
 pub(super) type Result<T> = std::result::Result<T, Error>;
 
 /// A failure to read, write or convert a value.
@@ -21,7 +23,7 @@ impl Error {
     pub(super) fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self(Box::new(Details {
             kind,
-            message: printable(&message.to_string(), MAX_MESSAGE_CHARS),
+            message: printable(&beginning(message, MAX_MESSAGE_BYTES), MAX_MESSAGE_CHARS),
             path: Vec::new(),
         }))
     }
@@ -125,5 +127,7 @@ fn printable(text: &str, max_chars: usize) -> String {
 }
 
 const MAX_MESSAGE_CHARS: usize = 400;
+/// Room for one more of the longest characters, which shows that the message has been cut.
+const MAX_MESSAGE_BYTES: usize = 4 * (MAX_MESSAGE_CHARS + 1);
 const MAX_STEP_CHARS: usize = 60;
 const MAX_STEPS: usize = 16;

@@ -139,8 +139,12 @@ impl Node {
             Value::Bytes(bytes) => bytes.len() <= TINY_BYTES,
             other => other.node().is_none(),
         };
+        // A class's own names are bounded by its fields, which have slots.
+        let inherits_much = |shape: &Shape| matches!(shape, Shape::Object(it) if it.parent().is_some() && it.name_bytes() > TINY_BYTES);
         let graph = &*self.graph;
-        graph.nodes.len() + graph.slots.len() <= TINY_ELEMENTS && graph.values.iter().all(is_short)
+        graph.nodes.len() + graph.child_count() <= TINY_ELEMENTS
+            && graph.values.iter().all(is_short)
+            && !graph.shapes.iter().any(inherits_much)
     }
 
     /// Whether it is [tiny](Self::is_tiny), and no walk from here can meet a node twice.
@@ -168,7 +172,7 @@ impl Node {
         let mut pending: SmallVec<[&Graph; 8]> = smallvec![&*self.graph];
         while let Some(graph) = pending.pop() {
             let nodes = graph.nodes.len() * ELEMENTS_PER_NODE;
-            left = left.checked_sub(nodes + graph.slots.len().max(graph.values.len()))?;
+            left = left.checked_sub(nodes + graph.child_count())?;
             for entry in &graph.nodes {
                 left =
                     left.checked_sub(graph.shape(entry).name_bytes() / NAME_BYTES_PER_ELEMENT)?;
@@ -577,6 +581,12 @@ struct Graph {
 }
 
 impl Graph {
+    /// A stream can have values that are in no slot.
+    #[inline]
+    fn child_count(&self) -> usize {
+        self.slots.len().max(self.values.len())
+    }
+
     #[inline]
     fn shape(&self, entry: &Entry) -> &Shape {
         let number = entry.shape as usize;
@@ -624,9 +634,10 @@ impl Graph {
 impl Drop for Graph {
     /// Takes over the values of each graph that dies with this one, so that no drop nests.
     fn drop(&mut self) {
-        if self.slots.len() > MAX_QUICK_DROP {
-            let (nodes, slots) = (mem::take(&mut self.nodes), mem::take(&mut self.slots));
-            return drop_off_core((nodes, slots, mem::take(&mut self.values)));
+        if self.child_count() + self.shapes.len() * CHILDREN_PER_SHAPE > MAX_QUICK_DROP {
+            let nodes = (mem::take(&mut self.nodes), mem::take(&mut self.shapes));
+            let children = (mem::take(&mut self.slots), mem::take(&mut self.values));
+            return drop_off_core((nodes, children));
         }
         let is_node = |it: &_| matches!(it, Value::List(_) | Value::Map(_) | Value::Object(_));
         if !self.values.iter().any(is_node) {
@@ -649,6 +660,8 @@ const TINY_BYTES: usize = 1024;
 const FIRST_TEXT_BYTES: usize = 128;
 /// A graph with more children takes about a millisecond to free.
 const MAX_QUICK_DROP: usize = 1 << 17;
+/// A class takes as long to free as this many.
+const CHILDREN_PER_SHAPE: usize = 4;
 
 /// A node's shape, counted from the plain ones on, and where its children are.
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Debug};
+use std::mem;
 
 use super::bridge::json::WRITTEN;
 use super::collection::{List, Map};
@@ -167,10 +168,13 @@ impl Printer {
             Value::String(text) => write!(f, "{text:?}"),
             Value::Bytes(bytes) => write!(f, "{bytes:?}"),
             Value::Date(millis) => write!(f, "Date({millis})"),
-            Value::List(list) => f.debug_list().entries(list.iter().map(child)).finish(),
+            Value::List(list) => f
+                .debug_list()
+                .entries(self.some_of(list.iter()).map(child))
+                .finish(),
             Value::Map(map) => f
                 .debug_map()
-                .entries(map.iter().map(|(k, v)| (child(k), child(v))))
+                .entries(self.some_of(map.iter()).map(|(k, v)| (child(k), child(v))))
                 .finish(),
             Value::Object(object) => f
                 .debug_map()
@@ -178,5 +182,11 @@ impl Printer {
                 .entries(object.custom_data().map(|v| (WRITTEN, child(v))))
                 .finish(),
         }
+    }
+
+    /// The items up to the first that is too much, which stands for the rest.
+    fn some_of<T>(&self, items: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        let mut is_cut = false;
+        items.take_while(move |_| !mem::replace(&mut is_cut, self.expansion.spend(0).is_err()))
     }
 }

@@ -254,5 +254,5 @@ fn reached(what: &str, limit: usize, unit: &str) -> Error {
 const FIXED_MEMORY: usize = 256 << 10;
 /// Some 65,000 values, which take a few milliseconds to convert.
 const FIXED_EXPANSION: usize = 2 << 20;
-const BYTES_PER_VALUE: usize = 32;
+pub(super) const BYTES_PER_VALUE: usize = 32;
 const MAX_NAME_BYTES: usize = 1024;

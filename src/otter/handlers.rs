@@ -7,7 +7,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{Carrier, Event, Heart, error, event};
 use crate::dubbo::Exception;
-use crate::error::{FailedWith, MAX_DETAIL};
+use crate::error::{FailedWith, detail};
 use crate::java::{self, Limits, Value};
 use crate::log::{Escaped, limited};
 use crate::rpc::Copies;
@@ -207,9 +207,5 @@ fn cause_of(error: HandlerError) -> Exception {
     if let Some(exception) = error.downcast_ref::<Exception>() {
         return exception.clone();
     }
-    let error: &dyn std::error::Error = &*error;
-    let causes = std::iter::successors(Some(error), |error| (*error).source());
-    let texts: Vec<String> = causes.map(ToString::to_string).collect();
-    let text = texts.join(": ");
-    Exception::runtime(text[..text.floor_char_boundary(MAX_DETAIL)].to_owned())
+    Exception::runtime(detail(&*error))
 }

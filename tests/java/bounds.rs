@@ -307,3 +307,16 @@ fn altered_bodies_give_an_error_or_a_usable_value() {
         }
     });
 }
+
+#[test]
+fn bytes_that_are_read_as_wider_items_are_signed_and_paid_for() {
+    let bytes = Value::Bytes(vec![200; 1000].into());
+    assert_eq!(from_value::<Vec<i32>>(&bytes).unwrap(), [-56; 1000]);
+    let limits = Limits::default().max_expanded_bytes(2000);
+    assert_eq!(
+        from_value_with_limits::<Vec<u8>>(&bytes, limits).unwrap(),
+        [200; 1000]
+    );
+    let error = from_value_with_limits::<Vec<i32>>(&bytes, limits).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Limit);
+}

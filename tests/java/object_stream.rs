@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use ringwire::java::{
-    BigDecimal, Date, ErrorKind, Format, Limits, List, Map, Object, Reader, Value, Writer,
-    from_value, to_value,
+    BigDecimal, Date, ErrorKind, Format, Limits, List, LocalDate, Map, Object, Reader, Value,
+    Writer, from_value, to_value,
 };
 use serde::{Deserialize, Serialize};
 
@@ -348,4 +348,97 @@ fn many_wrappers_of_one_array_pay_for_their_copies() {
     let mut reader =
         Reader::with_limits(STREAM, body.into(), Limits::default().max_elements(50_000));
     assert_eq!(reader.read_value().unwrap_err().kind(), ErrorKind::Limit);
+}
+
+#[test]
+fn a_tree_is_written_in_javas_order() {
+    let written = |value: Value| {
+        let body = write_all(STREAM, &[value]).unwrap();
+        read_all(STREAM, body).unwrap().remove(0)
+    };
+    let date = |text: &str| to_value(&text.parse::<LocalDate>().unwrap()).unwrap();
+    let ascending: [Vec<Value>; 4] = [
+        [i64::MIN, -1, 2].map(Value::from).into(),
+        [-2.5, -1.0, -0.0, 0.0, f64::INFINITY, -f64::NAN]
+            .map(Value::from)
+            .into(),
+        ["", "B", "a", "é", "😀", "\u{e000}", "！"]
+            .map(Value::from)
+            .into(),
+        ["-0001-01-01", "2024-02-29", "+10000-01-01"]
+            .map(date)
+            .into(),
+    ];
+    for keys in ascending {
+        let set = |keys: Vec<Value>| written(List::typed("java.util.TreeSet", keys).into());
+        let shuffled = Vec::from_iter(keys.iter().rev().chain(&keys).cloned());
+        let [sorted, kept] = [
+            set(shuffled),
+            written(List::typed("java.util.LinkedList", keys).into()),
+        ];
+        let items = |it: &Value| format!("{:?}", Vec::from_iter(it.as_list().unwrap().iter()));
+        assert_eq!(items(&sorted), items(&kept));
+    }
+    let map = |entries: &[(i32, &str)]| Map::typed("java.util.TreeMap", entries.to_vec()).into();
+    assert_eq!(
+        written(map(&[(2, "first"), (1, "one"), (2, "last")])),
+        map(&[(1, "one"), (2, "last")])
+    );
+}
+
+#[test]
+fn a_tree_with_a_comparator_keeps_its_order_and_not_its_class() {
+    let (tree, reversed) = (
+        descriptor("java.util.TreeSet", "03 0000"),
+        descriptor("R", "02 0000"),
+    );
+    let body = stream(&format!(
+        "73 {tree} 7870 73 {reversed} 7870 770400000002 74000162 74000161 78"
+    ));
+    let set = List::typed("java.util.LinkedHashSet", ["b", "a"]);
+    assert_eq!(read_all(STREAM, body).unwrap(), [set.into()]);
+}
+
+#[test]
+fn a_long_line_of_superclasses_is_written_back_whole() {
+    let ancestors =
+        String::from_iter((0..20).map(|n| descriptor(&format!("A{n}"), "02 0000") + "78"));
+    let (array, sibling) = (
+        descriptor("[Ljava.lang.Object;", "02 0000"),
+        descriptor("B", "02 0000"),
+    );
+    let objects = format!("73 {ancestors} 70  73 {sibling} 78 71 007e0003  73 71 007e0002");
+    let read = read_all(
+        STREAM,
+        stream(&format!("75 {array} 7870 00000003 {objects}")),
+    )
+    .unwrap();
+    let body = write_all(STREAM, &read).unwrap();
+    let again = read_all(STREAM, body.clone()).unwrap();
+    assert_eq!(again, read);
+    assert_eq!(write_all(STREAM, &again).unwrap(), body);
+}
+
+#[test]
+fn decimals_that_share_long_digits_pay_for_each_conversion() {
+    let parts = [
+        ("signum", 1.into()),
+        ("magnitude", Value::from(Bytes::from(vec![1; 1024]))),
+    ];
+    let digits = Value::from(Object::new("java.math.BigInteger#1", parts));
+    let decimal = |_| {
+        Object::new(
+            "java.math.BigDecimaX#1",
+            [("scale", 0.into()), ("intVal", digits.clone())],
+        )
+    };
+    let read = |count| {
+        let mut body = write_all(STREAM, &[List::new((0..count).map(decimal)).into()]).unwrap();
+        let name_end = body.windows(7).position(|it| it == b"DecimaX").unwrap() + 6;
+        body[name_end] = b'l';
+        read_all(STREAM, body)
+    };
+    assert!(read(10).is_ok());
+    let error = read(100).unwrap_err().to_string();
+    assert!(error.contains("max_expansion_ratio"), "{error}");
 }

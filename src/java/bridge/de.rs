@@ -308,6 +308,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     }
 
     /// Java's bytes are signed.
+    #[inline]
     fn deserialize_u8<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.integer(&visitor)? {
             number @ -128..=255 => visitor.visit_u8(number as u8),
@@ -393,10 +394,10 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.value {
             Value::List(list) => visitor.visit_seq(self.items(list)),
-            // Paid for already, byte by byte.
-            Value::Bytes(bytes) => {
-                visitor.visit_seq(de::value::SeqDeserializer::new(bytes.iter().copied()))
-            }
+            Value::Bytes(bytes) => visitor.visit_seq(ByteItems {
+                left: bytes.iter(),
+                inside: self.inside,
+            }),
             _ => Err(self.mismatch(&visitor)),
         }
     }
@@ -539,6 +540,35 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
         };
         let item = self.walk.child(&self.list.0, index, seed);
         item.map(Some).map_err(|error| error.in_item(index))
+    }
+
+    fn size_hint(&self) -> Option<usize> {
+        Some(self.left.len())
+    }
+}
+
+struct ByteItems<'a> {
+    left: slice::Iter<'a, u8>,
+    inside: Walk<'a>,
+}
+
+impl<'de> de::SeqAccess<'de> for ByteItems<'_> {
+    type Error = Error;
+
+    #[inline]
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Error> {
+        let Some(byte) = self.left.next() else {
+            return Ok(None);
+        };
+        // One byte of each is paid for already.
+        if size_of::<S::Value>() > 1 {
+            self.inside.expansion.spend(size_of::<S::Value>() - 1)?;
+        }
+        let (value, inside) = (&Value::Byte(byte.cast_signed()), self.inside);
+        seed.deserialize(Deserializer { value, inside }).map(Some)
     }
 
     fn size_hint(&self) -> Option<usize> {

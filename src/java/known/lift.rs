@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use smallvec::SmallVec;
 
 use super::table::{NATURAL_ORDER, SET};
-use super::{Collection, Contents, ENUM_SET, Forms, Naming, Role, sent_as};
+use super::{Collection, Contents, ENUM_SET, Forms, Known, Naming, Role, sent_as};
 use crate::java::class::{Class, Field};
 use crate::java::error::Result;
 use crate::java::graph::{Builder, Shape};
@@ -36,8 +36,8 @@ pub(in crate::java) enum Lifted {
 /// What lasts from one object of a body to the next.
 #[derive(Default)]
 pub(in crate::java) struct Lifter {
-    /// How many children have been copied out of the nodes that objects wrap.
-    copied: usize,
+    /// What has been copied or converted out of nodes that objects refer to, in bytes.
+    expanded: usize,
     /// The class of the last `EnumSet`, which the next is likely to share.
     enum_set: Option<Text>,
 }
@@ -58,6 +58,9 @@ impl Lifter {
                 return Ok(Lifted::Value(value));
             }
             Meaning::Text(class, text) => {
+                // Changing base takes quadratic time, and many numbers can share their digits.
+                input.count(text.len() / DIGITS_PER_ELEMENT)?;
+                self.expand(text.len().pow(2) / SQUARED_DIGITS_PER_BYTE, input)?;
                 nodes.memory.allocate_copy(text.len())?;
                 let slot = nodes.keep(Text::exact(text).into())?;
                 nodes.memory.push(&mut slots, slot)?;
@@ -94,11 +97,8 @@ impl Lifter {
         // Many objects may wrap the same node, so what they copy is paid for.
         let mut copy = |nodes: &mut Builder, slot, out: &mut Vec<Slot>| {
             let len = nodes.describe(slot).map_or(0, |(_, len)| len);
-            self.copied += len;
             input.count(len)?;
-            input
-                .limits
-                .check_expanded(self.copied * size_of::<Value>())?;
+            self.expand(len * size_of::<Value>(), input)?;
             nodes.copy_children(slot, out)
         };
         match elements {
@@ -131,6 +131,11 @@ impl Lifter {
             }
         }
         Ok(())
+    }
+
+    fn expand(&mut self, bytes: usize, input: &Input) -> Result<()> {
+        self.expanded += bytes;
+        input.limits.check_expanded(self.expanded)
     }
 
     fn enum_set_of(&mut self, class: &str, nodes: &mut Builder) -> Result<Text> {
@@ -177,7 +182,7 @@ impl<'c> Instance<'c> {
 
     /// The nearest of its classes that is known decides.
     fn meaning(&self, nodes: &Builder) -> Meaning {
-        let as_layer = |layer: &Class| match &sent_as(&layer.name).first()?.role {
+        let as_layer = |(layer, known): (&Class, &&Known)| match &known.role {
             Role::Boxed(_) => Some(Meaning::Value(self.scalar("value", nodes)?.into_owned())),
             Role::Date => self.date(nodes),
             Role::Literal(literal) => match literal.class {
@@ -190,7 +195,10 @@ impl<'c> Instance<'c> {
             Role::Collection(row) => self.collection(row, layer, nodes),
             Role::Any | Role::String | Role::Named => None,
         };
-        let meaning = self.class.ancestry().find_map(as_layer);
+        let meaning = (self.class.ancestry())
+            .filter_map(|layer| Some((layer, sent_as(&layer.name).first()?)))
+            .take(MAX_KNOWN_LAYERS)
+            .find_map(as_layer);
         meaning.unwrap_or(Meaning::Object)
     }
 
@@ -231,7 +239,10 @@ impl<'c> Instance<'c> {
         let class = match naming {
             Naming::Plain => None,
             Naming::Usual if self.class.name == layer.name => None,
-            Naming::Own | Naming::Usual => Some(self.class.name.clone()),
+            Naming::Tree(unsorted) if self.has_comparator(layer, is_map) => {
+                Some(Text::from_static(unsorted))
+            }
+            Naming::Own | Naming::Usual | Naming::Tree(_) => Some(self.class.name.clone()),
             Naming::As(class) => Some(Text::from_static(class)),
             Naming::Inner => inner?.class().cloned(),
             Naming::Sorted(natural, other) => {
@@ -256,10 +267,23 @@ impl<'c> Instance<'c> {
         ))
     }
 
+    /// A `TreeMap` has it in a field, and a `TreeSet` writes it first.
+    fn has_comparator(&self, layer: &Class, is_map: bool) -> bool {
+        let comparator = match is_map {
+            true => self.fields.get(layer.inherited_fields()),
+            false => self.extras.get(self.extras_of(layer).start),
+        };
+        !matches!(comparator, None | Some(Slot::Null))
+    }
+
+    fn extras_of(&self, layer: &Class) -> Range<usize> {
+        let own = self.writers.iter().find(|(by, _)| **by == layer.name);
+        own.map_or(0..0, |(_, range)| range.clone())
+    }
+
     /// The objects that `layer` wrote, less the `first` and the `last` few.
     fn written(&self, layer: &Class, is_map: bool, first: usize, last: usize) -> Option<Elements> {
-        let own = self.writers.iter().find(|(by, _)| **by == layer.name);
-        let mut range = own.map_or(0..0, |(_, range)| range.clone());
+        let mut range = self.extras_of(layer);
         for _ in 0..first {
             range.find(|&index| is_object(&self.extras[index]))?;
         }
@@ -322,3 +346,8 @@ fn text_class(name: &'static str) -> Arc<Class> {
     let fields = vec![Field::new(Text::from_static("value"))];
     Arc::new(Class::new(Text::from_static(name), fields))
 }
+
+/// Each is searched for among all the layers. The JDK's classes need two.
+const MAX_KNOWN_LAYERS: usize = 4;
+const DIGITS_PER_ELEMENT: usize = 32;
+const SQUARED_DIGITS_PER_BYTE: usize = 128;

@@ -70,6 +70,8 @@ pub(super) enum Naming {
     As(&'static str),
     /// The first in natural order, and the second under any other comparator.
     Sorted(&'static str, &'static str),
+    /// That of the object if it has no comparator. Otherwise this, which keeps the order without one.
+    Tree(&'static str),
     /// That of the collection that it wraps.
     Inner,
     /// `java.util.EnumSet<a.Colour>`, since even an empty one must know its enum.

@@ -1,7 +1,7 @@
 //! The classes that are more than their fields.
 
 use super::Contents::{self, Counted, Fields, Tagged, Wrapped, Zipped};
-use super::Naming::{self, As, EnumSet, Inner, Own, Plain, Sorted, Usual};
+use super::Naming::{self, As, EnumSet, Inner, Own, Plain, Sorted, Tree, Usual};
 use super::{Boxed, Collection, ENUM_SET, Forms, Known, Literal, Role, Written, carriers};
 use crate::java::error::Result;
 use crate::java::graph::Node;
@@ -84,7 +84,7 @@ pub(super) static TABLE: &[Known] = &[
     list("java.util.HashSet", Own).holding(ALL).streamed(lower::hash_set),
     list("java.util.LinkedHashSet", Own),
     // The comparator comes first.
-    list("java.util.TreeSet", Own).holding(Contents::Written(1, 0)).streamed(lower::tree_set),
+    list("java.util.TreeSet", Tree("java.util.LinkedHashSet")).holding(Contents::Written(1, 0)).streamed(lower::tree_set),
     list("java.util.Vector", Own).holding(Counted("elementData", "elementCount")),
     list("java.util.Stack", Own),
     list("java.util.concurrent.CopyOnWriteArrayList", Own).holding(ALL),
@@ -95,7 +95,7 @@ pub(super) static TABLE: &[Known] = &[
     map("java.util.concurrent.ConcurrentHashMap", Own).holding(Contents::Written(0, 2)),
     map("java.util.HashMap", Usual).holding(ALL).streamed(lower::hash_map),
     map("java.util.LinkedHashMap", Own),
-    map("java.util.TreeMap", Own).holding(ALL).streamed(lower::tree_map),
+    map("java.util.TreeMap", Tree("java.util.LinkedHashMap")).holding(ALL).streamed(lower::tree_map),
     map("java.util.Hashtable", Own).holding(ALL),
     map("java.util.Properties", Own),
     map("java.util.IdentityHashMap", Own).holding(ALL),

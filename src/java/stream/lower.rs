@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::order::sorted;
 use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
 use crate::java::graph::Node;
@@ -123,6 +124,7 @@ pub(in crate::java) fn hash_set(set: &Node) -> Result<Form> {
 }
 
 pub(in crate::java) fn tree_set(set: &Node) -> Result<Form> {
+    let set = &sorted(set)?;
     let object = jdk("java.util.TreeSet#-2479143000061671589", Kind::Custom, []);
     let (comparator, size) = (Extra::Null, ints([count(set.children().len())?]));
     Form::holding(object, vec![comparator, size], set)
@@ -155,7 +157,7 @@ pub(in crate::java) fn hash_map(map: &Node) -> Result<Form> {
 }
 
 pub(in crate::java) fn tree_map(map: &Node) -> Result<Form> {
-    let fields = [("comparator", Value::Null)];
+    let (map, fields) = (&sorted(map)?, [("comparator", Value::Null)]);
     let object = jdk("java.util.TreeMap#919286545866124006", Kind::Custom, fields);
     Form::holding(object, vec![ints([count(map.children().len() / 2)?])], map)
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
+use std::iter;
 use std::sync::Arc;
 
 use super::lower::{self, Extra, Form};
@@ -231,20 +232,25 @@ impl<'a> Writer<'a> {
     }
 
     fn class(&mut self, class: &Arc<Class>) -> Result<()> {
-        let mut next = Some(class);
-        while let Some(class) = next {
-            if let Some(handle) = self.classes.get(class) {
+        let levels = class.ancestry().count();
+        for (level, class) in iter::successors(Some(class), |it| it.parent()).enumerate() {
+            // A look-up hashes all of a class's ancestors, so the middle of a long line is written again.
+            let is_shared = level == 0 || levels - level <= SHARED_ANCESTORS;
+            if is_shared && let Some(handle) = self.classes.get(class) {
                 self.reference(handle);
                 return Ok(());
             }
+            let handle = self.assign(None);
+            if is_shared {
+                self.classes.insert(class.clone(), handle);
+            }
             self.descriptor(class)?;
-            next = class.parent();
         }
         self.out.byte(tag::NULL);
         Ok(())
     }
 
-    fn descriptor(&mut self, class: &Arc<Class>) -> Result<()> {
+    fn descriptor(&mut self, class: &Class) -> Result<()> {
         let name = &class.name;
         let uid = class.uid.ok_or_else(|| {
             Error::unwritable(format_args!(
@@ -257,8 +263,6 @@ impl<'a> Writer<'a> {
             Kind::External => flag::EXTERNALIZABLE | flag::BLOCK_DATA,
             _ => flag::SERIALIZABLE,
         };
-        let handle = self.assign(None);
-        self.classes.insert(class.clone(), handle);
         self.out.byte(tag::DESCRIPTOR);
         self.name(name)?;
         self.out.put(&uid.to_be_bytes());
@@ -401,3 +405,5 @@ fn short_length(len: usize) -> Result<[u8; 2]> {
     let too_long = |_| Error::unwritable(format_args!("a length of {len} does not fit in 16 bits"));
     u16::try_from(len).map(u16::to_be_bytes).map_err(too_long)
 }
+
+const SHARED_ANCESTORS: usize = 8;

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::error::{FailedWith, Forwarded, MAX_DETAIL};
+use crate::error::{FailedWith, Forwarded, MAX_DETAIL, detail};
 use crate::log::{Escaped, limited};
 use crate::metrics::Meter;
 use crate::protocol::Refusal;
@@ -198,9 +198,7 @@ impl<P: Protocol> RouteInfo<P> {
             None if error.is::<Unsent<&str>>() => Refusal::BadReply,
             None => Refusal::Failed,
         };
-        let causes = std::iter::successors(Some(error), |error| (*error).source());
-        let texts: Vec<String> = causes.map(ToString::to_string).collect();
-        self.refuse(refusal, &texts.join(": "))
+        self.refuse(refusal, &detail(error))
     }
 }
 

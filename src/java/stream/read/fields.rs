@@ -23,6 +23,7 @@ impl Reader {
     ) -> Result<Instance<'c>> {
         let (mut instance, mut left_out) = (Instance::new(class), 0);
         let ancestry: SmallVec<[_; 8]> = class.ancestry().collect();
+        self.input.count(ancestry.len() / LAYERS_PER_ELEMENT)?;
         for (level, layer) in ancestry.into_iter().enumerate().rev() {
             let (first_field, first_extra) = (instance.fields.len(), instance.extras.len());
             if !self.fields(layer, &mut instance, depth)? {
@@ -129,5 +130,7 @@ fn starts_an_item(bytes: &[u8]) -> bool {
     }
 }
 
+/// A class without fields takes time but no bytes.
+const LAYERS_PER_ELEMENT: usize = 8;
 const RECENT: usize = 16;
 const MAX_SUMMED: usize = 32;
