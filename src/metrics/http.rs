@@ -1,11 +1,12 @@
 //! Just enough HTTP for Prometheus to scrape.
 
 use std::collections::VecDeque;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{Shutdown, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use socket2::Socket;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
@@ -40,6 +41,7 @@ impl Metrics {
 #[must_use = "the port closes when this is dropped"]
 pub struct MetricsPort {
     address: SocketAddr,
+    socket: Socket,
     _stop: oneshot::Sender<()>,
 }
 
@@ -50,12 +52,19 @@ impl MetricsPort {
     }
 }
 
+/// The port is free at once, though the thread closes its own descriptor only later.
+impl Drop for MetricsPort {
+    fn drop(&mut self) {
+        _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
 type Snapshot = Arc<dyn Fn() -> Metrics + Send + Sync>;
 
 fn start(address: impl ToSocketAddrs, snapshot: Snapshot) -> io::Result<MetricsPort> {
     let listener = std::net::TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
-    let address = listener.local_addr()?;
+    let (address, socket) = (listener.local_addr()?, listener.try_clone()?.into());
     let (_stop, stopped) = oneshot::channel();
     let await_start = spawn_apart("ringwire-metrics", || {
         let listener = TcpListener::from_std(listener)?;
@@ -67,7 +76,11 @@ fn start(address: impl ToSocketAddrs, snapshot: Snapshot) -> io::Result<MetricsP
         })
     })?;
     await_start()?;
-    Ok(MetricsPort { address, _stop })
+    Ok(MetricsPort {
+        address,
+        socket,
+        _stop,
+    })
 }
 
 /// At the limit the oldest connection goes, so that silent ones cannot lock a scraper out.

@@ -76,6 +76,12 @@ impl Connections {
             .adopt(established.socket, core, Box::new(open));
     }
 
+    /// Counts a connection that is closed as soon as it has been accepted.
+    pub(crate) fn count_refused(&self, reason: &'static str) {
+        self.owner().opened.fetch_add(1, Relaxed);
+        self.owner().count_close(reason);
+    }
+
     /// Counts a connection from now, and returns what makes it once it has reached its core.
     pub(super) fn opener(
         &self,

@@ -69,7 +69,7 @@ impl AcceptLoop {
     fn admit(&self, established: Established) {
         let (peer, limit) = (established.peer, self.max_connections);
         if self.connections.set.connections() >= limit {
-            self.connections.owner().count_close("cap");
+            self.connections.count_refused("cap");
             return limited!(warn, %peer, "refused a connection: max_connections is {limit}");
         }
         let sender = peer.ip().to_canonical();

@@ -20,7 +20,7 @@ pub use self::settings::ServerSettings;
 #[cfg(feature = "config")]
 pub(crate) use self::settings::is_host_and_port;
 use crate::log::Escaped;
-use crate::rpc::Connections;
+use crate::rpc::{Connections, STOP_WITHIN};
 use crate::units::{Instant, now};
 use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock, panic};
 
@@ -197,7 +197,11 @@ impl Server {
 
     async fn close_port(&self) {
         self.0.open.send_replace(false);
-        self.0.open.closed().await;
+        // The core that accepts may be blocked.
+        (self
+            .runtime()
+            .within(now() + STOP_WITHIN, self.0.open.closed()))
+        .await;
     }
 }
 

@@ -208,7 +208,9 @@ impl Transport {
     /// Whether bytes have arrived that nobody has taken, or some that they announce have yet to.
     #[inline]
     pub(crate) fn is_mid_frame(&self) -> bool {
-        self.intake.size() > 0 || self.receiving.skipping > 0
+        self.intake.size() > 0
+            || self.receiving.skipping > 0
+            || self.tls.as_ref().is_some_and(|tls| tls.is_mid_record())
     }
 
     /// Whether the peer has sent anything but a PROXY header.
@@ -257,7 +259,8 @@ impl Transport {
         }
         if let Err(reason) = opened {
             self.close(reason, Linger::ForPeer);
-            self.discard_input();
+            // If it was open, the frames that came before the fault are still served.
+            (self.receiving.discarding, self.receiving.paused) = (true, false);
         }
     }
 

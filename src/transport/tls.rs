@@ -12,6 +12,7 @@ pub(super) struct Tls {
     /// How many records it has encrypted, and how many it may.
     records: u64,
     record_limit: u64,
+    position: Position,
 }
 
 impl Tls {
@@ -20,11 +21,16 @@ impl Tls {
             session: session.into(),
             records: 0,
             record_limit: u64::MAX,
+            position: Position::default(),
         })
     }
 
     pub(super) fn is_handshaking(&self) -> bool {
         self.session.is_handshaking()
+    }
+
+    pub(super) fn is_mid_record(&self) -> bool {
+        self.position.header_len > 0 || self.position.left > 0
     }
 
     /// Whether less than one of so many `parts` is left of the records that its keys may encrypt.
@@ -45,16 +51,18 @@ impl Tls {
         mut records: &[u8],
         mut plaintext: impl FnMut(&[u8]),
     ) -> Result<bool, CloseReason> {
+        self.position.advance(records);
         while !records.is_empty() {
             self.session.read_tls(&mut records)?;
-            let state = self.session.process_new_packets().map_err(explain)?;
+            let state = self.session.process_new_packets();
             let mut reader = self.session.reader();
             while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
                 plaintext(chunk);
                 let len = chunk.len();
                 reader.consume(len);
             }
-            if state.peer_has_closed() {
+            // Only now, since the records before a bad one or an alert are sound.
+            if state.map_err(explain)?.peer_has_closed() {
                 return Ok(true);
             }
         }
@@ -89,6 +97,33 @@ impl Tls {
 
     pub(super) fn say_goodbye(&mut self) {
         self.session.send_close_notify();
+    }
+}
+
+/// How far the peer is in a record, of which rustls tells nothing until it is whole.
+#[derive(Default)]
+struct Position {
+    /// What has come of the header. Its last two bytes are the length.
+    header_len: u8,
+    length: u16,
+    left: u16,
+}
+
+impl Position {
+    fn advance(&mut self, mut bytes: &[u8]) {
+        loop {
+            let skipped = bytes.len().min(self.left.into());
+            self.left -= skipped as u16;
+            let [byte, rest @ ..] = &bytes[skipped..] else {
+                return;
+            };
+            self.length = self.length << 8 | u16::from(*byte);
+            self.header_len = (self.header_len + 1) % HEADER_LEN;
+            if self.header_len == 0 {
+                self.left = self.length;
+            }
+            bytes = rest;
+        }
     }
 }
 
@@ -131,3 +166,4 @@ fn explain(error: rustls::Error) -> CloseReason {
 /// Bounds the ciphertext that waits for the socket, and the time one connection takes of a turn.
 const SEAL_AT_ONCE: usize = 256 << 10;
 pub(super) const MAX_RECORD: usize = 16 << 10;
+const HEADER_LEN: u8 = 5;

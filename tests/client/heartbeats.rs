@@ -44,6 +44,18 @@ fn heartbeats_keep_a_connection_open_that_has_never_had_a_call() {
 }
 
 #[test]
+fn a_heartbeat_timeout_that_is_set_alone_brings_heartbeats_forward() {
+    simulate(async |sim| {
+        let (_servers, client) = cluster(&sim, ms(0), |s| {
+            s.connection.heartbeat_timeout = Some(secs(30));
+        });
+        client.connect().await.unwrap();
+        sleep(secs(600)).await;
+        assert_eq!(client.metrics().connections_opened, 2);
+    });
+}
+
+#[test]
 fn a_heartbeat_slower_than_the_servers_limit_costs_no_call() {
     simulate(async |sim| {
         let (servers, client) = cluster(&sim, ms(0), |s| {

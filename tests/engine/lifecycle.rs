@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fs, thread};
 
-use ringwire::{CallErrorKind, ConnectionSettings, Error, Server, Stage, block_on};
+use ringwire::{
+    CallErrorKind, ConnectionSettings, Dispatch, Error, Metrics, Server, Stage, block_on,
+};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 use socket2::Socket;
 
@@ -233,6 +235,29 @@ fn shutting_a_runtime_down_ends_its_calls_threads_and_descriptors() {
             assert_eq!(*baseline.get_or_insert(descriptors()), descriptors());
         }
     });
+}
+
+/// The callback would run on the caller's stack, and one that makes the next call would overflow that.
+#[test]
+fn a_callback_is_refused_once_its_threads_have_been_shut_down() {
+    for dispatch in [None, Some(Dispatch::Direct)] {
+        on_each_backend(|runtime| {
+            let server = serve(runtime, echo_router());
+            let client = client_with(&server, |it| it.dispatch = dispatch);
+            runtime.shutdown();
+            let error = client.call(echo("")).then(drop).unwrap_err();
+            assert_eq!(fate(&error), (CallErrorKind::NotSent, false));
+        });
+    }
+}
+
+#[test]
+fn the_metrics_port_is_free_as_soon_as_it_is_dropped() {
+    let reserved = Port::reserve();
+    for _ in 0..20 {
+        let port = Metrics::serve(reserved.address, || unreachable!()).unwrap();
+        assert_eq!(port.local_addr(), reserved.address);
+    }
 }
 
 #[test]

@@ -158,6 +158,7 @@ fn connections_beyond_the_cap_are_closed_until_one_leaves() {
         let [mut first, second, mut third] = [(); 3].map(|()| Raw::connect(server.local_addr()));
         assert!(third.sees_close());
         assert_eq!(closed_count(&server, "cap"), 1);
+        assert_eq!(server.metrics().connections_opened, 3);
         assert_eq!(first.call(&echo("")).code(), 0);
         drop(second);
         eventually("there is room", || {

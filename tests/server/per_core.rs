@@ -165,6 +165,22 @@ fn block_first_core(runtime: &Runtime) -> Latch {
 }
 
 #[test]
+fn a_blocked_core_does_not_keep_a_drain_from_ending() {
+    on_each_backend(|runtime| {
+        // One of them accepts on that core.
+        let servers = [(); 2].map(|()| {
+            let server = Server::builder().configure(|it| it.grace = Duration::from_millis(100));
+            start(runtime, server.router(Router::new()))
+        });
+        let latch = block_first_core(runtime);
+        let probe = runtime.spawn(0, async || ());
+        block_on(join_all(servers.iter().map(Server::drain)));
+        assert!(probe.now_or_never().is_none(), "it is still blocked");
+        latch.open();
+    });
+}
+
+#[test]
 fn a_core_queues_only_so_many_closures_whose_futures_are_gone() {
     on_each_backend(|runtime| {
         let (counts, latch) = (PerCore::new(runtime, |_| 0), block_first_core(runtime));

@@ -17,6 +17,7 @@ use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, start,
     uninterrupted,
 };
+use crate::work::frames;
 
 #[test]
 fn each_mode_takes_its_kinds_of_connection_and_runs_no_handler_for_others() {
@@ -307,6 +308,57 @@ fn a_peers_close_notify_is_answered_and_frees_the_connection() {
         assert_eq!(uninterrupted(|| peer.0.read(&mut [0])).unwrap(), 0);
         assert!(matches!(closes.take_at(1)[..], [CloseReason::Peer]));
     });
+}
+
+#[test]
+fn one_way_requests_ahead_of_a_damaged_record_are_handled() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let server = serve(runtime, ca.server_tls());
+        let mut peer = ca.connect(server.local_addr());
+        peer.call(&echo(""));
+        let requests = frames(true, [(); 50].map(|()| echo("")));
+        let mut records = seal(&mut peer.0.conn, &requests);
+        records.extend([&[23, 3, 3, 0, 32][..], &[0; 32]].concat());
+        peer.0.sock.write_all(&records).unwrap();
+        eventually("all are handled", || handled(&server) == 51);
+    });
+}
+
+#[test]
+fn a_record_that_is_left_unfinished_stalls_like_a_frame() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let (server, closes) = closes_of(Server::builder().router(echo_router()));
+        let server = server.configure(|it| {
+            (it.tls, it.connection.stall_timeout) = (ca.server_tls(), Duration::from_millis(500));
+        });
+        let server = start(runtime, server);
+        let mut peers = [0, 3, 500].map(|len| {
+            let mut peer = ca.connect(server.local_addr());
+            peer.call(&echo(""));
+            if len > 0 {
+                let record = seal(&mut peer.0.conn, &request_frame(0, &echo(vec![0; 1000])));
+                peer.0.sock.write_all(&record[..len]).unwrap();
+            }
+            peer
+        });
+        let closes = closes.take_at(2);
+        assert!(
+            closes
+                .iter()
+                .all(|it| matches!(it, CloseReason::ReadStalled(_))),
+            "{closes:?}"
+        );
+        assert_eq!(peers[0].call(&echo("")).code(), 0);
+    });
+}
+
+fn seal(session: &mut rustls::ClientConnection, plaintext: &[u8]) -> Vec<u8> {
+    let mut records = Vec::new();
+    session.writer().write_all(plaintext).unwrap();
+    session.write_tls(&mut records).unwrap();
+    records
 }
 
 #[test]

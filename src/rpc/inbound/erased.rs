@@ -64,7 +64,13 @@ impl<P: Protocol> AnyService for Service<P> {
         channel.codec.get_or_init(|| self.codec.clone());
         // Where the protocol has heartbeats, clients send them by default and servers do not.
         let usual = self.codec.protocol.heartbeat_interval();
-        let interval = (usual.and(owner.connection.heartbeat)).or(usual.filter(|_| owner.dials));
+        // A `heartbeat_timeout` that is set alone must not end before the first one.
+        let timeout = owner
+            .connection
+            .heartbeat_timeout
+            .filter(|it| !it.is_zero());
+        let default = usual.map(|usual| timeout.map_or(usual, |it| usual.min(it / 2)));
+        let interval = (usual.and(owner.connection.heartbeat)).or(default.filter(|_| owner.dials));
         let (interval, now) = (interval.unwrap_or_default(), session.transport.now());
         (session.liveness).start_heartbeats(interval, P::ORDER.is_kept(), now);
         // The cores of a simulation share one thread.
