@@ -100,6 +100,8 @@ fn object_stream() -> Vec<Row> {
     vec![
         ("Object stream: 500,000 objects", objects(500_000), 1, Served),
         ("Object stream: 1 million references", value(repeated(List::new([0]).into(), 1_000_000)), 1, Served),
+        ("Object stream: 20 times 16,000 boxed numbers", value(repeated(7.into(), 16_000)), 20, Served),
+        ("Object stream: 1,000 lines of 64 classes", value(List::new((0..1000).map(heir)).into()), 1, Served),
         ("Object stream: 50 times 64 KiB of objects", objects(10_000), 50, Served),
         ("Object stream: 50 times 64 KiB of nulls", value(repeated(Value::Null, 65_000)), 50, Served),
         ("Object stream: 200 times 16 KiB of empty lists", value(empty_rows(900)), 200, Served),
@@ -231,6 +233,14 @@ fn encode<P: Protocol>(protocol: &P, request: &P::Request) -> Vec<u8> {
     let mut frame = Output::new();
     (protocol.encode_request(0, false, request, &mut frame)).unwrap();
     frame.into_bytes().unwrap().into()
+}
+
+/// An object with 63 superclasses that no other has.
+fn heir(number: usize) -> Object {
+    let of = |class: String| Object::new(class, [("a", 0); 0]);
+    (1..64).fold(of(format!("a.A{number}#1")), |parent, _| {
+        of("a.B#1".into()).extending(&parent)
+    })
 }
 
 fn empty_rows(count: usize) -> Value {

@@ -12,7 +12,7 @@ use super::limits::Limits;
 pub(super) struct Output<'a> {
     pub(super) bytes: &'a mut Vec<u8>,
     start: usize,
-    name_bytes: usize,
+    examined: usize,
     limits: Limits,
 }
 
@@ -21,7 +21,7 @@ impl<'a> Output<'a> {
     pub(super) fn new(bytes: &'a mut Vec<u8>, limits: Limits) -> Self {
         Self {
             start: bytes.len(),
-            name_bytes: 0,
+            examined: 0,
             bytes,
             limits,
         }
@@ -46,9 +46,15 @@ impl<'a> Output<'a> {
     /// Pays for a node at `depth`, whose names have to be looked up, and gives the depth inside.
     #[inline]
     pub(super) fn enter(&mut self, node: &Node, depth: usize) -> Result<usize> {
-        self.name_bytes += node.shape().name_bytes();
-        self.limits.check_expanded(self.name_bytes)?;
+        self.examine(node.shape().name_bytes())?;
         self.limits.descend(depth)
+    }
+
+    /// Pays for text that is hashed or compared, since the body may have only a reference to it.
+    #[inline]
+    pub(super) fn examine(&mut self, bytes: usize) -> Result<()> {
+        self.examined += bytes;
+        self.limits.check_expanded(self.examined)
     }
 
     /// Strings that a value shares may be written in full each time, so a small value can be huge.

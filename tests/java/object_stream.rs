@@ -387,16 +387,28 @@ fn a_tree_is_written_in_javas_order() {
 }
 
 #[test]
-fn a_tree_with_a_comparator_keeps_its_order_and_not_its_class() {
-    let (tree, reversed) = (
-        descriptor("java.util.TreeSet", "03 0000"),
-        descriptor("R", "02 0000"),
-    );
-    let body = stream(&format!(
-        "73 {tree} 7870 73 {reversed} 7870 770400000002 74000162 74000161 78"
-    ));
-    let set = List::typed("java.util.LinkedHashSet", ["b", "a"]);
-    assert_eq!(read_all(STREAM, body).unwrap(), [set.into()]);
+fn a_tree_in_another_order_keeps_that_and_not_its_class() {
+    let tree = descriptor("java.util.TreeSet", "03 0000");
+    for (comparator, class) in [
+        ("a.ByLength", "java.util.LinkedHashSet"),
+        (
+            "java.util.Comparators$NaturalOrderComparator",
+            "java.util.TreeSet",
+        ),
+    ] {
+        let comparator = descriptor(comparator, "02 0000");
+        let body = format!("73 {tree} 7870 73 {comparator} 7870 770400000002 74000161 74000162 78");
+        let set = List::typed(class, ["a", "b"]);
+        assert_eq!(read_all(STREAM, stream(&body)).unwrap(), [set.into()]);
+    }
+}
+
+#[test]
+fn trees_that_share_a_long_key_pay_for_each_comparison() {
+    let key = Value::from("k".repeat(1 << 20));
+    let trees = (0..100).map(|_| List::typed("java.util.TreeSet", [key.clone()]));
+    let error = write_all(STREAM, &[List::new(trees).into()]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Limit);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
 
-use super::table::{NATURAL_ORDER, SET};
+use super::table::{JDK_NATURAL_ORDER, NATURAL_ORDER, SET};
 use super::{Collection, Contents, ENUM_SET, Forms, Known, Naming, Role, sent_as};
 use crate::java::class::{Class, Field};
 use crate::java::error::Result;
@@ -239,7 +239,7 @@ impl<'c> Instance<'c> {
         let class = match naming {
             Naming::Plain => None,
             Naming::Usual if self.class.name == layer.name => None,
-            Naming::Tree(unsorted) if self.has_comparator(layer, is_map) => {
+            Naming::Tree(unsorted) if !self.is_in_natural_order(layer, is_map, nodes) => {
                 Some(Text::from_static(unsorted))
             }
             Naming::Own | Naming::Usual | Naming::Tree(_) => Some(self.class.name.clone()),
@@ -267,13 +267,14 @@ impl<'c> Instance<'c> {
         ))
     }
 
-    /// A `TreeMap` has it in a field, and a `TreeSet` writes it first.
-    fn has_comparator(&self, layer: &Class, is_map: bool) -> bool {
+    /// A `TreeMap` has its comparator in a field, and a `TreeSet` writes it first.
+    fn is_in_natural_order(&self, layer: &Class, is_map: bool, nodes: &Builder) -> bool {
         let comparator = match is_map {
             true => self.fields.get(layer.inherited_fields()),
             false => self.extras.get(self.extras_of(layer).start),
         };
-        !matches!(comparator, None | Some(Slot::Null))
+        let class = comparator.and_then(|slot| nodes.describe(*slot)?.0.class());
+        class.is_none_or(|class| [NATURAL_ORDER, JDK_NATURAL_ORDER].contains(&class.as_str()))
     }
 
     fn extras_of(&self, layer: &Class) -> Range<usize> {
@@ -350,4 +351,4 @@ fn text_class(name: &'static str) -> Arc<Class> {
 /// Each is searched for among all the layers. The JDK's classes need two.
 const MAX_KNOWN_LAYERS: usize = 4;
 const DIGITS_PER_ELEMENT: usize = 32;
-const SQUARED_DIGITS_PER_BYTE: usize = 128;
+const SQUARED_DIGITS_PER_BYTE: usize = 64;

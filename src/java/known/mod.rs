@@ -70,7 +70,7 @@ pub(super) enum Naming {
     As(&'static str),
     /// The first in natural order, and the second under any other comparator.
     Sorted(&'static str, &'static str),
-    /// That of the object if it has no comparator. Otherwise this, which keeps the order without one.
+    /// That of the object in natural order. Otherwise this, which keeps the order without a comparator.
     Tree(&'static str),
     /// That of the collection that it wraps.
     Inner,
@@ -128,10 +128,10 @@ pub(super) fn carries_collection(class: &str) -> bool {
     sent_as(class).iter().any(carries)
 }
 
-/// The class that boxes the primitive with this letter.
-pub(super) fn boxing(letter: u8) -> Option<(&'static str, &'static Boxed)> {
-    table::TABLE.iter().find_map(|known| match &known.role {
-        Role::Boxed(boxed) if boxed.letter == letter => Some((known.name, boxed)),
+/// The classes that box primitives.
+pub(super) fn boxes() -> impl Iterator<Item = (&'static str, &'static Boxed)> {
+    table::TABLE.iter().filter_map(|known| match &known.role {
+        Role::Boxed(boxed) => Some((known.name, boxed)),
         _ => None,
     })
 }
@@ -153,15 +153,22 @@ pub(super) fn stream_form(node: &Node) -> Option<Result<Form>> {
     }
 }
 
+/// Whether an object stream has it as a `TreeSet` or a `TreeMap`.
+pub(super) fn is_tree(node: &Node) -> bool {
+    row_of(node).is_some_and(|row| matches!(row.naming, Naming::Tree(_)))
+}
+
 /// Whether lists or maps of `class` travel as other objects.
 pub(super) fn is_carried(class: &str) -> bool {
     collection(class).is_some_and(|row| matches!(row.written, Written::Carried(_)))
 }
 
 fn written(node: &Node) -> Written {
-    let row = node.shape().class().and_then(|class| collection(class));
-    let row = row.filter(|row| row.is_map == node.shape().is_map());
-    row.map_or(Written::Nearest, |row| row.written)
+    row_of(node).map_or(Written::Nearest, |row| row.written)
+}
+
+fn row_of(node: &Node) -> Option<&'static Collection> {
+    collection(node.shape().class()?).filter(|row| row.is_map == node.shape().is_map())
 }
 
 fn collection(class: &str) -> Option<&'static Collection> {

@@ -164,6 +164,7 @@ pub(super) const COLL_SER: &str = "java.util.CollSer";
 pub(super) const ENUM_SET_PROXY: &str = "java.util.EnumSet$SerializationProxy";
 pub(super) const ENUM_SET_HANDLER: &str = "com.alibaba.com.caucho.hessian.io.EnumSetHandler";
 pub(super) const IMMUTABLE_MAP_FORM: &str = guava!("ImmutableMap$SerializedForm");
+pub(super) const JDK_NATURAL_ORDER: &str = "java.util.Comparators$NaturalOrderComparator";
 pub(super) const NATURAL_ORDER: &str = guava!("NaturalOrdering");
 const IMMUTABLE_LIST: &str = guava!("ImmutableList");
 const IMMUTABLE_SET: &str = guava!("ImmutableSet");

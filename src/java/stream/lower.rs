@@ -1,12 +1,13 @@
 //! The stream forms of numbers, dates, lists and maps: objects of the JDK's classes.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use super::order::sorted;
+use super::order;
 use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
 use crate::java::graph::Node;
-use crate::java::known::{self, Literal};
+use crate::java::known::{self, Boxed, Literal};
+use crate::java::output::Output;
 use crate::java::{Error, Format, Object, Text, Value};
 
 /// An object as the stream will have it.
@@ -36,43 +37,44 @@ pub(super) enum Extra {
     ChildrenOf(Node, usize),
 }
 
-/// The form of anything but null, a string, an array and an enum constant.
-pub(super) fn form(value: &Value) -> Result<Form> {
-    match value {
-        Value::List(list) => known::stream_form(&list.0).unwrap_or_else(|| nearest_list(&list.0)),
-        Value::Map(map) => known::stream_form(&map.0).unwrap_or_else(|| nearest_map(&map.0)),
-        Value::Object(object) => self::object(object),
-        Value::Date(millis) => Ok(Form::of(date(*millis))),
-        primitive => boxed(primitive).map(Form::of),
-    }
-}
-
-fn boxed(value: &Value) -> Result<Object> {
-    let Some((name, boxed)) = value.primitive().and_then(known::boxing) else {
-        return Err(Error::unwritable(format_args!(
-            "{} has no box",
-            value.description()
-        )));
-    };
-    let field = Field {
-        name: Text::from_static("value"),
-        primitive: Some(boxed.letter),
-    };
-    let mut class = Class::new(Text::from_static(name), vec![field]);
-    class.uid = Some(boxed.uid);
-    let object = Object::of(class, [value.clone()]);
-    Ok(match value {
-        Value::Bool(_) | Value::Char(_) => object,
-        _ => object.extending(&number()),
+pub(super) fn collection(node: &Node, out: &mut Output<'_>) -> Result<Form> {
+    let sorted = known::is_tree(node)
+        .then(|| order::sorted(node, out))
+        .transpose()?;
+    let node = sorted.as_ref().unwrap_or(node);
+    known::stream_form(node).unwrap_or_else(|| match node.shape().is_map() {
+        true => nearest_map(node),
+        false => nearest_list(node),
     })
 }
+
+/// The class that boxes the primitive with this letter. Each is built once, since a list can hold thousands.
+pub(super) fn box_class(letter: u8) -> &'static Arc<Class> {
+    static CLASSES: LazyLock<Vec<(u8, Arc<Class>)>> = LazyLock::new(|| {
+        let class = |(name, boxed): (_, &Boxed)| {
+            let field = Field {
+                name: Text::from_static("value"),
+                primitive: Some(boxed.letter),
+            };
+            let mut class = Class::new(Text::from_static(name), vec![field]);
+            class.uid = Some(boxed.uid);
+            let parent = (!b"ZC".contains(&boxed.letter)).then(|| number().layout().clone());
+            (boxed.letter, Arc::new(class.extending(parent)))
+        };
+        known::boxes().map(class).collect()
+    });
+    let found = CLASSES.iter().find(|(of, _)| *of == letter);
+    &found.expect("every primitive has a box").1
+}
+
+pub(super) static DATE_CLASS: LazyLock<Arc<Class>> = LazyLock::new(|| date(0).layout().clone());
 
 pub(in crate::java) fn date(millis: i64) -> Object {
     let object = jdk("java.util.Date#7523967970034938905", Kind::Custom, []);
     object.with_block(millis.to_be_bytes().to_vec().into())
 }
 
-fn object(object: &Object) -> Result<Form> {
+pub(super) fn object(object: &Object) -> Result<Form> {
     if let Some(converted) = Literal::convert(object, Format::ObjectStream)? {
         return Ok(Form::of(converted));
     }
@@ -124,7 +126,6 @@ pub(in crate::java) fn hash_set(set: &Node) -> Result<Form> {
 }
 
 pub(in crate::java) fn tree_set(set: &Node) -> Result<Form> {
-    let set = &sorted(set)?;
     let object = jdk("java.util.TreeSet#-2479143000061671589", Kind::Custom, []);
     let (comparator, size) = (Extra::Null, ints([count(set.children().len())?]));
     Form::holding(object, vec![comparator, size], set)
@@ -157,7 +158,7 @@ pub(in crate::java) fn hash_map(map: &Node) -> Result<Form> {
 }
 
 pub(in crate::java) fn tree_map(map: &Node) -> Result<Form> {
-    let (map, fields) = (&sorted(map)?, [("comparator", Value::Null)]);
+    let fields = [("comparator", Value::Null)];
     let object = jdk("java.util.TreeMap#919286545866124006", Kind::Custom, fields);
     Form::holding(object, vec![ints([count(map.children().len() / 2)?])], map)
 }

@@ -6,25 +6,20 @@ use std::mem::discriminant;
 use crate::java::error::Result;
 use crate::java::graph::Node;
 use crate::java::known::{Forms, literal_in};
-use crate::java::{Error, Instant, LocalDate, LocalDateTime, LocalTime, Value};
+use crate::java::output::Output;
+use crate::java::{Instant, LocalDate, LocalDateTime, LocalTime, Value};
 
 /// A set or map with its keys in order, and the last of any that are equal. It is the same one if only
 /// Java can compare the keys.
-pub(super) fn sorted(node: &Node) -> Result<Node> {
+pub(super) fn sorted(node: &Node, out: &mut Output<'_>) -> Result<Node> {
     let step = if node.shape().is_map() { 2 } else { 1 };
-    let (mut keys, mut text_bytes) = (Vec::new(), 0);
+    let mut keys = Vec::new();
     let kind = node.child(0).map(|first| discriminant(&*first));
     for (index, child) in node.children().enumerate().step_by(step) {
+        out.examine(child.as_str().map_or(0, str::len))?;
         let Some(key) = Key::of(&child).filter(|_| Some(discriminant(&*child)) == kind) else {
             return Ok(node.clone());
         };
-        // Any number of them can be references to one long string.
-        text_bytes += child.as_str().map_or(0, str::len);
-        if text_bytes > MAX_TEXT_BYTES {
-            return Err(Error::unwritable(
-                "a sorted collection has over 64 MiB of keys",
-            ));
-        }
         keys.push((key, index));
     }
     if keys.is_sorted_by(|a, b| a.0 < b.0) {
@@ -86,5 +81,3 @@ impl Key {
         }
     }
 }
-
-const MAX_TEXT_BYTES: usize = 64 << 20;

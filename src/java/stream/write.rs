@@ -116,7 +116,22 @@ impl<'a> Writer<'a> {
                 self.class(&lower::enum_class(&name_of(object)?))?;
                 self.assign(node);
             }
-            _ => self.object(&lower::form(value)?, node, depth)?,
+            Value::List(List(node)) | Value::Map(Map(node)) => {
+                let form = lower::collection(node, &mut self.out)?;
+                self.object(&form, Some(node), depth)?;
+            }
+            Value::Object(object) => self.object(&lower::object(object)?, node, depth)?,
+            Value::Date(millis) => {
+                self.object_header(&lower::DATE_CLASS, None)?;
+                self.out.tagged(tag::BLOCK, &[8]);
+                self.out.put(&millis.to_be_bytes());
+                self.out.byte(tag::END);
+            }
+            _ => {
+                let letter = value.primitive().expect("nothing else is left");
+                self.object_header(lower::box_class(letter), None)?;
+                self.primitive(letter, value)?;
+            }
         }
         if let Some(blob) = blob {
             self.blobs.insert(blob, self.next_handle - 1);
@@ -130,9 +145,7 @@ impl<'a> Writer<'a> {
         identity: Option<&Node>,
         depth: usize,
     ) -> Result<()> {
-        self.out.byte(tag::OBJECT);
-        self.class(object.layout())?;
-        self.assign(identity);
+        self.object_header(object.layout(), identity)?;
         for layer in object
             .layout()
             .ancestry()
@@ -158,6 +171,13 @@ impl<'a> Writer<'a> {
                 self.out.byte(tag::END);
             }
         }
+        Ok(())
+    }
+
+    fn object_header(&mut self, class: &Arc<Class>, identity: Option<&Node>) -> Result<()> {
+        self.out.byte(tag::OBJECT);
+        self.class(class)?;
+        self.assign(identity);
         Ok(())
     }
 
