@@ -93,12 +93,15 @@ impl ChannelSet {
         }
     }
 
-    /// Waits until all accepted work has ended, or returns what is left of it at the deadline.
-    pub(crate) async fn drain(&self, deadline: Instant) -> Option<CutOff> {
+    pub(crate) fn begin_drain(&self, deadline: Instant) {
         let start = now();
         let halfway = start + (deadline - start) / 2;
         self.end_stream_at.get_or_init(|| halfway);
         self.advance(Stage::Draining);
+    }
+
+    /// Waits until all accepted work has ended, or returns what is left of it at the deadline.
+    pub(crate) async fn drained(&self, deadline: Instant) -> Option<CutOff> {
         let ended = async {
             // In this order, because a connection is counted before it has a channel.
             self.connections.until(|count| *count == 0).await;

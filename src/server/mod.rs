@@ -106,10 +106,13 @@ impl Server {
     pub async fn drain(&self) {
         let (set, grace, start) = (&self.0.connections.set, self.0.grace, now());
         self.take_steps(start + grace / 2).await;
-        self.close_port().await;
+        // Peers that are told to leave should find the port closed, but not wait for a core that is blocked.
+        self.close_port_within((grace / 4).min(STOP_WITHIN)).await;
         let address = self.0.address;
         tracing::info!(%address, connections = set.connections(), "draining");
-        if let Some(left) = set.drain(start + grace).await {
+        set.begin_drain(start + grace);
+        self.close_port().await;
+        if let Some(left) = set.drained(start + grace).await {
             self.note_cut_off(left, format_args!("the grace period of {grace:?} is over"));
         } else if self.cut_off().is_none() {
             tracing::info!(%address, "drained: all accepted work has ended");
@@ -125,6 +128,7 @@ impl Server {
 
     /// Stops now. When this returns the port is free, every connection is closed and every call to a
     /// client has its outcome. Running handlers are left to finish, and their replies are dropped.
+    /// If one of them blocks its core, this returns after 10 s at most, and what that core holds goes later.
     pub async fn stop(&self) {
         self.close_port().await;
         let set = &self.0.connections.set;
@@ -196,12 +200,16 @@ impl Server {
     }
 
     async fn close_port(&self) {
+        if !self.close_port_within(STOP_WITHIN).await {
+            let address = self.0.address;
+            tracing::warn!(%address, "the port stays open until its core is no longer blocked");
+        }
+    }
+
+    async fn close_port_within(&self, limit: Duration) -> bool {
         self.0.open.send_replace(false);
-        // The core that accepts may be blocked.
-        (self
-            .runtime()
-            .within(now() + STOP_WITHIN, self.0.open.closed()))
-        .await;
+        let closed = self.runtime().within(now() + limit, self.0.open.closed());
+        closed.await.is_some()
     }
 }
 

@@ -50,7 +50,8 @@ pub struct ConnectionSettings {
     #[serde(with = "humantime_serde")]
     pub handshake_timeout: Duration,
     /// Sends a heartbeat after this much silence, if the protocol has one. Zero turns it off. By
-    /// default a client uses its protocol's interval, and a server sends none.
+    /// default a client uses its protocol's interval, or half of `heartbeat_timeout` if that is less, and a
+    /// server sends none.
     #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<Duration>,
     /// Where heartbeats are sent, closes a connection after this long without a read. Three
