@@ -43,13 +43,14 @@ impl Value {
         left.is_none()
     }
 
-    /// Whether converting this could take a millisecond. Text and bytes convert at the speed of a copy,
-    /// but references are followed, so that even a small list, map or object may be slow.
+    /// Whether converting this could take a millisecond. Text converts at the speed of a copy. But bytes may
+    /// go one by one, and references are followed, so that even a small list, map or object may be slow.
     #[inline]
     pub(crate) fn is_slow_to_convert(&self) -> bool {
-        match self.node() {
-            Some(node) => !node.is_tiny_tree(),
-            None => self.is_slow_to_write(),
+        match (self, self.node()) {
+            (_, Some(node)) => !node.is_tiny_tree(),
+            (Value::Bytes(bytes), _) => bytes.len() > 128 << 10,
+            _ => self.is_slow_to_write(),
         }
     }
 

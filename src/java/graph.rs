@@ -12,10 +12,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
 
-use super::class::Class;
+use super::class::{Class, Kind};
 use super::collection::{List, Map};
 use super::error::Result;
 use super::generic::COPIED_BYTES_PER_ELEMENT;
+use super::known;
 use super::memory::{Memory, Vector};
 use super::object::Object;
 use super::slot::{Slot, spell};
@@ -174,8 +175,9 @@ impl Node {
             let nodes = graph.nodes.len() * ELEMENTS_PER_NODE;
             left = left.checked_sub(nodes + graph.child_count())?;
             for entry in &graph.nodes {
-                left =
-                    left.checked_sub(graph.shape(entry).name_bytes() / NAME_BYTES_PER_ELEMENT)?;
+                let shape = graph.shape(entry);
+                let names = shape.name_bytes() / NAME_BYTES_PER_ELEMENT;
+                left = left.checked_sub(names + known::extra_work(shape, entry.len as usize))?;
             }
             for slot in &graph.slots {
                 left = match *slot {
@@ -184,6 +186,10 @@ impl Node {
                     }
                     Slot::Stored(index) | Slot::Block(index) => {
                         graph.values[index as usize].spend_on_payload(left)?
+                    }
+                    // A generic call has a constant's name in place of each reference.
+                    Slot::Sibling(index) => {
+                        left.checked_sub(graph.constant_len(index) / NAME_BYTES_PER_ELEMENT)?
                     }
                     _ => left,
                 };
@@ -598,6 +604,17 @@ impl Graph {
         &self.slots[entry.start as usize..][..entry.len as usize]
     }
 
+    /// The length of a node's name if it is an enum constant, or else zero.
+    fn constant_len(&self, index: u32) -> usize {
+        let entry = &self.nodes[index as usize];
+        match (self.shape(entry), self.children(entry)) {
+            (Shape::Object(class), &[name]) if class.kind == Kind::Enum => {
+                self.text(name).map_or(0, <[u8]>::len)
+            }
+            _ => 0,
+        }
+    }
+
     #[inline(always)]
     fn value(&self, slot: Slot) -> Option<Cow<'_, Value>> {
         match slot {
@@ -690,7 +707,7 @@ const NAME_BYTES_PER_ELEMENT: usize = 16;
 
 #[cfg(test)]
 mod tests {
-    use crate::java::{Format, Reader};
+    use crate::java::{Format, List, Object, Reader, Value, Writer};
 
     #[test]
     fn only_small_values_without_references_are_quick_to_convert() {
@@ -702,5 +719,26 @@ mod tests {
         assert!(is_slow(b"\x7a\x78Q\x91"), "one list twice");
         assert!(is_slow(b"\x79Q\x90"), "a list in itself");
         assert!(is_slow(&[&b"W"[..], &[b'N'; 64], b"Z"].concat()));
+    }
+
+    #[test]
+    fn what_a_writer_converts_sorts_or_copies_counts_for_more() {
+        let is_slow = |count, item: &dyn Fn() -> Value| {
+            Value::from(List::new((0..count).map(|_| item()))).is_slow_to_write()
+        };
+        let object = |class: &'static str| move || Object::new(class, [("value", "1")]).into();
+        assert!(!is_slow(1000, &object("a.Year")));
+        assert!(is_slow(1000, &object("java.time.Year")));
+        assert!(is_slow(100, &object("java.math.BigInteger")));
+        let list = |class: &'static str| move || List::typed(class, 0..4000).into();
+        assert!(!is_slow(1, &list("java.util.HashSet")));
+        assert!(is_slow(1, &list("java.util.TreeSet")));
+
+        let constant = Value::from(Object::enum_constant("a.A", "A".repeat(4000)));
+        let mut body = Vec::new();
+        let shared = List::new(vec![constant; 100]).into();
+        (Writer::new(Format::ObjectStream, &mut body).write_value(&shared)).unwrap();
+        let read = Reader::new(Format::ObjectStream, body.into()).read_value();
+        assert!(read.unwrap().is_slow_to_write());
     }
 }

@@ -454,3 +454,23 @@ fn decimals_that_share_long_digits_pay_for_each_conversion() {
     let error = read(100).unwrap_err().to_string();
     assert!(error.contains("max_expansion_ratio"), "{error}");
 }
+
+#[test]
+fn an_array_of_primitives_takes_no_object_and_no_long_text() {
+    let digits = "1".repeat(100);
+    for item in [to_value(&BigDecimal("1".into())).unwrap(), digits.into()] {
+        let error = write_all(STREAM, &[List::typed("[double", [item]).into()]).unwrap_err();
+        assert!(
+            error.to_string().contains("expected a primitive"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn leading_zeros_do_not_count_as_a_decimals_digits() {
+    let fraction = BigDecimal(format!("0.00{}", "1".repeat(2466)));
+    let body = write_all(STREAM, &[to_value(&fraction).unwrap()]).unwrap();
+    let read: BigDecimal = Reader::new(STREAM, body.into()).read().unwrap();
+    assert_eq!(read, fraction);
+}

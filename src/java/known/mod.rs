@@ -19,9 +19,9 @@ pub(super) use literal::{Forms, Getters, Literal, field, literal_in, literal_of}
 pub(super) use table::SUBTYPES;
 
 use super::error::Result;
-use super::graph::Node;
+use super::graph::{Node, Shape};
 use super::stream::lower::Form;
-use super::{Format, Object};
+use super::{BigInteger, Format, Object};
 
 /// One class.
 pub(super) struct Known {
@@ -155,7 +155,24 @@ pub(super) fn stream_form(node: &Node) -> Option<Result<Form>> {
 
 /// Whether an object stream has it as a `TreeSet` or a `TreeMap`.
 pub(super) fn is_tree(node: &Node) -> bool {
-    row_of(node).is_some_and(|row| matches!(row.naming, Naming::Tree(_)))
+    row_of(node.shape()).is_some_and(|row| matches!(row.naming, Naming::Tree(_)))
+}
+
+/// How many ordinary elements a writer gets through while it converts or sorts a node with `len` children.
+#[inline]
+pub(super) fn extra_work(shape: &Shape, len: usize) -> usize {
+    if let Shape::Object(class) = shape {
+        return match sent_as(&class.name).first().map(|known| &known.role) {
+            Some(Role::Literal(literal)) if literal.class == BigInteger::CLASS => 256,
+            Some(Role::Literal(_)) => 16,
+            _ => 0,
+        };
+    }
+    match row_of(shape).map(|row| (row.written, row.naming)) {
+        Some((Written::Carried(_), _)) => 16,
+        Some((_, Naming::Tree(_))) => 4 * len,
+        _ => 0,
+    }
 }
 
 /// Whether lists or maps of `class` travel as other objects.
@@ -164,11 +181,11 @@ pub(super) fn is_carried(class: &str) -> bool {
 }
 
 fn written(node: &Node) -> Written {
-    row_of(node).map_or(Written::Nearest, |row| row.written)
+    row_of(node.shape()).map_or(Written::Nearest, |row| row.written)
 }
 
-fn row_of(node: &Node) -> Option<&'static Collection> {
-    collection(node.shape().class()?).filter(|row| row.is_map == node.shape().is_map())
+fn row_of(shape: &Shape) -> Option<&'static Collection> {
+    collection(shape.class()?).filter(|row| row.is_map == shape.is_map())
 }
 
 fn collection(class: &str) -> Option<&'static Collection> {

@@ -55,6 +55,8 @@ impl Key {
                 let rank = |byte| byte | if matches!(byte, 0xee | 0xef) { 0x10 } else { 0 };
                 Self::Text(text.bytes().map(rank).collect())
             }
+            // Just to spell one of these can take tens of microseconds.
+            Value::Object(ref object) if object.class().starts_with("java.math.") => return None,
             Value::Object(_) => Self::of_literal(value)?,
             _ => Self::Number(value.as_i64()?),
         })

@@ -238,6 +238,11 @@ impl<'a> Writer<'a> {
 
     /// Writes a primitive of the type `letter`. Hessian's `[short` holds ints, so it may convert.
     fn primitive(&mut self, letter: u8, value: &Value) -> Result<()> {
+        // Any number of items can refer to one that is slow to convert.
+        if value.node().is_some() || value.as_str().is_some_and(|it| it.len() > MAX_NUMBER_TEXT) {
+            let cause = format_args!("expected a primitive, found {}", value.description());
+            return Err(Error::unwritable(cause));
+        }
         match letter {
             b'Z' => self.out.byte(from_value::<bool>(value)?.into()),
             b'B' => self.out.byte(from_value(value)?),
@@ -427,3 +432,4 @@ fn short_length(len: usize) -> Result<[u8; 2]> {
 }
 
 const SHARED_ANCESTORS: usize = 8;
+const MAX_NUMBER_TEXT: usize = 32;

@@ -25,14 +25,12 @@ impl Decimal {
 
     pub(in crate::java) fn parse(text: &str) -> Option<Self> {
         let (whole, fraction, scale) = split(text)?;
-        if whole.len() + fraction.len() > Self::MAX_DIGITS {
-            return None;
-        }
         let digits = [whole, fraction].concat();
-        let mut magnitude = digits.parse::<BigUint>().ok()?.to_bytes_be();
-        if magnitude == [0] {
-            magnitude.clear();
-        }
+        let magnitude = match digits.trim_start_matches('0') {
+            "" => Vec::new(),
+            long if long.len() > Self::MAX_DIGITS => return None,
+            digits => digits.parse::<BigUint>().ok()?.to_bytes_be(),
+        };
         Some(Self {
             negative: text.starts_with('-'),
             magnitude,
