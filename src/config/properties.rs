@@ -31,10 +31,17 @@ impl Properties {
 
     pub(super) fn read(&mut self, path: &Path) -> Result<(), Error> {
         let text = read_text(path)?.replace("\r\n", "\n");
-        // The parser would unescape comments, and stumble over a Windows path in one.
-        let is_comment = |line: &str| line.trim_start_matches(blank).starts_with(['#', '!']);
+        // The parser would take an unusual space for a key. It would also unescape comments, and stumble
+        // over a Windows path in one.
         let lines: Vec<&str> = (text.split(['\r', '\n']))
-            .map(|line| if is_comment(line) { "" } else { line })
+            .map(|line| line.trim_start_matches(blank))
+            .map(|line| {
+                if line.starts_with(['#', '!']) {
+                    ""
+                } else {
+                    line
+                }
+            })
             .collect();
         self.refuse_hidden_keys(path, &lines)?;
         let text = lines.join("\n") + "\n";
@@ -121,10 +128,15 @@ impl Properties {
         let place = |number| format!("{}:{number}", path.display());
         let (mut is_continued, mut is_ours) = (false, false);
         for (number, line) in (1..).zip(lines) {
-            let line = line.trim_start_matches(blank).to_ascii_lowercase();
+            let legible = line.trim_start_matches(|c| blank(c) || c == char::REPLACEMENT_CHARACTER);
+            let (is_garbled, line) = (legible.len() < line.len(), legible.to_ascii_lowercase());
             let line = line.strip_prefix("-d").unwrap_or(&line);
             let (first, rest) =
                 (line.split_once(|c| blank(c) || "=:＝：".contains(c))).unwrap_or((line, ""));
+            if is_garbled && let Some(key) = self.known(first) {
+                let why = format!("what comes before {key} is not UTF-8; remove it");
+                return Err(refuse(place(number), why));
+            }
             if is_continued && let Some(key) = self.known(first) {
                 let why = format!(
                     "the backslash at its end makes line {number}, which sets {key}, part of this \

@@ -104,6 +104,8 @@ fn files_as_people_save_them_give_the_same_settings() {
         format!("\u{feff}{}", clean.replace('\n', " \t\r\n")).into_bytes(),
         clean.replace('=', " : ").into(),
         clean.replace('=', "\u{a0}=\u{a0}").into(),
+        clean.replace('\n', "\n\u{a0} ").into(),
+        clean.replace('\n', "\n\u{3000} \u{feff} ").into(),
         clean.replace("useTLS=true", "-DUSETLS=True").into(),
         utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         [b"# \xb6\xcb\xbf\xda\n", clean.as_bytes()].concat(),
@@ -376,6 +378,8 @@ fn a_line_that_was_meant_to_guard_the_server_is_not_passed_over() {
     ] {
         assert_contains(load("a.conf", text).unwrap_err(), &["a.conf:1", part]);
     }
+    let gbk_space = load("a.conf", b"a=b\n\xa1\xa1 aclEnable=true").unwrap_err();
+    assert_contains(gbk_space, &["a.conf:2", "before aclEnable is not UTF-8"]);
     for text in [
         ";aclEnable=true\n//aclEnable=true\naclEnable_old=true",
         "tls.server.cert=a\ntls.server.mode=disabled",
