@@ -30,6 +30,36 @@ fn over_one_error_in_a_hundred_fails_unless_more_are_allowed() {
 }
 
 #[test]
+fn a_closed_loop_fails_if_its_server_is_gone_for_long_however_few_calls_that_costs() {
+    let (server, url) = scripted(echo_router());
+    let flags = "-c 1 --duration 5s --warmup 0s --timeout 30s --max-errors 20%";
+    let bench = Running::start(&mut ringwire(&format!("bench {url} {flags}")));
+    eventually("calls have come", || {
+        server.metrics().routes.iter().any(|it| it.requests > 500)
+    });
+    ringwire::block_on(server.stop());
+    bench.wait().fails(1, "over --max-errors 20%");
+}
+
+#[test]
+fn a_urls_parameters_do_not_change_the_load_that_is_reported() {
+    let served = Served::with("--delay 20ms");
+    let url = format!(
+        "dubbo://{}/ringwire.Echo?connections=5&echo.return=false",
+        served.address
+    );
+    let ended = run(&format!(
+        "bench {url} --method echo --arg int:1 {BRIEF} --json"
+    ))
+    .succeeds();
+    assert_has(
+        &ended.stderr,
+        &["connections=5 is ignored", "return=false is ignored"],
+    );
+    assert!(ended.json()["latency_us"]["min"].as_f64() > Some(20_000.0));
+}
+
+#[test]
 fn each_missed_threshold_is_named() {
     let served = Served::with("--delay 2ms");
     let bench = |flags| {

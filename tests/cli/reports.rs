@@ -159,6 +159,10 @@ fn logs_merge_into_true_percentiles() {
     let ((quick, a), (slow, b)) = (measure("a", "", "950"), measure("b", "--delay 50ms", "50"));
     let alone = run(&format!("report {a} --json")).succeeds().json();
     assert_eq!(alone["latency_us"], quick["latency_us"]);
+    // The wait for the last reply is no part of the rate's time.
+    let alone = run(&format!("report {b} --json")).succeeds().json();
+    let ratio = alone["rps"].as_f64().unwrap() / slow["rps"].as_f64().unwrap();
+    assert!((0.98..1.02).contains(&ratio), "{alone} {slow}");
 
     let page = path_in(&directory, "a.html");
     let merged = run(&format!("report {a} {b} --json --html {page}"))

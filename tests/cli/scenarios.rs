@@ -92,6 +92,21 @@ fn a_scenario_may_call_dubbo_and_needs_no_url() {
 }
 
 #[test]
+fn a_key_that_makes_no_valid_argument_ends_the_run() {
+    let (directory, served) = (TempDir::new().unwrap(), Served::with(""));
+    let date = r#"'java.time.LocalDate:"2024-1${k}-31"'"#;
+    let text = format!("keys.k = {{ counter = 3 }}\n[[request]]\nmethod = 'echo'\nargs = [{date}]");
+    let file = write(&directory, "a.toml", text);
+    let bench = format!(
+        "bench dubbo://{}/ringwire.Echo --scenario {file} -d 1h",
+        served.address
+    );
+    for load in ["--rate 100", "-c 2"] {
+        run(&format!("{bench} {load}")).fails(2, "a.toml, request echo");
+    }
+}
+
+#[test]
 fn a_mistake_names_its_line_and_its_cause() {
     let directory = TempDir::new().unwrap();
     for (text, line, cause) in [

@@ -164,6 +164,24 @@ fn a_file_that_turns_on_acl_is_served_only_if_that_is_overridden() {
 }
 
 #[test]
+fn the_flag_for_client_certificates_requires_them_whatever_the_file_says() {
+    let directory = TempDir::new().unwrap();
+    let (cert, key) = identity(&directory, "server");
+    let tls =
+        format!("cert = '{cert}', key = '{key}', client_ca = '{cert}', client_auth = 'optional'");
+    let file = write(&directory, "a.toml", format!("server.tls = {{ {tls} }}"));
+    let call = |flags: &str| {
+        let served = Served::with(&format!("--config {file} {flags}"));
+        run(&format!(
+            "call rocketmq://{} --code 9000 --tls-insecure --timeout 30s",
+            served.address
+        ))
+    };
+    call("").succeeds();
+    assert_ne!(call(&format!("--tls-client-ca {cert}")).status, Some(0));
+}
+
+#[test]
 fn a_keys_password_comes_from_the_environment() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/tls");
     let with_key = |words: &str| {

@@ -1,11 +1,11 @@
 //! The load of one core. Its connections, calls and tally never leave that core.
 
 use std::cell::{Cell, RefCell};
-use std::io;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use futures_util::future::join_all;
 use rustix::time::{ClockId, clock_gettime};
@@ -45,10 +45,11 @@ pub async fn generate(
     orders: Orders,
     recorder: Recorder,
     mut stop: watch::Receiver<bool>,
-) -> io::Result<Outcome> {
+) -> anyhow::Result<Outcome> {
     let core = Rc::new(Core {
         end: Cell::new(orders.window.end),
         stopped: Cell::new(false),
+        mistake: Cell::new(None),
         in_flight: vec![Cell::new(0); orders.callers.len()],
         ended: Notify::new(),
         recorder: RefCell::new(recorder),
@@ -63,6 +64,7 @@ pub async fn generate(
     };
     let busy = (cpu_time() - cpu_before).div_duration_f64(started.elapsed());
     core.close().await;
+    core.mistake.take().map_or(Ok(()), Err)?;
     let tally = core.recorder.borrow_mut().take();
     Ok(Outcome {
         scheduled,
@@ -76,6 +78,8 @@ struct Core {
     /// No call is due from here on.
     end: Cell<Instant>,
     stopped: Cell<bool>,
+    /// Why a request could not be made, which ends the run.
+    mistake: Cell<Option<anyhow::Error>>,
     /// By connection.
     in_flight: Vec<Cell<usize>>,
     /// A call has ended.
@@ -101,15 +105,16 @@ impl Core {
     /// Sends each call as soon as the one before has ended.
     async fn closed_loop(self: Rc<Self>, line: usize) -> u64 {
         let (mut scheduled, mut sent) = (0, Instant::now());
-        while let request = self.orders.mix.next(&mut sent)
+        while let Some(request) = self.next_request(&mut sent)
             && sent < self.end.get()
         {
             scheduled += u64::from(sent >= self.orders.window.start);
             let (outcome, now) = self.exchange(line, request, sent, sent).await;
-            sent = now;
+            let began = mem::replace(&mut sent, now);
             if outcome.is_err_and(|error| !error.may_have_run()) {
                 sleep(PAUSE_WHEN_UNSENT).await;
                 sent = Instant::now();
+                self.recorder.borrow_mut().could_not_send(began..sent);
             }
         }
         scheduled
@@ -168,13 +173,22 @@ impl Core {
     /// Any delay after `possible` is the generator's own fault.
     async fn call(self: Rc<Self>, line: usize, due: Instant, possible: Instant) {
         let mut sent = Instant::now();
-        let request = self.orders.mix.next(&mut sent);
-        _ = self.exchange(line, request, due, sent).await;
+        if let Some(request) = self.next_request(&mut sent) {
+            _ = self.exchange(line, request, due, sent).await;
+        }
         if due >= self.orders.window.start {
             self.recorder.borrow_mut().lagged(sent - possible, 1);
         }
         self.in_flight[line].update(|calls| calls - 1);
         self.ended.notify_one();
+    }
+
+    fn next_request(&self, now: &mut Instant) -> Option<(usize, Payload)> {
+        let give_up = |mistake| {
+            self.mistake.set(Some(mistake));
+            self.send_no_more();
+        };
+        self.orders.mix.next(now).map_err(give_up).ok()
     }
 
     /// Makes a call and records it. Also returns when it ended.
@@ -198,12 +212,16 @@ impl Core {
 
     /// Sends no more, and fails the calls that do not end soon.
     async fn stop<T>(&self, mut load: impl Future<Output = T> + Unpin) -> T {
-        self.stopped.set(true);
-        self.end.update(|end| end.min(Instant::now()));
+        self.send_no_more();
         if let Ok(finished) = timeout(PATIENCE, &mut load).await {
             return finished;
         }
         tokio::join!(self.close(), load).1
+    }
+
+    fn send_no_more(&self) {
+        self.stopped.set(true);
+        self.end.update(|end| end.min(Instant::now()));
     }
 
     async fn close(&self) {

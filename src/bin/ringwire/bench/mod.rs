@@ -220,7 +220,7 @@ impl Bench {
             .url
             .iter()
             .chain(&self.against)
-            .map(|url| (url.clone(), None));
+            .map(|url| (without_own_load(url), None));
         let own = (servers.iter()).map(|it| (Url::of(workload.scheme, &it.address), Some(it)));
         let turn = |(index, (url, server)): (usize, (Url, Option<&'a Server>))| {
             let mut request = Request::new(&url, &workload.request, &self.dial)?;
@@ -278,6 +278,27 @@ impl Bench {
             }
         }
         Ok(())
+    }
+}
+
+/// Less the parameters that would make the load another than the flags describe and the report states.
+fn without_own_load(url: &Url) -> Url {
+    let shapes_load = |pair: &&str| {
+        let name = pair.split('=').next().unwrap_or_default();
+        let name = name.rsplit('.').next().unwrap_or_default();
+        matches!(name, "connections" | "shareconnections" | "return")
+    };
+    let (ignored, kept): (Vec<_>, Vec<_>) = url.query.split('&').partition(shapes_load);
+    for pair in ignored {
+        let pair = text::line(pair);
+        text::remark(format!(
+            "warning: {pair} is ignored; --connections and --oneway shape the load"
+        ));
+    }
+    let query = kept.join("&");
+    Url {
+        query,
+        ..url.clone()
     }
 }
 

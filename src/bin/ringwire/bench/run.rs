@@ -165,7 +165,7 @@ pub struct Run {
     /// The load's duration, or less after an interrupt.
     pub measured: Duration,
     /// What the successes are divided by.
-    span: Duration,
+    pub span: Duration,
     /// How many short runs it is made of.
     pub rounds: usize,
     pub scheduled: u64,
@@ -190,6 +190,12 @@ impl Run {
 
     pub fn rate_of(&self, calls: u64) -> f64 {
         calls as f64 / self.span.as_secs_f64().max(1e-3)
+    }
+
+    /// The share of a closed loop's time in which its calls could not be sent.
+    pub fn outage(&self) -> f64 {
+        let lines = self.load.connections * self.load.depth;
+        self.tally.outage.as_secs_f64() / (lines as f64 * self.measured.as_secs_f64().max(1e-3))
     }
 
     /// For each call.

@@ -60,12 +60,7 @@ impl Mix {
         let kinds = scenario.requests.iter().map(kind).collect();
         let mut types = Vec::new();
         for request in &scenario.requests {
-            let mistake = |why| {
-                misuse(format!(
-                    "{}, request {}: {why}",
-                    scenario.name, request.name
-                ))
-            };
+            let mistake = |why| scenario.mistake(request, why);
             let own = request.types(&scenario.keys, url).map_err(mistake)?;
             let sample = request
                 .try_out(&scenario.keys, url, &own)
@@ -86,18 +81,17 @@ impl Mix {
 
     /// The next request, and the index of its kind. `now` moves on if that takes time to make, which is
     /// not the server's doing.
-    pub fn next(&self, now: &mut Instant) -> (usize, Payload) {
+    ///
+    /// It fails if a key between the lowest and the highest makes no valid argument, as in a date.
+    pub fn next(&self, now: &mut Instant) -> anyhow::Result<(usize, Payload)> {
         match &self.source {
-            Source::Fixed(payload) => (0, payload.clone()),
+            Source::Fixed(payload) => Ok((0, payload.clone())),
             Source::Scenario(scenario, url, types) => {
                 let kind = scenario.weights.pick();
-                let payload =
-                    scenario.requests[kind].fill(&scenario.keys, Key::next, url, &types[kind]);
+                let request = &scenario.requests[kind];
+                let payload = request.fill(&scenario.keys, Key::next, url, &types[kind]);
                 *now = Instant::now();
-                (
-                    kind,
-                    payload.expect("it was tried with the lowest and the highest keys"),
-                )
+                Ok((kind, payload.map_err(|why| scenario.mistake(request, why))?))
             }
         }
     }
@@ -124,6 +118,10 @@ impl Scenario {
                 .count();
             misuse(format!("{name}, line {line}: {}", text::line(&why)))
         })
+    }
+
+    fn mistake(&self, request: &Template, why: String) -> anyhow::Error {
+        misuse(format!("{}, request {}: {why}", self.name, request.name))
     }
 
     fn parse(name: &str, text: &str) -> Result<Self, Mistake> {

@@ -1,6 +1,7 @@
 //! What became of the calls. Each core keeps its own tally, and they are merged at the end.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -39,6 +40,8 @@ pub struct Tally {
     /// By the time of the outcome. The last one takes all that ended after the window.
     pub intervals: Vec<Interval>,
     pub stall: Stall,
+    /// In a closed loop, the time of the calls that could not be sent, together.
+    pub outage: Duration,
     /// From sending to the outcome.
     pub service: Histogram,
     /// How late the generator was with calls that it had room for.
@@ -72,6 +75,7 @@ impl Tally {
                 .map(|at| Interval::new(interval * at, interval))
                 .collect(),
             stall: Stall::default(),
+            outage: Duration::ZERO,
             service: histogram(),
             lag: histogram(),
             successes: None,
@@ -105,6 +109,7 @@ impl Tally {
         self.failed += other.failed;
         self.timed_out += other.timed_out;
         self.unsent += other.unsent;
+        self.outage += other.outage;
         merge_groups(&mut self.replies, other.replies);
         merge_groups(&mut self.errors, other.errors);
         for (ours, theirs) in self.intervals.iter_mut().zip(other.intervals) {
@@ -316,6 +321,10 @@ impl Recorder {
 
     pub fn lagged(&mut self, lag: Duration, calls: u64) {
         sample(&mut self.tally.lag, lag, calls);
+    }
+
+    pub fn could_not_send(&mut self, time: Range<Instant>) {
+        self.tally.outage += time.end.min(self.window.end) - time.start.max(self.window.start);
     }
 
     pub fn take(&mut self) -> Tally {

@@ -78,6 +78,10 @@ impl Thresholds {
         if errors > self.max_errors {
             let (limit, fault) = (self.max_errors, run.main_fault());
             misses.push(format!("{errors:.2}% of the calls to {name} did not succeed, over --max-errors {limit}%; {fault}"));
+        } else if 100.0 * run.outage() > self.max_errors {
+            // A closed loop makes few calls to a server that is down, so their share would hide it.
+            let (time, limit, fault) = (100.0 * run.outage(), self.max_errors, run.main_fault());
+            misses.push(format!("calls to {name} could not be sent for {time:.2}% of the time, over --max-errors {limit}%; {fault}"));
         }
         if series.is_baseline {
             return misses;

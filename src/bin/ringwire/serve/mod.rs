@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use ringwire::config::Config;
 use ringwire::dubbo::{Provider, Router, Service};
-use ringwire::tls::{Pem, TlsMode};
+use ringwire::tls::{ClientAuth, Pem, TlsMode};
 use ringwire::{Backend, Dispatch, Metrics, Runtime, Server};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -174,7 +174,10 @@ impl Serve {
         set(&mut server.tls.cert, self.tls_cert.map(Pem::File));
         set(&mut server.tls.key, self.tls_key.map(Pem::File));
         set(&mut server.tls.key_password, flags::key_password());
-        set(&mut server.tls.client_ca, self.tls_client_ca.map(Pem::File));
+        if let Some(path) = self.tls_client_ca {
+            server.tls.client_ca = Some(Pem::File(path));
+            server.tls.client_auth = Some(ClientAuth::Required);
+        }
 
         if let Some(bytes) = self.max_frame {
             (rocketmq, dubbo) = (rocketmq.max_frame(bytes), dubbo.max_frame(bytes));

@@ -49,6 +49,7 @@ pub fn render(report: &Report) -> anyhow::Result<Vec<u8>> {
                 let summary = Summary {
                     tag: tag.map_or("", |it| it.as_str()).into(),
                     not_ok: run.scheduled - run.tally.ok,
+                    span_us: Some(run.span.as_micros() as u64),
                     stall_start_us: (offset + run.tally.stall.start).as_micros() as u64,
                     stall_us: run.tally.stall.length.as_micros() as u64,
                 };
@@ -64,6 +65,8 @@ pub fn render(report: &Report) -> anyhow::Result<Vec<u8>> {
 struct Summary {
     tag: String,
     not_ok: u64,
+    /// What its rate is over. Its intervals go on until the last reply.
+    span_us: Option<u64>,
     stall_start_us: u64,
     stall_us: u64,
 }
@@ -82,6 +85,19 @@ pub struct Track {
     /// The first release did not log these two.
     pub stall: Option<Stall>,
     pub not_ok: Option<u64>,
+    /// How many of the intervals belong to runs whose summaries have been read.
+    summarized: usize,
+}
+
+impl Track {
+    /// Takes the wait for the last replies off the end of the latest run.
+    fn shorten_to(&mut self, mut span: Duration) {
+        for part in &mut self.intervals[self.summarized..] {
+            part.length = part.length.min(span);
+            span -= part.length;
+        }
+        self.summarized = self.intervals.len();
+    }
 }
 
 pub struct Logged {
@@ -121,6 +137,7 @@ impl Log {
                 [summary.stall_start_us, summary.stall_us].map(Duration::from_micros);
             // A sweep's step that is run again has the same tag.
             self.tracks.entry(summary.tag).and_modify(|track| {
+                track.shorten_to(summary.span_us.map_or(Duration::MAX, Duration::from_micros));
                 let longer = track.stall.filter(|it| it.length > length);
                 track.stall = longer.or(Some(Stall {
                     start: *base + start,
