@@ -69,6 +69,13 @@ impl Activity {
         .await
     }
 
+    /// When the core last looked at its sockets, unless it is simulated.
+    #[inline]
+    pub(crate) fn turn_began(&self) -> Option<Instant> {
+        let began = Some(self.turn.load(Relaxed)).filter(|it| *it != IDLE)?;
+        Some(self.origin + Duration::from_nanos(began))
+    }
+
     pub(crate) fn mark_for(self: &Arc<Self>, route: String) -> RouteMark {
         let mut routes = lock(&self.routes);
         let next = routes.len() as u32 + 1;
@@ -144,6 +151,11 @@ impl Activity {
 pub(crate) struct RouteMark(Arc<Activity>, u32);
 
 impl RouteMark {
+    #[inline]
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.0
+    }
+
     #[inline(always)]
     pub(crate) fn during<T>(&self, handler: impl FnOnce() -> T) -> T {
         // A guard lets the output be made in place. A copy just after it was written would stall.

@@ -89,6 +89,8 @@ impl<D: Driver> Engine<D> {
         }
         (self.now, self.put_off) = (now(), 0);
         let slice_end = self.now + SLICE;
+        // A task that is woken as soon as it sleeps begins slice after slice, with no look at the sockets.
+        let look_by = self.core.activity.turn_began().unwrap_or(self.now) + SLICE;
         for _ in 0..TURNS_PER_SLICE {
             self.core.wake_up();
             let drained = context::turn(|| self.turn(cx, slice_end));
@@ -99,7 +101,7 @@ impl<D: Driver> Engine<D> {
             }
             let idle = || self.now - self.last_work;
             let spins = || !busy_poll.is_zero() && idle() < busy_poll;
-            if drained && (!self.handshakes.is_empty() || spins()) {
+            if drained && (!self.handshakes.is_empty() || self.now >= look_by || spins()) {
                 break;
             }
             if drained && self.set_alarm(cx) && self.core.try_sleep(cx.waker()) {
@@ -116,7 +118,7 @@ impl<D: Driver> Engine<D> {
             context::turn(|| self.shake_hands());
         }
         self.watch_buffers();
-        Poll::Ready(match shakes_hands || self.now >= slice_end {
+        Poll::Ready(match shakes_hands || self.now >= look_by {
             true => Slice::Spent,
             false => Slice::Yielded,
         })

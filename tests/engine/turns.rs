@@ -110,6 +110,24 @@ fn calls_give_way() {
     });
 }
 
+/// Neither the core's loop nor the task has worked for long when it hands over to the other.
+#[test]
+fn a_task_that_trades_wake_ups_with_its_core_gives_way() {
+    gives_way(|runtime, work| {
+        let router = ringwire::rocketmq::Router::new().fallback_fn(async move |request| {
+            for _ in 0..PIECES {
+                work.run();
+                request.channel().send(Command::new(1)).await?;
+            }
+            Ok(Command::new(0))
+        });
+        let server = serve(runtime, router);
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(0, &Command::new(1));
+        (server, peer)
+    });
+}
+
 /// Has `cause` set off all the pieces. The first sends a request to another server on the same core.
 fn gives_way<T>(cause: impl Fn(&Runtime, Work) -> T) {
     on_each_backend_with(one_core, |runtime| {
@@ -124,7 +142,7 @@ fn gives_way<T>(cause: impl Fn(&Runtime, Work) -> T) {
 
         let _running = cause(runtime, work.clone());
         let ahead = asker.reply().1.code() as usize;
-        assert!(ahead < PIECES / 2, "it waited for {ahead}");
+        assert!(ahead < PIECES * 3 / 10, "it waited for {ahead}");
         eventually("all are done", || work.done.load(SeqCst) == PIECES);
     });
 }

@@ -73,7 +73,6 @@ impl<I: 'static, O: 'static, T: Recipient<O> + 'static> Tasks<I, O, T> {
             vacant: Vec::new(),
             due: VecDeque::new(),
             round: None,
-            busy_since: None,
             woken: Arc::default(),
             has_runner: false,
             awaits_trim: false,
@@ -163,8 +162,6 @@ struct Table<I, O, T> {
     due: VecDeque<usize>,
     /// Since when the core's loop has let those run instead of sending their replies.
     round: Option<Instant>,
-    /// Since when they have run without the core looking at its sockets. A few are not worth the clock.
-    busy_since: Option<Instant>,
     woken: Arc<Mutex<Woken>>,
     has_runner: bool,
     awaits_trim: bool,
@@ -207,16 +204,13 @@ impl<I, O, T: Recipient<O>> Table<I, O, T> {
                 panic::contain("a reply", || recipient.receive(output));
             }
             if count % CLOCK_EVERY == 0
-                && let now = now()
-                && now - *self.busy_since.get_or_insert(now) > LONGEST_RUN
+                && (self.mark.activity().turn_began()).is_some_and(|it| now() - it > LONGEST_RUN)
             {
                 has_overrun = true;
                 break;
             }
         }
-        self.busy_since
-            .take_if(|_| has_overrun || self.due.is_empty());
-        self.round = self.ongoing_round();
+        self.round = self.ongoing_round().filter(|_| !has_overrun);
         context::set_handlers_due(self.round.is_some());
         has_overrun
     }
