@@ -59,14 +59,18 @@ impl Value {
         let most = (8 << 20) / COPIED_BYTES_PER_ELEMENT;
         match self {
             Value::String(text) => text.len(),
-            _ => (most - self.spend_work(most).unwrap_or(0)) * COPIED_BYTES_PER_ELEMENT,
+            _ => {
+                let held = |node: &Node| node.spend_work(most, false);
+                let left = self.node().map_or_else(|| self.spend_work(most), held);
+                (most - left.unwrap_or(0)) * COPIED_BYTES_PER_ELEMENT
+            }
         }
     }
 
     /// What is left of `elements` after this value, where a number is one element of work.
     pub(super) fn spend_work(&self, elements: usize) -> Option<usize> {
         match self.node() {
-            Some(node) => node.spend_work(elements),
+            Some(node) => node.spend_work(elements, true),
             None => self.spend_on_payload(elements.checked_sub(1)?),
         }
     }

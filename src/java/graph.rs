@@ -168,16 +168,18 @@ impl Node {
     /// out.
     ///
     /// A graph that is held in several places is counted for each, which needs no table of those
-    /// seen.
-    pub(super) fn spend_work(&self, mut left: usize) -> Option<usize> {
+    /// seen. `to_write` adds what takes a writer time but holds no memory.
+    pub(super) fn spend_work(&self, mut left: usize, to_write: bool) -> Option<usize> {
         let mut pending: SmallVec<[&Graph; 8]> = smallvec![&*self.graph];
         while let Some(graph) = pending.pop() {
             let nodes = graph.nodes.len() * ELEMENTS_PER_NODE;
             left = left.checked_sub(nodes + graph.child_count())?;
             for entry in &graph.nodes {
                 let shape = graph.shape(entry);
-                let names = shape.name_bytes() / NAME_BYTES_PER_ELEMENT;
-                left = left.checked_sub(names + known::extra_work(shape, entry.len as usize))?;
+                left = left.checked_sub(shape.name_bytes() / NAME_BYTES_PER_ELEMENT)?;
+                if to_write {
+                    left = left.checked_sub(known::extra_work(shape, entry.len as usize))?;
+                }
             }
             for slot in &graph.slots {
                 left = match *slot {
@@ -188,7 +190,7 @@ impl Node {
                         graph.values[index as usize].spend_on_payload(left)?
                     }
                     // A generic call has a constant's name in place of each reference.
-                    Slot::Sibling(index) => {
+                    Slot::Sibling(index) if to_write => {
                         left.checked_sub(graph.constant_len(index) / NAME_BYTES_PER_ELEMENT)?
                     }
                     _ => left,
@@ -730,6 +732,8 @@ mod tests {
         assert!(!is_slow(1000, &object("a.Year")));
         assert!(is_slow(1000, &object("java.time.Year")));
         assert!(is_slow(100, &object("java.math.BigInteger")));
+        let number = Value::from(List::new([object("java.math.BigInteger")()]));
+        assert!(number.memory() < 2000, "that is time, not memory");
         let list = |class: &'static str| move || List::typed(class, 0..4000).into();
         assert!(!is_slow(1, &list("java.util.HashSet")));
         assert!(is_slow(1, &list("java.util.TreeSet")));

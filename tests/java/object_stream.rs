@@ -401,6 +401,15 @@ fn a_tree_in_another_order_keeps_that_and_not_its_class() {
         let set = List::typed(class, ["a", "b"]);
         assert_eq!(read_all(STREAM, stream(&body)).unwrap(), [set.into()]);
     }
+    let owner = descriptor("a.Ranking", "02 0001 4c 0001 73 74 0001 4c");
+    let body = format!("73 {owner} 7870 73 {tree} 7870 71 007e0002 770400000000 78");
+    let set = read_all(STREAM, stream(&body)).unwrap()[0]
+        .get("s")
+        .unwrap();
+    assert_eq!(
+        set.as_list().unwrap().class(),
+        Some("java.util.LinkedHashSet")
+    );
 }
 
 #[test]

@@ -273,8 +273,15 @@ impl<'c> Instance<'c> {
             true => self.fields.get(layer.inherited_fields()),
             false => self.extras.get(self.extras_of(layer).start),
         };
-        let class = comparator.and_then(|slot| nodes.describe(*slot)?.0.class());
-        class.is_none_or(|class| [NATURAL_ORDER, JDK_NATURAL_ORDER].contains(&class.as_str()))
+        let is_natural =
+            |class: &Text| [NATURAL_ORDER, JDK_NATURAL_ORDER].contains(&class.as_str());
+        match comparator {
+            None | Some(Slot::Null) => true,
+            // One that holds the tree is still being read, and has no class yet.
+            Some(slot) => {
+                (nodes.describe(*slot).and_then(|it| it.0.class())).is_some_and(is_natural)
+            }
+        }
     }
 
     fn extras_of(&self, layer: &Class) -> Range<usize> {
