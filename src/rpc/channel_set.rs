@@ -17,8 +17,8 @@ use crate::watched::Watched;
 pub enum Stage {
     /// It accepts connections.
     Serving,
-    /// The port is closed, peers are being sent elsewhere, and accepted requests are finishing.
-    /// This is the time to answer parked requests.
+    /// The port is closed, unless its core is blocked. Peers are being sent elsewhere, and accepted
+    /// requests are finishing. This is the time to answer parked requests.
     Draining,
     /// The remaining connections are being closed.
     Closing,

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use futures_util::future::join_all;
+use ringwire::CallErrorKind;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_local;
@@ -111,10 +112,12 @@ impl Core {
             scheduled += u64::from(sent >= self.orders.window.start);
             let (outcome, now) = self.exchange(line, request, sent, sent).await;
             let began = mem::replace(&mut sent, now);
-            if outcome.is_err_and(|error| !error.may_have_run()) {
+            if let Some(error) = outcome.err().filter(|error| !error.may_have_run()) {
                 sleep(PAUSE_WHEN_UNSENT).await;
                 sent = Instant::now();
-                self.recorder.borrow_mut().could_not_send(began..sent);
+                if error.kind() != CallErrorKind::TooLarge {
+                    self.recorder.borrow_mut().could_not_send(began..sent);
+                }
             }
         }
         scheduled

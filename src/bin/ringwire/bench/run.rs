@@ -104,8 +104,11 @@ impl Runner {
                 }),
             };
             let recorder = Recorder::new(tally, window, mix.clone(), gauges[core].clone());
-            let stopped = stopped.clone();
-            runtimes[core].spawn(0, async move || generate(orders, recorder, stopped).await)
+            let (stop, stopped) = (stop.clone(), stopped.clone());
+            runtimes[core].spawn(0, async move || {
+                let outcome = generate(orders, recorder, stopped).await;
+                outcome.inspect_err(|_| _ = stop.send_replace(true))
+            })
         }));
 
         let mut end = window.end;
@@ -208,13 +211,14 @@ impl Run {
     pub fn condense(&mut self) {
         let mut whole = Interval::new(Duration::ZERO, self.measured);
         self.tally.intervals.iter().for_each(|part| whole.add(part));
-        self.tally.intervals = vec![whole];
         if self.load.rate.is_none() {
             // A round is short, so the time that its last calls take beyond it matters.
             let (calls, lines) = (&self.tally.service, self.load.connections * self.load.depth);
             let taken = calls.mean() * calls.len() as f64 / lines as f64;
             self.span = self.span.max(Duration::from_nanos(taken as u64));
         }
+        whole.length = self.span;
+        self.tally.intervals = vec![whole];
     }
 
     /// Goes on with a later round.

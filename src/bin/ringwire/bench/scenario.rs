@@ -271,7 +271,7 @@ impl Template {
         argument_types(url, method, &values, self.size.as_ref().map(|_| 0))
     }
 
-    /// Makes it with the lowest keys and with the highest, so that no call will fail to be made.
+    /// Makes it with the lowest keys and with the highest, which finds most mistakes before the run.
     fn try_out(&self, keys: &[Key], url: &Url, types: &[String]) -> Result<Payload, String> {
         self.fill(keys, |_| 0, url, types)?;
         self.fill(keys, Key::highest, url, types)

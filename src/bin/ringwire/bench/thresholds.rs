@@ -18,7 +18,8 @@ pub struct Thresholds {
     /// The fewest successful calls per second that pass
     #[arg(long, value_name = "N")]
     min_rate: Option<Rate>,
-    /// The largest share of calls that may fail, time out or stay unsent
+    /// The largest share of calls that may fail, time out or stay unsent; without --rate, also of the time
+    /// in which none can be sent
     #[arg(long, value_name = "PERCENT", value_parser = flags::percent, default_value = "1%")]
     max_errors: f64,
     /// By how much the rate or a percentile may be worse than the baseline's
