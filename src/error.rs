@@ -196,7 +196,8 @@ impl CallError {
     }
 
     pub(crate) fn at(mut self, peer: impl fmt::Display) -> Self {
-        self.peer = Some(peer.to_string().into());
+        // A client may have no endpoint to name.
+        self.peer = Some(peer.to_string().into()).filter(|it: &Arc<str>| !it.is_empty());
         self
     }
 }
