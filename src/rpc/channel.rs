@@ -238,7 +238,8 @@ impl Channel {
         self.0.status.load(Acquire) == status as u8
     }
 
-    /// A value that is replaced or comes too late is dropped after the lock is, since its `Drop` may use the channel.
+    /// A value that is replaced or comes too late is dropped after the lock is, since its `Drop` may use the
+    /// channel.
     fn edit_attributes<T>(&self, edit: impl FnOnce(&mut Extensions) -> T) -> Option<T> {
         let mut attributes = lock(&self.0.extras().attributes);
         let _before = attributes.clone();
