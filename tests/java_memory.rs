@@ -59,6 +59,8 @@ fn check(name: &str, format: Format, body: Vec<u8>) -> Result<usize, String> {
     let (bytes, blocks) = held(&region);
     let weight = Dubbo::weight(&request) - len;
     println!("{name}, {format:?}: {len} bytes hold {bytes} in {blocks} blocks, and weigh {weight}");
+    // Short copies share blocks, since glibc would merge a million small ones on a core.
+    assert!(!matches!(name, "emoji" | "half pairs" | "joined bytes") || blocks < 2000);
     // A block has 8 bytes of overhead or more. A copied string is also charged for its first clone.
     assert!(weight + 64 >= bytes + 8 * blocks, "{name}");
     assert!(weight <= bytes + 64 * blocks + bytes / 10 + 4096, "{name}");

@@ -78,6 +78,7 @@ fn hessian() -> Vec<Row> {
     vec![
         ("Hessian: 1 MB of empty lists", list(b"\x78", 1_000_000), 1, Served),
         ("Hessian: 2 million strings in 8 MB", list(b"\x03abc", 2_000_000), 1, Served),
+        ("Hessian: a million strings that need a copy", list(b"\x02\xc0\x80a", 1_000_000), 3, Served),
         ("Hessian: 2 million references", list(b"Q\x90", 2_000_000), 1, Served),
         ("Hessian: 8 MB of lists, over the limit", list(b"\x78", 8_000_000), 1, Refused),
         ("Hessian: 8 MB of text", value("é".repeat(4_000_000).into()), 1, Served),

@@ -39,7 +39,7 @@ impl Value {
 
     /// The same for several together.
     pub(crate) fn are_slow_to_write(values: &[Self]) -> bool {
-        let left = (values.iter()).try_fold(16 << 10, |left, value| value.spend_work(left));
+        let left = (values.iter()).try_fold(16 << 10, |left, value| value.spend_work(left, true));
         left.is_none()
     }
 
@@ -59,18 +59,14 @@ impl Value {
         let most = (8 << 20) / COPIED_BYTES_PER_ELEMENT;
         match self {
             Value::String(text) => text.len(),
-            _ => {
-                let held = |node: &Node| node.spend_work(most, false);
-                let left = self.node().map_or_else(|| self.spend_work(most), held);
-                (most - left.unwrap_or(0)) * COPIED_BYTES_PER_ELEMENT
-            }
+            _ => (most - self.spend_work(most, false).unwrap_or(0)) * COPIED_BYTES_PER_ELEMENT,
         }
     }
 
     /// What is left of `elements` after this value, where a number is one element of work.
-    pub(super) fn spend_work(&self, elements: usize) -> Option<usize> {
+    fn spend_work(&self, elements: usize, to_write: bool) -> Option<usize> {
         match self.node() {
-            Some(node) => node.spend_work(elements, true),
+            Some(node) => node.spend_work(elements, to_write),
             None => self.spend_on_payload(elements.checked_sub(1)?),
         }
     }
@@ -247,16 +243,23 @@ mod tests {
             ),
             (list(named.clone().into(), 10), list(named.into(), 20)),
         ] {
-            assert!(small.spend_work(1000).is_some() && large.spend_work(1000).is_none());
+            assert!(
+                small.spend_work(1000, true).is_some() && large.spend_work(1000, true).is_none()
+            );
         }
         let doubled = (0..100).fold(Value::Null, |inner, _| list(inner, 2));
-        assert!(doubled.spend_work(1000).is_none());
+        assert!(doubled.spend_work(1000, true).is_none());
     }
 
     #[test]
     fn a_cycle_is_little_work_and_a_part_counts_for_its_whole() {
         let read = |body: Vec<u8>| Reader::new(Format::Hessian2, body.into()).read_value();
-        assert!(read(b"\x79Q\x90".into()).unwrap().spend_work(10).is_some());
+        assert!(
+            read(b"\x79Q\x90".into())
+                .unwrap()
+                .spend_work(10, true)
+                .is_some()
+        );
         let whole = read([&b"W\x78"[..], &[b'N'; 100], b"Z"].concat()).unwrap();
         assert!(
             whole
@@ -264,7 +267,7 @@ mod tests {
                 .unwrap()
                 .get(0)
                 .unwrap()
-                .spend_work(100)
+                .spend_work(100, true)
                 .is_none()
         );
     }

@@ -141,7 +141,10 @@ impl Node {
             other => other.node().is_none(),
         };
         // A class's own names are bounded by its fields, which have slots.
-        let inherits_much = |shape: &Shape| matches!(shape, Shape::Object(it) if it.parent().is_some() && it.name_bytes() > TINY_BYTES);
+        let inherits_much = |shape: &Shape| match shape {
+            Shape::Object(class) => class.parent().is_some() && class.name_bytes() > TINY_BYTES,
+            _ => false,
+        };
         let graph = &*self.graph;
         graph.nodes.len() + graph.child_count() <= TINY_ELEMENTS
             && graph.values.iter().all(is_short)
@@ -646,7 +649,7 @@ impl Graph {
     #[inline]
     fn view(&self, start: u32, len: u16) -> Text {
         let range = start as usize..start as usize + usize::from(len);
-        (self.text.as_ref()).map_or_else(Text::default, |text| Text::from_ascii(text.slice(range)))
+        (self.text.as_ref()).map_or_else(Text::default, |text| Text::from_utf8(text.slice(range)))
     }
 }
 

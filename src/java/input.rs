@@ -103,16 +103,15 @@ impl Input {
     pub(super) fn decode(&self, encoded: &Bytes, memory: &mut Memory) -> Result<Text> {
         let text = Text::decode(encoded);
         let text = text.ok_or_else(|| self.malformed("a string is not valid UTF-8"))?;
-        self.pay_if_copied(text.as_bytes(), memory)?;
-        Ok(text)
+        match self.holds(text.as_bytes()) {
+            true => Ok(text),
+            false => memory.keep_text(text),
+        }
     }
 
-    /// Pays for `bytes`, unless they are a view of the body.
-    pub(super) fn pay_if_copied(&self, bytes: &[u8], memory: &mut Memory) -> Result<()> {
-        match bytes.is_empty() || self.body.as_ptr_range().contains(&bytes.as_ptr()) {
-            true => Ok(()),
-            false => memory.allocate_copy(bytes.len()),
-        }
+    /// Whether `bytes` take no memory beside the body's.
+    pub(super) fn holds(&self, bytes: &[u8]) -> bool {
+        bytes.is_empty() || self.body.as_ptr_range().contains(&bytes.as_ptr())
     }
 
     /// Pays for values or definitions that are about to be kept.

@@ -1,15 +1,19 @@
 //! Accounting for what a reader allocates.
 
+use bytes::{Bytes, BytesMut};
 use smallvec::{Array, SmallVec};
 
 use super::error::Result;
 use super::limits::Limits;
+use super::text::Text;
 
 /// The bytes taken from the allocator so far. Growth is paid for before it happens.
 pub(super) struct Memory {
     used: usize,
     allowed: usize,
     ratio: u32,
+    /// What is left of the block that short copies share.
+    shared: Option<BytesMut>,
 }
 
 impl Memory {
@@ -21,6 +25,7 @@ impl Memory {
             used: 0,
             allowed: allowed.min(MAX_BYTES),
             ratio,
+            shared: None,
         }
     }
 
@@ -51,10 +56,36 @@ impl Memory {
         self.allocate(size_of::<T>() + 2 * size_of::<usize>())
     }
 
-    /// Pays for text or bytes that are no view of the body, and for the count of their clones.
-    pub(super) fn allocate_copy(&mut self, len: usize) -> Result<()> {
-        self.allocate(len)?;
-        self.allocate_shared::<usize>()
+    /// Pays for bytes that are no view of the body, and have no spare room.
+    pub(super) fn keep(&mut self, copy: Bytes) -> Result<Bytes> {
+        Ok(self.place(&copy)?.unwrap_or(copy))
+    }
+
+    /// The same for text.
+    pub(super) fn keep_text(&mut self, copy: Text) -> Result<Text> {
+        Ok(self.place(copy.as_bytes())?.map_or(copy, Text::from_utf8))
+    }
+
+    /// Moves a short copy into a block that many share. glibc merges small freed blocks only later, and
+    /// all at once, so a million of them would hold up whichever thread came next, even a core.
+    fn place(&mut self, copy: &[u8]) -> Result<Option<Bytes>> {
+        // A small body must not pay for a whole block.
+        let size = (self.used / 8).min(MAX_SHARED_BLOCK);
+        if copy.len() > size / 16 {
+            self.allocate(copy.len())?;
+            // The count of its clones.
+            return self.allocate_shared::<usize>().map(|()| None);
+        }
+        let mut shared = self.shared.take().unwrap_or_default();
+        if shared.capacity() < copy.len() {
+            self.allocate(size)?;
+            self.allocate_shared::<Vec<u8>>()?;
+            shared = BytesMut::with_capacity(size);
+        }
+        shared.extend_from_slice(copy);
+        let placed = shared.split().freeze();
+        self.shared = Some(shared);
+        Ok(Some(placed))
     }
 
     #[inline(always)]
@@ -156,5 +187,6 @@ fn block(bytes: usize) -> usize {
 
 /// Enough for the fields of most objects.
 const MIN_GROWTH: usize = 16;
+const MAX_SHARED_BLOCK: usize = 4096;
 /// Keeps every index of a graph within 32 bits, whatever the limits are.
 const MAX_BYTES: usize = (u32::MAX as usize).saturating_mul(4);

@@ -43,9 +43,10 @@ impl Text {
         Self(text.into_boxed_str().into())
     }
 
+    /// For bytes that are known to be text.
     #[inline]
-    pub(super) fn from_ascii(bytes: Bytes) -> Self {
-        Self(ByteString::try_from(bytes).expect("ASCII is UTF-8"))
+    pub(super) fn from_utf8(bytes: Bytes) -> Self {
+        Self(ByteString::try_from(bytes).expect("the caller has checked it"))
     }
 
     /// A view of `part`, which must be borrowed from this text.

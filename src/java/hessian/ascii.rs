@@ -68,6 +68,6 @@ impl AsciiMap {
 
     /// A view of a key or a value that was borrowed from this map.
     pub(crate) fn view(&self, part: &[u8]) -> Text {
-        Text::from_ascii(self.0.slice_ref(part))
+        Text::from_utf8(self.0.slice_ref(part))
     }
 }

@@ -371,7 +371,7 @@ impl Reader {
     fn short_ascii(&mut self) -> Option<Text> {
         let range = self.find_ascii()?;
         self.input.advance(range.end - self.input.position());
-        Some(Text::from_ascii(self.input.body().slice(range)))
+        Some(Text::from_utf8(self.input.body().slice(range)))
     }
 
     /// The same for a child, which needs no view of its own.
@@ -419,8 +419,10 @@ impl Reader {
     fn binary(&mut self, tag: u8) -> Result<Bytes> {
         if tag == BINARY.more {
             let joined = self.joined(&BINARY, |reader, len| reader.input.view(len))?;
-            self.input.pay_if_copied(&joined, &mut self.nodes.memory)?;
-            return Ok(joined);
+            return match self.input.holds(&joined) {
+                true => Ok(joined),
+                false => self.nodes.memory.keep(joined),
+            };
         }
         let len = self.chunk_length(tag, &BINARY)?;
         self.input.view(len)

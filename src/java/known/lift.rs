@@ -61,8 +61,8 @@ impl Lifter {
                 // Changing base takes quadratic time, and many numbers can share their digits.
                 input.count(text.len() / DIGITS_PER_ELEMENT)?;
                 self.expand(text.len().pow(2) / SQUARED_DIGITS_PER_BYTE, input)?;
-                nodes.memory.allocate_copy(text.len())?;
-                let slot = nodes.keep(Text::exact(text).into())?;
+                let text = nodes.memory.keep_text(Text::exact(text))?;
+                let slot = nodes.keep(text.into())?;
                 nodes.memory.push(&mut slots, slot)?;
                 Shape::Object(class.clone())
             }
@@ -145,8 +145,7 @@ impl Lifter {
         }
         check_name(class)?;
         let name = Text::exact(format!("{ENUM_SET}<{class}>"));
-        nodes.memory.allocate_copy(name.len())?;
-        Ok(self.enum_set.insert(name).clone())
+        Ok(self.enum_set.insert(nodes.memory.keep_text(name)?).clone())
     }
 }
 

@@ -20,7 +20,9 @@ pub(super) use table::SUBTYPES;
 
 use super::error::Result;
 use super::graph::{Node, Shape};
+use super::output::Output;
 use super::stream::lower::Form;
+use super::stream::order::sorted;
 use super::{BigInteger, Format, Object};
 
 /// One class.
@@ -138,24 +140,21 @@ pub(super) fn boxes() -> impl Iterator<Item = (&'static str, &'static Boxed)> {
 
 /// The object that goes in place of a list or map, if its class needs one.
 pub(super) fn carrier(node: &Node, format: Format) -> Result<Option<Object>> {
-    match written(node) {
-        Written::Carried(carry) => carry(node, format).map(Some),
+    match row_of(node.shape()).map(|row| row.written) {
+        Some(Written::Carried(carry)) => carry(node, format).map(Some),
         _ => Ok(None),
     }
 }
 
 /// The stream form of a list or map whose class has one.
-pub(super) fn stream_form(node: &Node) -> Option<Result<Form>> {
-    match written(node) {
-        Written::Nearest => None,
-        Written::Stream(form) => Some(form(node)),
-        Written::Carried(carry) => Some(carry(node, Format::ObjectStream).map(Form::of)),
-    }
-}
-
-/// Whether an object stream has it as a `TreeSet` or a `TreeMap`.
-pub(super) fn is_tree(node: &Node) -> bool {
-    row_of(node.shape()).is_some_and(|row| matches!(row.naming, Naming::Tree(_)))
+pub(super) fn stream_form(node: &Node, out: &mut Output<'_>) -> Option<Result<Form>> {
+    let row = row_of(node.shape())?;
+    Some(match (row.written, row.naming) {
+        (Written::Nearest, _) => return None,
+        (Written::Stream(form), Naming::Tree(_)) => sorted(node, out).and_then(|it| form(&it)),
+        (Written::Stream(form), _) => form(node),
+        (Written::Carried(carry), _) => carry(node, Format::ObjectStream).map(Form::of),
+    })
 }
 
 /// How many ordinary elements a writer gets through while it converts or sorts a node with `len` children.
@@ -178,10 +177,6 @@ pub(super) fn extra_work(shape: &Shape, len: usize) -> usize {
 /// Whether lists or maps of `class` travel as other objects.
 pub(super) fn is_carried(class: &str) -> bool {
     collection(class).is_some_and(|row| matches!(row.written, Written::Carried(_)))
-}
-
-fn written(node: &Node) -> Written {
-    row_of(node.shape()).map_or(Written::Nearest, |row| row.written)
 }
 
 fn row_of(shape: &Shape) -> Option<&'static Collection> {

@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use super::order;
 use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
 use crate::java::graph::Node;
@@ -38,11 +37,7 @@ pub(super) enum Extra {
 }
 
 pub(super) fn collection(node: &Node, out: &mut Output<'_>) -> Result<Form> {
-    let sorted = known::is_tree(node)
-        .then(|| order::sorted(node, out))
-        .transpose()?;
-    let node = sorted.as_ref().unwrap_or(node);
-    known::stream_form(node).unwrap_or_else(|| match node.shape().is_map() {
+    known::stream_form(node, out).unwrap_or_else(|| match node.shape().is_map() {
         true => nearest_map(node),
         false => nearest_list(node),
     })

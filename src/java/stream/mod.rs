@@ -3,7 +3,7 @@
 //! `read` and `write` know the grammar. `lower` knows how the JDK's collections use it.
 
 pub(super) mod lower;
-mod order;
+pub(super) mod order;
 mod read;
 mod write;
 

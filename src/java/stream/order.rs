@@ -11,7 +11,7 @@ use crate::java::{Instant, LocalDate, LocalDateTime, LocalTime, Value};
 
 /// A set or map with its keys in order, and the last of any that are equal. It is the same one if only
 /// Java can compare the keys.
-pub(super) fn sorted(node: &Node, out: &mut Output<'_>) -> Result<Node> {
+pub(in crate::java) fn sorted(node: &Node, out: &mut Output<'_>) -> Result<Node> {
     let step = if node.shape().is_map() { 2 } else { 1 };
     let mut keys = Vec::new();
     let kind = node.child(0).map(|first| discriminant(&*first));

@@ -25,11 +25,12 @@ impl Decimal {
 
     pub(in crate::java) fn parse(text: &str) -> Option<Self> {
         let (whole, fraction, scale) = split(text)?;
-        let digits = [whole, fraction].concat();
-        let magnitude = match digits.trim_start_matches('0') {
-            "" => Vec::new(),
-            long if long.len() > Self::MAX_DIGITS => return None,
-            digits => digits.parse::<BigUint>().ok()?.to_bytes_be(),
+        let digits = whole.bytes().chain(fraction.bytes()).map(|it| it - b'0');
+        let digits = Vec::from_iter(digits.skip_while(|&it| it == 0).take(Self::MAX_DIGITS + 1));
+        let magnitude = match digits.len() {
+            0 => Vec::new(),
+            ..=Self::MAX_DIGITS => BigUint::from_radix_be(&digits, 10)?.to_bytes_be(),
+            _ => return None,
         };
         Some(Self {
             negative: text.starts_with('-'),

@@ -119,6 +119,7 @@ impl Bench {
                 let request = &workloads[0].request;
                 request.check(url.scheme)?;
                 url.look_up(request.default_service(), &self.dial).await?;
+                remove_own_load(url);
             }
             let mut runner = self.runner()?;
             let (mut report, servers) = self.prepare()?;
@@ -216,11 +217,7 @@ impl Bench {
         servers: &'a [Server],
         step: &str,
     ) -> anyhow::Result<Vec<Turn<'a>>> {
-        let given = self
-            .url
-            .iter()
-            .chain(&self.against)
-            .map(|url| (without_own_load(url), None));
+        let given = (self.url.iter().chain(&self.against)).map(|url| (url.clone(), None));
         let own = (servers.iter()).map(|it| (Url::of(workload.scheme, &it.address), Some(it)));
         let turn = |(index, (url, server)): (usize, (Url, Option<&'a Server>))| {
             let mut request = Request::new(&url, &workload.request, &self.dial)?;
@@ -281,8 +278,8 @@ impl Bench {
     }
 }
 
-/// Less the parameters that would make the load another than the flags describe and the report states.
-fn without_own_load(url: &Url) -> Url {
+/// Removes the parameters that would make the load another than the flags describe and the report states.
+fn remove_own_load(url: &mut Url) {
     let shapes_load = |pair: &&str| {
         let name = pair.split('=').next().unwrap_or_default();
         let name = name.rsplit('.').next().unwrap_or_default();
@@ -295,11 +292,7 @@ fn without_own_load(url: &Url) -> Url {
             "warning: {pair} is ignored; --connections and --oneway shape the load"
         ));
     }
-    let query = kept.join("&");
-    Url {
-        query,
-        ..url.clone()
-    }
+    url.query = kept.join("&");
 }
 
 #[rustfmt::skip]

@@ -70,8 +70,8 @@ impl Reader {
         class.uid = Some(uid);
         if class.name.starts_with('[') {
             class.kind = Kind::Array(primitive_element(&class.name));
-            class.name = Text::exact(list_class(&class.name));
-            self.nodes.memory.allocate_copy(class.name.len())?;
+            let name = Text::exact(list_class(&class.name));
+            class.name = self.nodes.memory.keep_text(name)?;
         } else if flags & flag::ENUM != 0 {
             class.kind = Kind::Enum;
             class.own_fields.clear();
@@ -109,8 +109,8 @@ impl Reader {
             name.push_str(&self.name()?);
             check_name(&name)?;
         }
-        self.nodes.memory.allocate_copy(name.len())?;
-        Ok(Class::new(Text::exact(name), Vec::new()))
+        let name = self.nodes.memory.keep_text(Text::exact(name))?;
+        Ok(Class::new(name, Vec::new()))
     }
 }
 

@@ -240,8 +240,7 @@ impl Reader {
             .copied()
             .map(u16::from_be_bytes)
             .collect();
-        let text = Text::from_units(&units);
-        self.nodes.memory.allocate_copy(text.len())?;
+        let text = self.nodes.memory.keep_text(Text::from_units(&units))?;
         Ok(text.into())
     }
 
@@ -327,8 +326,7 @@ impl Reader {
                 let len = self.block_length()?;
                 joined.extend_from_slice(&self.input.view(len)?);
             }
-            self.nodes.memory.allocate_copy(joined.len())?;
-            bytes = joined.into_boxed_slice().into();
+            bytes = self.nodes.memory.keep(joined.into_boxed_slice().into())?;
         }
         self.nodes.store(bytes.into()).map(Slot::Block)
     }
