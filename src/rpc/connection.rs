@@ -166,7 +166,7 @@ impl Connection {
     ) -> Option<Arc<dyn AnyService>> {
         let transport = &session.transport;
         if let [only] = services {
-            return transport.is_open().then(|| only.clone());
+            return transport.has_opened().then(|| only.clone());
         }
         let head = Some(transport.input()).filter(|head| !head.is_empty())?;
         let mut undecided = false;

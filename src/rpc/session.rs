@@ -365,7 +365,7 @@ impl Session {
         if let Some(calls) = &mut self.calls {
             calls.confirm_written(&self.transport);
         }
-        if matches!(self.state, State::Opening(_)) && self.transport.is_open() {
+        if matches!(self.state, State::Opening(_)) && self.transport.has_opened() {
             self.open();
         }
     }

@@ -199,6 +199,11 @@ impl Transport {
         self.phase == Phase::Open
     }
 
+    /// Whether it is open, or has opened and failed with input in between.
+    pub(crate) fn has_opened(&self) -> bool {
+        self.is_open() || !self.input().is_empty()
+    }
+
     /// Whether the next bytes may belong to a TLS handshake.
     #[inline]
     pub(crate) fn shakes_hands(&self) -> bool {

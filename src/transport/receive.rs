@@ -288,11 +288,11 @@ impl Transport {
         if let Some(tls) = &mut self.tls
             && !self.receiving.peer_finished
         {
-            let finished = tls.open(records, |plaintext| self.intake.extend(plaintext))?;
-            self.receiving.peer_finished = finished;
+            let finished = tls.open(records, |plaintext| self.intake.extend(plaintext));
             if self.phase == Phase::Opening && !tls.is_handshaking() {
                 self.phase = Phase::Open;
             }
+            self.receiving.peer_finished = finished?;
         }
         Ok(())
     }

@@ -315,13 +315,23 @@ fn one_way_requests_ahead_of_a_damaged_record_are_handled() {
     let ca = Authority::new("ca");
     on_each_backend(|runtime| {
         let server = serve(runtime, ca.server_tls());
-        let mut peer = ca.connect(server.local_addr());
-        peer.call(&echo(""));
-        let requests = frames(true, [(); 50].map(|()| echo("")));
-        let mut records = seal(&mut peer.0.conn, &requests);
-        records.extend([&[23, 3, 3, 0, 32][..], &[0; 32]].concat());
-        peer.0.sock.write_all(&records).unwrap();
-        eventually("all are handled", || handled(&server) == 51);
+        for (ends_handshake, total) in [(true, 50), (false, 101)] {
+            let mut peer = ca.connect(server.local_addr());
+            let (session, socket) = (&mut peer.0.conn, &mut peer.0.sock);
+            session.write_tls(socket).unwrap();
+            while session.is_handshaking() {
+                session.read_tls(socket).unwrap();
+                session.process_new_packets().unwrap();
+            }
+            if !ends_handshake {
+                peer.call(&echo(""));
+            }
+            let requests = frames(true, [(); 50].map(|()| echo("")));
+            let mut records = seal(&mut peer.0.conn, &requests);
+            records.extend([&[23, 3, 3, 0, 32][..], &[0; 32]].concat());
+            peer.0.sock.write_all(&records).unwrap();
+            eventually("all are handled", || handled(&server) == total);
+        }
     });
 }
 
