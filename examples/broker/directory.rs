@@ -52,12 +52,27 @@ impl Directory {
             !path.join(format!("log-{logs}")).exists(),
             "{name:?} names too few logs"
         );
-        Ok(Self {
+        let this = Self {
             path: path.into(),
             logs,
             salt,
             _format: format,
-        })
+        };
+        this.create_logs(runtime).await?;
+        Ok(this)
+    }
+
+    /// All logs exist before any is written, so one that is missing later has been lost.
+    async fn create_logs(&self, runtime: &Runtime) -> anyhow::Result<()> {
+        let first = |log| self.segment(log, start_of(log));
+        let is_used = (0..self.logs).any(|log| first(log).metadata().is_ok_and(|it| it.len() > 0));
+        for log in 0..self.logs {
+            if self.segments(log)?.is_empty() {
+                ensure!(!is_used, "{:?} is missing", first(log));
+                File::open_or_create(runtime, first(log)).await?;
+            }
+        }
+        Ok(())
     }
 
     pub fn segment(&self, log: usize, position: u64) -> PathBuf {
@@ -83,6 +98,11 @@ impl Directory {
         positions.sort_unstable();
         Ok(positions)
     }
+}
+
+/// Message ids are made of positions, so no two logs have any in common.
+pub fn start_of(log: usize) -> u64 {
+    (log as u64) << 48
 }
 
 /// The number of logs and the salt.

@@ -30,6 +30,17 @@ pub enum Content<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// What a new log begins with. It is of no topic, and is only there for later entries to vouch for.
+    pub fn opening(position: u64) -> Self {
+        Self {
+            position,
+            synced: position,
+            topic: "",
+            queue: 0,
+            content: Content::Records(&[]),
+        }
+    }
+
     /// Where the records of an entry at this position begin.
     pub fn records_at(position: u64, topic: &str) -> u64 {
         position + 32 + topic.len() as u64
@@ -63,13 +74,17 @@ impl<'a> Entry<'a> {
     }
 
     /// The entry that `bytes` start with and its length, if it is whole and belongs at this position.
-    pub fn read(bytes: &'a [u8], position: u64, salt: u32) -> Option<(Self, usize)> {
+    /// Without a salt, its checksum is taken on trust.
+    pub fn read(bytes: &'a [u8], position: u64, salt: Option<u32>) -> Option<(Self, usize)> {
         let mut header = bytes.strip_prefix(MAGIC)?;
         let (crc, len) = (
             header.try_get_u32().ok()?,
             header.try_get_u32().ok()? as usize,
         );
-        if header.try_get_u64().ok()? != position || checksum(bytes.get(8..len)?, salt) != crc {
+        let covered = bytes.get(8..len)?;
+        if header.try_get_u64().ok()? != position
+            || salt.is_some_and(|salt| checksum(covered, salt) != crc)
+        {
             return None;
         }
         let mut rest = bytes.get(20..len)?;
@@ -96,7 +111,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Whether any entry in `tail`, which starts at `position`, knows that position to have been synced.
-    pub fn any_vouches_for(tail: &[u8], position: u64, salt: u32) -> bool {
+    pub fn any_vouches_for(tail: &[u8], position: u64, salt: Option<u32>) -> bool {
         memchr::memmem::find_iter(tail, MAGIC)
             .filter_map(|at| Entry::read(&tail[at..], position + at as u64, salt))
             .any(|(entry, _)| entry.synced > position)

@@ -73,7 +73,7 @@ impl Broker {
         }
         let wait = match header.sys_flag & MAY_WAIT {
             0 => Duration::ZERO,
-            _ => Duration::from_millis(header.suspend_timeout_millis.into()),
+            _ => Duration::from_millis(header.suspend_timeout_millis.into()).min(MAX_WAIT),
         };
         let poll = Poll {
             offset: header.queue_offset,
@@ -151,3 +151,5 @@ struct PullHeader {
 /// Bits of [`PullHeader::sys_flag`].
 const COMMITS: u32 = 1;
 const MAY_WAIT: u32 = 2;
+/// Stock consumers ask for 20 seconds at most.
+const MAX_WAIT: Duration = Duration::from_secs(60);

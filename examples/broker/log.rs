@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::{Context, ensure};
 use ringwire::{Body, File, Runtime};
 
-use crate::directory::Directory;
+use crate::directory::{Directory, start_of};
 use crate::entry::Entry;
 
 /// It belongs to one core. One task appends, and another may sync meanwhile.
@@ -30,7 +30,7 @@ pub struct Log {
 pub struct Limits {
     /// A new segment begins once the last is this long.
     pub segment: u64,
-    /// Nothing is ever deleted, so this bounds the files and the queues' indexes.
+    /// Nothing is ever deleted, so this bounds a log's files and its queues' indexes.
     pub capacity: u64,
 }
 
@@ -45,8 +45,7 @@ impl Log {
         mut replay: impl FnMut(Entry) -> anyhow::Result<()>,
     ) -> anyhow::Result<Rc<Self>> {
         let (mut end, mut segments) = (start_of(index), Vec::new());
-        let mut positions = directory.segments(index)?;
-        positions.extend(positions.is_empty().then_some(end));
+        let (positions, salt) = (directory.segments(index)?, Some(directory.salt));
         for (number, &position) in positions.iter().enumerate() {
             let path = directory.segment(index, position);
             ensure!(
@@ -58,15 +57,20 @@ impl Log {
                 .read_at(0, file.as_std().metadata()?.len() as usize)
                 .await?;
             let (mut rest, mut synced) = (&bytes[..], position);
-            while let Some((entry, len)) = Entry::read(rest, end, directory.salt) {
+            while let Some((entry, len)) = Entry::read(rest, end, salt) {
                 synced = synced.max(entry.synced);
                 replay(entry).with_context(|| format!("at byte {} of {path:?}", end - position))?;
                 (rest, end) = (&rest[len..], end + len as u64);
             }
             if number + 1 == positions.len() {
                 let at = end - position;
+                // Under a wrong salt no checksum fits, and the whole log would pass for a torn write.
                 ensure!(
-                    !Entry::any_vouches_for(rest, end, directory.salt),
+                    end > start_of(index) || !Entry::any_vouches_for(rest, end, None),
+                    "{path:?} is damaged at byte 0, or the salt in the file \"format\" is wrong"
+                );
+                ensure!(
+                    !Entry::any_vouches_for(rest, end, salt),
                     "{path:?} is damaged at byte {at}"
                 );
                 if rest.iter().any(|byte| *byte != 0) {
@@ -82,7 +86,7 @@ impl Log {
             }
             segments.push((position, file));
         }
-        Ok(Rc::new(Self {
+        let this = Rc::new(Self {
             runtime,
             directory,
             index,
@@ -92,7 +96,13 @@ impl Log {
             synced: end.into(),
             allocated: end.into(),
             has_leftovers: false.into(),
-        }))
+        });
+        if end == start_of(index) {
+            let mut opening = Vec::new();
+            Entry::opening(end).write(&mut opening, this.salt());
+            this.append(opening, true).await?;
+        }
+        Ok(this)
     }
 
     pub fn end(&self) -> u64 {
@@ -195,11 +205,6 @@ impl Log {
             .expect("there is always one")
             .clone()
     }
-}
-
-/// Message ids are made of positions, so no two logs have any in common.
-fn start_of(log: usize) -> u64 {
-    (log as u64) << 48
 }
 
 pub const FULL: &str = "the store has reached its capacity";

@@ -114,6 +114,7 @@ async fn main() -> anyhow::Result<()> {
     tokio::select! {
         told = common::told_to_stop() => told?,
         _ = name_servers.stay_registered() => {}
+        _ = broker.groups.maintain() => {}
     }
 
     // Leave the routes, answer the polls that a drain would wait for, and finish the rest.

@@ -17,6 +17,10 @@ impl Records {
     pub fn of(header: &SendHeader, body: &[u8], from: &Channel) -> Result<Self, &'static str> {
         let mut bytes = Vec::with_capacity(body.len() + 512);
         for message in Message::all_in(header, body)? {
+            // Stored like any other, it would be delivered at once.
+            if header.sys_flag & TRANSACTION_FLAGS != 0 || message.is_delayed() {
+                return Err("this broker has no transactions or delayed messages");
+            }
             message.write(header, from, &mut bytes);
         }
         Ok(Self(bytes))
@@ -63,7 +67,7 @@ pub fn ids(channel: &Channel, places: &[Range<u64>]) -> String {
     places.iter().map(id).collect::<Vec<_>>().join(",")
 }
 
-/// A message as its producer sent it. The broker looks into neither the body nor the properties.
+/// A message as its producer sent it.
 struct Message<'a> {
     flag: i32,
     body: &'a [u8],
@@ -114,6 +118,14 @@ impl<'a> Message<'a> {
         })
     }
 
+    /// Byte 1 follows each property's name, and byte 2 its value.
+    fn is_delayed(&self) -> bool {
+        self.properties.split(|byte| *byte == 2).any(|property| {
+            let names_delay = DELAYS.iter().any(|name| property.starts_with(name));
+            names_delay && !property.ends_with(b"\x010")
+        })
+    }
+
     fn write(&self, header: &SendHeader, from: &Channel, record: &mut Vec<u8>) {
         let (producer, broker) = (from.peer_addr(), from.local_addr());
         let ipv6 = i32::from(producer.is_ipv6()) << 4 | i32::from(broker.is_ipv6()) << 5;
@@ -159,3 +171,5 @@ const MAX_PROPERTIES: usize = i16::MAX as usize;
 pub const MAX_TOPIC: usize = i8::MAX as usize;
 const MAGIC: u32 = 0xdaa3_20a7;
 const IPV6_FLAGS: i32 = 0x30;
+const TRANSACTION_FLAGS: i32 = 0x0c;
+const DELAYS: [&[u8]; 3] = [b"DELAY\x01", b"TIMER_DELAY_", b"TIMER_DELIVER_MS\x01"];

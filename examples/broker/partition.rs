@@ -26,8 +26,14 @@ pub struct Partition {
     waiting: VecDeque<Append>,
     /// The consumer offsets that have changed since they were last written.
     unsaved: BTreeSet<(QueueId, String)>,
-    /// Wakes the task that writes the batches.
-    has_work: Rc<Notify>,
+    wake: Rc<Wake>,
+}
+
+/// For the loop that writes the batches, and the one that answers parked polls.
+#[derive(Default)]
+pub struct Wake {
+    pub writer: Notify,
+    pub answerer: Notify,
 }
 
 pub type Queues = BTreeMap<QueueId, Queue>;
@@ -57,7 +63,7 @@ pub struct Batch {
 }
 
 impl Partition {
-    pub fn new(log: Rc<Log>, queues: Queues, syncs: bool, has_work: Rc<Notify>) -> Self {
+    pub fn new(log: Rc<Log>, queues: Queues, syncs: bool, wake: Rc<Wake>) -> Self {
         let (waiting, unsaved) = Default::default();
         Self {
             log,
@@ -65,7 +71,7 @@ impl Partition {
             syncs,
             waiting,
             unsaved,
-            has_work,
+            wake,
         }
     }
 
@@ -88,12 +94,17 @@ impl Partition {
             stored,
             receipt,
         });
-        self.has_work.notify_one();
+        self.wake.writer.notify_one();
         awaited
     }
 
     pub fn pull(&mut self, id: QueueId, poll: Poll, responder: Responder) {
         of(&mut self.queues, id).pull(&self.log, poll, responder);
+    }
+
+    /// Returns whether more are due. A peer can park thousands, and the core has others to serve.
+    pub fn answer_some_polls(&mut self) -> bool {
+        (self.queues.values_mut()).fold(false, |more, queue| queue.answer_some(&self.log) | more)
     }
 
     /// The offset goes to the disk with the next batch.
@@ -106,19 +117,17 @@ impl Partition {
 
     /// For what must happen now and then, even if nobody sends.
     pub fn tick(&mut self) {
-        self.queues
-            .values_mut()
-            .for_each(|queue| queue.expire_polls(&self.log));
+        self.queues.values_mut().for_each(Queue::expire_polls);
+        self.wake.answerer.notify_one();
         if !self.unsaved.is_empty() {
-            self.has_work.notify_one();
+            self.wake.writer.notify_one();
         }
     }
 
     /// Turns away polls, and syncs every batch from now on.
     pub fn close(&mut self) {
-        self.queues
-            .values_mut()
-            .for_each(|queue| queue.close(&self.log));
+        self.queues.values_mut().for_each(Queue::close);
+        self.wake.answerer.notify_one();
         self.syncs = true;
     }
 
@@ -153,7 +162,7 @@ impl Partition {
             appends.push(append);
         }
         if !self.waiting.is_empty() {
-            self.has_work.notify_one();
+            self.wake.writer.notify_one();
         }
         let offsets = mem::take(&mut self.unsaved);
         for (id, group) in &offsets {
@@ -184,7 +193,9 @@ impl Partition {
             _ = append.receipt.send(outcome.map_err(ToString::to_string));
         }
         for id in grown {
-            of(&mut self.queues, id).wake_polls(&self.log);
+            if of(&mut self.queues, id).wake_polls() {
+                self.wake.answerer.notify_one();
+            }
         }
         if result.is_err() {
             self.unsaved.extend(batch.offsets);

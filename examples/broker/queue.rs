@@ -1,6 +1,6 @@
 //! One queue of a topic: where its messages are in the log, and who waits for the next.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use ringwire::Body;
@@ -27,6 +27,8 @@ pub struct Queue {
     pub committed: HashMap<String, u64>,
     /// The server's `max_unanswered` bounds what each connection can add.
     parked: Vec<(Poll, Responder)>,
+    /// Polls that were parked and are now to be answered.
+    due: VecDeque<(Poll, Responder)>,
     is_closed: bool,
 }
 
@@ -53,23 +55,35 @@ impl Queue {
         }
     }
 
-    /// Answers every parked poll, when there are new messages.
-    pub fn wake_polls(&mut self, log: &Log) {
-        self.release(log, |_, _| true);
+    /// Makes every parked poll due, when there are new messages. Returns whether any is due.
+    pub fn wake_polls(&mut self) -> bool {
+        self.due.extend(self.parked.drain(..));
+        !self.due.is_empty()
     }
 
-    /// Lets go of the polls whose time is up or whose consumer has gone.
-    pub fn expire_polls(&mut self, log: &Log) {
+    /// Makes those due whose time is up or whose consumer has gone.
+    pub fn expire_polls(&mut self) {
         let now = Instant::now();
-        self.release(log, |poll, to| {
+        self.due.extend(self.parked.extract_if(.., |(poll, to)| {
             poll.deadline <= now || !to.channel().is_connected()
-        });
+        }));
     }
 
     /// Turns away the parked polls and all later ones.
-    pub fn close(&mut self, log: &Log) {
+    pub fn close(&mut self) {
         self.is_closed = true;
-        self.wake_polls(log);
+        self.wake_polls();
+    }
+
+    /// Returns whether more polls are due.
+    pub fn answer_some(&mut self, log: &Log) -> bool {
+        for _ in 0..POLLS_AT_ONCE {
+            let Some((poll, responder)) = self.due.pop_front() else {
+                break;
+            };
+            responder.reply(self.answer(log, &poll));
+        }
+        !self.due.is_empty()
     }
 
     /// Returns whether that has changed anything.
@@ -81,13 +95,6 @@ impl Queue {
             return Err("the queue has too many consumer groups");
         }
         Ok(self.committed.insert(group.to_owned(), offset) != Some(offset))
-    }
-
-    fn release(&mut self, log: &Log, is_due: impl Fn(&Poll, &Responder) -> bool) {
-        let due = self.parked.extract_if(.., |(poll, to)| is_due(poll, to));
-        for (poll, responder) in due.collect::<Vec<_>>() {
-            responder.reply(self.answer(log, &poll));
-        }
     }
 
     fn answer(&self, log: &Log, poll: &Poll) -> Command {
@@ -123,5 +130,6 @@ impl Queue {
 /// A reply ends at this many messages, or with the one that makes it this long.
 const MAX_MESSAGES: usize = 32;
 const ENOUGH_BYTES: usize = 256 << 10;
+const POLLS_AT_ONCE: usize = 32;
 const MAX_GROUPS: usize = 1024;
 const MAX_GROUP_NAME: usize = 255;

@@ -9,13 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use ringwire::{CoreStopped, HandlerError, PerCore, Runtime};
 use tokio::sync::Notify;
-use tokio::task::spawn_local;
+use tokio::task::{spawn_local, yield_now};
 use tokio::time::sleep;
 
 use crate::directory::Directory;
 use crate::log::{Limits, Log};
 use crate::message::MAX_TOPIC;
-use crate::partition::{self, Partition, Queues};
+use crate::partition::{self, Partition, Queues, Wake};
 use crate::queue::{Queue, QueueId};
 
 pub const QUEUES_PER_TOPIC: u16 = 4;
@@ -32,7 +32,6 @@ pub struct Options {
     pub directory: PathBuf,
     pub topics: Vec<String>,
     pub flush: Flush,
-    /// The capacity is that of all logs together.
     pub limits: Limits,
 }
 
@@ -61,24 +60,18 @@ impl Store {
             logs,
             topics,
         };
-        let limits = Limits {
-            capacity: options.limits.capacity / logs as u64,
-            ..options.limits
-        };
         let start = |index| {
             let (this, on, directory) = (this.clone(), runtime.clone(), directory.clone());
             runtime.spawn(index, async move || {
                 let mut queues = this.queues_of(index);
-                let log = Log::recover(on, directory, index, limits, |entry| {
+                let log = Log::recover(on, directory, index, options.limits, |entry| {
                     partition::replay(&mut queues, &this.topics, entry)
                 });
                 log.await
                     .map(|log| this.serve(index, log, queues, options.flush))
             })
         };
-        // The first log comes first, since it is what marks the directory as being in use.
-        start(0).await.context("recovery has panicked")??;
-        for started in Vec::from_iter((1..logs).map(start)) {
+        for started in Vec::from_iter((0..logs).map(start)) {
             started.await.context("recovery has panicked")??;
         }
         Ok(this)
@@ -150,8 +143,8 @@ impl Store {
 
     /// Runs on the log's core, and leaves a task there.
     fn serve(self, index: usize, log: Rc<Log>, queues: Queues, flush: Flush) {
-        let has_work = Rc::new(Notify::new());
-        let partition = Partition::new(log.clone(), queues, flush == Flush::Sync, has_work.clone());
+        let wake = Rc::new(Wake::default());
+        let partition = Partition::new(log.clone(), queues, flush == Flush::Sync, wake.clone());
         self.partitions.with(|all| all.insert(index, partition));
         spawn_local(async move {
             let tick = async {
@@ -160,8 +153,17 @@ impl Store {
                     self.with(index, Partition::tick);
                 }
             };
+            let answer_polls = async {
+                loop {
+                    wake.answerer.notified().await;
+                    while self.with(index, Partition::answer_some_polls) {
+                        yield_now().await;
+                    }
+                }
+            };
             tokio::join!(
-                self.write_batches(index, &log, &has_work),
+                self.write_batches(index, &log, &wake.writer),
+                answer_polls,
                 sync_regularly(&log),
                 tick
             )

@@ -39,12 +39,15 @@ impl Registry {
         let mut brokers = self.brokers.write();
         let known = brokers.get(&key).map(|old| &old.topics);
         let is_new = |name: &&String| known.is_none_or(|known| !known.contains_key(*name));
-        let count = known.map_or(0, BTreeMap::len) + listed.keys().filter(is_new).count();
+        let added = listed.keys().filter(is_new).count();
+        let own = known.map_or(0, BTreeMap::len) + added;
+        let all = brokers.values().map(|it| it.topics.len()).sum::<usize>() + added;
         let crowded = known.is_none() && brokers.len() >= 256;
-        if crowded || count > 100_000 || listed.keys().any(|name| name.len() > 255) {
-            return Err(
-                "the limits are 256 brokers, 100,000 topics each, and 255 bytes a topic".into(),
-            );
+        let names = [&identity.cluster_name, &key.0, &identity.broker_addr];
+        let is_long = listed.keys().chain(names).any(|name| name.len() > 255);
+        if crowded || own > 100_000 || all > 1_000_000 || is_long {
+            let limits = "256 brokers, 100,000 topics each, a million in all, and 255 bytes a name";
+            return Err(format!("the limits are {limits}").into());
         }
         // A broker that has created a topic lists only that one, so add to what we know.
         let mut topics = brokers

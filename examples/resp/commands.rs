@@ -92,9 +92,10 @@ impl Store {
     /// The connection's later commands wait until this has returned.
     async fn pop_or_wait(&self, request: &Request) -> Reply {
         let keys = args(2.., request)?.take(request.arity() - 1);
-        let timeout = match number(request.arg(request.arity() - 1)) {
+        let seconds = number(request.arg(request.arity() - 1));
+        let timeout = match seconds {
             Some(..0.0) => return Err("timeout is negative".into()),
-            seconds => seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()),
+            _ => seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()),
         };
         let timeout = timeout.ok_or("timeout is not a float or out of range")?;
         let (answer, mut answered) = oneshot::channel();
@@ -107,8 +108,12 @@ impl Store {
         let early = tokio::select! {
             biased;
             value = &mut answered => value.ok(),
-            _ = request.channel().closed() => None,
-            () = tokio::time::sleep(timeout), if !timeout.is_zero() => None,
+            _ = request.channel().closed() => {
+                // As in Redis, the commands behind this one go too. They could pop items for nobody.
+                request.channel().close();
+                None
+            }
+            () = tokio::time::sleep(timeout), if seconds != Some(0.0) => None,
         };
         for (key, place) in keys.zip(places) {
             self.at(key, move |shard, key| shard.stop_waiting(key, place))

@@ -10,7 +10,7 @@ use ringwire::Channel;
 use tokio::sync::oneshot;
 
 use crate::protocol::Command;
-use crate::value::{Value, number};
+use crate::value::{MAX_FRAME, Value, number};
 
 #[derive(Default)]
 pub struct Shard {
@@ -86,6 +86,13 @@ impl Shard {
         );
         if self.bytes > MAX_BYTES {
             return out_of_memory();
+        }
+        // `BLPOP` must be able to reply with the key and the item.
+        if items
+            .clone()
+            .any(|it| key.len() + it.len() > MAX_FRAME - 1024)
+        {
+            return Value::Error("ERR the item is too large".into());
         }
         let entry = self
             .keys

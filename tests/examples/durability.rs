@@ -417,7 +417,15 @@ fn damage_to_what_was_synced_stops_the_start_and_is_left_as_it_is() {
     };
     let segments = |directory: &Path| files_in(&directory.join("log-0"));
     type Damage<'a> = &'a dyn Fn(&Path);
-    let cases: [(Damage, &str); 6] = [
+    let cases: [(Damage, &str); 8] = [
+        (
+            &|it| fs::remove_dir_all(it.join("log-1")).unwrap(),
+            "is missing",
+        ),
+        (
+            &|it| fs::write(it.join("format"), "format 1 logs 3 salt 4711").unwrap(),
+            "is missing",
+        ),
         (
             &|it| flip(segments(it).last().unwrap()),
             "is damaged at byte 0",
@@ -460,4 +468,27 @@ fn damage_to_what_was_synced_stops_the_start_and_is_left_as_it_is() {
             assert!(contents() == before);
         });
     }
+}
+
+#[test]
+fn a_wrong_salt_stops_the_start_even_after_a_single_batch() {
+    simulate(1, async |world| {
+        let directory = tempdir().unwrap();
+        let start = async || Running::new(&world, directory.path(), Flush::Sync).await;
+        let running = start().await.unwrap();
+        running.send(0, "kept").await.unwrap();
+        running.kill().await;
+
+        let format = directory.path().join("format");
+        let right = fs::read_to_string(&format).unwrap();
+        let (rest, salt) = right.trim().rsplit_once(' ').unwrap();
+        let wrong = salt.parse::<u32>().unwrap() ^ 1;
+        fs::write(&format, format!("{rest} {wrong}")).unwrap();
+        let error = start().await.err().unwrap();
+        assert!(format!("{error:#}").contains("the salt"), "{error:#}");
+
+        sleep(Duration::from_secs(1)).await;
+        fs::write(&format, right).unwrap();
+        assert_eq!(start().await.unwrap().read(0).await, ["kept"]);
+    });
 }

@@ -1,14 +1,22 @@
 //! The limits on what peers can make the example broker and name server remember.
 
-use ringwire::rocketmq::{Client, Command, Router};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use ringwire::Server;
+use ringwire::rocketmq::{Client, Command, Request, Router};
 use ringwire::testing::{World, simulate};
 use serde_json::json;
+use tokio::time::sleep;
 
-use crate::common::wire::{Identity, Queues, Registration, Topic, Topics, code};
+use crate::common::wire::{Identity, Queues, Registration, SendHeader, Topic, Topics, code};
 use crate::durability::options;
+use crate::groups::Groups;
 use crate::handlers::Broker;
 use crate::registry::Registry;
 use crate::store::{Flush, Store};
+use crate::support::{client_of, start};
 
 #[test]
 fn a_name_server_takes_256_brokers_and_another_when_one_has_left() {
@@ -40,11 +48,15 @@ fn a_name_server_takes_100_000_topics_of_a_broker_over_all_its_registrations() {
 }
 
 #[test]
-fn a_name_server_takes_topic_names_of_255_bytes() {
+fn a_name_server_takes_names_of_255_bytes() {
     simulate(1, async |world| {
         let client = name_server(&world);
         accepts(&client, register(0, ["t".repeat(255)])).await;
         refuses(&client, register(0, ["t".repeat(256)]), "255 bytes").await;
+        for field in ["clusterName", "brokerName", "brokerAddr"] {
+            let request = register(0, []).with_ext(field, "n".repeat(256));
+            refuses(&client, request, "255 bytes").await;
+        }
     });
 }
 
@@ -65,13 +77,7 @@ fn a_broker_serves_topic_names_of_127_bytes() {
 
 #[test]
 fn a_heartbeat_names_at_most_1024_groups_and_255_bytes_a_name() {
-    let heartbeat = |id: &str, groups: Vec<String>| {
-        let groups = Vec::from_iter(groups.iter().map(|name| json!({ "groupName": name })));
-        let body = json!({ "clientID": id, "consumerDataSet": groups });
-        Command::new(code::HEARTBEAT).with_body_from(&body).unwrap()
-    };
     let numbered = |count| (0..count).map(|n: u32| n.to_string()).collect();
-    let members = |group| Command::new(code::GET_CONSUMER_LIST).with_ext("consumerGroup", group);
     let (longest, too_long) = ("n".repeat(255), "n".repeat(256));
     simulate(1, async |world| {
         let (client, _directory) = broker(&world).await;
@@ -104,6 +110,85 @@ fn a_queue_keeps_the_offsets_of_1024_groups_with_names_of_255_bytes() {
         accepts(&client, commit(1, &"g".repeat(255))).await;
         refuses(&client, commit(1, &"g".repeat(256)), "too long").await;
     });
+}
+
+#[test]
+fn a_member_hears_of_changes_and_is_dropped_when_silent_all_the_same() {
+    simulate(1, async |world| {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(world.runtime(), options(directory.path(), Flush::Async)).await;
+        let broker = Broker::new(store.unwrap());
+        let server = start(world.runtime(), Server::builder().router(broker.router()));
+        let notices: &AtomicUsize = Box::leak(Box::default());
+        let listens = Router::new().route(code::GROUP_CHANGED, async |_| {
+            Ok(Command::new(notices.fetch_add(1, Relaxed) as i32))
+        });
+        let silent = Client::builder().runtime(world.runtime()).router(listens);
+        let silent = silent.endpoints([server.local_addr()]).build().unwrap();
+        let restless = client_of(&server);
+        let test = async {
+            accepts(&silent, heartbeat("silent", vec!["g".into()])).await;
+            for _ in 0..13 {
+                accepts(&restless, members("g")).await;
+                for groups in [vec!["g".into()], vec![]].iter().cycle().take(200) {
+                    accepts(&restless, heartbeat("restless", groups.clone())).await;
+                }
+                sleep(Duration::from_millis(9500)).await;
+            }
+            refuses(&restless, members("g"), "no consumer").await;
+        };
+        tokio::select! { () = test => {}, () = broker.groups.maintain() => unreachable!() }
+        assert!((13..260).contains(&notices.load(Relaxed)), "{notices:?}");
+    });
+}
+
+#[test]
+fn a_heartbeat_that_is_handled_after_its_connection_has_closed_joins_no_group() {
+    simulate(1, async |world| {
+        let groups: &Groups = Box::leak(Box::default());
+        let late = async |request: Request| {
+            request.channel().close();
+            request.channel().closed().await;
+            groups.heartbeat(&request)
+        };
+        let router = Router::new().route(code::HEARTBEAT, late);
+        let client = world.serve(router.route(code::GET_CONSUMER_LIST, async |r| groups.list(&r)));
+        _ = client.call(heartbeat("a", vec!["g".into()])).await;
+        sleep(Duration::from_secs(5)).await;
+        refuses(&client, members("g"), "no consumer").await;
+    });
+}
+
+#[test]
+fn a_message_that_must_not_be_delivered_at_once_is_refused() {
+    let send = |sys_flag, properties| {
+        let header = SendHeader {
+            topic: "orders",
+            sys_flag,
+            properties: Some(properties),
+            ..SendHeader::default()
+        };
+        let request = Command::new(code::SEND_V2).with_ext_from(&header).unwrap();
+        request.with_body("hello")
+    };
+    simulate(1, async |world| {
+        let (client, _directory) = broker(&world).await;
+        refuses(&client, send(4, "TRAN_MSG\x01true"), "no transactions").await;
+        for delay in ["a\x01b\x02DELAY\x0110\x02", "TIMER_DELAY_SEC\x015"] {
+            refuses(&client, send(0, delay), "delayed").await;
+        }
+        accepts(&client, send(1, "DELAY\x010\x02TAGS\x01DELAY")).await;
+    });
+}
+
+fn heartbeat(id: &str, groups: Vec<String>) -> Command {
+    let groups = Vec::from_iter(groups.iter().map(|name| json!({ "groupName": name })));
+    let body = json!({ "clientID": id, "consumerDataSet": groups });
+    Command::new(code::HEARTBEAT).with_body_from(&body).unwrap()
+}
+
+fn members(group: &str) -> Command {
+    Command::new(code::GET_CONSUMER_LIST).with_ext("consumerGroup", group)
 }
 
 async fn broker(world: &World) -> (Client, tempfile::TempDir) {

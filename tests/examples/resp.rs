@@ -11,8 +11,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::commands::router;
 use crate::protocol::{Command, Resp};
+use crate::shard::Shard;
 use crate::support::start;
-use crate::value::Value;
+use crate::value::{MAX_FRAME, Value};
 
 fn serve(world: &World) -> Server {
     let runtime = world.new_runtime(3);
@@ -116,6 +117,30 @@ fn only_the_blpop_that_finds_a_string_fails() {
             .await;
         waiter.expect("", "*2|$1|a|$1|2|").await;
     });
+}
+
+#[test]
+fn the_commands_behind_a_waiter_that_has_left_take_no_item() {
+    simulate(1, async |world| {
+        let server = serve(&world);
+        let (leaver, other) = (
+            Peer::of(&world, &server).await,
+            Peer::of(&world, &server).await,
+        );
+        other.expect("RPUSH jobs 1|", ":1|").await;
+        leaver.expect("BLPOP empty 0|BLPOP jobs 0|", "").await;
+        drop(leaver);
+        sleep(Duration::from_secs(10)).await;
+        let twice = "BLPOP jobs 1e-10|BLPOP jobs 1e-10|";
+        other.expect(twice, "*2|$4|jobs|$1|1|*-1|").await;
+    });
+}
+
+#[test]
+fn a_list_takes_no_item_that_is_too_large_to_pop() {
+    let item = vec![0; MAX_FRAME - 60];
+    let reply = Shard::default().push(&Command::new([&b"RPUSH"[..], b"a", &item]));
+    assert!(matches!(reply, Value::Error(_)));
 }
 
 #[test]
