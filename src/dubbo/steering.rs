@@ -210,10 +210,10 @@ impl Provider {
         }
     }
 
-    /// Its key, if it was found for that service. A gateway may send it calls of any other too.
+    /// Its key, if it was found for that service, by interface or by path. A gateway may send it calls of any other too.
     fn offered_to(&self, wanted: &ServiceKey) -> Option<&ServiceKey> {
         let (interface, key) = self.service.as_ref()?;
-        (wanted.path() == interface && wanted.admits(key)).then_some(key)
+        ([interface, key.path()].contains(&wanted.path()) && wanted.admits(key)).then_some(key)
     }
 
     /// How far clockwise its next point is.

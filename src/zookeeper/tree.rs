@@ -4,14 +4,15 @@ use std::fmt;
 use std::future::pending;
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::{BoxFuture, join_all};
 use zookeeper_client::{self as zk, Acls, CreateMode};
 
 use super::ephemeral::Ephemeral;
 use super::node;
-use super::session::{Sessions, make_directory};
+use super::session::{Sessions, is_lost_connection, make_directory};
 use super::watch::{self, Directory};
 use crate::dubbo::ServiceKey;
+use crate::log::{Escaped, limited};
 use crate::registry::store::{Document, Entry, Instance, Offer, Place, Store, Update};
 
 pub(super) struct Tree {
@@ -29,6 +30,7 @@ impl Tree {
 
     /// `None` if its names, which come from the registry, would lead elsewhere.
     fn path_of(&self, document: Document<'_>) -> Option<String> {
+        let escaped;
         let mut steps = match document {
             Document::Mapping { interface } => vec!["mapping", interface],
             Document::Metadata {
@@ -41,9 +43,11 @@ impl Tree {
                 group,
                 application,
             } => {
+                // Java escapes the name here, and not in a mapping.
+                escaped = node::escape(interface);
                 vec![
                     "metadata",
-                    interface,
+                    &escaped,
                     version,
                     group,
                     "provider",
@@ -57,32 +61,30 @@ impl Tree {
     }
 
     async fn list_interfaces(&self, session: zk::Client) -> Result<Vec<String>, zk::Error> {
-        let list = |path: String| {
-            let session = &session;
-            async move {
-                match session.list_children(&path).await {
-                    Err(zk::Error::NoNode) => Ok(Vec::new()),
-                    listed => listed,
-                }
-            }
+        let names = match session.list_children(&self.root).await {
+            Err(zk::Error::NoNode) => Vec::new(),
+            listed => Vec::from_iter(listed?.iter().map(|it| node::unescape(it))),
         };
-        let names = Vec::from_iter(
-            list(self.root.clone())
-                .await?
-                .iter()
-                .map(|it| node::unescape(it)),
-        );
         let directories = Vec::from_iter(names.iter().map(|it| self.offers_of(it)));
-        let checks = Vec::from_iter(directories.iter().map(|it| session.check_stat(it)));
-        let found = try_join_all(checks).await?;
-        let mut all = list(format!("{}/mapping", self.root)).await?;
-        all.extend(
-            names
-                .into_iter()
-                .zip(found)
-                .filter_map(|(name, found)| found.map(|_| name)),
-        );
+        let checks = join_all(directories.iter().map(|it| session.check_stat(it))).await;
+        let mappings = format!("{}/mapping", self.root);
+        let mut all = or_nothing(&mappings, session.list_children(&mappings).await)?;
+        for ((name, directory), check) in names.into_iter().zip(&directories).zip(checks) {
+            all.extend(or_nothing(directory, check)?.map(|_| name));
+        }
         Ok(all)
+    }
+}
+
+/// Passes over a node that is absent or cannot be read, so that it spoils no other.
+fn or_nothing<T: Default>(path: &str, read: Result<T, zk::Error>) -> Result<T, zk::Error> {
+    match read {
+        Err(zk::Error::NoNode) => Ok(T::default()),
+        Err(error) if !is_lost_connection(&error) => {
+            limited!(warn, path = %Escaped(path), "passing over a node: {}", Escaped(error));
+            Ok(T::default())
+        }
+        read => read,
     }
 }
 

@@ -181,6 +181,20 @@ fn dubbo_arguments_and_results_are_json() {
 }
 
 #[test]
+fn stray_spaces_and_a_methods_name_change_no_parameter() {
+    let service = Service::new("a.B").method("heartbeat", async |request: Request| {
+        Ok(request.attachments().get("token").map(String::from))
+    });
+    let server = in_process(Server::builder().router(service));
+    for query in ["token=t\r", " token = t &retries=0"] {
+        let mut command = ringwire("call --method heartbeat --timeout 5s");
+        command.arg(format!("dubbo://{}/a.B?{query}", server.local_addr()));
+        let ended = Running::start(&mut command).wait().succeeds();
+        assert_eq!(ended.stdout, "\"t\"\n");
+    }
+}
+
+#[test]
 fn dubbo_attachments_exceptions_and_statuses_are_shown() {
     let service = Service::new("a.B")
         .method("trace", async |request: Request, _: i32, _: String| {

@@ -40,6 +40,35 @@ fn stubs_keep_the_names_that_java_has() {
 }
 
 #[test]
+fn a_nested_interface_keeps_the_jvms_names_however_its_file_was_saved() {
+    let definition = json!({
+        "canonicalName": "shop.Main.Inner",
+        "parameters": { "interface": "shop.Main$Inner" },
+        "methods": [{ "name": "put", "parameterTypes": ["shop.Main.Item"], "returnType": "void" }],
+    });
+    let directory = TempDir::new().unwrap();
+    let file = write(
+        &directory,
+        "inner.json",
+        format!("\u{feff}{definition}\r\n"),
+    );
+    let ended = run(&format!("stubs --definition {file}")).succeeds();
+    assert_has(
+        &ended.stdout,
+        &["\"shop.Main$Inner\"", "put(shop.Main$Item)"],
+    );
+}
+
+#[test]
+fn a_token_in_a_mistyped_url_is_not_shown() {
+    let (_port, address) = closed_port();
+    for rest in ["&token=sesame", "%3Ftoken%3Dsesame"] {
+        let ended = run(&format!("list zookeeper://{address}/a.B{rest}")).fails(2, "a plain ?");
+        assert!(!ended.stderr.contains("sesame"), "{}", ended.stderr);
+    }
+}
+
+#[test]
 fn a_long_chain_of_classes_is_no_deep_recursion() {
     let class =
         |n| json!({ "type": format!("p{n}.A"), "properties": { "next": format!("p{}.A", n + 1) } });

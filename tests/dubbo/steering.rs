@@ -87,6 +87,9 @@ fn each_attempt_has_the_path_and_token_of_its_own_provider() {
         for _ in 0..4 {
             assert_eq!(ask(&any, "busy_at_1").await, "y/a.Hi none");
         }
+        let by_path = any.client().at("127.0.0.1:1");
+        let by_path = by_path.call(call("key").to("x/hi:1")).await.unwrap();
+        assert_eq!(by_path.decode::<String>().unwrap(), "x/hi:1 one");
         let only_y = consumer(&world, &all, "group=y&loadbalance=roundrobin");
         assert_eq!(reached(&only_y, None).await, "2");
         let other = any

@@ -63,9 +63,8 @@ impl Url {
                 .query
                 .rsplit('&')
                 .filter_map(|pair| pair.split_once('='));
-            let (_, value) =
-                pairs.find(|(name, _)| name.trim().strip_prefix(prefix) == Some(key))?;
-            Some(value.trim()).filter(|value| !value.is_empty())
+            let (_, value) = pairs.find(|(name, _)| name.strip_prefix(prefix) == Some(key))?;
+            Some(value).filter(|value| !value.is_empty())
         };
         last("").or_else(|| last("default."))
     }
@@ -97,13 +96,8 @@ impl Url {
     }
 
     fn timeout(&self) -> Option<Duration> {
-        let last = |key| (self.query.rsplit('&')).find_map(|pair| pair.strip_prefix(key));
-        let millis = last("timeout=").or_else(|| last("default.timeout="))?;
-        millis
-            .parse()
-            .ok()
-            .filter(|&millis: &u32| millis > 0)
-            .map(|millis| Duration::from_millis(millis.into()))
+        let millis: u32 = self.parameter("timeout")?.parse().ok()?;
+        (millis > 0).then(|| Duration::from_millis(millis.into()))
     }
 }
 
@@ -112,7 +106,7 @@ impl FromStr for Url {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let form = "expected rocketmq://HOST:PORT, dubbo://HOST:PORT/SERVICE or zookeeper://HOST:PORT/SERVICE";
-        let (name, rest) = text.split_once("://").ok_or(form)?;
+        let (name, rest) = text.trim().split_once("://").ok_or(form)?;
         let scheme = match name {
             "rocketmq" => Scheme::RocketMq,
             "dubbo" | "zookeeper" | "nacos" => Scheme::Dubbo,
@@ -123,6 +117,10 @@ impl FromStr for Url {
         if place.contains('@') {
             return Err("expected a URL without a user or password".into());
         }
+        // Errors name the service, so a token must not end up in its name.
+        if path.contains(['=', '%']) {
+            return Err("expected a plain ? before the URL's parameters".into());
+        }
         if scheme != Scheme::Dubbo && (path, query) != ("", "") {
             return Err(format!(
                 "expected {name}://HOST:PORT, with nothing after the port"
@@ -132,9 +130,10 @@ impl FromStr for Url {
         if scheme != Scheme::Dubbo || hosts.is_empty() {
             Endpoint::parse_list(hosts).map_err(|error| error.to_string())?;
         }
+        let trimmed = |pair: &str| Vec::from_iter(pair.splitn(2, '=').map(str::trim)).join("=");
         let url = Self {
-            path: path.into(),
-            query: query.into(),
+            path: path.trim().into(),
+            query: Vec::from_iter(query.split('&').map(trimmed)).join("&"),
             ..Self::of(scheme, hosts)
         };
         Ok(if name != scheme.name() {

@@ -96,11 +96,13 @@ pub fn table(rows: &[Vec<String>], labels: usize) -> String {
         let cells = rows.iter().filter_map(|row| row.get(column));
         cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
     };
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..columns).map(width));
     let mut table = String::new();
     for row in rows {
         let cells = row.iter().enumerate().map(|(at, cell)| match at < labels {
-            true => format!("  {cell:<0$}", width(at)),
-            false => format!("   {cell:>0$}", width(at)),
+            true => format!("  {cell:<0$}", widths[at]),
+            false => format!("   {cell:>0$}", widths[at]),
         });
         table += cells.collect::<String>().trim_end();
         table.push('\n');

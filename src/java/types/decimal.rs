@@ -29,7 +29,7 @@ impl Decimal {
         let digits = Vec::from_iter(digits.skip_while(|&it| it == 0).take(Self::MAX_DIGITS + 1));
         let magnitude = match digits.len() {
             0 => Vec::new(),
-            ..=Self::MAX_DIGITS => BigUint::from_radix_be(&digits, 10)?.to_bytes_be(),
+            1..=Self::MAX_DIGITS => BigUint::from_radix_be(&digits, 10)?.to_bytes_be(),
             _ => return None,
         };
         Some(Self {

@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use ringwire::dubbo::{Service, ServiceKey};
-use ringwire::{Discovery, Server, block_on};
+use ringwire::{Discovery, Endpoint, Server, block_on};
 use serde::Serialize;
 use serde_json::json;
+use zookeeper_client as zk;
 
-use super::inspect::write;
+use super::inspect::{inspect, write};
 use super::java::Java;
 use super::{ours, settles};
 
@@ -81,6 +82,30 @@ fn a_thousand_instances_cost_one_fetch_and_bad_nodes_spoil_none() {
     assert_eq!(listed.lock().unwrap().iter().min(), Some(&1000));
     assert_eq!(FETCHES.load(Relaxed), 1);
     assert_eq!(count(), 1001);
+
+    println!("a protected or oddly named node hides no other interface");
+    write(
+        "/dubbo",
+        [("%2E".into(), vec![]), ("b.Locked".into(), vec![])],
+    );
+    let acl = [zk::Acl::new(
+        zk::Permission::ALL,
+        zk::AuthId::new("digest", "bo:x"),
+    )];
+    let locked = zk::CreateMode::Persistent.with_acls(zk::Acls::new(&acl));
+    inspect(async |zk| zk.create("/dubbo/b.Locked/providers", b"", &locked).await);
+    let registry = ours::registry("");
+    assert!(block_on(registry.interfaces()).contains(&"a.Hi".to_owned()));
+
+    println!("a nested interface's definition is under its escaped name");
+    write(
+        "/dubbo/metadata/a.Main%24Inner/provider",
+        [("demo".into(), "{}".into())],
+    );
+    let provider: Endpoint = "127.0.0.1:1".parse().unwrap();
+    let provider = provider.with_metadata("interface", "a.Main$Inner");
+    let definition = block_on(registry.definition(&provider.with_metadata("application", "demo")));
+    assert_eq!(definition.as_deref(), Some("{}"));
 }
 
 /// A node's name and data, as Curator writes them.

@@ -24,13 +24,16 @@ pub struct Definition {
 
 impl Definition {
     pub fn parse(json: &[u8]) -> Result<Self, String> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let published: Published = serde_json::from_slice(json).map_err(|error| {
             // serde's own text can quote the definition, which holds the provider's token.
             let (line, column) = (error.line(), error.column());
             format!("the service's definition is malformed at line {line}, column {column}")
         })?;
         let name = &published.canonical_name;
-        let package = name.rsplit_once('.').map_or("", |(package, _)| package);
+        // Only the JVM's name tells an outer class from a package.
+        let jvm_name = published.parameters.interface.as_ref().unwrap_or(name);
+        let package = jvm_name.rsplit_once('.').map_or("", |(package, _)| package);
         let parse = |text: &str| JavaType::parse(text, package);
         let interface = parse(name).ok_or_else(|| {
             format!(
@@ -122,6 +125,13 @@ struct Published {
     methods: Vec<PublishedMethod>,
     #[serde(default)]
     types: Vec<PublishedType>,
+    #[serde(default)]
+    parameters: Parameters,
+}
+
+#[derive(Default, Deserialize)]
+struct Parameters {
+    interface: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

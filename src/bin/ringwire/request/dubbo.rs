@@ -145,10 +145,12 @@ impl Message {
         let is_spent = |pair: &str| url.listing.is_some() && pair.starts_with("provided-by=");
         let pairs = url.query.split('&').filter(|pair| !is_spent(pair));
         let mut parameters = Vec::from_iter(pairs.map(String::from));
-        parameters.extend(
-            dial.timeout
-                .map(|time| format!("timeout={0}&{method}.timeout={0}", time.as_millis().max(1))),
-        );
+        if let Some(millis) = dial.timeout.map(|time| time.as_millis().max(1)) {
+            // Not always: for a method such as `heartbeat`, that key is a setting of the connection.
+            let own = format!("{method}.timeout");
+            parameters.extend(url.parameter(&own).map(|_| format!("{own}={millis}")));
+            parameters.push(format!("timeout={millis}"));
+        }
         parameters.extend(
             dial.max_frame
                 .map(|bytes| format!("payload={}", bytes.min(i32::MAX as usize))),
