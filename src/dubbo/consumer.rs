@@ -136,9 +136,9 @@ impl Consumer {
         method: &str,
     ) -> Result<ClientBuilder<Dubbo>, crate::Error> {
         let (client, reference) = Url::parse(url)?.apply(client)?;
-        let (sample, _) = reference.address(Invocation::new(&format!("{method}()"), ()));
+        let (_, options) = reference.address(Invocation::new(&format!("{method}()"), ()));
         Ok(client.configure(|settings| {
-            settings.calls.timeout = sample.timeout().unwrap_or(settings.calls.timeout);
+            settings.calls.timeout = options.timeout.unwrap_or(settings.calls.timeout);
         }))
     }
 }

@@ -37,8 +37,10 @@ impl Exception {
 
     /// Its message.
     pub fn message(&self) -> Option<Text> {
-        self.wrapped("exceptionMessage")
-            .or_else(|| text(self.0.get("detailMessage")))
+        match self.wrapped("exceptionClass") {
+            Some(_) => self.wrapped("exceptionMessage"),
+            None => text(self.0.get("detailMessage")),
+        }
     }
 
     /// Its stack, innermost call first, in lines such as `a.Shop.buy(Shop.java:12)`.
@@ -85,11 +87,14 @@ impl Exception {
         if self.is_generic() {
             return self.0.clone();
         }
+        let (class, message) = (self.class(), self.message());
+        // Java's `toString`. Ours escapes, which is for logs, and slow for a long message.
+        let headline = (message.as_ref()).map_or(class.to_string(), |it| format!("{class}: {it}"));
         let fields = [
-            ("exceptionClass", Value::from(self.class())),
-            ("exceptionMessage", self.message().into()),
+            ("exceptionClass", Value::from(class)),
+            ("exceptionMessage", message.into()),
         ];
-        let base = Object::runtime_exception(self.to_string(), None);
+        let base = Object::runtime_exception(headline, None);
         Object::new(GENERIC, fields).extending(&base)
     }
 

@@ -278,12 +278,15 @@ impl Invocation {
 
     /// Under the key that the caller chose, since `_TO` also limits a Java provider's own calls.
     pub(super) fn set_timeout(&mut self, left: Duration) {
-        let (millis, attachments) = (left.as_nanos().div_ceil(1_000_000), &self.0.attachments);
+        // Java reads it as an `int`.
+        let millis = left.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);
+        let attachments = &self.0.attachments;
         let counts_down = attachments.get("_TO").is_some() || attachments.received("_TO").is_some();
         let key = if counts_down { "_TO" } else { "timeout" };
         // Any change costs a gateway the encoding of the whole body.
         if self.timeout().is_none_or(|it| it.as_millis() != millis) {
-            (self.0.attachments).insert(Text::from_static(key), millis.to_string());
+            let millis = itoa::Buffer::new().format(millis as u32).to_owned();
+            (self.0.attachments).insert(Text::from_static(key), millis);
         }
     }
 

@@ -82,11 +82,16 @@ impl Method {
         self
     }
 
-    pub(super) fn route(&self, token: Option<Text>, executes: usize) -> Route<Dubbo> {
+    pub(super) fn route(
+        &self,
+        token: Option<Text>,
+        executes: usize,
+        running: Arc<AtomicUsize>,
+    ) -> Route<Dubbo> {
         let route = (self.route)(Admission {
             token,
             executes: self.executes.unwrap_or(executes),
-            running: AtomicUsize::new(0),
+            running,
         });
         match &self.pool {
             Some(pool) => route.on(pool),
@@ -100,7 +105,7 @@ impl Method {
             Ok((arguments, request.charge_copies(copied)))
         };
         Self::of(false, move |admission| {
-            let function = function.clone();
+            let (function, guard) = (function.clone(), admission.clone());
             let route = Route::new(async move |request: Request| {
                 let _running = match admission.admit(&request) {
                     Ok(running) => running,
@@ -111,7 +116,10 @@ impl Method {
                     Err(cause) => Ok(bad_request(&cause)),
                 }
             });
-            route.preparing(is_slow_to_convert, convert)
+            // Converting runs the user's code, and takes a thread.
+            route.preparing(is_slow_to_convert, move |request| {
+                guard.check_token(request).and_then(|()| convert(request))
+            })
         })
     }
 
@@ -138,21 +146,18 @@ fn is_slow_to_convert(call: &Invocation) -> bool {
 }
 
 /// What a call must pass before its method runs.
+#[derive(Clone)]
 struct Admission {
     token: Option<Text>,
     /// Zero for no limit.
     executes: usize,
-    running: AtomicUsize,
+    running: Arc<AtomicUsize>,
 }
 
 impl Admission {
     #[inline(always)]
     fn admit(&self, request: &Request) -> Result<Option<Running<'_>>, String> {
-        if let Some(token) = &self.token {
-            let given = request.attachments().get("token").unwrap_or_default();
-            verify_slices_are_equal(token.as_bytes(), given.as_bytes())
-                .map_err(|_| format!("Invalid token! It does not allow {}", request.key()))?;
-        }
+        self.check_token(request)?;
         let limit = self.executes;
         if limit == 0 {
             return Ok(None);
@@ -165,6 +170,16 @@ impl Admission {
                 request.key()
             )),
         }
+    }
+
+    #[inline(always)]
+    fn check_token(&self, request: &Request) -> Result<(), String> {
+        let Some(token) = &self.token else {
+            return Ok(());
+        };
+        let given = request.attachments().get("token").unwrap_or_default();
+        verify_slices_are_equal(token.as_bytes(), given.as_bytes())
+            .map_err(|_| format!("Invalid token! It does not allow {}", request.key()))
     }
 }
 

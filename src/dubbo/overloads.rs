@@ -22,15 +22,19 @@ impl Overloads {
         }
     }
 
-    /// One route for them all, given how to make each one's own.
-    pub(super) fn route(&self, route_of: impl Fn(&Method) -> Route<Dubbo>) -> Route<Dubbo> {
+    /// One route for them all, given how to make each one's own from it and its descriptor.
+    pub(super) fn route(
+        &self,
+        mut route_of: impl FnMut(&Method, Option<&String>) -> Route<Dubbo>,
+    ) -> Route<Dubbo> {
         let descriptors = Vec::from_iter(self.by_descriptor.keys().cloned());
         let otherwise = (self.any.clone()).unwrap_or_else(|| refusal(&descriptors));
+        let otherwise = route_of(&otherwise, None);
         if descriptors.is_empty() {
-            return route_of(&otherwise);
+            return otherwise;
         }
-        let methods = self.by_descriptor.values().chain([&otherwise]);
-        Route::one_of(methods.map(route_of).collect(), move |request| {
+        let routes = (self.by_descriptor.iter()).map(|(key, method)| route_of(method, Some(key)));
+        Route::one_of(routes.chain([otherwise]).collect(), move |request| {
             choose(&descriptors, request).unwrap_or(descriptors.len())
         })
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use super::overloads::Overloads;
@@ -48,8 +49,15 @@ impl Service {
     }
 
     /// Answers calls whose `token` attachment is not this one with status 70.
+    ///
+    /// # Panics
+    ///
+    /// If it is empty, which would admit every call that has none.
+    #[track_caller]
     pub fn token(mut self, token: impl Into<Text>) -> Self {
-        self.token = Some(token.into());
+        let token = token.into();
+        assert!(!token.is_empty(), "the token of {} is empty", self.key);
+        self.token = Some(token);
         self
     }
 
@@ -144,8 +152,11 @@ impl From<Service> for Router {
 #[derive(Clone, Debug, Default)]
 pub struct Provider {
     router: Router,
-    services: Arc<Mutex<BTreeMap<ServiceKey, Service>>>,
+    services: Arc<Mutex<BTreeMap<ServiceKey, (Service, Running)>>>,
 }
+
+/// How many calls run, by name and descriptor. It outlives a service that is replaced, as those calls do.
+type Running = BTreeMap<(Text, Option<String>), Arc<AtomicUsize>>;
 
 impl Provider {
     /// No services, and the protocol's default settings.
@@ -178,26 +189,33 @@ impl Provider {
     pub fn insert(&self, service: Service) -> bool {
         let mut services = lock(&self.services);
         let key = &service.key;
+        let (earlier, running) = services.remove(key).unzip();
+        let mut running = running.unwrap_or_default();
         if !service.methods.contains_key(ECHO) {
-            let echo = Method::new(async |value: Value| Ok(value));
-            self.router.insert((key.clone(), ECHO), echo.route(None, 0));
+            let echo = Method::new(async |value: Value| Ok(value)).route(None, 0, Arc::default());
+            self.router.insert((key.clone(), ECHO), echo);
         }
         for (name, overloads) in &service.methods {
-            let route = overloads.route(|it| it.route(service.token.clone(), service.executes));
+            let route = overloads.route(|method, descriptor| {
+                let count = running
+                    .entry((name.clone(), descriptor.cloned()))
+                    .or_default();
+                method.route(service.token.clone(), service.executes, count.clone())
+            });
             self.router.insert((key.clone(), name.clone()), route);
         }
         let is_gone = |name: &&str| *name != ECHO && !service.methods.contains_key(*name);
-        let earlier = services.get(key).into_iter().flat_map(Service::methods);
-        for name in earlier.filter(is_gone) {
+        for name in earlier.iter().flat_map(Service::methods).filter(is_gone) {
             self.router.remove((key.clone(), name));
         }
-        services.insert(key.clone(), service).is_some()
+        services.insert(key.clone(), (service, running));
+        earlier.is_some()
     }
 
     /// Removes a service, and returns whether there was one. Calls under way run to their end.
     pub fn remove(&self, key: &ServiceKey) -> bool {
         let mut services = lock(&self.services);
-        let Some(service) = services.remove(key) else {
+        let Some((service, _)) = services.remove(key) else {
             return false;
         };
         for name in service.methods().chain([ECHO]) {
@@ -208,7 +226,10 @@ impl Provider {
 
     /// The services that are exported now.
     pub fn services(&self) -> Vec<Service> {
-        lock(&self.services).values().cloned().collect()
+        lock(&self.services)
+            .values()
+            .map(|it| it.0.clone())
+            .collect()
     }
 }
 

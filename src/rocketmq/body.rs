@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Command;
-use crate::log::Escaped;
+use crate::log::{Escaped, beginning};
 
 impl Command {
     /// Reads a JSON body. Numbers may stand as keys without quotes, as Java writes them in routes.
@@ -24,10 +24,8 @@ impl Command {
     /// ```
     pub fn body_as<T: DeserializeOwned>(&self) -> io::Result<T> {
         serde_json::from_slice(&quote_number_keys(self.body())).map_err(|error| {
-            let text = format!(
-                "the body cannot be read: {:.200}",
-                Escaped(error).to_string()
-            );
+            let cause = beginning(Escaped(without_value(error.to_string())), 200);
+            let text = format!("the body cannot be read: {cause}");
             io::Error::new(io::ErrorKind::InvalidData, text)
         })
     }
@@ -36,6 +34,16 @@ impl Command {
     pub fn with_body_from(self, value: &impl Serialize) -> io::Result<Self> {
         Ok(self.with_body(serde_json::to_vec(value)?))
     }
+}
+
+/// serde quotes a string that it did not expect, and that may hold a secret.
+fn without_value(mut error: String) -> String {
+    if let Some(start) = error.find(": string \"")
+        && let Some(len) = error[start..].rfind("\", expected ")
+    {
+        error.replace_range(start..=start + len, ": a string");
+    }
+    error
 }
 
 fn quote_number_keys(json: &[u8]) -> Vec<u8> {

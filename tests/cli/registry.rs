@@ -62,7 +62,11 @@ fn a_nested_interface_keeps_the_jvms_names_however_its_file_was_saved() {
 #[test]
 fn a_token_in_a_mistyped_url_is_not_shown() {
     let (_port, address) = closed_port();
-    for rest in ["&token=sesame", "%3Ftoken%3Dsesame"] {
+    for rest in [
+        "&token=sesame",
+        "%3Ftoken%3Dsesame",
+        "?interface=a.B;token=sesame",
+    ] {
         let ended = run(&format!("list zookeeper://{address}/a.B{rest}")).fails(2, "a plain ?");
         assert!(!ended.stderr.contains("sesame"), "{}", ended.stderr);
     }

@@ -131,6 +131,12 @@ fn a_method_s_timeout_overrides_the_url_s_and_the_provider_hears_of_it() {
                 Some(900)
             );
         }
+        let told = |consumer: &Consumer| consumer.call::<Option<i64>>("budget()", ());
+        let longer = told(&tuned).timeout(Duration::from_secs(9));
+        assert_eq!(longer.await.unwrap(), Some(9000));
+        let changed = consumer_in(&world, "127.0.0.1:1", "timeout=700");
+        changed.client().set_timeout(Duration::from_secs(5));
+        assert_eq!(told(&changed).await.unwrap(), Some(5000));
     });
 }
 

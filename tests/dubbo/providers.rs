@@ -1,9 +1,11 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ringwire::dubbo::{
     Error, Exception, Invocation, Method, Provider, Reply, Request, Service, status,
 };
-use ringwire::java::Value;
+use ringwire::java::{Object, Value};
 use ringwire::{HandlerError, block_on};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -204,6 +206,49 @@ fn a_token_guards_plain_and_generic_calls() {
 }
 
 #[test]
+fn no_argument_is_converted_without_the_token() {
+    static CONVERTED: AtomicBool = AtomicBool::new(false);
+    struct Noted;
+    impl<'de> Deserialize<'de> for Noted {
+        fn deserialize<D: serde::Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+            CONVERTED.store(true, Relaxed);
+            Ok(Self)
+        }
+    }
+    let server = serve(greeter().token("a").method("take", async |_: Noted| Ok(())));
+    for (query, converts) in [("", false), ("token=a", true)] {
+        let large = (vec!["text"; 20_000],);
+        let call = consumer(server.local_addr(), query).call::<()>("take(java.util.List)", large);
+        assert_eq!(call.wait().is_ok(), converts);
+        assert_eq!(CONVERTED.load(Relaxed), converts);
+    }
+}
+
+#[test]
+#[should_panic = "is empty"]
+fn an_empty_token_is_refused() {
+    _ = greeter().token("");
+}
+
+#[test]
+fn a_generic_caller_gets_an_exceptions_message_as_it_is() {
+    let fail = async |message: Option<String>| {
+        let thrown = Object::new("a.Odd", [("detailMessage", message)]);
+        Err::<(), _>(Exception::from(thrown).into())
+    };
+    let server = serve(greeter().method("throw", fail));
+    let consumer = consumer(server.local_addr(), "generic=true");
+    for (message, detail) in [(None, "a.Odd"), (Some("a\nb"), "a.Odd: a\nb")] {
+        let outcome = consumer.call::<()>("throw(String)", (message,)).wait();
+        let Err(Error::Thrown(thrown)) = outcome else {
+            panic!("{outcome:?}");
+        };
+        assert_eq!(thrown.message().as_deref(), message);
+        assert_eq!(thrown.object().get("detailMessage"), Some(detail.into()));
+    }
+}
+
+#[test]
 fn executes_limits_each_method_and_frees_its_place_afterwards() {
     let (entered, released) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
     let gates = (entered.clone(), released.clone());
@@ -213,7 +258,9 @@ fn executes_limits_each_method_and_frees_its_place_afterwards() {
         Ok(())
     });
     let service = greeter().executes(1).with("one", hold.clone());
-    let server = serve(service.with("two", hold.executes(2)));
+    let service = service.with("two", hold.executes(2));
+    let provider = Provider::new().with(service.clone());
+    let server = serve(provider.clone());
     let consumer = consumer(server.local_addr(), "");
     for (method, limit) in [("one()", 1), ("two()", 2), ("one()", 1)] {
         std::thread::scope(|scope| {
@@ -223,6 +270,7 @@ fn executes_limits_each_method_and_frees_its_place_afterwards() {
             eventually("the calls are held", || {
                 entered.available_permits() == limit
             });
+            provider.insert(service.clone());
             let (status, message) = refusal(consumer.call::<()>(method, ()).wait());
             assert_eq!(status, status::SERVICE_ERROR);
             assert!(message.ends_with(&format!("executes={limit}")), "{message}");

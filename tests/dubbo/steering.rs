@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use ringwire::dubbo::{Consumer, Invocation, Reply, Router};
+use ringwire::dubbo::{Consumer, Invocation, Reply, Router, ServiceKey};
 use ringwire::testing::{World, simulate};
 use ringwire::{CallErrorKind, Endpoint, Server};
 use tokio::time::{Instant, sleep};
@@ -88,7 +88,10 @@ fn each_attempt_has_the_path_and_token_of_its_own_provider() {
             assert_eq!(ask(&any, "busy_at_1").await, "y/a.Hi none");
         }
         let by_path = any.client().at("127.0.0.1:1");
-        let by_path = by_path.call(call("key").to("x/hi:1")).await.unwrap();
+        let by_path = by_path
+            .call(call("key").to(ServiceKey::new("hi").with_group("x").with_version("1")))
+            .await
+            .unwrap();
         assert_eq!(by_path.decode::<String>().unwrap(), "x/hi:1 one");
         let only_y = consumer(&world, &all, "group=y&loadbalance=roundrobin");
         assert_eq!(reached(&only_y, None).await, "2");

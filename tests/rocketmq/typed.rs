@@ -193,3 +193,13 @@ fn raw_json_is_written_as_what_it_holds() {
     let error = Command::new(1).with_ext_from(&nested).unwrap_err();
     assert_eq!(error.to_string(), "ext field `a` is not a single value");
 }
+
+#[test]
+fn a_body_of_the_wrong_type_is_not_quoted() {
+    let command = Command::new(0).with_body(r#"["{\"password\":\"a\", expected sesame\"}"]"#);
+    let error = command.body_as::<Vec<u8>>().unwrap_err().to_string();
+    assert!(
+        error.contains("invalid type: a string, expected u8 at line 1"),
+        "{error}"
+    );
+}

@@ -117,10 +117,6 @@ impl FromStr for Url {
         if place.contains('@') {
             return Err("expected a URL without a user or password".into());
         }
-        // Errors name the service, so a token must not end up in its name.
-        if path.contains(['=', '%']) {
-            return Err("expected a plain ? before the URL's parameters".into());
-        }
         if scheme != Scheme::Dubbo && (path, query) != ("", "") {
             return Err(format!(
                 "expected {name}://HOST:PORT, with nothing after the port"
@@ -136,6 +132,13 @@ impl FromStr for Url {
             query: Vec::from_iter(query.split('&').map(trimmed)).join("&"),
             ..Self::of(scheme, hosts)
         };
+        // Errors name the service, so a token must not end up in its name.
+        let names = [path, url.parameter("interface").unwrap_or_default()];
+        if names.iter().any(|name| name.contains(['=', '%'])) {
+            return Err(
+                "expected a plain ? before the URL's parameters, and & between them".into(),
+            );
+        }
         Ok(if name != scheme.name() {
             url.through_registry(name)
         } else {

@@ -32,13 +32,15 @@ impl Url {
             return Err(unusable("has a user or password"));
         }
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        // Errors and logs name the service, so a token must not end up in its name.
-        if path.contains(['=', '%']) {
-            return Err(unusable("has no plain ? before its parameters"));
-        }
         let parameters = syntax::given_parameters(query);
         let path = Some(path).filter(|path| !path.is_empty());
         let path = path.or(parameters.get("interface").copied());
+        // Errors and logs name the service, so a token must not end up in its name.
+        if path.is_some_and(|path| path.contains(['=', '%'])) {
+            return Err(unusable(
+                "has no plain ? before its parameters, or no & between them",
+            ));
+        }
         let owned = |(key, value): (&str, &str)| (key.into(), value.into());
         Ok(Self {
             endpoints: syntax::endpoints(hosts, DEFAULT_PORT, url.trim())?,
@@ -74,7 +76,7 @@ impl Url {
         if !self.endpoints.is_empty() {
             client = client.endpoints(std::mem::take(&mut self.endpoints));
         }
-        Ok((client, self.reference(options, timeout)?))
+        Ok((client, self.reference(options, timeout.is_some())?))
     }
 
     fn lifecycle(&mut self, settings: &mut ClientSettings) -> Result<(), Error> {
@@ -209,11 +211,7 @@ impl Url {
         Ok(protocol)
     }
 
-    fn reference(
-        mut self,
-        options: Options,
-        timeout: Option<Duration>,
-    ) -> Result<Reference, Error> {
+    fn reference(mut self, options: Options, has_timeout: bool) -> Result<Reference, Error> {
         let method_of = |key: &String| {
             let (method, option) = key.split_once('.')?;
             Options::KEYS.contains(&option).then(|| method.to_owned())
@@ -245,7 +243,7 @@ impl Url {
             service,
             attachments: attached.into_iter().filter_map(attachment).collect(),
             generic,
-            timeout,
+            has_timeout,
             options,
             methods,
             ignored: self.parameters.into_keys().collect(),
@@ -311,7 +309,7 @@ pub(super) struct Reference {
     pub(super) ignored: Vec<String>,
     attachments: Vec<(Text, Text)>,
     generic: bool,
-    timeout: Option<Duration>,
+    has_timeout: bool,
     options: Options,
     methods: BTreeMap<String, Options>,
 }
@@ -326,10 +324,7 @@ impl Reference {
         }
         let asked = invocation.timeout();
         let attachments = invocation.attachments_mut();
-        if let (None, Some(timeout)) = (asked, options.timeout.or(self.timeout)) {
-            let millis = itoa::Buffer::new().format(timeout.as_millis()).to_owned();
-            attachments.insert(Text::from_static("timeout"), millis);
-        }
+        options.tells_timeout = asked.is_none() && (options.timeout.is_some() || self.has_timeout);
         options.timeout = asked.or(options.timeout);
         for (key, value) in &self.attachments {
             // The `interface` that came with a call is that of the service which it was for.
@@ -348,7 +343,8 @@ impl Reference {
 /// The parameters that `method.key` can override.
 #[derive(Clone, Copy)]
 pub(super) struct Options {
-    timeout: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
+    tells_timeout: bool,
     retries: Option<u32>,
     pub(super) returns: bool,
     idempotent: bool,
@@ -360,6 +356,9 @@ impl Options {
     pub(super) fn apply<T: Send + 'static>(self, mut call: Call<Dubbo, T>) -> Call<Dubbo, T> {
         if let Some(timeout) = self.timeout {
             call = call.timeout(timeout);
+        }
+        if self.tells_timeout {
+            call = call.telling_timeout();
         }
         if let Some(retries) = self.retries {
             call = call.retries(retries);
@@ -375,6 +374,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             timeout: None,
+            tells_timeout: false,
             retries: None,
             returns: true,
             idempotent: false,

@@ -30,6 +30,7 @@ fn a_malformed_url_is_refused_without_quoting_its_token() {
     let cases = [
         ("http://a/b", "is not a Dubbo URL"),
         ("dubbo://a:1", "names no service"),
+        ("dubbo://a:1?interface=b", "no & between"),
         ("dubbo://a:port/b", "is not an address"),
         ("dubbo://bo:sesame@a:1/b", "password"),
     ];
@@ -59,9 +60,9 @@ fn a_default_supplies_a_key_that_is_absent() {
         assert_eq!(settings(query).calls.timeout.as_millis(), millis, "{query}");
     }
     let (_, reference) = apply("default.version=2&default.hi.timeout=7&default.threads=1").unwrap();
-    let (invocation, _) = reference.address(Invocation::new("hi()", ()));
+    let (invocation, options) = reference.address(Invocation::new("hi()", ()));
     assert_eq!(invocation.service().version(), Some("2"));
-    assert_eq!(invocation.timeout(), Some(Duration::from_millis(7)));
+    assert_eq!(options.timeout, Some(Duration::from_millis(7)));
     assert_eq!(reference.ignored, ["threads"]);
 }
 

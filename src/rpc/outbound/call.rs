@@ -130,6 +130,12 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         self
     }
 
+    /// Has the request tell the peer whichever timeout the call ends up with.
+    pub(crate) fn telling_timeout(mut self) -> Self {
+        self.options.tells_timeout = true;
+        self
+    }
+
     #[inline]
     fn new(
         target: Arc<dyn Target<P>>,
@@ -141,6 +147,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             oneway,
             idempotent: false,
             is_patient: false,
+            tells_timeout: false,
             retries: None,
             timeout: None,
         };
@@ -302,6 +309,7 @@ struct Options {
     oneway: bool,
     idempotent: bool,
     is_patient: bool,
+    tells_timeout: bool,
     retries: Option<u32>,
     timeout: Option<Duration>,
 }
@@ -327,6 +335,9 @@ impl<P: Protocol> NewCall<'_, P> {
         let trace = trace::is_on().then(|| Trace::of_call::<P>(&mut self.request));
         let (options, weight) = (self.options, P::weight(&self.request));
         let timeout = (options.timeout).unwrap_or_else(|| target.owner().timeout());
+        if options.tells_timeout {
+            P::set_timeout(&mut self.request, timeout);
+        }
         let started = now();
         let deadline = started + timeout;
         let from_hook = context::code() == Code::OutputHook;
