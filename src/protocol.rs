@@ -102,6 +102,9 @@ pub trait Protocol: Default + Send + Sync + 'static {
     }
 
     /// Appends a request. Whatever was appended before an error is discarded.
+    ///
+    /// Without ids, it must refuse a one-way request that the peer would answer or take for a reply.
+    /// Otherwise later calls get the wrong replies.
     fn encode_request(
         &self,
         id: u64,

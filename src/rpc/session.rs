@@ -53,6 +53,8 @@ pub(super) struct Session {
     is_paused: bool,
     /// Whether somebody waits until it is writable.
     is_watched: bool,
+    /// Whether `Channel::close` has been called, after which no more requests begin.
+    pub(super) is_closed_by_user: bool,
     /// Why it ends, if the transport was not the first to know.
     reason: Option<Box<CloseReason>>,
     /// Whether the core has a timer that comes before any limit that could begin to run from now on.
@@ -304,7 +306,10 @@ impl Session {
             Message::Heard => self.listener_deadline = None,
             Message::Toggled => self.is_paused = self.channel.is_paused(),
             Message::Watched => self.is_watched = true,
-            Message::Close => self.close(CloseReason::Local),
+            Message::Close => {
+                self.is_closed_by_user = true;
+                self.close(CloseReason::Local);
+            }
             Message::Retire => self.wind_down(CloseReason::Local, None),
             Message::Drain(at) => self.wind_down(CloseReason::Stopped, Some(at)),
             // A client's last requests are written. A server has its drain for that.
@@ -354,6 +359,7 @@ impl Session {
             listener_deadline: None,
             is_paused: false,
             is_watched: false,
+            is_closed_by_user: false,
             reason: None,
             timer_covers_limits: false,
             reported: 0,
@@ -763,7 +769,7 @@ impl Drop for Session {
 /// How long a draining connection must be silent before no request can still be in transit.
 const QUIET: Duration = Duration::from_secs(1);
 /// How long replies are still written after the peer's end of stream.
-const REPLIES_WITHIN: Duration = Duration::from_secs(5);
+pub(super) const REPLIES_WITHIN: Duration = Duration::from_secs(5);
 /// How long a peer gets to leave a connection whose keys are nearly used up.
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 /// How long a connection's first request waits for the listener.

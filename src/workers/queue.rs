@@ -1,8 +1,7 @@
 //! The order in which jobs are taken. The bound on their number is the pool's.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::AcqRel;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam_queue::SegQueue;
 
@@ -13,20 +12,19 @@ use crate::units::Instant;
 #[derive(Default)]
 pub(super) struct Queue {
     ready: SegQueue<Turn>,
-    partitions: OnceLock<Box<[Partition]>>,
+    /// In several parts, so that cores seldom meet at a lock.
+    ordered: [Mutex<ByKey>; 16],
 }
+
+/// Jobs that run in order. A key that is here is in `ready` or with a worker, never both.
+type ByKey = HashMap<u64, VecDeque<Entry>>;
 
 impl Queue {
     #[inline(always)]
     pub(super) fn push(&self, entry: Entry, order: Option<u64>) {
-        let Some(order) = order else {
-            return self.ready.push(Turn::Single(entry));
-        };
-        let index = order as usize % PARTITIONS;
-        let partition = &self.partitions()[index];
-        partition.entries.push(entry);
-        if partition.len.fetch_add(1, AcqRel) == 0 {
-            self.ready.push(Turn::Partition(index));
+        match order {
+            None => self.ready.push(Turn::Single(entry)),
+            Some(key) => self.push_ordered(entry, key),
         }
     }
 
@@ -35,11 +33,13 @@ impl Queue {
         match self.ready.pop() {
             None => return false,
             Some(Turn::Single(entry)) => run(entry),
-            Some(Turn::Partition(index)) => {
-                let partition = &self.partitions()[index];
-                partition.entries.pop().map(run);
-                if partition.len.fetch_sub(1, AcqRel) > 1 {
-                    self.ready.push(Turn::Partition(index));
+            Some(Turn::Key(key)) => {
+                let entry = self.part(key).get_mut(&key).and_then(VecDeque::pop_front);
+                entry.map(run);
+                let mut part = self.part(key);
+                match part[&key].is_empty() {
+                    true => drop(part.remove(&key)),
+                    false => self.ready.push(Turn::Key(key)),
                 }
             }
         }
@@ -51,9 +51,17 @@ impl Queue {
         self.ready.is_empty()
     }
 
-    fn partitions(&self) -> &[Partition] {
-        self.partitions
-            .get_or_init(|| (0..PARTITIONS).map(|_| Partition::default()).collect())
+    fn push_ordered(&self, entry: Entry, key: u64) {
+        let mut part = self.part(key);
+        let entries = part.entry(key).or_insert_with(|| {
+            self.ready.push(Turn::Key(key));
+            VecDeque::new()
+        });
+        entries.push_back(entry);
+    }
+
+    fn part(&self, key: u64) -> MutexGuard<'_, ByKey> {
+        lock(&self.ordered[key as usize % self.ordered.len()])
     }
 }
 
@@ -84,15 +92,5 @@ pub(super) type Contested = Arc<Mutex<Option<Job>>>;
 /// all the small boxes that workers have freed.
 enum Turn {
     Single(Entry),
-    Partition(usize),
+    Key(u64),
 }
-
-/// Jobs that run in order. A partition with entries is in `ready` or with a worker, never both.
-#[derive(Default)]
-struct Partition {
-    entries: SegQueue<Entry>,
-    len: AtomicUsize,
-}
-
-/// Keys that share a partition also wait for each other.
-const PARTITIONS: usize = 1021;

@@ -558,3 +558,63 @@ fn a_serial_request_meets_the_check_and_the_pause_that_the_one_before_has_left()
         );
     });
 }
+
+#[test]
+fn no_serial_request_runs_behind_a_handler_that_has_closed_the_channel() {
+    simulate(1, async |world| {
+        let (router, trace) = router::<true>();
+        let router = router.route('l', async |request| {
+            sleep(Duration::from_millis(5)).await;
+            request.channel().close();
+            Ok("denied".into())
+        });
+        let server = start(world.runtime(), Server::builder().router(router));
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        stream.write_all(b"l\n!n1\nn2\n!n3\n").await.unwrap();
+        assert_eq!(read_all(&stream).await[0], "=0 denied");
+        server.drain().await;
+        assert_eq!(trace.started.len(), 0);
+    });
+}
+
+#[test]
+fn a_serial_one_way_request_waits_for_a_deferred_call_whose_peer_has_gone() {
+    simulate(1, async |world| {
+        let (router, trace) = router::<true>();
+        let apply_later = Route::deferred(async |_, to| {
+            tokio::spawn(async {
+                sleep(Duration::from_millis(50)).await;
+                trace.started.push("set".into());
+                to.reply(String::new());
+            });
+        });
+        let server = Server::builder().router(router.with('k', apply_later));
+        let server = start(world.runtime(), server);
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        stream.write_all(b"?\nk\n!ndelete\n").await.unwrap();
+        drop(stream);
+        sleep(Duration::from_millis(100)).await;
+        assert_eq!(trace.started.take(), ["set", "delete"]);
+    });
+}
+
+#[test]
+fn a_serial_request_waits_for_the_reply_hooks_of_the_one_before() {
+    struct Late(&'static Trace);
+    impl Hook<Lines<true>> for Late {
+        async fn before_reply(&self, _: &Handled<Lines<true>>, _: &mut String) {
+            sleep(Duration::from_millis(100)).await;
+            self.0.started.push("hook".into());
+        }
+    }
+    simulate(1, async |world| {
+        let (router, trace) = router::<true>();
+        let server = Server::builder().router(router.hook(Arc::new(Late(trace))));
+        let server = start(world.runtime(), server);
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        stream.write_all(b"n1\n!n2\nn3\n").await.unwrap();
+        sleep(Duration::from_secs(1)).await;
+        let order = trace.started.take();
+        assert_eq!(order, ["1", "hook", "2", "hook", "3", "hook"]);
+    });
+}

@@ -144,6 +144,11 @@ fn requests_with_one_key_run_in_order_while_other_keys_go_on() {
         }
         let all_of = |key: &str| Vec::from_iter((0..200).map(|n| (key.to_owned(), n)));
         assert_eq!(ran.take_at(200), all_of("b"));
+        for n in 0..5000 {
+            let request = Command::new(WORK).with_ext("key", n).with_ext("n", n);
+            peer.request(200 + n, &request);
+        }
+        assert_eq!(ran.take_at(5000).len(), 5000);
         latch.open();
         assert_eq!(ran.take_at(200), all_of("a"));
     });

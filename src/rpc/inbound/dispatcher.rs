@@ -26,7 +26,7 @@ use crate::rpc::hook::Handled;
 use crate::rpc::load::TASK_SIZE;
 use crate::rpc::mailbox::Message;
 use crate::rpc::request::Request;
-use crate::rpc::session::{Backlog, Session};
+use crate::rpc::session::{Backlog, REPLIES_WITHIN, Session};
 use crate::trace::{self, Trace};
 use crate::units::{self, Instant, earliest, limit_after};
 use crate::{CloseReason, Protocol, coop, panic, shrink};
@@ -130,7 +130,7 @@ impl<P: Protocol> Dispatcher<P> {
         let give_up = self.watch_pipeline(session, caught_up);
         let next_turn = P::ORDER
             .is_serial()
-            .then(|| self.oneway_keeps_its_turn(session))
+            .then(|| self.parked_keeps_its_turn(session))
             .flatten();
         let backlog = Backlog {
             is_behind: !caught_up || !self.backlog.is_empty(),
@@ -469,17 +469,18 @@ impl<P: Protocol> Dispatcher<P> {
     /// Where the protocol is serial, whether a request has begun and has not been answered.
     #[inline]
     fn is_occupied(&self) -> bool {
-        self.handling.is_some() || !self.starting.is_empty()
+        self.handling.is_some() || !self.starting.is_empty() || self.replies.holds_next()
     }
 
-    /// Until when a one-way request that is parked holds back the others of a connection that has closed.
+    /// Until when a request that is parked holds back the others of a connection that has closed. A call
+    /// may be a poll that is never answered now, so it gets less time.
     #[inline]
-    fn oneway_keeps_its_turn(&self, session: &Session) -> Option<Instant> {
-        let since = self
-            .handling
-            .filter(|it| it.is_oneway && !session.takes_replies())?
-            .since;
-        let limit = session.transport.settings().stall_timeout;
+    fn parked_keeps_its_turn(&self, session: &Session) -> Option<Instant> {
+        let Handling { since, is_oneway } = self.handling.filter(|_| !session.takes_replies())?;
+        let limit = match is_oneway {
+            true => session.transport.settings().stall_timeout,
+            false => REPLIES_WITHIN,
+        };
         let until = limit_after(since, limit).unwrap_or(Instant::NEVER);
         (session.transport.now() < until).then_some(until)
     }
@@ -489,16 +490,16 @@ impl<P: Protocol> Dispatcher<P> {
         let (session, is_late) = (&*turn.session, !turn.session.takes_replies());
         let running = session.load(false).running + session.load(true).running;
         let is_free = match is_late {
-            // A parked call may never be answered now, and must not keep one-way requests for ever.
             true => {
                 running as usize == self.queued.len()
-                    && self.oneway_keeps_its_turn(session).is_none()
+                    && self.parked_keeps_its_turn(session).is_none()
             }
             false => {
                 !(self.is_occupied() || (session.holds_requests() && session.takes_requests()))
             }
         };
-        let is_futile = |to: &ReplyTo<P>| is_late && to.ticket.is_some();
+        let is_closed_by_user = session.is_closed_by_user;
+        let is_futile = |to: &ReplyTo<P>| is_late && (to.ticket.is_some() || is_closed_by_user);
         let next = (self.queued).pop_front_if(|(.., to)| is_free || is_futile(to));
         let Some((route, request, mut to)) = next else {
             shrink(&mut self.queued);

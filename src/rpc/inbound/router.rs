@@ -98,6 +98,8 @@ impl<P: Protocol> Router<P> {
 
     /// Adds a hook, unless this very one has been added. It runs for every route that this router
     /// serves, and stays with the routes that this router adds for its clones to serve.
+    ///
+    /// A running server serves a route from the moment it is added, so add the hook first.
     pub fn hook(mut self, hook: Arc<impl Hook<P>>) -> Self {
         let hook: Arc<dyn AnyHook<P>> = hook;
         for entry in lock(&self.table.routes).values_mut() {
@@ -111,6 +113,8 @@ impl<P: Protocol> Router<P> {
     }
 
     /// Adds or replaces a route, and returns whether it replaced one.
+    ///
+    /// A handler that holds a clone of its own router keeps all its routes alive until it is removed.
     pub fn insert(&self, key: impl Into<P::Route>, route: Route<P>) -> bool {
         self.set(Some(key.into()), Some(route))
     }
