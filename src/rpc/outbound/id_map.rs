@@ -99,6 +99,14 @@ mod tests {
     use super::IdMap;
 
     #[test]
+    fn the_room_of_a_burst_is_given_back() {
+        let mut map = IdMap::default();
+        (0..10_000).for_each(|id| map.insert(id, id));
+        assert_eq!(map.extract(|id| *id != 7).len(), 9999);
+        assert!(map.recent.len() <= 4 && map.contains(7));
+    }
+
+    #[test]
     fn it_holds_what_a_plain_set_holds() {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut map, mut model) = (IdMap::default(), BTreeSet::new());
