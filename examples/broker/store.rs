@@ -48,8 +48,8 @@ impl Store {
         let mut topics = BTreeSet::new();
         for topic in options.topics {
             ensure!(
-                topic.len() <= MAX_TOPIC,
-                "{topic:?} is over {MAX_TOPIC} bytes"
+                (1..=MAX_TOPIC).contains(&topic.len()),
+                "{topic:?} is empty or over {MAX_TOPIC} bytes"
             );
             topics.insert(&*topic.leak());
         }

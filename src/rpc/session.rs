@@ -403,6 +403,8 @@ impl Session {
         {
             self.wind_down(CloseReason::Unresponsive, None);
         }
+        // The dispatcher may have nothing left to do, and then sets no new one.
+        self.backlog.retry_at.take_if(|at| *at <= now);
         if self.listener_deadline.take_if(|at| *at <= now).is_some() {
             let peer = self.channel.peer_addr();
             limited!(warn, %peer, "the event listener is stuck; serving a connection that it has not heard of");

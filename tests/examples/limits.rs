@@ -71,6 +71,7 @@ fn a_broker_serves_topic_names_of_127_bytes() {
         };
         let error = open(128).await.err().unwrap();
         assert!(error.to_string().contains("over 127 bytes"), "{error}");
+        assert!(open(0).await.is_err());
         assert!(open(127).await.is_ok());
     });
 }

@@ -560,20 +560,45 @@ fn a_serial_request_meets_the_check_and_the_pause_that_the_one_before_has_left()
 }
 
 #[test]
-fn no_serial_request_runs_behind_a_handler_that_has_closed_the_channel() {
-    simulate(1, async |world| {
-        let (router, trace) = router::<true>();
-        let router = router.route('l', async |request| {
-            sleep(Duration::from_millis(5)).await;
-            request.channel().close();
-            Ok("denied".into())
+fn no_serial_request_runs_behind_a_handler_or_hook_that_has_closed_the_channel() {
+    struct Closes;
+    impl Hook<Lines<true>> for Closes {
+        async fn before_reply(&self, handled: &Handled<Lines<true>>, _: &mut String) {
+            handled.channel.close();
+        }
+    }
+    for first in ['l', 'k'] {
+        simulate(1, async |world| {
+            let (router, trace) = router::<true>();
+            let hooked = router.clone().hook(Arc::new(Closes));
+            drop(hooked.route('k', async |_| Ok("denied".into())));
+            let router = router.route('l', async |request| {
+                sleep(Duration::from_millis(5)).await;
+                request.channel().close();
+                Ok("denied".into())
+            });
+            let server = start(world.runtime(), Server::builder().router(router));
+            let stream = world.connect(server.local_addr()).await.unwrap();
+            let lines = format!("{first}\n!n1\nn2\n!n3\n");
+            stream.write_all(lines.as_bytes()).await.unwrap();
+            assert_eq!(read_all(&stream).await[0], "=0 denied");
+            server.drain().await;
+            assert_eq!(trace.started.len(), 0);
         });
-        let server = start(world.runtime(), Server::builder().router(router));
+    }
+}
+
+/// A core that did not sleep would keep the virtual clock from moving.
+#[test]
+fn a_core_sleeps_while_a_serial_handler_outlives_its_connection() {
+    simulate(1, async |world| {
+        let (server, ..) = serve::<true>(&world, |_| {});
         let stream = world.connect(server.local_addr()).await.unwrap();
-        stream.write_all(b"l\n!n1\nn2\n!n3\n").await.unwrap();
-        assert_eq!(read_all(&stream).await[0], "=0 denied");
+        stream.write_all(b"s20\nn\n").await.unwrap();
+        sleep(Duration::from_secs(1)).await;
+        server.channels()[0].close();
         server.drain().await;
-        assert_eq!(trace.started.len(), 0);
+        assert_eq!(server.cut_off(), None);
     });
 }
 

@@ -321,6 +321,10 @@ impl<P: Protocol> Dispatcher<P> {
             if self.is_held_up(turn) {
                 return false;
             }
+            // A hook of the request before may have closed the channel.
+            if P::ORDER.is_serial() {
+                self.read_mail(turn);
+            }
             if self.start_next(turn) || (P::ORDER.is_serial() && self.begin_next(turn)) {
                 continue;
             }
