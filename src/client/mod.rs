@@ -214,7 +214,8 @@ impl<P: Protocol> Client<P> {
     /// Closes the client for good. When this returns, every connection is gone.
     ///
     /// Requests that were made before are sent first. They get 5 s for a connection and their hooks, and 5 s
-    /// to be written. Calls that await their replies fail.
+    /// to be written. Calls that await their replies fail. One-way requests that have been written then
+    /// get `stall_timeout` to reach a slow peer.
     pub async fn close(&self) {
         let cluster = self.cluster();
         cluster.change(|table| table.refuse_calls(CLOSED));

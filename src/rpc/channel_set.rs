@@ -8,7 +8,7 @@ use super::channel::Channel;
 use super::event::Event;
 use super::mailbox::Message;
 use super::owner::Owner;
-use crate::units::{Instant, now};
+use crate::units::{Instant, limit_after, now};
 use crate::watched::Watched;
 
 /// How far a server is in stopping.
@@ -47,6 +47,8 @@ pub(crate) struct ChannelSet {
     /// Connections from their accept or connect until their socket is gone and their last event heard.
     /// One that leaves requests in a full budget counts for longer.
     connections: Watched<usize>,
+    /// How many have a [`Delivering`].
+    delivering: Watched<usize>,
 }
 
 impl ChannelSet {
@@ -58,6 +60,7 @@ impl ChannelSet {
             end_stream_at: OnceLock::new(),
             channels: Watched::default(),
             connections: Watched::new(0),
+            delivering: Watched::new(0),
         })
     }
 
@@ -127,6 +130,13 @@ impl ChannelSet {
         let deadline = now() + STOP_WITHIN;
         self.owner.runtime.within(deadline, gone).await;
         self.advance(Stage::Stopped);
+        let delivered = self.delivering.until(|count| *count == 0);
+        let deadline = limit_after(now(), self.owner.connection.stall_timeout);
+        (self
+            .owner
+            .runtime
+            .within(deadline.unwrap_or(Instant::NEVER), delivered))
+        .await;
     }
 
     fn tell_stage(&self, channel: &Channel) {
@@ -160,6 +170,23 @@ impl Counted {
 impl Drop for Counted {
     fn drop(&mut self) {
         self.0.connections.update(|count| *count -= 1);
+    }
+}
+
+/// Held for a client's socket once it has been given a one-way request. Such a request succeeds when the
+/// kernel takes it, and would still be lost if the socket were closed before the peer has it.
+pub(super) struct Delivering(Arc<ChannelSet>);
+
+impl Delivering {
+    pub(super) fn new(set: &Arc<ChannelSet>) -> Self {
+        set.delivering.update(|count| *count += 1);
+        Self(set.clone())
+    }
+}
+
+impl Drop for Delivering {
+    fn drop(&mut self) {
+        self.0.delivering.update(|count| *count -= 1);
     }
 }
 

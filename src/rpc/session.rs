@@ -9,7 +9,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
-use super::channel_set::{ChannelSet, Counted, Stage};
+use super::channel_set::{ChannelSet, Counted, Delivering, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
 use super::liveness::{Lapse, Liveness};
@@ -61,6 +61,7 @@ pub(super) struct Session {
     timer_covers_limits: bool,
     /// How much of what was written the `on_sent` listener has been told of.
     reported: u64,
+    delivering: Option<Delivering>,
     /// Last, since a stop returns when this goes, and the memory should have been given back by then.
     presence: Presence,
 }
@@ -295,7 +296,10 @@ impl Session {
             Message::Call(call) => match self.state {
                 State::Opening(_) | State::Open | State::WindingDown(_) => {
                     let now = self.transport.now();
-                    self.calls().add(call, now);
+                    let is_oneway = self.calls().add(call, now);
+                    if is_oneway && self.set.owner.dials && self.delivering.is_none() {
+                        self.delivering = Some(Delivering::new(&self.set));
+                    }
                 }
                 _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
             },
@@ -315,6 +319,11 @@ impl Session {
             // A client's last requests are written. A server has its drain for that.
             Message::Stop if self.set.owner.dials => self.close(CloseReason::Local),
             Message::Stop => self.stop(),
+            Message::Abort if self.delivering.is_some() => {
+                self.transport
+                    .end_stream(self.reason_or(CloseReason::Local));
+                self.close(CloseReason::Local);
+            }
             Message::Abort if self.set.owner.dials => self.abort(CloseReason::Local),
             Message::Abort => self.abort(CloseReason::Stopped),
         }
@@ -363,6 +372,7 @@ impl Session {
             reason: None,
             timer_covers_limits: false,
             reported: 0,
+            delivering: None,
         }
     }
 
@@ -502,6 +512,7 @@ impl Session {
         if !self.transport.is_finished() {
             return false;
         }
+        self.delivering = None;
         let [calls, oneway] = &self.loads;
         // Nobody waits for a one-way request's responder, so to keep one means that work goes on.
         let parked = oneway.unanswered > 0 && self.transport.now() < until;

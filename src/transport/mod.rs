@@ -54,6 +54,7 @@ pub(crate) struct Transport {
     linger: Linger,
     shutdown: Option<Shutdown>,
     wants_keep_alive: bool,
+    has_unreadable_file: bool,
 }
 
 impl Transport {
@@ -89,6 +90,7 @@ impl Transport {
             linger: Linger::ForPeer,
             shutdown: None,
             wants_keep_alive: false,
+            has_unreadable_file: false,
         }
     }
 
@@ -110,6 +112,8 @@ impl Transport {
 
     /// Takes back what [`Self::poll_transmit`] gave out, advanced by what was written.
     pub(crate) fn handle_sent(&mut self, output: Box<Output>, result: io::Result<()>) {
+        self.has_unreadable_file |=
+            result.is_err() && self.tls.is_some() && self.outbox.is_at_file();
         // After a failure the output's length says nothing: a file job that panicked returns none.
         if result.is_err() || self.phase > Phase::Flushing {
             self.outbox.forget_transmit();
@@ -182,6 +186,12 @@ impl Transport {
         self.stop_sending(Phase::Closed, Shutdown::Both);
     }
 
+    /// Discards what is queued, but keeps the socket until the peer has what the kernel has taken.
+    pub(crate) fn end_stream(&mut self, reason: CloseReason) {
+        self.close(reason, Linger::ForDelivery);
+        self.stop_sending(Phase::Lingering, Shutdown::Write);
+    }
+
     /// Like [`Self::abort`], but if that would cut nothing off, TLS gets a moment to say goodbye.
     pub(crate) fn stop(&mut self, reason: CloseReason) {
         let says_goodbye = self.tls.is_some()
@@ -243,6 +253,11 @@ impl Transport {
     #[inline]
     pub(crate) fn written(&self) -> u64 {
         self.outbox.written()
+    }
+
+    /// Whether sending has ended at a file that could not be read for encryption.
+    pub(crate) fn has_unreadable_file(&self) -> bool {
+        self.has_unreadable_file
     }
 
     /// The position beyond which nothing will ever reach the peer.

@@ -112,6 +112,10 @@ impl Outbox {
         matches!(self.away, Some((Away::Plain | Away::Sealed, _)))
     }
 
+    pub(super) fn is_at_file(&self) -> bool {
+        matches!(self.away, Some((Away::Files, _)))
+    }
+
     pub(super) fn poll_transmit(&mut self, tls: Option<&mut Tls>) -> Option<Transmit> {
         if self.away.is_some() {
             return None;

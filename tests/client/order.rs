@@ -10,7 +10,7 @@ use ringwire::{Channel, ClientBuilder, Hook, Server, block_on};
 use tokio::sync::OnceCell;
 
 use crate::sim::{A, Record, ask, at_once, ms, settle, simulate, sleep};
-use crate::support::{PATIENCE, Raw, eventually, on_each_backend, pattern, serve};
+use crate::support::{PATIENCE, Raw, echo, eventually, on_each_backend, pattern, serve};
 
 const COUNT: usize = 3000;
 
@@ -56,6 +56,28 @@ fn closing_a_client_first_sends_what_came_before() {
             block_on(client.close());
         });
     }
+}
+
+#[test]
+fn closing_a_client_waits_until_a_slow_peer_has_what_was_reported_as_sent() {
+    on_each_backend(|runtime| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = Client::builder().runtime(runtime);
+        let client = client.endpoints([listener.local_addr().unwrap()]);
+        let client = client.build().unwrap();
+        block_on(client.connect()).unwrap();
+        let mut peer = Raw::over(listener.accept().unwrap().0);
+        let send = || client.send(echo(vec![7; 10_000])).timeout(ms(1000));
+        let sent = (0..).take_while(|_| send().wait().is_ok()).count();
+        thread::scope(|scope| {
+            scope.spawn(|| block_on(client.close()));
+            // Past the time that writing gets. A closed socket would answer this frame with a reset.
+            thread::sleep(ms(6000));
+            peer.request(1, &echo(""));
+            let received = std::iter::from_fn(|| peer.frame().ok()).count();
+            assert!(received >= sent, "{received} of {sent}");
+        });
+    });
 }
 
 #[test]

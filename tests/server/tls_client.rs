@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use ringwire::rocketmq::{Client, Command};
 use ringwire::tls::ClientTls;
-use ringwire::{CallErrorKind, ClientSettings, Runtime, Server, block_on, testing};
+use ringwire::{Body, CallErrorKind, ClientSettings, Runtime, Server, block_on, testing};
 use rustls::version::{TLS12, TLS13};
 use rustls::{
     HandshakeKind, ServerConfig, ServerConnection, StreamOwned, SupportedProtocolVersion,
@@ -273,4 +273,20 @@ fn server_config(
         .with_no_client_auth()
         .with_cert_resolver(identity.unchecked());
     config.into()
+}
+
+#[test]
+fn a_request_whose_file_is_short_costs_one_connection() {
+    let ca = Authority::new("ca");
+    on_each_backend(|runtime| {
+        let server = serve(runtime, ca.server_tls());
+        let client = client_with(&server, |it| it.tls = Some(ca.client_tls(None)));
+        let mut body = Body::new();
+        body.push_file(Arc::new(tempfile::tempfile().unwrap()), 0..10);
+        let error = client.call(echo("").with_body(body)).wait().unwrap_err();
+        assert_eq!(error.kind(), CallErrorKind::NotSent);
+        assert_contains(error, &["file"]);
+        client.call(echo("")).wait().unwrap();
+        assert_eq!(client.metrics().connections_opened, 2);
+    });
 }

@@ -63,10 +63,12 @@ impl Calls {
     }
 
     #[inline]
-    pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>, now: Instant) {
+    /// Returns whether it is one-way.
+    pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>, now: Instant) -> bool {
         call.start_hooks();
         let terms = call.terms();
         terms.queued = now;
+        let is_oneway = terms.oneway;
         self.next_scan = earliest(self.next_scan, Some(terms.deadline.min(now + MAX_SCAN_GAP)));
         self.unaccepted += usize::from(!terms.permit.is_accepted());
         if terms.from_hook {
@@ -74,13 +76,15 @@ impl Calls {
             if behind_others == 0 {
                 self.displace_head();
             }
-            return self.queue.insert(behind_others, (0, call));
+            self.queue.insert(behind_others, (0, call));
+            return is_oneway;
         }
         self.place.last_call += 1;
         if terms.on_channel {
             self.place.last_on_channel = self.place.last_call;
         }
         self.queue.push_back((self.place.last_call, call));
+        is_oneway
     }
 
     /// The place of a reply that is made now.

@@ -189,12 +189,16 @@ impl CallTable {
         }
         // Those that are tried again keep their order.
         failed.sort_unstable_by_key(|sent| sent.end);
+        let mut is_to_blame = transport.has_unreadable_file();
         for sent in failed {
-            sent.call
-                .finish(Err(match sent.end <= transport.may_leave() {
-                    true => CallError::new(CallErrorKind::ConnectionClosed, reason).sent(true),
-                    false => CallError::stale(Some(reason)),
-                }));
+            sent.call.finish(Err(if sent.end <= transport.may_leave() {
+                CallError::new(CallErrorKind::ConnectionClosed, reason).sent(true)
+            } else if std::mem::take(&mut is_to_blame) {
+                // Sent again, it would close one connection after another.
+                CallError::new(CallErrorKind::NotSent, reason)
+            } else {
+                CallError::stale(Some(reason))
+            }));
         }
     }
 
