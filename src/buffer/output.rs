@@ -165,7 +165,11 @@ impl Output {
             && let Some((at, part)) = self.spliced.get_mut(index)
         {
             if let Part::File(range) = part {
-                let bytes = range.read(limit)?;
+                let bytes = match range.read(limit) {
+                    // It fails again when it comes first, and only its own frame is blamed.
+                    Err(_) if index > 0 => break,
+                    read => read?,
+                };
                 limit -= bytes.len();
                 range.offset += bytes.len() as u64;
                 range.len -= bytes.len();

@@ -34,6 +34,7 @@ pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
 use crate::error::Forwarded;
 use crate::join::join_in_order;
+use crate::log::limited;
 use crate::owned::Owned;
 use crate::protocol::Declined;
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
@@ -116,7 +117,16 @@ impl<P: Protocol> Client<P> {
             None => self.call(message),
         };
         call.map(|reply| {
-            let reply = reply?;
+            let reply = reply.map_err(|error| match error.kind() {
+                // Unlike a failure, this lets the caller try another gateway.
+                CallErrorKind::CannotConnect | CallErrorKind::TooManyRequests
+                    if !error.may_have_run() =>
+                {
+                    limited!(warn, "cannot forward a call: {error}");
+                    Busy.into()
+                }
+                _ => HandlerError::from(error),
+            })?;
             // Passed on, it would send the caller away from this server, which is not going anywhere.
             match P::declined(&reply) {
                 Some(Declined::GoingAway) => Err(Busy.into()),

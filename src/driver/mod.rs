@@ -189,8 +189,8 @@ pub(crate) struct Progress {
     /// The bytes that have ever arrived, urgent ones too, since our sockets keep those in the stream. The
     /// end of the stream counts as one.
     pub(crate) received: u64,
-    /// If the peer has yet to acknowledge bytes that were written, how long ago it last took any.
-    pub(crate) undelivered: Option<Duration>,
+    /// If the peer has yet to acknowledge bytes that were written, how many, and how long ago it last took any.
+    pub(crate) undelivered: Option<(u32, Duration)>,
 }
 
 pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
@@ -215,10 +215,11 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
     // Progress takes both. A peer that does not read still acknowledges our window probes, and one that
     // has vanished is still sent retransmissions.
     let ago_ms = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
+    // Our FIN counts as a byte.
+    let bytes = unacknowledged.unsigned_abs().saturating_sub(1);
     (status == 0).then(|| Progress {
         received: info.tcpi_bytes_received,
-        // Our FIN counts as a byte.
-        undelivered: (unacknowledged > 1).then(|| Duration::from_millis(ago_ms.into())),
+        undelivered: (bytes > 0).then(|| (bytes, Duration::from_millis(ago_ms.into()))),
     })
 }
 

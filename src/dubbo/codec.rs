@@ -239,7 +239,11 @@ impl Protocol for Dubbo {
         let header = head(if oneway { REQUEST } else { REQUEST | TWO_WAY }, 0, id);
         match request.verbatim() {
             Some((format, body)) => self.splice(header, header::id_of(format), body, output),
-            None => self.serialize(header, self.serialization, output, |to| request.write(to)),
+            None => {
+                // One that is passed on keeps its format, since the reply must fit in that too.
+                let format = request.body().map_or(self.serialization, |it| it.0);
+                self.serialize(header, format, output, |to| request.write(to))
+            }
         }
     }
 

@@ -14,12 +14,17 @@ impl Exception {
     /// An exception of a class that the consumer can load, and in Dubbo 3 also allows: one that the
     /// interface declares, or a common one such as `java.lang.IllegalArgumentException`.
     ///
+    /// In an object stream, a class of your own needs its `serialVersionUID`, as in `a.SoldOut#1`. Without
+    /// that it is sent as a `RuntimeException` that names it.
+    ///
     /// For fields, a cause, or a superclass in an object stream, convert an [`Object`] instead.
     pub fn new(class: impl Into<Text>, message: impl Into<Text>) -> Self {
         let (class, base) = (class.into(), Object::runtime_exception(message, None));
         if class == base.class() {
             return Self(base);
         }
+        let names = |it: &&str| it.split('#').next() == Some(&class);
+        let class = (COMMON.into_iter().find(names)).map_or(class.clone(), Text::from_static);
         let no_fields: [(&str, Value); 0] = [];
         Self(Object::new(class, no_fields).extending(&base))
     }
@@ -153,6 +158,18 @@ fn text(value: Option<Value>) -> Option<Text> {
     }
 }
 
+/// The JDK's direct subclasses of `RuntimeException` that methods often throw.
+const COMMON: [&str; 9] = [
+    "java.lang.ArithmeticException#2256477558314496007",
+    "java.lang.ClassCastException#-9223365651070458532",
+    "java.lang.IllegalArgumentException#-5365630128856068164",
+    "java.lang.IllegalStateException#-1848914673093119416",
+    "java.lang.IndexOutOfBoundsException#234122996006267687",
+    "java.lang.NullPointerException#5162710183389028792",
+    "java.lang.SecurityException#6878364983674394167",
+    "java.lang.UnsupportedOperationException#-1242599979055084673",
+    "java.util.NoSuchElementException#6769829250639411880",
+];
 /// The name that every release knows.
 const GENERIC: &str = "com.alibaba.dubbo.rpc.service.GenericException#-1182299763306599962";
 /// Classes that are older than `Throwable.cause` keep their cause in a field of their own:

@@ -173,7 +173,7 @@ impl Drop for Counted {
     }
 }
 
-/// Held for a client's socket once it has been given a one-way request. Such a request succeeds when the
+/// Held for a client's socket once it has taken a one-way request. Such a request succeeds when the
 /// kernel takes it, and would still be lost if the socket were closed before the peer has it.
 pub(super) struct Delivering(Arc<ChannelSet>);
 

@@ -296,10 +296,7 @@ impl Session {
             Message::Call(call) => match self.state {
                 State::Opening(_) | State::Open | State::WindingDown(_) => {
                     let now = self.transport.now();
-                    let is_oneway = self.calls().add(call, now);
-                    if is_oneway && self.set.owner.dials && self.delivering.is_none() {
-                        self.delivering = Some(Delivering::new(&self.set));
-                    }
+                    self.calls().add(call, now);
                 }
                 _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
             },
@@ -319,12 +316,10 @@ impl Session {
             // A client's last requests are written. A server has its drain for that.
             Message::Stop if self.set.owner.dials => self.close(CloseReason::Local),
             Message::Stop => self.stop(),
-            Message::Abort if self.delivering.is_some() => {
-                self.transport
-                    .end_stream(self.reason_or(CloseReason::Local));
+            Message::Abort if self.set.owner.dials => {
+                self.give_up(self.reason_or(CloseReason::Local));
                 self.close(CloseReason::Local);
             }
-            Message::Abort if self.set.owner.dials => self.abort(CloseReason::Local),
             Message::Abort => self.abort(CloseReason::Stopped),
         }
     }
@@ -378,8 +373,12 @@ impl Session {
 
     #[inline]
     pub(super) fn begin_turn(&mut self) {
-        if let Some(calls) = &mut self.calls {
-            calls.confirm_written(&self.transport);
+        if let Some(calls) = &mut self.calls
+            && calls.confirm_written(&self.transport)
+            && self.set.owner.dials
+        {
+            self.transport.mark_to_deliver();
+            (self.delivering).get_or_insert_with(|| Delivering::new(&self.set));
         }
         if matches!(self.state, State::Opening(_)) && self.transport.has_opened() {
             self.open();
@@ -427,7 +426,7 @@ impl Session {
             return;
         }
         match self.liveness.poll(&self.transport, self.has_calls()) {
-            Some(Lapse::Silence) => self.transport.abort(CloseReason::Unresponsive),
+            Some(Lapse::Silence) => self.give_up(CloseReason::Unresponsive),
             // Its peer waits for us. Should that vanish meanwhile, only the kernel can tell.
             Some(Lapse::Idleness) if self.has_requests() => self.transport.keep_alive(),
             Some(Lapse::Idleness) => {
@@ -502,6 +501,14 @@ impl Session {
     pub(super) fn abort(&mut self, reason: CloseReason) {
         self.transport.abort(self.reason_or(reason.clone()));
         self.close(reason);
+    }
+
+    /// Reads and writes no more. One-way requests that have been reported as sent are still delivered.
+    fn give_up(&mut self, reason: CloseReason) {
+        match self.delivering {
+            Some(_) => self.transport.deliver_and_abort(reason),
+            None => self.transport.abort(reason),
+        }
     }
 
     /// Whether its socket and all its work are gone. If so, it takes no more messages.

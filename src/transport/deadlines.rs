@@ -89,6 +89,10 @@ impl Transport {
         let (now, stall) = (self.times.now, self.settings.stall_timeout);
         let progress = progress();
         progress.inspect(|it| self.note_progress(it));
+        let spare = match self.linger {
+            Linger::ForMarked => self.outbox.after_mark,
+            _ => 0,
+        };
         let undelivered = progress.and_then(|it| it.undelivered);
         let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
         if !due(self.deadline()) {
@@ -96,7 +100,7 @@ impl Transport {
         }
         if self.phase == Phase::Lingering
             && !due(limit_after(self.times.last_write, stall))
-            && undelivered.is_some()
+            && undelivered.is_some_and(|(bytes, _)| bytes > spare)
         {
             self.times.last_transmit = now + DELIVERY_CHECK;
         } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
@@ -127,7 +131,7 @@ impl Transport {
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that
             // can be a long time in which it makes steady progress.
-            Some(ago) if self.outbox.is_transmitting() || self.phase == Phase::Lingering => {
+            Some((_, ago)) if self.outbox.is_transmitting() || self.phase == Phase::Lingering => {
                 times.now.checked_sub(ago)
             }
             // The peer has all that it was given, so the send waits for us.
@@ -179,7 +183,7 @@ impl Transport {
                     self.settings.stall_timeout,
                 ),
             ),
-            Linger::ForDelivery | Linger::Never => Some(ended),
+            Linger::ForDelivery | Linger::ForMarked | Linger::Never => Some(ended),
         }
     }
 }

@@ -186,10 +186,16 @@ impl Transport {
         self.stop_sending(Phase::Closed, Shutdown::Both);
     }
 
-    /// Discards what is queued, but keeps the socket until the peer has what the kernel has taken.
-    pub(crate) fn end_stream(&mut self, reason: CloseReason) {
-        self.close(reason, Linger::ForDelivery);
+    /// Notes that the peer must get all that has been written so far.
+    pub(crate) fn mark_to_deliver(&mut self) {
+        self.outbox.after_mark = 0;
+    }
+
+    /// Like [`Self::abort`], but keeps the socket until the peer has what was [marked](Self::mark_to_deliver).
+    pub(crate) fn deliver_and_abort(&mut self, reason: CloseReason) {
+        self.close(reason, Linger::ForMarked);
         self.stop_sending(Phase::Lingering, Shutdown::Write);
+        self.discard_input();
     }
 
     /// Like [`Self::abort`], but if that would cut nothing off, TLS gets a moment to say goodbye.
@@ -355,6 +361,8 @@ struct Handshake {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Linger {
     Never,
+    /// Until the peer has acknowledged what was marked.
+    ForMarked,
     /// Until the peer has acknowledged everything.
     ForDelivery,
     /// Also until the peer has closed too, or has been silent for a second.

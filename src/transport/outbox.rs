@@ -33,6 +33,8 @@ pub(super) struct Outbox {
     /// Up to here bytes have been given to the driver or to TLS.
     released: u64,
     written: u64,
+    /// The socket's own bytes since a place that the peer must reach.
+    pub(super) after_mark: u32,
 }
 
 impl Outbox {
@@ -49,6 +51,7 @@ impl Outbox {
             end: 0,
             released: 0,
             written: 0,
+            after_mark: 0,
         }
     }
 
@@ -148,6 +151,7 @@ impl Outbox {
         };
         debug_assert!(output.len() <= len, "a driver only takes bytes away");
         let sent = len - output.len();
+        self.after_mark = self.after_mark.saturating_add(narrow(sent));
         let rest = self.keep_if_unsent(output);
         match away {
             Away::Plain | Away::Files => {

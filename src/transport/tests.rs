@@ -131,6 +131,23 @@ fn it_lingers_for_what_the_kernel_has_yet_to_deliver_up_to_the_stall_timeout() {
 }
 
 #[test]
+fn once_given_up_it_lingers_only_for_what_was_marked() {
+    for (written_since, lingers) in [(99, true), (100, false)] {
+        let mut transport = open();
+        for (len, is_marked) in [(7, true), (written_since, false)] {
+            queue(&mut transport, Traffic::Request, &vec![0; len]);
+            let mut output = transmit(&mut transport);
+            output.advance(len);
+            transport.handle_sent(output, Ok(()));
+            is_marked.then(|| transport.mark_to_deliver());
+        }
+        transport.deliver_and_abort(CloseReason::Local);
+        transport.handle_timeout(|| undelivered(SECOND));
+        assert_eq!(transport.is_finished(), !lingers);
+    }
+}
+
+#[test]
 fn a_write_stalls_from_its_last_progress() {
     let mut transport = open();
     assert_eq!(transport.deadline(), None);
@@ -321,7 +338,7 @@ fn received(received: u64) -> Option<Progress> {
 
 fn undelivered(ago: Duration) -> Option<Progress> {
     Some(Progress {
-        undelivered: Some(ago),
+        undelivered: Some((100, ago)),
         ..Progress::default()
     })
 }

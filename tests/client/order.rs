@@ -1,12 +1,13 @@
 //! What one thread sends leaves in that order, whatever it has to wait for.
 
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 
 use ringwire::protocol::Frame;
 use ringwire::rocketmq::{Client, Command, RocketMq, Router};
-use ringwire::{Channel, ClientBuilder, Hook, Server, block_on};
+use ringwire::{Channel, ClientBuilder, Hook, Server, block_on, dubbo};
 use tokio::sync::OnceCell;
 
 use crate::sim::{A, Record, ask, at_once, ms, settle, simulate, sleep};
@@ -77,6 +78,34 @@ fn closing_a_client_waits_until_a_slow_peer_has_what_was_reported_as_sent() {
             let received = std::iter::from_fn(|| peer.frame().ok()).count();
             assert!(received >= sent, "{received} of {sent}");
         });
+    });
+}
+
+#[test]
+fn a_peer_that_is_given_up_as_silent_still_gets_what_was_reported_as_sent() {
+    on_each_backend(|runtime| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = dubbo::Client::builder().runtime(runtime);
+        let client = client.configure(|it| it.connection.heartbeat_timeout = Some(ms(1000)));
+        let client = client.endpoints([listener.local_addr().unwrap()]);
+        let client = client.build().unwrap();
+        block_on(client.connect()).unwrap();
+        let (mut peer, channels) = (listener.accept().unwrap().0, client.channels());
+        let call = || dubbo::Invocation::new("a(String)", ("x".repeat(10_000),)).to("a.B");
+        let is_sent = |_: &usize| channels.iter().any(|it| it.send(call()).wait().is_ok());
+        let sent = (0..).take_while(is_sent).count();
+        eventually("it is given up", || {
+            !channels.iter().any(Channel::is_connected)
+        });
+        // A closed socket would answer this with a reset.
+        _ = peer.write_all(&[0xda]);
+        let mut received = Vec::new();
+        _ = peer.read_to_end(&mut received);
+        assert!(
+            received.len() >= sent * 10_000,
+            "{} of {sent}",
+            received.len()
+        );
     });
 }
 

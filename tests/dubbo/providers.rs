@@ -3,7 +3,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ringwire::dubbo::{
-    Error, Exception, Invocation, Method, Provider, Reply, Request, Service, status,
+    Error, Exception, Invocation, Method, Provider, Reply, Request, Router, Service, status,
 };
 use ringwire::java::{Object, Value};
 use ringwire::{HandlerError, block_on};
@@ -245,6 +245,42 @@ fn a_generic_caller_gets_an_exceptions_message_as_it_is() {
         };
         assert_eq!(thrown.message().as_deref(), message);
         assert_eq!(thrown.object().get("detailMessage"), Some(detail.into()));
+    }
+}
+
+#[test]
+fn an_exception_with_no_serial_version_uid_reaches_the_caller_of_an_object_stream() {
+    let fail = async |class: String| Err::<(), _>(Exception::new(class, "odd").into());
+    let server = serve(greeter().method("throw", fail));
+    let consumer = consumer(server.local_addr(), "serialization=java");
+    for (class, seen) in [
+        (
+            "java.lang.SecurityException",
+            "java.lang.SecurityException: odd",
+        ),
+        ("a.Own#1", "a.Own: odd"),
+        ("a.Own", "java.lang.RuntimeException: a.Own: odd"),
+    ] {
+        let outcome = consumer.call::<()>("throw(String)", (class,)).wait();
+        assert!(
+            matches!(&outcome, Err(Error::Thrown(it)) if it.to_string() == seen),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn a_changed_call_is_passed_on_in_the_serialization_that_it_came_in() {
+    let format = async |request: Request| Ok(format!("{:?}", request.body().unwrap().0));
+    let upstream = serve(greeter().method("format", format));
+    let upstream = consumer(upstream.local_addr(), "").client().clone();
+    let gateway = serve(Router::new().fallback_fn(async move |mut request| {
+        request.attachments_mut().insert("via", "gateway");
+        upstream.forward(request).await
+    }));
+    for (format, query) in FORMATS {
+        let seen = consumer(gateway.local_addr(), query).call::<String>("format()", ());
+        assert_eq!(seen.wait().unwrap(), format!("{format:?}"));
     }
 }
 

@@ -101,7 +101,7 @@ fn an_upstream_that_goes_away_is_busy_to_the_gateways_caller() {
 }
 
 #[test]
-fn a_request_that_cannot_be_forwarded_fails() {
+fn with_no_upstream_a_call_is_busy_and_a_one_way_request_fails() {
     simulate(1, async |world| {
         let nobody = rocketmq::Client::builder().runtime(world.runtime());
         let nobody = nobody.addresses("127.0.0.1:1").build().unwrap();
@@ -109,16 +109,10 @@ fn a_request_that_cannot_be_forwarded_fails() {
         let gateway = simulated(&world, Server::builder().router(router));
         let client = client_with(&gateway, |_| {});
         client.send(Command::new(7)).await.unwrap();
-        assert_contains(
-            client
-                .call(Command::new(8))
-                .await
-                .unwrap()
-                .remark()
-                .unwrap(),
-            &["cannot connect"],
-        );
-        assert_eq!(gateway.metrics().routes[0].failed, 2);
+        let reply = client.call(Command::new(8)).await.unwrap();
+        assert_eq!(reply.code(), code::SYSTEM_BUSY);
+        let route = &gateway.metrics().routes[0];
+        assert_eq!((route.failed, route.refused), (1, 1));
     });
 }
 

@@ -73,6 +73,9 @@ pub(super) fn object(object: &Object) -> Result<Form> {
     if let Some(converted) = Literal::convert(object, Format::ObjectStream)? {
         return Ok(Form::of(converted));
     }
+    if let Some(wrapped) = as_runtime_exception(object) {
+        return Ok(Form::of(wrapped));
+    }
     // A value does not record which of its classes wrote what.
     let has_code = |class: &&Class| matches!(class.kind, Kind::Custom | Kind::External);
     if object.has_custom_data() && object.layout().ancestry().filter(has_code).count() != 1 {
@@ -80,6 +83,18 @@ pub(super) fn object(object: &Object) -> Result<Form> {
         return Err(Error::unwritable(cause));
     }
     Ok(Form::of(object.clone()))
+}
+
+/// What stands for an exception that has only a name and a message. Java does the same for one that its
+/// caller may not know. An error would have that caller try again, although the method has run.
+fn as_runtime_exception(object: &Object) -> Option<Object> {
+    let class = object.layout();
+    let is_bare = class.uid.is_none() && class.own_fields.is_empty();
+    let parent = class.parent().filter(|_| is_bare)?;
+    (parent.name == "java.lang.RuntimeException").then_some(())?;
+    let text = format!("{}: {}", class.name, object.get("detailMessage")?.as_str()?);
+    let cause = object.get("cause").and_then(|it| it.as_object().cloned());
+    Some(Object::runtime_exception(text, cause))
 }
 
 /// Keeps the order and whether it is a set, but not the class.

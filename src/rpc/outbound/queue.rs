@@ -63,12 +63,10 @@ impl Calls {
     }
 
     #[inline]
-    /// Returns whether it is one-way.
-    pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>, now: Instant) -> bool {
+    pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>, now: Instant) {
         call.start_hooks();
         let terms = call.terms();
         terms.queued = now;
-        let is_oneway = terms.oneway;
         self.next_scan = earliest(self.next_scan, Some(terms.deadline.min(now + MAX_SCAN_GAP)));
         self.unaccepted += usize::from(!terms.permit.is_accepted());
         if terms.from_hook {
@@ -76,15 +74,13 @@ impl Calls {
             if behind_others == 0 {
                 self.displace_head();
             }
-            self.queue.insert(behind_others, (0, call));
-            return is_oneway;
+            return self.queue.insert(behind_others, (0, call));
         }
         self.place.last_call += 1;
         if terms.on_channel {
             self.place.last_on_channel = self.place.last_call;
         }
         self.queue.push_back((self.place.last_call, call));
-        is_oneway
     }
 
     /// The place of a reply that is made now.
@@ -176,10 +172,10 @@ impl Calls {
         self.table.answered(id)
     }
 
-    /// Ends the one-way requests that have been written.
+    /// Ends the one-way requests that have been written, and returns whether there were any.
     #[inline]
-    pub(in crate::rpc) fn confirm_written(&mut self, transport: &Transport) {
-        self.table.confirm_written(transport.written());
+    pub(in crate::rpc) fn confirm_written(&mut self, transport: &Transport) -> bool {
+        self.table.confirm_written(transport.written())
     }
 
     /// See [`CallTable::fail`].

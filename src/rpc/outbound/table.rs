@@ -149,10 +149,12 @@ impl CallTable {
     }
 
     #[inline]
-    pub(super) fn confirm_written(&mut self, written: u64) {
+    pub(super) fn confirm_written(&mut self, written: u64) -> bool {
+        let before = self.unwritten.len();
         while let Some(sent) = self.unwritten.pop_front_if(|sent| sent.end <= written) {
             sent.call.finish(Ok(&mut ()));
         }
+        self.unwritten.len() < before
     }
 
     /// Ends the calls that are `over`. Returns when the latest was sent of those that timed out
