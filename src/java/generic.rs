@@ -1,6 +1,8 @@
 //! Walks over a whole value that visit each list, map and object once, however they are shared.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::class::Kind;
 use super::error::{Error, Result};
@@ -21,7 +23,7 @@ impl Value {
             // The expansion is what bounds the copy.
             nodes: Builder::new(Memory::new(&Limits::default())),
             stack: Vec::new(),
-            numbers: HashMap::new(),
+            numbers: FxHashMap::default(),
         };
         let root = walk.value(self, 0)?;
         walk.nodes.seal(root, true)
@@ -96,7 +98,7 @@ impl Value {
         let Some(root) = self.node() else {
             return own(self);
         };
-        let (mut weight, mut pending, mut seen) = (0, Vec::new(), HashSet::new());
+        let (mut weight, mut pending, mut seen) = (0, Vec::new(), FxHashSet::default());
         let mut next = Some(root.clone());
         while let Some(node) = next {
             _ = node.try_for_each_child(|_, child| {
@@ -120,7 +122,7 @@ struct Generalizer {
     expansion: Expansion,
     nodes: Builder,
     stack: Vec<Slot>,
-    numbers: HashMap<Node, usize>,
+    numbers: FxHashMap<Node, usize>,
 }
 
 impl Generalizer {

@@ -205,6 +205,22 @@ impl Node {
         Some(left)
     }
 
+    /// Its place among the [`graph_len`](Self::graph_len) nodes that it shares a graph with.
+    #[inline]
+    pub(super) fn index(&self) -> usize {
+        self.index
+    }
+
+    #[inline]
+    pub(super) fn graph_len(&self) -> usize {
+        self.graph.nodes.len()
+    }
+
+    #[inline]
+    pub(super) fn shares_graph(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.graph, &other.graph)
+    }
+
     #[inline]
     fn entry(&self) -> &Entry {
         &self.graph.nodes[self.index]
@@ -239,7 +255,7 @@ impl Node {
 impl PartialEq for Node {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.graph, &other.graph) && self.index == other.index
+        self.shares_graph(other) && self.index == other.index
     }
 }
 

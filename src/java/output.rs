@@ -1,8 +1,10 @@
 //! The buffer and the tables that writers share.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::iter;
+
+use rustc_hash::FxBuildHasher;
 
 use super::error::Result;
 use super::graph::Node;
@@ -64,15 +66,54 @@ impl<'a> Output<'a> {
     }
 }
 
+/// The numbers given to the lists, maps and objects already written.
+///
+/// It holds them, which keeps their addresses from being reused within the body.
+pub(super) struct References {
+    /// For the first graph of some size, which is most of a body: each node's number plus one.
+    by_index: Option<(Node, Box<[usize]>)>,
+    /// A peer does not choose addresses, so a quick hash is safe.
+    others: Table<Node, FxBuildHasher>,
+}
+
+impl References {
+    #[inline]
+    pub(super) const fn new() -> Self {
+        Self {
+            by_index: None,
+            others: Table::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, node: &Node) -> Option<usize> {
+        let numbers = (self.by_index.as_ref()).filter(|(held, _)| held.shares_graph(node));
+        let number = numbers.and_then(|(_, numbers)| numbers[node.index()].checked_sub(1));
+        number.or_else(|| self.others.get(node))
+    }
+
+    #[inline(always)]
+    pub(super) fn insert(&mut self, node: &Node, number: usize) {
+        // Only from its root, or writing each part of a graph by itself would take quadratic time.
+        if self.by_index.is_none() && node.index() == 0 && node.graph_len() > SCANNED_ENTRIES {
+            self.by_index = Some((node.clone(), vec![0; node.graph_len()].into()));
+        }
+        match &mut self.by_index {
+            Some((held, numbers)) if held.shares_graph(node) => numbers[node.index()] = number + 1,
+            _ => self.others.insert(node.clone(), number),
+        }
+    }
+}
+
 /// The numbers given to things already written. Most bodies have few, and those skip hashing.
-pub(super) struct Table<K> {
+pub(super) struct Table<K, S = RandomState> {
     /// Many have just one, which takes no allocation.
     first: Option<(K, usize)>,
     next: Vec<(K, usize)>,
-    rest: Option<HashMap<K, usize>>,
+    rest: Option<HashMap<K, usize, S>>,
 }
 
-impl<K: Eq + Hash> Table<K> {
+impl<K: Eq + Hash, S: BuildHasher + Default> Table<K, S> {
     #[inline]
     pub(super) const fn new() -> Self {
         Self {

@@ -1,6 +1,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use ringwire::java::{Reader, Value, Writer};
+use ringwire::java::{Format, List, Reader, Value, Writer};
 
 use crate::description::describe;
 use crate::support::{FORMATS, any_value, read_all, write_all};
@@ -51,5 +51,24 @@ fn long_strings_and_binaries_survive() {
                 "{len}"
             );
         }
+    }
+}
+
+#[test]
+fn a_part_that_is_written_before_its_whole_stays_shared() {
+    for format in [Format::Hessian2, Format::ObjectStream] {
+        let pass = |values: &[Value]| {
+            let mut body = Vec::new();
+            let mut writer = Writer::new(format, &mut body);
+            (values.iter()).for_each(|value| writer.write_value(value).unwrap());
+            drop(writer);
+            let mut reader = Reader::new(format, body.into());
+            Vec::from_iter(values.iter().map(|_| reader.read_value().unwrap()))
+        };
+        let part = |whole: &Value| whole.as_list().unwrap().get(7).unwrap();
+        let whole = pass(&[List::new((0..20).map(|n| List::new([n]))).into()]).remove(0);
+        let read = pass(&[part(&whole), whole.clone(), part(&whole)]);
+        assert_eq!(read[1], whole);
+        assert!(read[0].is_same(&part(&read[1])) && read[0].is_same(&read[2]));
     }
 }

@@ -7,7 +7,7 @@ use crate::java::class::Class;
 use crate::java::error::Result;
 use crate::java::graph::{Child, Node, Shape};
 use crate::java::known::{self, Literal};
-use crate::java::output::{Output, Table};
+use crate::java::output::{Output, References, Table};
 use crate::java::text::{encode_unit, is_ascii};
 use crate::java::{Error, ErrorKind, Format, List, Map, Object, Text, Value};
 
@@ -15,8 +15,7 @@ pub(in crate::java) struct Writer<'a> {
     out: Output<'a>,
     classes: Table<Arc<Class>>,
     types: Table<Text>,
-    /// Holding the nodes keeps their addresses from being reused within the body.
-    references: Table<Node>,
+    references: References,
     next_reference: usize,
 }
 
@@ -27,7 +26,7 @@ impl<'a> Writer<'a> {
             out,
             classes: Table::new(),
             types: Table::new(),
-            references: Table::new(),
+            references: References::new(),
             next_reference: 0,
         }
     }
@@ -113,7 +112,7 @@ impl<'a> Writer<'a> {
             return self.index(number);
         }
         let depth = self.out.enter(node, depth)?;
-        self.references.insert(node.clone(), self.next_reference);
+        self.references.insert(node, self.next_reference);
         self.next_reference += 1;
 
         let stand_in = stand_in(value, node)?;

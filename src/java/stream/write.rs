@@ -10,7 +10,7 @@ use super::{ELEMENT_NAMES, FIRST_HANDLE, HEADER, flag, primitive_element, split_
 use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
 use crate::java::graph::Node;
-use crate::java::output::{Output, Table};
+use crate::java::output::{Output, References, Table};
 use crate::java::text::encode_unit;
 use crate::java::{Error, List, Map, Object, Text, Value, from_value};
 
@@ -19,8 +19,7 @@ pub(in crate::java) struct Writer<'a> {
     /// Where the length of the last block is, while nothing follows that block.
     open_block: Option<usize>,
     classes: Table<Arc<Class>>,
-    /// Holding the nodes keeps their addresses from being reused within the body.
-    instances: Table<Node>,
+    instances: References,
     blobs: Table<Blob>,
     field_type: Option<usize>,
     next_handle: usize,
@@ -33,7 +32,7 @@ impl<'a> Writer<'a> {
             out,
             open_block: None,
             classes: Table::new(),
-            instances: Table::new(),
+            instances: References::new(),
             blobs: Table::new(),
             field_type: None,
             next_handle: 0,
@@ -336,7 +335,7 @@ impl<'a> Writer<'a> {
 
     fn assign(&mut self, identity: Option<&Node>) -> usize {
         if let Some(node) = identity {
-            self.instances.insert(node.clone(), self.next_handle);
+            self.instances.insert(node, self.next_handle);
         }
         self.next_handle += 1;
         self.next_handle - 1
