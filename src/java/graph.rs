@@ -20,7 +20,7 @@ use super::known;
 use super::memory::{Memory, Vector};
 use super::object::Object;
 use super::slot::{Slot, spell};
-use super::text::{Text, is_ascii};
+use super::text::Text;
 use super::value::Value;
 use crate::affinity::drop_off_core;
 
@@ -33,10 +33,26 @@ pub(super) struct Node {
 
 impl Node {
     pub(super) fn new(shape: Shape, children: impl IntoIterator<Item = Value>) -> Self {
-        let children = children.into_iter();
-        let mut draft = Draft::with_capacity(children.size_hint().0);
-        children.for_each(|child| draft.push(child));
-        draft.finish(shape)
+        let mut values = Vec::new();
+        let slots = Vec::from_iter(children.into_iter().map(|child| {
+            Slot::inline(&child).unwrap_or_else(|| {
+                values.push(child);
+                Slot::Stored(narrow(values.len() - 1))
+            })
+        }));
+        let entry = Entry {
+            shape: narrow(PLAIN_SHAPES.len()),
+            start: 0,
+            len: narrow(slots.len()),
+        };
+        let graph = Arc::new(Graph {
+            nodes: SmallVec::from_buf([entry]),
+            shapes: SmallVec::from_buf([shape]),
+            slots,
+            values,
+            text: None,
+        });
+        Self { graph, index: 0 }
     }
 
     /// A node whose last child is a run of primitives, as a class's own code writes to a stream.
@@ -274,71 +290,6 @@ pub(super) enum Child<'a> {
     Value(&'a Value),
 }
 
-/// The children so far of a node that will have a graph of its own.
-pub(super) struct Draft {
-    slots: Vec<Slot>,
-    values: Vec<Value>,
-    text: Vec<u8>,
-}
-
-impl Draft {
-    #[inline]
-    pub(super) fn with_capacity(children: usize) -> Self {
-        Self {
-            slots: Vec::with_capacity(children),
-            values: Vec::new(),
-            text: Vec::new(),
-        }
-    }
-
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.slots.len()
-    }
-
-    #[inline(always)]
-    pub(super) fn push(&mut self, child: Value) {
-        let slot = Slot::inline(&child).unwrap_or_else(|| {
-            self.values.push(child);
-            Slot::Stored(narrow(self.values.len() - 1))
-        });
-        self.slots.push(slot);
-    }
-
-    /// Short ASCII strings share one allocation.
-    pub(super) fn push_str(&mut self, child: &str) {
-        match Slot::ascii(self.text.len(), child.len()).filter(|_| is_ascii(child.as_bytes())) {
-            Some(slot) => {
-                if self.text.is_empty() {
-                    self.text.reserve(FIRST_TEXT_BYTES);
-                }
-                self.text.extend_from_slice(child.as_bytes());
-                self.slots.push(slot);
-            }
-            None => self.push(child.into()),
-        }
-    }
-
-    #[inline]
-    pub(super) fn finish(mut self, shape: Shape) -> Node {
-        // A value's weight counts the text's length, and `Bytes` would keep the room behind it.
-        self.text.shrink_to(FIRST_TEXT_BYTES);
-        let entry = Entry {
-            shape: narrow(PLAIN_SHAPES.len()),
-            start: 0,
-            len: narrow(self.slots.len()),
-        };
-        let graph = Arc::new(Graph {
-            nodes: SmallVec::from_buf([entry]),
-            shapes: SmallVec::from_buf([shape]),
-            slots: self.slots,
-            values: self.values,
-            text: (!self.text.is_empty()).then(|| self.text.into()),
-        });
-        Node { graph, index: 0 }
-    }
-}
-
 /// What kind of node it is, and of which class.
 #[derive(Clone)]
 pub(super) enum Shape {
@@ -434,6 +385,12 @@ impl Builder {
         self.open.text.get_or_insert_with(|| body.clone());
     }
 
+    /// The same for text that is no body.
+    #[inline]
+    pub(super) fn set_text(&mut self, text: Bytes) {
+        self.open.text = Some(text);
+    }
+
     /// Gives a node its number, by which its own children may refer to it.
     #[inline(always)]
     pub(super) fn begin(&mut self) -> Result<usize> {
@@ -470,6 +427,12 @@ impl Builder {
             len: len as u32,
         };
         Ok(Slot::Sibling(index as u32))
+    }
+
+    /// Gives a complete node of the open graph another shape.
+    pub(super) fn reshape(&mut self, index: u32, shape: Shape) -> Result<()> {
+        self.open.nodes[index as usize].shape = self.number_shape(shape)?;
+        Ok(())
     }
 
     /// Like [`complete`](Self::complete), with children in a vector of their own.
@@ -695,7 +658,6 @@ impl Drop for Graph {
 /// A tiny graph has a bit for each node in a `u64`.
 const TINY_ELEMENTS: usize = 64;
 const TINY_BYTES: usize = 1024;
-const FIRST_TEXT_BYTES: usize = 128;
 /// A graph with more children takes about a millisecond to free.
 const MAX_QUICK_DROP: usize = 1 << 17;
 /// A class takes as long to free as this many.

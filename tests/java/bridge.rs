@@ -318,3 +318,17 @@ fn a_string_converts_alike_whether_it_was_read_or_made() {
         assert_eq!(read, made);
     }
 }
+
+#[test]
+fn a_serialize_that_goes_on_after_an_error_inside_an_item_fails() {
+    struct Careless;
+    impl Serialize for Careless {
+        fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            let mut list = to.serialize_seq(None)?;
+            _ = serde::ser::SerializeSeq::serialize_element(&mut list, &[1, u64::MAX]);
+            serde::ser::SerializeSeq::end(list)
+        }
+    }
+    let error = to_value(&Careless).unwrap_err();
+    assert!(error.to_string().contains("after an error"), "{error}");
+}

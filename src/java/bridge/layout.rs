@@ -2,13 +2,14 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::thread::LocalKey;
 
 use bytes::Bytes;
 
-use crate::java::Text;
 use crate::java::class::{Class, Field};
 use crate::java::hessian::encode_class;
 use crate::java::recent::Recent;
+use crate::java::{Object, Text};
 
 /// A class in the making. It is an earlier instance's, unless the fields prove to differ.
 pub(super) struct Layout {
@@ -23,7 +24,7 @@ pub(super) struct Layout {
 impl Layout {
     #[inline]
     pub(super) fn new(declaration: &'static str) -> Self {
-        let earlier = RECENT.try_with(|recent| recent.get(declaration.as_bytes()));
+        let earlier = STRUCTS.try_with(|recent| recent.get(declaration.as_bytes()));
         Self {
             declaration,
             earlier: earlier.ok().flatten(),
@@ -59,11 +60,7 @@ impl Layout {
         if self.earlier.is_some() {
             return Arc::new(class);
         }
-        let encoded = encode_class(&class);
-        let class = Arc::new(class.encoded_as(encoded));
-        let key = Bytes::from_static(self.declaration.as_bytes());
-        _ = RECENT.try_with(|recent| recent.insert(key, self.declaration.len(), class.clone()));
-        class
+        remember(&STRUCTS, self.declaration, class)
     }
 
     #[inline]
@@ -72,6 +69,26 @@ impl Layout {
     }
 }
 
+/// The class of a Rust enum's unit variants.
+pub(super) fn enum_class(declaration: &'static str) -> Arc<Class> {
+    let known = ENUMS.try_with(|recent| recent.get(declaration.as_bytes()));
+    known.ok().flatten().unwrap_or_else(|| {
+        let constant = Object::enum_constant(Text::from_static(declaration), "");
+        remember(&ENUMS, declaration, Class::clone(constant.layout()))
+    })
+}
+
+fn remember(among: &'static Classes, declaration: &'static str, class: Class) -> Arc<Class> {
+    let encoded = encode_class(&class);
+    let class = Arc::new(class.encoded_as(encoded));
+    let key = Bytes::from_static(declaration.as_bytes());
+    _ = among.try_with(|recent| recent.insert(key, declaration.len(), class.clone()));
+    class
+}
+
+type Classes = LocalKey<Recent<Arc<Class>>>;
+
 thread_local! {
-    static RECENT: Recent<Arc<Class>> = const { Recent::new() };
+    static ENUMS: Recent<Arc<Class>> = const { Recent::new() };
+    static STRUCTS: Recent<Arc<Class>> = const { Recent::new() };
 }

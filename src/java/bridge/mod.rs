@@ -1,6 +1,7 @@
 //! Between values and serde.
 
 mod de;
+mod draft;
 pub(super) mod json;
 mod layout;
 mod parse;

@@ -1,13 +1,17 @@
 //! From a serde type to a value.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::ser::{self, Impossible, Serialize};
 
-use super::layout::Layout;
+use super::draft::{Draft, Open};
+use super::layout::{Layout, enum_class};
 use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
-use crate::java::graph::{Draft, Node, Shape};
+use crate::java::class::Class;
+use crate::java::graph::{Node, Shape};
 use crate::java::known::Literal;
-use crate::java::{Error, Object, Text, Value};
+use crate::java::{Error, List, Map, Object, Text, Value};
 
 /// Converts a serde type to the Java value that it stands for.
 ///
@@ -23,7 +27,9 @@ use crate::java::{Error, Object, Text, Value};
 /// - A [`Value`] stays as it is.
 #[inline]
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
-    value.serialize(Serializer(None)).map(|made| made.value)
+    let draft = &mut Draft::new();
+    let made = value.serialize(Serializer(draft))?;
+    Ok(draft.seal()?.unwrap_or(made.value))
 }
 
 struct Made {
@@ -48,19 +54,49 @@ fn boxed(value: impl Into<Value>) -> Result<Made, Error> {
     })
 }
 
-/// Holds the parent, if there is one. A string goes straight into that, and is made a null.
-struct Serializer<'a>(Option<&'a mut Draft>);
+/// Ends a node.
+#[inline]
+fn finish(draft: &mut Draft, node: Open, shape: Shape) -> Result<Made, Error> {
+    draft.end(node, shape)?;
+    boxed(Value::Null)
+}
+
+/// A node goes straight into the draft, and is made a null. So is a string that has a parent.
+struct Serializer<'a>(&'a mut Draft);
 
 /// Adds a child to `parent`, and gives the JVM's letter for it if it is primitive.
 #[inline]
 fn add<T: Serialize + ?Sized>(parent: &mut Draft, child: &T) -> Result<Option<u8>, Error> {
     let len = parent.len();
-    let Made { value, boxed } = child.serialize(Serializer(Some(parent)))?;
+    let Made { value, boxed } = child.serialize(Serializer(parent))?;
     let primitive = value.primitive().filter(|_| !boxed);
     if parent.len() == len {
-        parent.push(value);
+        parent.push(value)?;
     }
     Ok(primitive)
+}
+
+/// The date, number or the like that `inner` spells, if `class` is one of those.
+fn as_literal<T: Serialize + ?Sized>(class: &str, inner: &T) -> Result<Option<Value>, Error> {
+    if class == DATE
+        && let Value::Long(millis) = to_value(inner)?
+    {
+        return Ok(Some(Value::Date(millis)));
+    }
+    let Some(literal) = Literal::named(class) else {
+        return Ok(None);
+    };
+    let inner = to_value(inner)?;
+    let millis = inner.as_i64().filter(|_| literal.is_millis);
+    let millis = millis.map(|it| it.to_string());
+    let parsed = inner
+        .as_str()
+        .or(millis.as_deref())
+        .map(|it| literal.parse(it));
+    Ok(parsed
+        .transpose()
+        .map_err(Error::into_unwritable)?
+        .map(Into::into))
 }
 
 macro_rules! widen {
@@ -72,16 +108,16 @@ macro_rules! widen {
     )*};
 }
 
-impl ser::Serializer for Serializer<'_> {
+impl<'a> ser::Serializer for Serializer<'a> {
     type Ok = Made;
     type Error = Error;
-    type SerializeSeq = Children;
-    type SerializeTuple = Children;
-    type SerializeTupleStruct = Children;
+    type SerializeSeq = Children<'a>;
+    type SerializeTuple = Children<'a>;
+    type SerializeTupleStruct = Children<'a>;
     type SerializeTupleVariant = Impossible<Made, Error>;
-    type SerializeMap = Children;
-    type SerializeStruct = Fields;
-    type SerializeStructVariant = Fields;
+    type SerializeMap = Children<'a>;
+    type SerializeStruct = Fields<'a>;
+    type SerializeStructVariant = Fields<'a>;
 
     widen! {
         serialize_bool(bool) -> bool,
@@ -97,10 +133,10 @@ impl ser::Serializer for Serializer<'_> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Result<Made, Error> {
-        let Some(parent) = self.0 else {
+        if !self.0.has_open_node() {
             return boxed(text);
-        };
-        parent.push_str(text);
+        }
+        self.0.push_str(text)?;
         boxed(Value::Null)
     }
 
@@ -137,7 +173,7 @@ impl ser::Serializer for Serializer<'_> {
     }
 
     fn serialize_unit_struct(self, name: &'static str) -> Result<Made, Error> {
-        Fields::new(name, 0).finish()
+        Fields::new(self.0, name)?.finish()
     }
 
     fn serialize_unit_variant(
@@ -146,10 +182,9 @@ impl ser::Serializer for Serializer<'_> {
         _: u32,
         variant: &'static str,
     ) -> Result<Made, Error> {
-        boxed(Object::enum_constant(
-            Text::from_static(name),
-            Text::from_static(variant),
-        ))
+        let node = self.0.begin()?;
+        self.0.push_str(variant)?;
+        finish(self.0, node, Shape::Object(enum_class(name)))
     }
 
     #[inline]
@@ -169,27 +204,22 @@ impl ser::Serializer for Serializer<'_> {
         if !name.contains(['.', '[']) {
             return inner.serialize(self);
         }
-        let class = Text::from_static(name);
-        let retyped =
-            |node: &Node, shape| Node::new(shape, node.children().map(|child| child.into_owned()));
-        let inner = to_value(inner)?;
-        if let (Value::Long(millis), DATE) = (&inner, name) {
-            return boxed(Value::Date(*millis));
+        if let Some(value) = as_literal(name, inner)? {
+            return boxed(value);
         }
-        if let Some(literal) = Literal::named(name) {
-            let millis = inner
-                .as_i64()
-                .filter(|_| literal.is_millis)
-                .map(|it| it.to_string());
-            if let Some(text) = inner.as_str().or(millis.as_deref()) {
-                return boxed(literal.parse(text).map_err(Error::into_unwritable)?);
+        let (class, len) = (Text::from_static(name), self.0.len());
+        match inner.serialize(Serializer(self.0))?.value {
+            // These were values already.
+            Value::List(List(node)) | Value::Map(Map(node)) => {
+                let shape = Shape::collection(node.shape().is_map(), Some(class));
+                let children = node.children().map(|child| child.into_owned());
+                return boxed(Node::new(shape, children).into_value());
             }
+            value if self.0.len() == len => self.0.push(value)?,
+            _ => {}
         }
-        match inner {
-            Value::List(list) => boxed(retyped(&list.0, Shape::List(Some(class))).into_value()),
-            Value::Map(map) => boxed(retyped(&map.0, Shape::Map(Some(class))).into_value()),
-            value => boxed(Object::new(class, [(Text::from_static("value"), value)])),
-        }
+        self.0.name_last(class)?;
+        boxed(Value::Null)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -199,18 +229,22 @@ impl ser::Serializer for Serializer<'_> {
         _: &'static str,
         inner: &T,
     ) -> Result<Made, Error> {
-        boxed(to_value(inner)?)
+        self.serialize_some(inner)
     }
 
-    fn serialize_seq(self, len: Option<usize>) -> Result<Children, Error> {
-        Ok(Children(Draft::with_capacity(len.unwrap_or(0))))
+    fn serialize_seq(self, _: Option<usize>) -> Result<Children<'a>, Error> {
+        Ok(Children {
+            node: self.0.begin()?,
+            draft: self.0,
+            len: 0,
+        })
     }
 
-    fn serialize_tuple(self, len: usize) -> Result<Children, Error> {
+    fn serialize_tuple(self, len: usize) -> Result<Children<'a>, Error> {
         self.serialize_seq(Some(len))
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, len: usize) -> Result<Children, Error> {
+    fn serialize_tuple_struct(self, _: &'static str, len: usize) -> Result<Children<'a>, Error> {
         self.serialize_seq(Some(len))
     }
 
@@ -226,13 +260,13 @@ impl ser::Serializer for Serializer<'_> {
         )))
     }
 
-    fn serialize_map(self, len: Option<usize>) -> Result<Children, Error> {
-        self.serialize_seq(len.map(|len| 2 * len))
+    fn serialize_map(self, len: Option<usize>) -> Result<Children<'a>, Error> {
+        self.serialize_seq(len)
     }
 
     #[inline]
-    fn serialize_struct(self, name: &'static str, len: usize) -> Result<Fields, Error> {
-        Ok(Fields::new(name, len))
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Fields<'a>, Error> {
+        Fields::new(self.0, name)
     }
 
     fn serialize_struct_variant(
@@ -240,35 +274,40 @@ impl ser::Serializer for Serializer<'_> {
         _: &'static str,
         _: u32,
         variant: &'static str,
-        len: usize,
-    ) -> Result<Fields, Error> {
-        Ok(Fields::new(variant, len))
+        _: usize,
+    ) -> Result<Fields<'a>, Error> {
+        Fields::new(self.0, variant)
     }
 }
 
 /// A list's items, or a map's keys and values in turn.
-struct Children(Draft);
+struct Children<'a> {
+    draft: &'a mut Draft,
+    node: Open,
+    len: usize,
+}
 
-impl Children {
+impl Children<'_> {
     fn push<T: Serialize + ?Sized>(&mut self, child: &T, index: usize) -> Result<(), Error> {
-        add(&mut self.0, child).map_err(|error| error.in_item(index))?;
+        add(self.draft, child).map_err(|error| error.in_item(index))?;
+        self.len += 1;
         Ok(())
     }
 }
 
 macro_rules! lists {
     ($($trait:ident::$method:ident),*) => {$(
-        impl ser::$trait for Children {
+        impl ser::$trait for Children<'_> {
             type Ok = Made;
             type Error = Error;
 
             fn $method<T: Serialize + ?Sized>(&mut self, item: &T) -> Result<(), Error> {
-                self.push(item, self.0.len())
+                self.push(item, self.len)
             }
 
             #[inline]
             fn end(self) -> Result<Made, Error> {
-                boxed(self.0.finish(Shape::List(None)).into_value())
+                finish(self.draft, self.node, Shape::List(None))
             }
         }
     )*};
@@ -280,38 +319,40 @@ lists!(
     SerializeTupleStruct::serialize_field
 );
 
-impl ser::SerializeMap for Children {
+impl ser::SerializeMap for Children<'_> {
     type Ok = Made;
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Error> {
-        self.push(key, self.0.len() / 2)
+        self.push(key, self.len / 2)
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
-        self.push(value, self.0.len() / 2)
+        self.push(value, self.len / 2)
     }
 
     #[inline]
     fn end(self) -> Result<Made, Error> {
-        boxed(self.0.finish(Shape::Map(None)).into_value())
+        finish(self.draft, self.node, Shape::Map(None))
     }
 }
 
-struct Fields {
+struct Fields<'a> {
+    draft: &'a mut Draft,
+    node: Open,
     layout: Layout,
-    values: Draft,
     parent: Option<Object>,
 }
 
-impl Fields {
+impl<'a> Fields<'a> {
     #[inline]
-    fn new(class: &'static str, len: usize) -> Self {
-        Self {
+    fn new(draft: &'a mut Draft, class: &'static str) -> Result<Self, Error> {
+        Ok(Self {
+            node: draft.begin()?,
+            draft,
             layout: Layout::new(class),
-            values: Draft::with_capacity(len),
             parent: None,
-        }
+        })
     }
 
     #[inline]
@@ -319,7 +360,7 @@ impl Fields {
         if name == SUPER {
             return self.extend(to_value(value)?);
         }
-        self.layout.push(name, add(&mut self.values, value)?);
+        self.layout.push(name, add(self.draft, value)?);
         Ok(())
     }
 
@@ -336,17 +377,18 @@ impl Fields {
 
     #[inline]
     fn finish(self) -> Result<Made, Error> {
-        let object = Object(self.values.finish(Shape::Object(self.layout.finish())));
-        match self.parent {
-            Some(parent) => boxed(object.extending(&parent)),
-            None => boxed(object),
+        let mut class = self.layout.finish();
+        if let Some(parent) = &self.parent {
+            self.draft.inherit(self.node, parent)?;
+            class = Arc::new(Class::clone(&class).extending(Some(parent.layout().clone())));
         }
+        finish(self.draft, self.node, Shape::Object(class))
     }
 }
 
 macro_rules! objects {
     ($($trait:ident),*) => {$(
-        impl ser::$trait for Fields {
+        impl ser::$trait for Fields<'_> {
             type Ok = Made;
             type Error = Error;
 

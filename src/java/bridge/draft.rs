@@ -1,0 +1,131 @@
+//! A value in the making. All its lists, maps and objects share one graph, and its short strings one block.
+
+use std::mem;
+
+use super::json::VALUE;
+use crate::java::class::{Class, Field};
+use crate::java::error::Result;
+use crate::java::graph::{Builder, Shape};
+use crate::java::memory::Memory;
+use crate::java::slot::Slot;
+use crate::java::text::is_ascii;
+use crate::java::{Error, Limits, Object, Text, Value};
+
+pub(super) struct Draft {
+    nodes: Builder,
+    /// The children so far of the nodes that are open.
+    stack: Vec<Slot>,
+    text: Vec<u8>,
+    open_nodes: usize,
+}
+
+/// A node that has begun.
+#[derive(Clone, Copy)]
+pub(super) struct Open {
+    number: usize,
+    /// Where its children start on the stack.
+    first: usize,
+}
+
+impl Draft {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self {
+            nodes: Builder::new(Memory::new(&Limits::default())),
+            stack: Vec::new(),
+            text: Vec::new(),
+            open_nodes: 0,
+        }
+    }
+
+    /// How many children have been pushed that are in no finished node.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.stack.len()
+    }
+
+    #[inline]
+    pub(super) fn has_open_node(&self) -> bool {
+        self.open_nodes > 0
+    }
+
+    #[inline]
+    pub(super) fn begin(&mut self) -> Result<Open> {
+        self.open_nodes += 1;
+        let (number, first) = (self.nodes.begin()?, self.stack.len());
+        Ok(Open { number, first })
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, child: Value) -> Result<()> {
+        let slot = self.nodes.keep(child)?;
+        self.push_slot(slot)
+    }
+
+    pub(super) fn push_str(&mut self, child: &str) -> Result<()> {
+        let slot = Slot::ascii(self.text.len(), child.len());
+        let Some(slot) = slot.filter(|_| is_ascii(child.as_bytes())) else {
+            return self.push(child.into());
+        };
+        if self.text.is_empty() {
+            self.text.reserve(FIRST_TEXT_BYTES);
+        }
+        self.text.extend_from_slice(child.as_bytes());
+        self.push_slot(slot)
+    }
+
+    /// Puts the fields of a superclass ahead of the node's own, and what its code wrote behind them.
+    pub(super) fn inherit(&mut self, node: Open, parent: &Object) -> Result<()> {
+        let own = self.len() - node.first;
+        (parent.fields()).try_for_each(|(_, value)| self.push(value))?;
+        self.stack[node.first..].rotate_left(own);
+        parent.first_block().map_or(Ok(()), |block| {
+            let index = self.nodes.store(block.clone().into())?;
+            self.push_slot(Slot::Block(index))
+        })
+    }
+
+    /// Makes the node a child of the one that began before it, if there is one.
+    pub(super) fn end(&mut self, node: Open, shape: Shape) -> Result<()> {
+        let slot = (self.nodes).complete(node.number, shape, &mut self.stack, node.first)?;
+        self.open_nodes -= 1;
+        self.push_slot(slot)
+    }
+
+    /// Gives the last child this class if it is a list or map, and otherwise wraps it in an object of it.
+    pub(super) fn name_last(&mut self, class: Text) -> Result<()> {
+        let first = self.len() - 1;
+        if let slot @ Slot::Sibling(index) = self.stack[first]
+            && let Some((shape @ (Shape::List(_) | Shape::Map(_)), _)) = self.nodes.describe(slot)
+        {
+            return (self.nodes).reshape(index, Shape::collection(shape.is_map(), Some(class)));
+        }
+        let class = Class::declared(&class, vec![Field::new(Text::from_static(VALUE))]);
+        let node = self.begin()?;
+        self.end(Open { first, ..node }, Shape::Object(class.into()))
+    }
+
+    /// The outermost node, if there is any.
+    #[inline]
+    pub(super) fn seal(&mut self) -> Result<Option<Value>> {
+        let Some(root) = self.stack.pop() else {
+            return Ok(None);
+        };
+        if self.has_open_node() {
+            return Err(Error::unwritable("its Serialize went on after an error"));
+        }
+        if !self.text.is_empty() {
+            // A value's weight counts the text's length, and `Bytes` would keep the room behind it.
+            self.text.shrink_to(FIRST_TEXT_BYTES);
+            self.nodes.set_text(mem::take(&mut self.text).into());
+        }
+        self.nodes.seal(root, true).map(Some)
+    }
+
+    #[inline(always)]
+    fn push_slot(&mut self, slot: Slot) -> Result<()> {
+        self.nodes.memory.push(&mut self.stack, slot)
+    }
+}
+
+const FIRST_TEXT_BYTES: usize = 128;
