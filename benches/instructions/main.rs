@@ -14,11 +14,12 @@ use gungraun::{
     Callgrind, EventKind, LibraryBenchmarkConfig, library_benchmark, library_benchmark_group, main,
 };
 use ringwire::dubbo::{Dubbo, Reply};
+use ringwire::java::from_value;
 use ringwire::protocol::{Extent, Frame, Output, Protocol};
 use ringwire::rocketmq::{Client, Command, Header, Request, RocketMq, Router};
 use ringwire::{HandlerError, Route, Server, testing};
 
-use self::samples::{SendHeader, binary, json, object, plain, send, string};
+use self::samples::{Order, SendHeader, binary, json, object, objects, plain, send, string};
 
 #[library_benchmark]
 #[bench::binary(binary(&plain()))]
@@ -57,9 +58,19 @@ fn read_and_set_13_fields(frame: Bytes) {
 #[library_benchmark]
 #[bench::string(string())]
 #[bench::object(object())]
+#[bench::twenty_objects(objects())]
 fn dubbo_echo(frame: Bytes) {
     exchange(Dubbo::new(), &frame, |invocation| {
         Reply::new(invocation.arguments()[0].clone())
+    });
+}
+
+#[library_benchmark]
+#[bench::twenty_objects(objects())]
+fn dubbo_through_structs(frame: Bytes) {
+    exchange(Dubbo::new(), &frame, |invocation| {
+        let orders: Vec<Order> = from_value(&invocation.arguments()[0]).unwrap();
+        Reply::of(&orders).unwrap()
     });
 }
 
@@ -131,7 +142,8 @@ library_benchmark_group!(
         echo,
         read_and_set_13_fields,
         copy_13_fields_through_a_struct,
-        dubbo_echo
+        dubbo_echo,
+        dubbo_through_structs
     ]
 );
 library_benchmark_group!(name = dispatch, benchmarks = [call]);

@@ -58,18 +58,27 @@ pub fn string() -> Bytes {
 
 /// A Dubbo call with an object of eight fields.
 pub fn object() -> Bytes {
-    let order = Order {
+    let invocation = Invocation::new("echo(ringwire.Order)", (order(),));
+    encoded(Dubbo::new(), &invocation.to("ringwire.Echo"))
+}
+
+/// The same with a list of twenty.
+pub fn objects() -> Bytes {
+    let invocation = Invocation::new("echo(java.util.List)", (vec![order(); 20],));
+    encoded(Dubbo::new(), &invocation.to("ringwire.Echo"))
+}
+
+fn order() -> Order {
+    Order {
         id: 91_167_349_777,
         quantity: 2,
         paid: true,
         created: Date(1_767_225_600_123),
-        customer: "member-000731942",
-        status: "SENT",
-        address: "18 Orchard Lane, Flat 402",
-        note: "ring twice, then try No. 5",
-    };
-    let invocation = Invocation::new("echo(ringwire.Order)", (order,));
-    encoded(Dubbo::new(), &invocation.to("ringwire.Echo"))
+        customer: "member-000731942".into(),
+        status: "SENT".into(),
+        address: "18 Orchard Lane, Flat 402".into(),
+        note: "ring twice, then try No. 5".into(),
+    }
 }
 
 fn encoded<P: Protocol>(codec: P, request: &P::Request) -> Bytes {
@@ -98,17 +107,17 @@ pub struct SendHeader<'a> {
     n: &'a str,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename = "ringwire.Order")]
-struct Order<'a> {
+pub struct Order {
     id: i64,
     quantity: i32,
     paid: bool,
     created: Date,
-    customer: &'a str,
-    status: &'a str,
-    address: &'a str,
-    note: &'a str,
+    customer: String,
+    status: String,
+    address: String,
+    note: String,
 }
 
 const PROPERTIES: &str =

@@ -45,11 +45,6 @@ impl Draft {
     }
 
     #[inline]
-    pub(super) fn has_open_node(&self) -> bool {
-        self.open_nodes > 0
-    }
-
-    #[inline]
     pub(super) fn begin(&mut self) -> Result<Open> {
         self.open_nodes += 1;
         let (number, first) = (self.nodes.begin()?, self.stack.len());
@@ -105,13 +100,12 @@ impl Draft {
         self.end(Open { first, ..node }, Shape::Object(class.into()))
     }
 
-    /// The outermost node, if there is any.
-    #[inline]
+    /// The outermost node, unless none was needed after all.
     pub(super) fn seal(&mut self) -> Result<Option<Value>> {
         let Some(root) = self.stack.pop() else {
             return Ok(None);
         };
-        if self.has_open_node() {
+        if self.open_nodes > 0 {
             return Err(Error::unwritable("its Serialize went on after an error"));
         }
         if !self.text.is_empty() {

@@ -27,9 +27,10 @@ use crate::java::{Error, List, Map, Object, Text, Value};
 /// - A [`Value`] stays as it is.
 #[inline]
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
-    let draft = &mut Draft::new();
-    let made = value.serialize(Serializer(draft))?;
-    Ok(draft.seal()?.unwrap_or(made.value))
+    let mut draft = None;
+    let made = value.serialize(Serializer::Outermost(&mut draft))?;
+    let node = draft.as_mut().map_or(Ok(None), Draft::seal)?;
+    Ok(node.unwrap_or(made.value))
 }
 
 struct Made {
@@ -62,13 +63,27 @@ fn finish(draft: &mut Draft, node: Open, shape: Shape) -> Result<Made, Error> {
 }
 
 /// A node goes straight into the draft, and is made a null. So is a string that has a parent.
-struct Serializer<'a>(&'a mut Draft);
+enum Serializer<'a> {
+    /// Many results are one number or string, and need no draft.
+    Outermost(&'a mut Option<Draft>),
+    Child(&'a mut Draft),
+}
+
+impl<'a> Serializer<'a> {
+    #[inline]
+    fn draft(self) -> &'a mut Draft {
+        match self {
+            Self::Outermost(draft) => draft.get_or_insert_with(Draft::new),
+            Self::Child(draft) => draft,
+        }
+    }
+}
 
 /// Adds a child to `parent`, and gives the JVM's letter for it if it is primitive.
 #[inline]
 fn add<T: Serialize + ?Sized>(parent: &mut Draft, child: &T) -> Result<Option<u8>, Error> {
     let len = parent.len();
-    let Made { value, boxed } = child.serialize(Serializer(parent))?;
+    let Made { value, boxed } = child.serialize(Serializer::Child(parent))?;
     let primitive = value.primitive().filter(|_| !boxed);
     if parent.len() == len {
         parent.push(value)?;
@@ -133,10 +148,10 @@ impl<'a> ser::Serializer for Serializer<'a> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Result<Made, Error> {
-        if !self.0.has_open_node() {
+        let Self::Child(parent) = self else {
             return boxed(text);
-        }
-        self.0.push_str(text)?;
+        };
+        parent.push_str(text)?;
         boxed(Value::Null)
     }
 
@@ -173,7 +188,7 @@ impl<'a> ser::Serializer for Serializer<'a> {
     }
 
     fn serialize_unit_struct(self, name: &'static str) -> Result<Made, Error> {
-        Fields::new(self.0, name)?.finish()
+        Fields::new(self.draft(), name)?.finish()
     }
 
     fn serialize_unit_variant(
@@ -182,9 +197,10 @@ impl<'a> ser::Serializer for Serializer<'a> {
         _: u32,
         variant: &'static str,
     ) -> Result<Made, Error> {
-        let node = self.0.begin()?;
-        self.0.push_str(variant)?;
-        finish(self.0, node, Shape::Object(enum_class(name)))
+        let draft = self.draft();
+        let node = draft.begin()?;
+        draft.push_str(variant)?;
+        finish(draft, node, Shape::Object(enum_class(name)))
     }
 
     #[inline]
@@ -207,18 +223,19 @@ impl<'a> ser::Serializer for Serializer<'a> {
         if let Some(value) = as_literal(name, inner)? {
             return boxed(value);
         }
-        let (class, len) = (Text::from_static(name), self.0.len());
-        match inner.serialize(Serializer(self.0))?.value {
+        let draft = self.draft();
+        let (class, len) = (Text::from_static(name), draft.len());
+        match inner.serialize(Serializer::Child(draft))?.value {
             // These were values already.
             Value::List(List(node)) | Value::Map(Map(node)) => {
                 let shape = Shape::collection(node.shape().is_map(), Some(class));
                 let children = node.children().map(|child| child.into_owned());
                 return boxed(Node::new(shape, children).into_value());
             }
-            value if self.0.len() == len => self.0.push(value)?,
+            value if draft.len() == len => draft.push(value)?,
             _ => {}
         }
-        self.0.name_last(class)?;
+        draft.name_last(class)?;
         boxed(Value::Null)
     }
 
@@ -233,11 +250,9 @@ impl<'a> ser::Serializer for Serializer<'a> {
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Children<'a>, Error> {
-        Ok(Children {
-            node: self.0.begin()?,
-            draft: self.0,
-            len: 0,
-        })
+        let draft = self.draft();
+        let (node, len) = (draft.begin()?, 0);
+        Ok(Children { draft, node, len })
     }
 
     fn serialize_tuple(self, len: usize) -> Result<Children<'a>, Error> {
@@ -266,7 +281,7 @@ impl<'a> ser::Serializer for Serializer<'a> {
 
     #[inline]
     fn serialize_struct(self, name: &'static str, _: usize) -> Result<Fields<'a>, Error> {
-        Fields::new(self.0, name)
+        Fields::new(self.draft(), name)
     }
 
     fn serialize_struct_variant(
@@ -276,7 +291,7 @@ impl<'a> ser::Serializer for Serializer<'a> {
         variant: &'static str,
         _: usize,
     ) -> Result<Fields<'a>, Error> {
-        Fields::new(self.0, variant)
+        Fields::new(self.draft(), variant)
     }
 }
 
