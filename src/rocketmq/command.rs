@@ -263,6 +263,14 @@ impl Command {
         }
     }
 
+    /// The body in one piece. Unlike [`Self::body`], this keeps no copy, and tells if a file cannot be read.
+    pub(super) fn read_body(&self) -> std::io::Result<Bytes> {
+        match &self.0.content {
+            Content::Parts(parts) => parts.body.to_bytes(),
+            _ => Ok(self.body_bytes()),
+        }
+    }
+
     /// How much of the body is ranges of files.
     #[inline]
     pub(super) fn file_len(&self) -> usize {

@@ -9,6 +9,7 @@ use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use smallvec::SmallVec;
 
 use super::Command;
 
@@ -67,16 +68,20 @@ fn key(secret: &str) -> hmac::Key {
 }
 
 fn digest(command: &Command, secret: &str, unsigned: Option<&str>) -> io::Result<hmac::Tag> {
-    let mut fields: Vec<(&str, &str)> = command
+    let mut fields: SmallVec<[(&str, &str); 24]> = command
         .ext_fields()
         .filter(|&(key, _)| key != SIGNATURE && Some(key) != unsigned)
         .collect();
     // Java's order, which differs from that of the bytes above U+FFFF.
-    fields.sort_unstable_by(|a, b| a.0.encode_utf16().cmp(b.0.encode_utf16()));
-    let values = String::from_iter(fields.into_iter().map(|(_, value)| value));
+    fields.sort_unstable_by(|(a, _), (b, _)| match a.is_ascii() {
+        true => a.cmp(b),
+        false => a.encode_utf16().cmp(b.encode_utf16()),
+    });
+    let mut values = String::with_capacity(fields.iter().map(|(_, value)| value.len()).sum());
+    values.extend(fields.iter().map(|(_, value)| *value));
     let mut digest = hmac::Context::with_key(&key(secret));
     digest.update(values.as_bytes());
-    digest.update(&command.clone().into_body().to_bytes()?);
+    digest.update(&command.read_body()?);
     Ok(digest.sign())
 }
 
