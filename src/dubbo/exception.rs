@@ -14,8 +14,10 @@ impl Exception {
     /// An exception of a class that the consumer can load, and in Dubbo 3 also allows: one that the
     /// interface declares, or a common one such as `java.lang.IllegalArgumentException`.
     ///
-    /// In an object stream, a class of your own needs its `serialVersionUID`, as in `a.SoldOut#1`. Without
-    /// that it is sent as a `RuntimeException` that names it.
+    /// In an object stream, a class needs its `serialVersionUID`, as in `a.SoldOut#1`. Without that it is
+    /// sent as a `RuntimeException` that names it. These need none: `Arithmetic`, `ClassCast`,
+    /// `IllegalArgument`, `IllegalState`, `IndexOutOfBounds`, `NoSuchElement`, `NullPointer`, `Security` and
+    /// `UnsupportedOperationException`.
     ///
     /// For fields, a cause, or a superclass in an object stream, convert an [`Object`] instead.
     pub fn new(class: impl Into<Text>, message: impl Into<Text>) -> Self {

@@ -254,6 +254,13 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_of_a_list_counts_its_items_graph_once() {
+        let whole = crate::java::to_value(&vec![[1, 2]; 200]).unwrap();
+        let copy = Value::from(List::new(whole.as_list().unwrap().iter()));
+        assert!(copy.memory() < 2 * whole.memory());
+    }
+
+    #[test]
     fn a_cycle_is_little_work_and_a_part_counts_for_its_whole() {
         let read = |body: Vec<u8>| Reader::new(Format::Hessian2, body.into()).read_value();
         assert!(

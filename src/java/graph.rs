@@ -187,7 +187,9 @@ impl Node {
     /// out.
     ///
     /// A graph that is held in several places is counted for each, which needs no table of those
-    /// seen. `to_write` adds what takes a writer time but holds no memory.
+    /// seen. A run of its nodes in order, such as a copy of a list has, counts once.
+    ///
+    /// `to_write` adds what takes a writer time but holds no memory.
     pub(super) fn spend_work(&self, mut left: usize, to_write: bool) -> Option<usize> {
         let mut pending: SmallVec<[&Graph; 8]> = smallvec![&*self.graph];
         while let Some(graph) = pending.pop() {
@@ -215,8 +217,13 @@ impl Node {
                     _ => left,
                 };
             }
-            let held = graph.values.iter().filter_map(Value::node);
-            pending.extend(held.map(|node| &*node.graph));
+            let mut last: Option<&Self> = None;
+            for node in graph.values.iter().filter_map(Value::node) {
+                let before = last.replace(node);
+                if !before.is_some_and(|it| it.shares_graph(node) && it.index < node.index) {
+                    pending.push(&node.graph);
+                }
+            }
         }
         Some(left)
     }

@@ -373,13 +373,7 @@ impl Session {
 
     #[inline]
     pub(super) fn begin_turn(&mut self) {
-        if let Some(calls) = &mut self.calls
-            && calls.confirm_written(&self.transport)
-            && self.set.owner.dials
-        {
-            self.transport.mark_to_deliver();
-            (self.delivering).get_or_insert_with(|| Delivering::new(&self.set));
-        }
+        self.confirm_written();
         if matches!(self.state, State::Opening(_)) && self.transport.has_opened() {
             self.open();
         }
@@ -503,8 +497,21 @@ impl Session {
         self.close(reason);
     }
 
+    #[inline]
+    fn confirm_written(&mut self) {
+        if let Some(calls) = &mut self.calls
+            && calls.confirm_written(&self.transport)
+            && self.set.owner.dials
+        {
+            self.transport.mark_to_deliver();
+            (self.delivering).get_or_insert_with(|| Delivering::new(&self.set));
+        }
+    }
+
     /// Reads and writes no more. One-way requests that have been reported as sent are still delivered.
     fn give_up(&mut self, reason: CloseReason) {
+        // A timer can fire between a write and its turn.
+        self.confirm_written();
         match self.delivering {
             Some(_) => self.transport.deliver_and_abort(reason),
             None => self.transport.abort(reason),
