@@ -46,9 +46,10 @@ pub(crate) struct ChannelSet {
     channels: Watched<BTreeSet<Channel>>,
     /// Connections from their accept or connect until their socket is gone and their last event heard.
     /// One that leaves requests in a full budget counts for longer.
-    connections: Watched<usize>,
-    /// How many have a [`Delivering`].
-    delivering: Watched<usize>,
+    connections: Arc<Watched<usize>>,
+    /// A client's sockets that have taken a one-way request. That has then succeeded, and would still be
+    /// lost if the socket were closed before the peer has it.
+    delivering: Arc<Watched<usize>>,
 }
 
 impl ChannelSet {
@@ -59,9 +60,17 @@ impl ChannelSet {
             stage: Watched::new(Stage::Serving),
             end_stream_at: OnceLock::new(),
             channels: Watched::default(),
-            connections: Watched::new(0),
-            delivering: Watched::new(0),
+            connections: Arc::default(),
+            delivering: Arc::default(),
         })
+    }
+
+    pub(super) fn count_connection(&self) -> Counted {
+        Counted::new(&self.connections)
+    }
+
+    pub(super) fn count_delivering(&self) -> Counted {
+        Counted::new(&self.delivering)
     }
 
     /// What counts against `max_connections`.
@@ -157,36 +166,19 @@ pub(crate) struct Listeners {
 
 type Listener<T> = Box<dyn Fn(&Channel, T) + Send + Sync>;
 
-/// Counts a connection against `max_connections` for as long as it lives.
-pub(super) struct Counted(Arc<ChannelSet>);
+/// Adds one to a count for as long as it lives.
+pub(super) struct Counted(Arc<Watched<usize>>);
 
 impl Counted {
-    pub(super) fn new(set: &Arc<ChannelSet>) -> Self {
-        set.connections.update(|count| *count += 1);
-        Self(set.clone())
+    fn new(count: &Arc<Watched<usize>>) -> Self {
+        count.update(|count| *count += 1);
+        Self(count.clone())
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.connections.update(|count| *count -= 1);
-    }
-}
-
-/// Held for a client's socket once it has taken a one-way request. Such a request succeeds when the
-/// kernel takes it, and would still be lost if the socket were closed before the peer has it.
-pub(super) struct Delivering(Arc<ChannelSet>);
-
-impl Delivering {
-    pub(super) fn new(set: &Arc<ChannelSet>) -> Self {
-        set.delivering.update(|count| *count += 1);
-        Self(set.clone())
-    }
-}
-
-impl Drop for Delivering {
-    fn drop(&mut self) {
-        self.0.delivering.update(|count| *count -= 1);
+        self.0.update(|count| *count -= 1);
     }
 }
 

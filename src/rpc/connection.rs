@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 
 use super::channel::Channel;
-use super::channel_set::{ChannelSet, Counted, Listeners};
+use super::channel_set::{ChannelSet, Listeners};
 use super::inbound::{AnyDispatchers, AnyService};
 use super::owner::{Owner, OwnerSettings};
 use super::session::Session;
@@ -88,7 +88,7 @@ impl Connections {
         addresses: [std::net::SocketAddr; 2],
         opening: Opening,
     ) -> impl FnOnce(usize, Waker, &Buffers, Instant) -> Connection + use<> {
-        let (Self { set, services }, counted) = (self.clone(), Counted::new(&self.set));
+        let (Self { set, services }, counted) = (self.clone(), self.set.count_connection());
         move |core, waker, buffers, now| {
             let transport = Transport::new(set.owner.connection.clone(), opening, buffers, now);
             let channel = Channel::new(set.owner.clone(), core, waker, addresses);

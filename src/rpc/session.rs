@@ -9,7 +9,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
-use super::channel_set::{ChannelSet, Counted, Delivering, Stage};
+use super::channel_set::{ChannelSet, Counted, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
 use super::liveness::{Lapse, Liveness};
@@ -61,7 +61,8 @@ pub(super) struct Session {
     timer_covers_limits: bool,
     /// How much of what was written the `on_sent` listener has been told of.
     reported: u64,
-    delivering: Option<Delivering>,
+    /// From a client's first one-way request that is written, until its socket is gone.
+    delivering: Option<Counted>,
     /// Last, since a stop returns when this goes, and the memory should have been given back by then.
     presence: Presence,
 }
@@ -504,7 +505,7 @@ impl Session {
             && self.set.owner.dials
         {
             self.transport.mark_to_deliver();
-            (self.delivering).get_or_insert_with(|| Delivering::new(&self.set));
+            (self.delivering).get_or_insert_with(|| self.set.count_delivering());
         }
     }
 
