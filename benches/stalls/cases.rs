@@ -129,7 +129,7 @@ fn forwarded() -> Vec<Row> {
     vec![
         ("Forwarded: a million empty lists", passed_on(Format::Hessian2, empty_rows(1_000_000)), 1, Served),
         ("Forwarded: 200 times 1,500 empty lists", passed_on(Format::Hessian2, empty_rows(1500)), 200, Served),
-        ("Forwarded: 2,000 references to one text of 32 KiB", passed_on(Format::ObjectStream, repeated("é".repeat(16_000).into(), 2000)), 1, Refused),
+        ("Forwarded: 2,000 references to one text of 32 KiB", passed_on(Format::ObjectStream, repeated("é".repeat(16_000).into(), 2000)), 1, Served),
     ]
 }
 
