@@ -1,7 +1,5 @@
 //! A value in the making. All its lists, maps and objects share one graph, and its short strings one block.
 
-use std::mem;
-
 use super::json::VALUE;
 use crate::java::class::{Class, Field};
 use crate::java::error::Result;
@@ -100,10 +98,10 @@ impl Draft {
         self.end(Open { first, ..node }, Shape::Object(class.into()))
     }
 
-    /// The outermost node, unless none was needed after all.
-    pub(super) fn seal(&mut self) -> Result<Option<Value>> {
+    /// The outermost node, or `otherwise` if none was needed after all.
+    pub(super) fn seal(mut self, otherwise: Value) -> Result<Value> {
         let Some(root) = self.stack.pop() else {
-            return Ok(None);
+            return Ok(otherwise);
         };
         if self.open_nodes > 0 {
             return Err(Error::unwritable("its Serialize went on after an error"));
@@ -111,9 +109,9 @@ impl Draft {
         if !self.text.is_empty() {
             // A value's weight counts the text's length, and `Bytes` would keep the room behind it.
             self.text.shrink_to(FIRST_TEXT_BYTES);
-            self.nodes.set_text(mem::take(&mut self.text).into());
+            self.nodes.set_text(self.text.into());
         }
-        self.nodes.seal(root, true).map(Some)
+        self.nodes.seal(root, true)
     }
 
     #[inline(always)]

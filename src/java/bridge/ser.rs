@@ -28,9 +28,11 @@ use crate::java::{Error, List, Map, Object, Text, Value};
 #[inline]
 pub fn to_value<T: Serialize + ?Sized>(value: &T) -> Result<Value, Error> {
     let mut draft = None;
-    let made = value.serialize(Serializer::Outermost(&mut draft))?;
-    let node = draft.as_mut().map_or(Ok(None), Draft::seal)?;
-    Ok(node.unwrap_or(made.value))
+    let made = value.serialize(Serializer::Outermost(&mut draft));
+    match draft {
+        None => made.map(|made| made.value),
+        Some(draft) => draft.seal(made?.value),
+    }
 }
 
 struct Made {
