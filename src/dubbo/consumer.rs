@@ -136,7 +136,7 @@ impl Consumer {
         method: &str,
     ) -> Result<ClientBuilder<Dubbo>, crate::Error> {
         let (client, reference) = Url::parse(url)?.apply(client)?;
-        let (_, options) = reference.address(Invocation::new(&format!("{method}()"), ()));
+        let options = reference.options_of(method);
         Ok(client.configure(|settings| {
             settings.calls.timeout = options.timeout.unwrap_or(settings.calls.timeout);
         }))

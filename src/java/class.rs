@@ -44,6 +44,14 @@ impl Class {
         }
     }
 
+    /// An enum, whose constants have the one field `name`.
+    pub(super) fn of_enum(declaration: &Text) -> Self {
+        Self {
+            kind: Kind::Enum,
+            ..Self::declared(declaration, vec![Field::new(Text::from_static("name"))])
+        }
+    }
+
     pub(super) fn extending(mut self, parent: Option<Arc<Class>>) -> Self {
         self.inherited_fields = parent.as_ref().map_or(0, |parent| parent.field_count());
         self.parent = parent;

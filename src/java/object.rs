@@ -37,9 +37,7 @@ impl Object {
 
     /// The constant `name` of the enum `class`.
     pub fn enum_constant(class: impl Into<Text>, name: impl Into<Text>) -> Self {
-        let mut class = Class::declared(&class.into(), vec![Field::new(Text::from_static("name"))]);
-        class.kind = Kind::Enum;
-        Self::of(class, [Value::String(name.into())])
+        Self::of(Class::of_enum(&class.into()), [Value::String(name.into())])
     }
 
     /// A `java.lang.RuntimeException` with no stack trace, fit for either format.

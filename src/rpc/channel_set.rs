@@ -140,12 +140,9 @@ impl ChannelSet {
         self.owner.runtime.within(deadline, gone).await;
         self.advance(Stage::Stopped);
         let delivered = self.delivering.until(|count| *count == 0);
-        let deadline = limit_after(now(), self.owner.connection.stall_timeout);
-        (self
-            .owner
-            .runtime
-            .within(deadline.unwrap_or(Instant::NEVER), delivered))
-        .await;
+        let limit = self.owner.connection.stall_timeout;
+        let deadline = limit_after(now(), limit).unwrap_or(Instant::NEVER);
+        self.owner.runtime.within(deadline, delivered).await;
     }
 
     fn tell_stage(&self, channel: &Channel) {

@@ -315,9 +315,13 @@ pub(super) struct Reference {
 }
 
 impl Reference {
+    pub(super) fn options_of(&self, method: &str) -> Options {
+        *self.methods.get(method).unwrap_or(&self.options)
+    }
+
     /// Attachments that the invocation has already are kept, and its `timeout` is the call's.
     pub(super) fn address(&self, invocation: Invocation) -> (Invocation, Options) {
-        let mut options = *(self.methods.get(invocation.method())).unwrap_or(&self.options);
+        let mut options = self.options_of(invocation.method());
         let mut invocation = invocation.to(self.service.clone());
         if self.generic {
             invocation = invocation.generic();

@@ -6,10 +6,10 @@ use std::thread::LocalKey;
 
 use bytes::Bytes;
 
+use crate::java::Text;
 use crate::java::class::{Class, Field};
 use crate::java::hessian::encode_class;
 use crate::java::recent::Recent;
-use crate::java::{Object, Text};
 
 /// A class in the making. It is an earlier instance's, unless the fields prove to differ.
 pub(super) struct Layout {
@@ -73,8 +73,8 @@ impl Layout {
 pub(super) fn enum_class(declaration: &'static str) -> Arc<Class> {
     let known = ENUMS.try_with(|recent| recent.get(declaration.as_bytes()));
     known.ok().flatten().unwrap_or_else(|| {
-        let constant = Object::enum_constant(Text::from_static(declaration), "");
-        remember(&ENUMS, declaration, Class::clone(constant.layout()))
+        let class = Class::of_enum(&Text::from_static(declaration));
+        remember(&ENUMS, declaration, class)
     })
 }
 
