@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
-use zookeeper_client::{self as zk, Acls, CreateMode};
 
 use super::node;
-use super::session::{Sessions, make_directory};
+use super::session::{Session, Sessions};
+use super::wire::{Error, Lifetime, Request, Stat};
 use crate::lock;
 use crate::registry::store::{Entry, Place, Update};
 
@@ -55,40 +55,41 @@ impl Ephemeral {
     /// Keeps the node in being until the session fails.
     async fn keep_in(
         &self,
-        session: zk::Client,
+        session: Session,
         data: &[u8],
         listed: Update<'_, ()>,
-    ) -> Result<(), zk::Error> {
-        let options = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
-        let (id, mut is_first_look) = (session.session_id().0, true);
+    ) -> Result<(), Error> {
+        let (id, mut is_first_look) = (session.id, true);
         loop {
-            let (found, watcher) = session.check_and_watch_stat(&self.path).await?;
-            let mut change = session.new_multi_writer();
+            let (found, watch) = session.read_and_watch::<Stat>(&self.path).await?;
+            let mut steps = Vec::new();
             match found {
-                None => make_directory(&session, &self.directory).await?,
+                None => session.make_directory(&self.directory).await?,
                 // An earlier session's or process's node would vanish when that times out. It is
                 // taken over in one step, and only once, so that twins do not fight over it.
-                Some(stat) if is_first_look && self.may_replace(stat.ephemeral_owner, id) => {
-                    change.add_delete(&self.path, None)?;
+                Some(stat) if is_first_look && self.may_replace(stat.owner, id) => {
+                    steps.push(Request::delete(&self.path));
                 }
                 // In place, so that consumers never miss the instance.
-                Some(stat) if is_first_look && stat.ephemeral_owner == id && !data.is_empty() => {
-                    session.set_data(&self.path, data, None).await?;
+                Some(stat) if is_first_look && stat.owner == id && !data.is_empty() => {
+                    session
+                        .change(Request::set_data(&self.path, data, None))
+                        .await?;
                     is_first_look = false;
                     continue;
                 }
                 Some(stat) => {
-                    lock(&self.authors).retain(|author| *author == stat.ephemeral_owner);
+                    lock(&self.authors).retain(|author| *author == stat.owner);
                     is_first_look = false;
                     self.was_listed.store(true, Relaxed);
                     listed(());
-                    watcher.changed().await;
+                    watch.changed().await;
                     continue;
                 }
             }
-            change.add_create(&self.path, data, &options)?;
+            steps.push(Request::create(&self.path, data, Lifetime::Ephemeral));
             self.note_author(id);
-            change.commit().await?;
+            session.change_together(steps).await?;
             is_first_look = false;
         }
     }
@@ -108,14 +109,14 @@ impl Ephemeral {
 
     /// Spares a node that a successor at the same address has taken over. ZooKeeper cannot delete by
     /// owner, so one that is taken over between these two steps goes, and the successor makes it again.
-    async fn remove(&self, session: zk::Client) -> Result<(), zk::Error> {
-        self.note_author(session.session_id().0);
-        let found = session.check_stat(&self.path).await?;
-        if !found.is_some_and(|stat| lock(&self.authors).contains(&stat.ephemeral_owner)) {
+    async fn remove(&self, session: Session) -> Result<(), Error> {
+        self.note_author(session.id);
+        let found = session.read::<Stat>(&self.path).await?;
+        if !found.is_some_and(|stat| lock(&self.authors).contains(&stat.owner)) {
             return Ok(());
         }
-        match session.delete(&self.path, None).await {
-            Err(zk::Error::NoNode) => Ok(()),
+        match session.change(Request::delete(&self.path)).await {
+            Err(Error::NoNode) => Ok(()),
             outcome => outcome,
         }
     }

@@ -1,5 +1,4 @@
-//! Dubbo's ZooKeeper registry, at the levels of interfaces and of applications. Needs the `zookeeper` feature, and
-//! ZooKeeper 3.5 or later.
+//! Dubbo's ZooKeeper registry, at the levels of interfaces and of applications. Needs the `zookeeper` feature.
 //!
 //! ```no_run
 //! use ringwire::Server;
@@ -22,11 +21,14 @@
 //! ```
 
 mod address;
+mod connection;
+mod ensemble;
 mod ephemeral;
 mod node;
 mod session;
 mod tree;
 mod watch;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,8 +39,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::node::offer_at;
 use self::session::Sessions;
 use self::tree::Tree;
+use crate::Error;
 pub use crate::registry::{Providers, RegisterMode, Registration, Registry};
-use crate::{Endpoint, Error};
 
 impl Registry {
     /// A registry at addresses such as `"zk1:2181,zk2:2181"`, with the default settings. It connects
@@ -47,8 +49,6 @@ impl Registry {
     /// Java's form works too: `"zookeeper://zk1?backup=zk2,zk3"`. Its `group`, `session` and
     /// `register-mode` parameters replace the [settings](RegistrySettings) `root`, `session_timeout` and
     /// `register_mode`. The default port is 2181.
-    ///
-    /// With a ZooKeeper before 3.5 nothing is ever listed, and the log says so.
     ///
     /// With the `nacos` feature it also takes `nacos://user:password@host:8848`, with the parameters
     /// `backup`, `namespace`, `group`, `nacos.group`, `username`, `password` and `register-mode`.
@@ -67,7 +67,7 @@ impl Registry {
             ));
         }
         let servers = address::parse(addresses, &mut settings)?;
-        let servers: Vec<&str> = servers.iter().map(Endpoint::address).collect();
+        let servers = Vec::from_iter(servers.iter().map(|it| it.address().to_owned()));
         let root = settings.root.trim_matches('/');
         Error::unless(
             root.split('/').all(node::is_name),
@@ -82,7 +82,7 @@ impl Registry {
             ensemble: servers.join(","),
             root: format!("/{root}"),
             instance_root: format!("/{}", if is_default { "services" } else { root }),
-            sessions: Sessions::start(servers.join(","), settings.session_timeout)?,
+            sessions: Sessions::start(servers, settings.session_timeout)?,
         };
         Ok(Self::over(Arc::new(tree), settings.register_mode))
     }

@@ -1,44 +1,49 @@
-//! Having a session, and doing things again in the next one.
+//! Working in a session, and doing things again in the next one.
 
 use std::time::Duration;
 
-use tokio::sync::watch;
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
-use zookeeper_client::{self as zk, Acls, CreateMode, StateWatcher};
 
-use crate::Error;
+use super::connection::Call;
+use super::ensemble::Ensemble;
+use super::wire::{self, Aspect, Error, Lifetime, Request};
 use crate::log::{Escaped, limited};
 
 /// One session after another, until the last handle is dropped.
 #[derive(Clone)]
-pub(super) struct Sessions(watch::Receiver<Option<zk::Client>>);
+pub(super) struct Sessions(watch::Receiver<Option<Session>>);
 
 impl Sessions {
     /// On a thread of their own, so that no busy core or stopped runtime can cost one its life.
-    pub(super) fn start(ensemble: String, lifetime: Duration) -> Result<Self, Error> {
-        let failed = |error| Error::Config(format!("cannot start the registry's thread: {error}"));
+    pub(super) fn start(servers: Vec<String>, lifetime: Duration) -> Result<Self, crate::Error> {
         let (current, sessions) = watch::channel(None);
-        let run = async move {
-            tokio::select! {
-                () = current.closed() => {}
-                () = renew(&ensemble, lifetime, &current) => {}
-            }
-            // Dropping a session closes it, which removes its nodes at once.
-            if let Some(last) = current.send_replace(None).map(|last| last.state_watcher()) {
-                _ = muted(timeout(PAUSE, ended(last))).await;
+        let ensemble = Ensemble::new(servers, current.clone());
+        let close = async move {
+            current.closed().await;
+            // That removes its nodes at once.
+            if let Some(last) = current.send_replace(None) {
+                _ = timeout(PAUSE, last.change(Request::CLOSE_SESSION)).await;
             }
         };
-        let started = crate::runtime::spawn_apart("ringwire-zk", || Ok(run));
-        started
+        let run = async move {
+            tokio::select! {
+                () = close => {}
+                _ = ensemble.hold_sessions(lifetime) => {}
+            }
+        };
+        let failed = |it| crate::Error::Config(format!("cannot start the registry's thread: {it}"));
+        crate::runtime::spawn_apart("ringwire-zk", || Ok(run))
             .and_then(|await_start| await_start())
             .map_err(failed)?;
         Ok(Self(sessions))
     }
 
     /// Waits for a session that has not ended.
-    pub(super) async fn current(&self) -> zk::Client {
+    pub(super) async fn current(&self) -> Session {
         let mut sessions = self.0.clone();
-        let is_alive = |session: &zk::Client| !session.state().is_terminated();
+        let is_alive = |session: &Session| !session.calls.is_closed();
         let found = sessions.wait_for(|session| session.as_ref().is_some_and(is_alive));
         let found = found.await.ok().and_then(|session| session.clone());
         match found {
@@ -48,9 +53,9 @@ impl Sessions {
     }
 
     /// Does `work` until it succeeds, in whichever session is current.
-    pub(super) async fn persist<T, F>(&self, path: &str, work: impl Fn(zk::Client) -> F) -> T
+    pub(super) async fn persist<T, F>(&self, path: &str, work: impl Fn(Session) -> F) -> T
     where
-        F: Future<Output = Result<T, zk::Error>>,
+        F: Future<Output = Result<T, Error>>,
     {
         loop {
             match work(self.current().await).await {
@@ -61,67 +66,93 @@ impl Sessions {
     }
 
     /// `path` is for the log, so it must not be a provider's node, whose name may hold its token.
-    pub(super) async fn pause_after(&self, path: &str, error: zk::Error) {
-        if !is_lost_connection(&error) {
-            let fix = match error {
-                zk::Error::Unimplemented => "; ZooKeeper 3.5 or later is needed",
-                _ => "",
-            };
-            let (path, error) = (Escaped(path), Escaped(error));
-            limited!(warn, %path, "ZooKeeper refused; trying again: {error}{fix}");
+    pub(super) async fn pause_after(&self, path: &str, error: Error) {
+        if error != Error::Unanswered {
+            limited!(warn, path = %Escaped(path), "ZooKeeper refused; trying again: {error}");
         }
         sleep(PAUSE).await;
     }
 }
 
-/// Makes a persistent node and its parents, open to all as Java's are.
-pub(super) async fn make_directory(session: &zk::Client, path: &str) -> Result<(), zk::Error> {
-    let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
-    session.mkdir(path, &options).await
+#[derive(Clone)]
+pub(super) struct Session {
+    pub(super) id: i64,
+    calls: mpsc::Sender<Call>,
 }
 
-/// Whether no answer came. A reset, or a server that falls silent, arrives as `Custom`.
-pub(super) fn is_lost_connection(error: &zk::Error) -> bool {
-    use zk::Error::{ClientClosed, ConnectionLoss, Custom, SessionExpired, SessionMoved};
-    matches!(
-        error,
-        ConnectionLoss | Custom(_) | SessionExpired | SessionMoved | ClientClosed
-    )
-}
+impl Session {
+    pub(super) fn new(id: i64, calls: mpsc::Sender<Call>) -> Self {
+        Self { id, calls }
+    }
 
-async fn renew(ensemble: &str, lifetime: Duration, current: &watch::Sender<Option<zk::Client>>) {
-    loop {
-        let connector = zk::Client::connector().with_session_timeout(lifetime);
-        match muted(connector.connect(ensemble)).await {
-            Ok(session) => {
-                let mut states = session.state_watcher();
-                tracing::info!(ensemble, id = %session.session_id(), "a ZooKeeper session began");
-                current.send_replace(Some(session));
-                while !states.state().is_terminated() {
-                    if muted(states.changed()).await == zk::SessionState::Disconnected {
-                        limited!(warn, ensemble, "lost the connection to ZooKeeper");
-                    }
+    /// Gives `None` if there is no such node.
+    pub(super) async fn read<T: Aspect>(&self, path: &str) -> Result<Option<T>, Error> {
+        found(self.call(Request::read::<T>(path, false), None).await)
+    }
+
+    pub(super) async fn read_and_watch<T: Aspect>(
+        &self,
+        path: &str,
+    ) -> Result<(Option<T>, Watch), Error> {
+        let (fire, fired) = oneshot::channel();
+        let reply = self.call(Request::read::<T>(path, true), Some((path.into(), fire)));
+        Ok((found(reply.await)?, Watch(fired)))
+    }
+
+    pub(super) async fn change(&self, request: Request) -> Result<(), Error> {
+        self.call(request, None).await.map(drop)
+    }
+
+    /// Makes all changes at once, or none.
+    pub(super) async fn change_together(&self, steps: Vec<Request>) -> Result<(), Error> {
+        wire::transaction_outcome(self.call(Request::transaction(steps), None).await?)
+    }
+
+    /// Makes a persistent node and its parents. It begins at the end, since those above may be protected.
+    pub(super) async fn make_directory(&self, path: &str) -> Result<(), Error> {
+        let mut missing = vec![path];
+        while let Some(&path) = missing.last() {
+            let made = self.change(Request::create(path, b"", Lifetime::Persistent));
+            match (made.await, path.rsplit_once('/')) {
+                (Ok(()) | Err(Error::Conflict), _) => _ = missing.pop(),
+                (Err(Error::NoNode), Some((parent, _))) if !parent.is_empty() => {
+                    missing.push(parent);
                 }
-                tracing::warn!(ensemble, "the ZooKeeper session ended; starting another");
-            }
-            Err(error) => {
-                tracing::warn!(ensemble, "cannot reach ZooKeeper: {}", Escaped(error));
-                muted(sleep(PAUSE)).await;
+                (Err(error), _) => return Err(error),
             }
         }
+        Ok(())
+    }
+
+    async fn call(
+        &self,
+        request: Request,
+        watch: Option<(String, oneshot::Sender<()>)>,
+    ) -> Result<Bytes, Error> {
+        let (reply, replied) = oneshot::channel();
+        let call = Call {
+            request,
+            reply,
+            watch,
+        };
+        _ = self.calls.send(call).await;
+        replied.await.unwrap_or(Err(Error::Unanswered))
     }
 }
 
-/// Silences this thread while it waits, which is when the client library's tasks run. They log the
-/// paths that they ask for, and the name of a provider's node holds its token.
-async fn muted<T>(waiting: impl Future<Output = T>) -> T {
-    let _muted = tracing::dispatcher::set_default(&tracing::Dispatch::none());
-    waiting.await
+pub(super) struct Watch(oneshot::Receiver<()>);
+
+impl Watch {
+    /// Until what was read may have changed, which a new connection and the session's end also mean.
+    pub(super) async fn changed(self) {
+        _ = self.0.await;
+    }
 }
 
-async fn ended(mut states: StateWatcher) {
-    while !states.state().is_terminated() {
-        states.changed().await;
+fn found<T: Aspect>(reply: Result<Bytes, Error>) -> Result<Option<T>, Error> {
+    match reply {
+        Err(Error::NoNode) => Ok(None),
+        reply => T::read(&mut reply?).map(Some),
     }
 }
 

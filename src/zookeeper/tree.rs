@@ -5,12 +5,12 @@ use std::future::pending;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, join_all};
-use zookeeper_client::{self as zk, Acls, CreateMode};
 
 use super::ephemeral::Ephemeral;
 use super::node;
-use super::session::{Sessions, is_lost_connection, make_directory};
+use super::session::{Session, Sessions};
 use super::watch::{self, Directory};
+use super::wire::{Children, Data, Error, Lifetime, Request, Stat};
 use crate::dubbo::ServiceKey;
 use crate::log::{Escaped, limited};
 use crate::registry::store::{Document, Entry, Instance, Offer, Place, Store, Update};
@@ -60,29 +60,27 @@ impl Tree {
         is_valid.then(|| format!("{}/{}", self.root, steps.join("/")))
     }
 
-    async fn list_interfaces(&self, session: zk::Client) -> Result<Vec<String>, zk::Error> {
-        let names = match session.list_children(&self.root).await {
-            Err(zk::Error::NoNode) => Vec::new(),
-            listed => Vec::from_iter(listed?.iter().map(|it| node::unescape(it))),
-        };
+    async fn list_interfaces(&self, session: Session) -> Result<Vec<String>, Error> {
+        let Children(names) = session.read(&self.root).await?.unwrap_or_default();
+        let names = Vec::from_iter(names.iter().map(|it| node::unescape(it)));
         let directories = Vec::from_iter(names.iter().map(|it| self.offers_of(it)));
-        let checks = join_all(directories.iter().map(|it| session.check_stat(it))).await;
+        let checks = join_all(directories.iter().map(|it| session.read::<Stat>(it))).await;
         let mappings = format!("{}/mapping", self.root);
-        let mut all = or_nothing(&mappings, session.list_children(&mappings).await)?;
+        let mapped = or_none(&mappings, session.read(&mappings).await)?;
+        let Children(mut all) = mapped.unwrap_or_default();
         for ((name, directory), check) in names.into_iter().zip(&directories).zip(checks) {
-            all.extend(or_nothing(directory, check)?.map(|_| name));
+            all.extend(or_none(directory, check)?.map(|_| name));
         }
         Ok(all)
     }
 }
 
-/// Passes over a node that is absent or cannot be read, so that it spoils no other.
-fn or_nothing<T: Default>(path: &str, read: Result<T, zk::Error>) -> Result<T, zk::Error> {
+/// Passes over a node that cannot be read, so that it spoils no other.
+fn or_none<T>(path: &str, read: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
     match read {
-        Err(zk::Error::NoNode) => Ok(T::default()),
-        Err(error) if !is_lost_connection(&error) => {
-            limited!(warn, path = %Escaped(path), "passing over a node: {}", Escaped(error));
-            Ok(T::default())
+        Err(error) if error != Error::Unanswered => {
+            limited!(warn, path = %Escaped(path), "passing over a node: {error}");
+            Ok(None)
         }
         read => read,
     }
@@ -187,37 +185,27 @@ impl fmt::Debug for Tree {
 
 /// Each conflict means that another writer has succeeded, so this needs no pause.
 async fn compare_and_set(
-    session: zk::Client,
+    session: Session,
     path: &str,
     change: &(dyn Fn(&str) -> Option<String> + Sync),
-) -> Result<(), zk::Error> {
-    let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+) -> Result<(), Error> {
     loop {
-        let (old, version) = match session.get_data(path).await {
-            Err(zk::Error::NoNode) => (Vec::new(), None),
-            found => found.map(|(data, stat)| (data, Some(stat.version)))?,
-        };
-        let Some(new) = change(&String::from_utf8_lossy(&old)) else {
+        let old = session.read::<Data>(path).await?;
+        let text = old.as_ref().map(|it| String::from_utf8_lossy(&it.bytes));
+        let Some(new) = change(&text.unwrap_or_default()) else {
             return Ok(());
         };
-        let written = match version {
-            Some(_) => session
-                .set_data(path, new.as_bytes(), version)
-                .await
-                .map(drop),
+        let request = match old {
+            Some(old) => Request::set_data(path, new.as_bytes(), Some(old.version)),
             None => {
-                make_directory(&session, path.rsplit_once('/').unwrap_or_default().0).await?;
-                session
-                    .create(path, new.as_bytes(), &options)
-                    .await
-                    .map(drop)
+                let (directory, _) = path.rsplit_once('/').unwrap_or_default();
+                session.make_directory(directory).await?;
+                Request::create(path, new.as_bytes(), Lifetime::Persistent)
             }
         };
-        if !matches!(
-            written,
-            Err(zk::Error::BadVersion | zk::Error::NodeExists | zk::Error::NoNode)
-        ) {
-            return written;
+        match session.change(request).await {
+            Err(Error::Conflict | Error::NoNode) => {}
+            written => return written,
         }
     }
 }

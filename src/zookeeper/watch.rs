@@ -8,9 +8,9 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
-use zookeeper_client as zk;
 
-use super::session::{Sessions, is_lost_connection};
+use super::session::{Session, Sessions, Watch};
+use super::wire::{Aspect, Children, Data, Error, Stat};
 use crate::log::{Escaped, limited};
 use crate::registry::last_list::{LastList, Named};
 use crate::registry::store::Update;
@@ -19,20 +19,14 @@ use crate::registry::store::Update;
 pub(super) async fn node(sessions: &Sessions, path: &str, update: Update<'_, String>) {
     let mut has_told = false;
     loop {
-        let session = sessions.current().await;
-        let read = || async {
-            let (data, _, watcher) = session.get_and_watch_data(path).await?;
-            Ok((data, watcher))
-        };
-        match or_await_creation(&session, path, read).await {
-            Ok((data, watcher)) => {
-                update(String::from_utf8_lossy(&data).into());
+        match or_await_creation::<Data>(&sessions.current().await, path).await {
+            Ok((data, watch)) => {
+                update(String::from_utf8_lossy(&data.bytes).into());
                 has_told = true;
-                // The end of the session wakes this too.
-                watcher.changed().await;
+                watch.changed().await;
             }
             Err(error) => {
-                if !has_told && !is_lost_connection(&error) {
+                if !has_told && error != Error::Unanswered {
                     update(String::new());
                     has_told = true;
                 }
@@ -56,7 +50,7 @@ impl<T: Send + Sync> Directory<'_, T> {
         let mut last = LastList::new();
         loop {
             let Err(error) = self.follow_in(&sessions.current().await, &mut last).await;
-            if !last.has_told() && !is_lost_connection(&error) {
+            if !last.has_told() && error != Error::Unanswered {
                 (self.update)(Vec::new());
             }
             sessions.pause_after(self.path, error).await;
@@ -65,17 +59,16 @@ impl<T: Send + Sync> Directory<'_, T> {
 
     async fn follow_in(
         &self,
-        session: &zk::Client,
+        session: &Session,
         last: &mut LastList<T>,
-    ) -> Result<Infallible, zk::Error> {
+    ) -> Result<Infallible, Error> {
         // Each ends with the name of the child that has changed, or with none for the list.
         let mut watches = FuturesUnordered::<BoxFuture<'_, Option<String>>>::new();
         let (mut children, mut changed) = (Named::new(), BTreeSet::from([None]));
         loop {
             if changed.remove(&None) {
-                let list = || session.list_and_watch_children(self.path);
-                let (names, watcher) = or_await_creation(session, self.path, list).await?;
-                watches.push(watcher.changed().map(|_| None).boxed());
+                let (Children(names), watch) = or_await_creation(session, self.path).await?;
+                watches.push(watch.changed().map(|_| None).boxed());
                 let names = BTreeSet::from_iter(names);
                 children.retain(|name, _| names.contains(name));
                 changed.extend(
@@ -87,26 +80,26 @@ impl<T: Send + Sync> Directory<'_, T> {
             }
             let names = Vec::from_iter(std::mem::take(&mut changed).into_iter().flatten());
             let mut reads = stream::iter(names)
-                .map(|name| self.read_child(session, name))
+                .map(|name| async { (self.read_child(session, &name).await, name) })
                 .buffer_unordered(64);
-            while let Some((name, outcome)) = reads.next().await {
+            while let Some((outcome, name)) = reads.next().await {
                 match outcome {
-                    Ok((child, watcher)) => {
+                    Ok((child, watch)) => {
                         let own = Some(name.clone());
-                        watches.extend(watcher.map(|it| it.changed().map(|_| own).boxed()));
+                        watches.extend(watch.map(|it| it.changed().map(|_| own).boxed()));
                         children.insert(name, child);
                     }
-                    Err(error) if is_lost_connection(&error) => return Err(error),
+                    Err(error @ Error::Unanswered) => return Err(error),
                     Err(error) => {
-                        if error != zk::Error::NoNode {
-                            limited!(warn, directory = %Escaped(self.path), "passing over a node: {}", Escaped(error));
+                        if error != Error::NoNode {
+                            limited!(warn, directory = %Escaped(self.path), "passing over a node: {error}");
                         }
                         children.remove(&name);
                     }
                 }
             }
 
-            (self.update)(last.renew(session.session_id().0 as u64, &children));
+            (self.update)(last.renew(session.id as u64, &children));
             let expiry = last.expiry();
             tokio::select! {
                 first = watches.next() => changed.extend(first),
@@ -118,47 +111,37 @@ impl<T: Send + Sync> Directory<'_, T> {
 
     async fn read_child(
         &self,
-        session: &zk::Client,
-        name: String,
-    ) -> (
-        String,
-        Result<(Option<Arc<T>>, Option<zk::OneshotWatcher>), zk::Error>,
-    ) {
-        let found = match self.has_data {
-            true => (session
-                .get_and_watch_data(&format!("{}/{name}", self.path))
-                .await)
-                .map(|(data, _, watcher)| (data, Some(watcher))),
-            false => Ok((Vec::new(), None)),
-        };
-        let outcome = found.map(|(data, watcher)| {
-            let child = (self.read)(&name, &data).map(Arc::new);
-            if child.is_none() {
-                // A name may hold a token.
-                limited!(warn, directory = %Escaped(self.path), "passing over a node that cannot be read");
+        session: &Session,
+        name: &str,
+    ) -> Result<(Option<Arc<T>>, Option<Watch>), Error> {
+        let (data, watch) = match self.has_data {
+            true => {
+                let path = format!("{}/{name}", self.path);
+                let (data, watch) = session.read_and_watch(&path).await?;
+                (data.ok_or(Error::NoNode)?, Some(watch))
             }
-            (child, watcher)
-        });
-        (name, outcome)
+            false => (Data::default(), None),
+        };
+        let child = (self.read)(name, &data.bytes).map(Arc::new);
+        if child.is_none() {
+            // A name may hold a token.
+            limited!(warn, directory = %Escaped(self.path), "passing over a node that cannot be read");
+        }
+        Ok((child, watch))
     }
 }
 
 /// A consumer writes nothing, so what does not exist is empty and is watched until it does.
-async fn or_await_creation<T: Default, F>(
-    session: &zk::Client,
+async fn or_await_creation<T: Aspect + Default>(
+    session: &Session,
     path: &str,
-    read: impl Fn() -> F,
-) -> Result<(T, zk::OneshotWatcher), zk::Error>
-where
-    F: Future<Output = Result<(T, zk::OneshotWatcher), zk::Error>>,
-{
+) -> Result<(T, Watch), Error> {
     loop {
-        match read().await {
-            Err(zk::Error::NoNode) => {}
-            found => return found,
+        if let (Some(found), watch) = session.read_and_watch(path).await? {
+            return Ok((found, watch));
         }
-        if let (None, watcher) = session.check_and_watch_stat(path).await? {
-            return Ok((T::default(), watcher));
+        if let (None, watch) = session.read_and_watch::<Stat>(path).await? {
+            return Ok((T::default(), watch));
         }
     }
 }

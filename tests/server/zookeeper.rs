@@ -1,107 +1,198 @@
-//! What a registration logs about a ZooKeeper that misbehaves, which the test plays.
+//! A registry and a ZooKeeper that misbehaves, which the tests play. ci/interop/zookeeper.sh has a real one.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut};
-use ringwire::Server;
-use ringwire::dubbo::Service;
+use ringwire::block_on;
 use ringwire::zookeeper::Registry;
-use socket2::Socket;
+use socket2::SockRef;
 
-use crate::kit::{assert_contains, in_own_process};
-use crate::support::{Raw, eventually};
+use crate::kit::{Record, assert_contains, in_own_process};
+use crate::support::{PATIENCE, Raw, eventually};
 
 #[test]
-fn a_reset_is_no_refusal_and_zookeeper_3_4_is_called_too_old() {
+fn a_session_outlives_its_connection_and_is_closed_with_the_registry() {
     in_own_process(|log| {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let registry = Registry::new(&format!(
-            "{}?register-mode=interface",
-            listener.local_addr().unwrap()
-        ))
-        .unwrap();
-        let service = Service::new("a.Who");
-        let server = Server::builder().router(service.clone());
-        let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
-        registry.register(&server, &service, &[]).unwrap();
-
-        let mut first = Session::accept(&listener);
-        first.await_request(EXISTS);
-        Socket::from(first.0)
+        let (listener, listing) = list_interfaces();
+        let mut first = Peer::accept(&listener, MINUTE);
+        assert_eq!(first.asked, (0, 0, vec![0; 16]));
+        first.answer(CHILDREN, 0, &names(&[]));
+        first.await_request(CHILDREN);
+        SockRef::from(&first.stream)
             .set_linger(Some(Duration::ZERO))
             .unwrap();
+        drop(first);
 
-        let mut second = Session::accept(&listener);
-        for (operation, error) in [(EXISTS, NO_NODE), (CREATE2, UNIMPLEMENTED)] {
-            let id = second.await_request(operation);
-            second.reply(id, error);
-        }
-        let (mut lines, mut refusals) = (Vec::new(), Vec::new());
-        eventually("a refusal is logged", || {
-            lines.extend(log.take());
-            refusals = lines
-                .iter()
-                .filter(|line| line.contains("refused"))
-                .cloned()
-                .collect();
-            !refusals.is_empty()
-        });
-        assert_contains(&refusals[0], &["/dubbo/a.Who", "3.5 or later"]);
-        // The client library's lines can hold a provider's token, so ours stand in for them.
-        assert!(!lines.concat().contains("zookeeper_client"), "{lines:?}");
+        let mut second = Peer::accept(&listener, MINUTE);
+        assert_eq!(second.asked, (TRANSACTION, SESSION, PASSWORD.to_vec()));
+        second.lists("b.Who");
+        assert_eq!(listing(), ["b.Who"]);
+        second.answer(CLOSE, 0, &[]);
+        assert_eq!(second.stream.read(&mut [0]).unwrap(), 0);
+        let lines = log.take().concat();
+        assert_contains(&lines, &["lost the connection to ZooKeeper", "reset"]);
+        assert!(!lines.contains("refused"), "{lines}");
     });
 }
 
-struct Session(TcpStream);
+#[test]
+fn an_expired_session_is_followed_by_a_new_one() {
+    let (listener, listing) = list_interfaces();
+    Peer::accept(&listener, MINUTE).answer(CHILDREN, 0, &names(&[]));
+    assert_eq!(Peer::accept(&listener, 0).asked.1, SESSION);
+    let mut fresh = Peer::accept(&listener, MINUTE);
+    assert_eq!(fresh.asked, (0, 0, vec![0; 16]));
+    fresh.lists("a.Who");
+    assert_eq!(listing(), ["a.Who"]);
+}
 
-impl Session {
-    fn accept(listener: &TcpListener) -> Self {
-        let mut session = Self(Raw::over(listener.accept().unwrap().0).0);
-        session.read();
+#[test]
+fn forged_replies_are_named_and_outlived() {
+    in_own_process(|log| {
+        let (listener, listing) = list_interfaces();
+        let mut web_server = listener.accept().unwrap().0;
+        web_server.write_all(b"HTTP/1.1 400\r\n\r\n").unwrap();
+        awaits_line(&log, &["cannot reach", "1213486160 bytes", "is this"]);
+
+        let mut peer = Peer::accept(&listener, MINUTE);
+        peer.answer(CHILDREN, 0, &i32::MAX.to_be_bytes());
+        awaits_line(&log, &["refused", "/dubbo", "shorter than its contents"]);
+        peer.answer(CHILDREN, NO_AUTH, &[]);
+        awaits_line(&log, &["refused", "/dubbo", "ACL"]);
+        let id = peer.await_request(CHILDREN);
+        peer.reply(id + 1, 0, &names(&["not.Asked"]));
+        awaits_line(&log, &["lost the connection", "out of order"]);
+
+        Peer::accept(&listener, MINUTE).lists("a.Who");
+        assert_eq!(listing(), ["a.Who"]);
+    });
+}
+
+#[test]
+fn a_server_that_answers_only_pings_is_left() {
+    in_own_process(|log| {
+        let (listener, listing) = list_interfaces();
+        let mut mute = Peer::accept(&listener, 6000);
+        while let Some((id, operation)) = mute.next_request() {
+            if operation == PING {
+                mute.reply(id, 0, &[]);
+            }
+        }
+        awaits_line(&log, &["lost the connection", "stopped answering"]);
+        Peer::accept(&listener, MINUTE).lists("a.Who");
+        assert_eq!(listing(), ["a.Who"]);
+    });
+}
+
+/// Starts a registry, which is dropped once it has listed the interfaces.
+fn list_interfaces() -> (TcpListener, impl FnOnce() -> Vec<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let registry = Registry::new(&listener.local_addr().unwrap().to_string()).unwrap();
+    SockRef::from(&listener)
+        .set_read_timeout(Some(PATIENCE))
+        .unwrap();
+    let (done, listed) = mpsc::channel();
+    thread::spawn(move || done.send(block_on(registry.interfaces())));
+    (listener, move || listed.recv_timeout(PATIENCE).unwrap())
+}
+
+fn awaits_line(log: &Record<String>, words: &[&str]) {
+    let has_all = |line: &String| words.iter().all(|word| line.contains(word));
+    eventually(&words.join(", "), || log.take().iter().any(has_all));
+}
+
+struct Peer {
+    stream: TcpStream,
+    /// The last transaction that the client has seen, its session and its password.
+    asked: (i64, i64, Vec<u8>),
+}
+
+impl Peer {
+    fn accept(listener: &TcpListener, timeout_ms: i32) -> Self {
+        let stream = Raw::over(listener.accept().unwrap().0).0;
+        let asked = Default::default();
+        let mut peer = Self { stream, asked };
+        let hello = peer.read().unwrap();
+        let (seen, session) = ((&hello[4..]).get_i64(), (&hello[16..]).get_i64());
+        peer.asked = (seen, session, hello[28..44].to_vec());
+
         let mut grant = Vec::new();
         grant.put_i32(0); // protocol version
-        grant.put_i32(60_000); // timeout
-        grant.put_i64(1); // session id
+        grant.put_i32(timeout_ms);
+        grant.put_i64(SESSION);
         grant.put_i32(16);
-        grant.put_bytes(0, 16); // password
-        grant.put_u8(0); // read-only
-        session.write(&grant);
-        session
+        grant.put_slice(PASSWORD);
+        peer.write(&grant);
+        peer
     }
 
-    /// Returns its id. Whatever comes before it, such as a ping, succeeds.
-    fn await_request(&mut self, operation: i32) -> i32 {
-        loop {
-            let mut request = &self.read()[..];
-            let id = request.get_i32();
-            if request.get_i32() == operation {
-                return id;
-            }
-            self.reply(id, 0);
-        }
+    /// Has no interface but this one, which is in the mappings.
+    fn lists(&mut self, interface: &str) {
+        self.answer(CHILDREN, 0, &names(&[]));
+        self.answer(CHILDREN, 0, &names(&[interface]));
     }
 
-    fn reply(&mut self, id: i32, error: i32) {
-        self.write(&[&id.to_be_bytes()[..], &[0; 8], &error.to_be_bytes()].concat());
+    fn answer(&mut self, operation: i32, error: i32, body: &[u8]) {
+        let id = self.await_request(operation);
+        self.reply(id, error, body);
     }
 
-    fn read(&mut self) -> Vec<u8> {
+    /// Returns its id.
+    fn await_request(&mut self, expected: i32) -> i32 {
+        let (id, operation) = self.next_request().unwrap();
+        assert_eq!(operation, expected);
+        id
+    }
+
+    fn next_request(&mut self) -> Option<(i32, i32)> {
+        let mut request = &self.read()?[..];
+        Some((request.get_i32(), request.get_i32()))
+    }
+
+    fn reply(&mut self, id: i32, error: i32, body: &[u8]) {
+        let mut reply = Vec::new();
+        reply.put_i32(id);
+        reply.put_i64(TRANSACTION);
+        reply.put_i32(error);
+        reply.put_slice(body);
+        self.write(&reply);
+    }
+
+    fn read(&mut self) -> Option<Vec<u8>> {
         let mut len = [0; 4];
-        self.0.read_exact(&mut len).unwrap();
-        let mut packet = vec![0; u32::from_be_bytes(len) as usize];
-        self.0.read_exact(&mut packet).unwrap();
-        packet
+        self.stream.read_exact(&mut len).ok()?;
+        let mut frame = vec![0; u32::from_be_bytes(len) as usize];
+        self.stream.read_exact(&mut frame).unwrap();
+        Some(frame)
     }
 
-    fn write(&mut self, packet: &[u8]) {
-        let len = (packet.len() as u32).to_be_bytes();
-        self.0.write_all(&[&len, packet].concat()).unwrap();
+    /// The client may have hung up.
+    fn write(&mut self, frame: &[u8]) {
+        let len = (frame.len() as u32).to_be_bytes();
+        _ = self.stream.write_all(&[&len, frame].concat());
     }
 }
 
-const EXISTS: i32 = 3;
-const CREATE2: i32 = 15;
-const UNIMPLEMENTED: i32 = -6;
-const NO_NODE: i32 = -101;
+fn names(names: &[&str]) -> Vec<u8> {
+    let mut list = Vec::new();
+    list.put_i32(names.len() as i32);
+    for name in names {
+        list.put_i32(name.len() as i32);
+        list.put_slice(name.as_bytes());
+    }
+    list
+}
+
+const MINUTE: i32 = 60_000;
+const SESSION: i64 = 7;
+const PASSWORD: &[u8; 16] = b"sixteen letters!";
+const TRANSACTION: i64 = 42;
+
+const CHILDREN: i32 = 8;
+const PING: i32 = 11;
+const CLOSE: i32 = -11;
+const NO_AUTH: i32 = -102;

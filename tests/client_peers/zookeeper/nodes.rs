@@ -24,7 +24,7 @@ static FETCHES: AtomicUsize = AtomicUsize::new(0);
 #[test]
 #[ignore = "run by ci/interop/zookeeper.sh"]
 fn a_thousand_instances_cost_one_fetch_and_bad_nodes_spoil_none() {
-    let _zookeeper = Java::start();
+    let zookeeper = Java::start();
     let server = metadata_server();
     let providers = || ours::registry("").providers(ServiceKey::new("a.Hi").with_version("1.0"));
 
@@ -82,6 +82,15 @@ fn a_thousand_instances_cost_one_fetch_and_bad_nodes_spoil_none() {
     assert_eq!(listed.lock().unwrap().iter().min(), Some(&1000));
     assert_eq!(FETCHES.load(Relaxed), 1);
     assert_eq!(count(), 1001);
+
+    println!("watches outlast a restart that the session survives");
+    zookeeper.does("stop");
+    zookeeper.does("start");
+    write("/services/demo", [instance("127.2.0.4", PORT, REVISION)]);
+    settles(last, Some(1002));
+    write("/services/demo", [instance("127.2.0.1", PORT, REVISION)]);
+    settles(last, Some(1003));
+    assert_eq!(listed.lock().unwrap().iter().min(), Some(&1000));
 
     println!("a protected or oddly named node hides no other interface");
     write(

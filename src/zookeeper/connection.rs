@@ -1,0 +1,160 @@
+//! One connection to one ZooKeeper server.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::wire::{Error, Incoming, PING_ID, Request, Terms};
+
+pub(super) struct Connection {
+    stream: TcpStream,
+    pub(super) terms: Terms,
+}
+
+/// A request, and whoever waits for it. They learn that no answer will come when it is dropped.
+pub(super) struct Call {
+    pub(super) request: Request,
+    pub(super) reply: oneshot::Sender<Result<Bytes, Error>>,
+    /// If the request sets a watch: on which path, and what to drop when that fires.
+    pub(super) watch: Option<(String, oneshot::Sender<()>)>,
+}
+
+/// What a connection has learnt, and the next one of its session needs.
+#[derive(Default)]
+pub(super) struct View {
+    pub(super) last_transaction: i64,
+    /// Any event about a path fires all its watches. One that fires in vain only costs a read.
+    pub(super) watches: HashMap<String, Vec<oneshot::Sender<()>>>,
+}
+
+impl View {
+    /// Forgets the watches that nobody waits for, wherever this would take more memory.
+    fn add_watch(&mut self, path: String, watch: oneshot::Sender<()>) {
+        if self.watches.len() == self.watches.capacity() {
+            (self.watches).retain(|_, all| !all.iter().all(oneshot::Sender::is_closed));
+        }
+        let all = self.watches.entry(path).or_default();
+        all.retain(|it| !it.is_closed());
+        all.push(watch);
+    }
+}
+
+impl Connection {
+    /// Gives `None` if the session has expired.
+    pub(super) async fn open(server: &str, terms: &Terms, view: &View) -> io::Result<Option<Self>> {
+        // A name may stand for the whole ensemble.
+        let mut addresses = Vec::from_iter(lookup_host(server).await?);
+        fastrand::shuffle(&mut addresses);
+        let mut stream = TcpStream::connect(&*addresses).await?;
+        stream.set_nodelay(true)?;
+        (stream.write_all(&terms.frame(view.last_transaction))).await?;
+        let terms = Terms::read(read_frame(&mut stream).await?).map_err(io::Error::other)?;
+        Ok(terms.map(|terms| Self { stream, terms }))
+    }
+
+    /// Makes the calls until the connection fails, and returns why it has.
+    pub(super) async fn serve(
+        mut self,
+        calls: &mut mpsc::Receiver<Call>,
+        view: &mut View,
+    ) -> io::Error {
+        // A silent server is left in time to keep the session alive through another.
+        let (ping_after, give_up_after) = (self.terms.timeout / 3, self.terms.timeout * 2 / 3);
+        let (input, output) = self.stream.split();
+        let (sent, unanswered) = mpsc::channel(MAX_UNANSWERED);
+        let Err(error) = tokio::try_join!(
+            send(output, calls, sent, ping_after),
+            receive(BufReader::new(input), unanswered, view, give_up_after),
+        );
+        error
+    }
+}
+
+async fn send(
+    mut output: impl AsyncWrite + Unpin,
+    calls: &mut mpsc::Receiver<Call>,
+    sent: mpsc::Sender<(i32, Call)>,
+    ping_after: Duration,
+) -> io::Result<Infallible> {
+    let mut id = 0;
+    loop {
+        let place = sent.reserve().await.map_err(io::Error::other)?;
+        let frame = match timeout(ping_after, calls.recv()).await {
+            Ok(call) => {
+                let call = call.ok_or(io::ErrorKind::ConnectionAborted)?;
+                // Negative ids have meanings of their own.
+                id = id % i32::MAX + 1;
+                let frame = call.request.frame(id);
+                place.send((id, call));
+                frame
+            }
+            Err(_) => Request::PING.frame(PING_ID),
+        };
+        output.write_all(&frame).await?;
+    }
+}
+
+async fn receive(
+    mut input: impl AsyncRead + Unpin,
+    mut unanswered: mpsc::Receiver<(i32, Call)>,
+    view: &mut View,
+    give_up_after: Duration,
+) -> io::Result<Infallible> {
+    let mut deadline = Instant::now() + give_up_after;
+    loop {
+        let frame = timeout_at(deadline, read_frame(&mut input)).await;
+        let frame = frame.map_err(|_| io::Error::other("the server has stopped answering"))??;
+        match Incoming::read(frame).map_err(io::Error::other)? {
+            Incoming::Reply {
+                id,
+                last_transaction,
+                outcome,
+            } => {
+                let oldest = unanswered.try_recv().ok().filter(|it| it.0 == id);
+                let (_, call) =
+                    oldest.ok_or_else(|| io::Error::other("a reply is out of order"))?;
+                view.last_transaction = view.last_transaction.max(last_transaction);
+                // Its event cannot have come before this reply.
+                if let Some((path, watch)) = call.watch {
+                    view.add_watch(path, watch);
+                }
+                _ = call.reply.send(outcome);
+            }
+            Incoming::Pong if unanswered.is_empty() => {}
+            // Neither of these may keep a call waiting for ever.
+            Incoming::Pong => continue,
+            Incoming::Event { path } => {
+                view.watches.remove(&path);
+                continue;
+            }
+        }
+        deadline = Instant::now() + give_up_after;
+    }
+}
+
+async fn read_frame(input: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes> {
+    let hung_up = |error: io::Error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("the server has closed the connection"),
+        _ => error,
+    };
+    let len = input.read_u32().await.map_err(hung_up)? as usize;
+    if len > MAX_FRAME {
+        return Err(io::Error::other(format!(
+            "a reply claims {len} bytes, over the limit of {MAX_FRAME}; is this ZooKeeper?"
+        )));
+    }
+    let mut frame = vec![0; len];
+    input.read_exact(&mut frame).await.map_err(hung_up)?;
+    Ok(frame.into())
+}
+
+const MAX_UNANSWERED: usize = 256;
+/// The largest reply is the list of an interface's providers, whose names take about 1 KiB each.
+const MAX_FRAME: usize = 32 << 20;
