@@ -5,12 +5,11 @@ use std::collections::HashMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::class::Kind;
+use super::draft::{Draft, Open};
 use super::error::{Error, Result};
-use super::graph::{Builder, Child, Node, Shape};
+use super::graph::{Child, Node, Shape};
 use super::known;
 use super::limits::{Expansion, Limits};
-use super::memory::Memory;
-use super::slot::Slot;
 use super::text::Text;
 use super::value::Value;
 
@@ -20,13 +19,11 @@ impl Value {
     pub(crate) fn generalize(&self, limits: Limits) -> Result<Value> {
         let mut walk = Generalizer {
             expansion: Expansion::new(limits),
-            // The expansion is what bounds the copy.
-            nodes: Builder::new(Memory::new(&Limits::default())),
-            stack: Vec::new(),
-            numbers: FxHashMap::default(),
+            draft: Draft::new(),
+            copies: FxHashMap::default(),
         };
-        let root = walk.value(self, 0)?;
-        walk.nodes.seal(root, true)
+        walk.push(self, 0)?;
+        walk.draft.seal(Value::Null)
     }
 
     /// Whether writing, generalizing or dropping this could take a millisecond. Telling is much
@@ -119,27 +116,27 @@ impl Value {
 }
 
 struct Generalizer {
+    /// This is what bounds the copy.
     expansion: Expansion,
-    nodes: Builder,
-    stack: Vec<Slot>,
-    numbers: FxHashMap<Node, usize>,
+    draft: Draft,
+    copies: FxHashMap<Node, Open>,
 }
 
 impl Generalizer {
-    fn value(&mut self, value: &Value, depth: usize) -> Result<Slot> {
+    fn push(&mut self, value: &Value, depth: usize) -> Result<()> {
         let Some(node) = value.node() else {
-            return self.nodes.keep(value.clone());
+            return self.draft.push(value.clone());
         };
-        if let Some(&number) = self.numbers.get(node) {
-            return Ok(Slot::Sibling(number as u32));
+        if let Some(&copy) = self.copies.get(node) {
+            return self.draft.push_again(copy);
         }
         let depth = self.expansion.visit(value, depth)?;
         let shape = match node.shape() {
             Shape::Object(class) if class.kind == Kind::Enum => {
-                return self.nodes.keep(value.get("name").unwrap_or_default());
+                return self.draft.push(value.get("name").unwrap_or_default());
             }
             Shape::Object(class) if is_builtin(&class.name) => {
-                return self.nodes.keep(value.clone());
+                return self.draft.push(value.clone());
             }
             Shape::Object(class) if node.children().len() > class.field_count() => {
                 let cause = format_args!("{} has a stream form of its own", class.name);
@@ -158,12 +155,11 @@ impl Generalizer {
             }
             collection => collection.clone(),
         };
-        let number = self.nodes.begin()?;
-        self.numbers.insert(node.clone(), number);
-        let first = self.stack.len();
+        let copy = self.draft.begin()?;
+        self.copies.insert(node.clone(), copy);
         if let Shape::Object(class) = node.shape() {
-            self.child(&Text::from_static("class").into(), depth)?;
-            self.child(&class.name.clone().into(), depth)?;
+            self.draft.push(Text::from_static("class").into())?;
+            self.draft.push(class.name.clone().into())?;
             // Inherited fields come first, so the last of a name is the one that a map's key can set.
             let names = class.fields().map(|field| field.name.as_str());
             let visible: HashMap<&str, usize> = names.zip(0..).collect();
@@ -175,20 +171,15 @@ impl Generalizer {
                         false => return Err(lost().in_field(&field.name)),
                     }
                 }
-                self.child(&field.name.clone().into(), depth)?;
-                self.child(&value, depth)?;
+                self.draft.push(field.name.clone().into())?;
+                self.push(&value, depth)?;
             }
         } else {
             for child in node.children() {
-                self.child(&child, depth)?;
+                self.push(&child, depth)?;
             }
         }
-        self.nodes.complete(number, shape, &mut self.stack, first)
-    }
-
-    fn child(&mut self, value: &Value, depth: usize) -> Result<()> {
-        let slot = self.value(value, depth)?;
-        self.nodes.memory.push(&mut self.stack, slot)
+        self.draft.end(copy, shape)
     }
 }
 

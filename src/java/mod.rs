@@ -32,6 +32,7 @@ mod bridge;
 mod cast;
 mod class;
 mod collection;
+mod draft;
 mod error;
 mod generic;
 mod graph;

@@ -1,7 +1,6 @@
 //! Between values and serde.
 
 mod de;
-mod draft;
 pub(super) mod json;
 mod layout;
 mod parse;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::ser::{self, Impossible, Serialize};
 
-use super::draft::{Draft, Open};
 use super::layout::{Layout, enum_class};
 use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
 use crate::java::class::Class;
+use crate::java::draft::{Draft, Open};
 use crate::java::graph::{Node, Shape};
 use crate::java::known::Literal;
 use crate::java::{Error, List, Map, Object, Text, Value};

@@ -1,13 +1,13 @@
 //! A value in the making. All its lists, maps and objects share one graph, and its short strings one block.
 
-use super::json::VALUE;
-use crate::java::class::{Class, Field};
-use crate::java::error::Result;
-use crate::java::graph::{Builder, Shape};
-use crate::java::memory::Memory;
-use crate::java::slot::Slot;
-use crate::java::text::is_ascii;
-use crate::java::{Error, Limits, Object, Text, Value};
+use super::bridge::json::VALUE;
+use super::class::{Class, Field};
+use super::error::Result;
+use super::graph::{Builder, Shape};
+use super::memory::Memory;
+use super::slot::Slot;
+use super::text::is_ascii;
+use super::{Error, Limits, Object, Text, Value};
 
 pub(super) struct Draft {
     nodes: Builder,
@@ -65,6 +65,11 @@ impl Draft {
         }
         self.text.extend_from_slice(child.as_bytes());
         self.push_slot(slot)
+    }
+
+    /// Refers to a node that has begun, whether or not it has ended.
+    pub(super) fn push_again(&mut self, child: Open) -> Result<()> {
+        self.push_slot(Slot::Sibling(child.number as u32))
     }
 
     /// Puts the fields of a superclass ahead of the node's own, and what its code wrote behind them.
