@@ -71,8 +71,8 @@ pub(crate) trait Driver {
 
     fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>>;
 
-    /// Sees an operation through on the ring, as [`Self::poll`] is called. Without a ring, or if that
-    /// cannot do it, returns it.
+    /// Sees an operation through on the ring, as [`Self::poll`] is called. A driver that cannot
+    /// returns it.
     fn start_file(&mut self, operation: Box<FileOperation>) -> Option<Box<FileOperation>> {
         Some(operation)
     }

@@ -2,6 +2,9 @@
 //!
 //! Its reads are futures that cannot be cancelled, so each socket gets a task that sees them through.
 //! Sends are plain system calls, and a second task is started while the socket is full.
+//!
+//! Files are left to the disk pool. The crate closes any that it is given, and closing even a duplicate
+//! releases the process's `fcntl` locks on it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -12,16 +15,13 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{future, io};
 
-use futures_util::TryFutureExt;
-use futures_util::future::LocalBoxFuture;
 use socket2::SockRef;
 use tokio::sync::Notify;
-use tokio::task::{AbortHandle, JoinSet, spawn_local};
+use tokio::task::{AbortHandle, spawn_local};
 use tokio_uring::buf::fixed::FixedBufPool;
 use tokio_uring::buf::{IoBuf, IoBufMut};
 use tokio_uring::net::TcpStream;
 
-use super::file::{FileOperation, Step, Submitted};
 use super::{
     Alarm, Completion, Driver, RECEIVE_SIZE, Received, RingSize, SMALL_RECEIVE_SIZE, Socket, Table,
     is_transient, send_now, writable,
@@ -53,7 +53,6 @@ pub(super) async fn settle() {
 pub(super) struct TokioUring {
     shared: Rc<Shared>,
     sockets: Table<Slot>,
-    files: JoinSet<()>,
 }
 
 impl TokioUring {
@@ -71,7 +70,6 @@ impl TokioUring {
         Ok(Self {
             shared,
             sockets: Table(Vec::new()),
-            files: JoinSet::new(),
         })
     }
 }
@@ -122,23 +120,7 @@ impl Driver for TokioUring {
         Some(self.sockets[key].orders.socket())
     }
 
-    fn start_file(&mut self, operation: Box<FileOperation>) -> Option<Box<FileOperation>> {
-        // The crate closes a file that it is given, so it gets a duplicate.
-        let Some(Ok(file)) = operation.fits_a_ring().then(|| operation.file.try_clone()) else {
-            return Some(operation);
-        };
-        let file = tokio_uring::fs::File::from_std(file);
-        self.files
-            .spawn_local(carry_out(operation, file, self.shared.clone()));
-        None
-    }
-
-    fn has_file_operations(&self) -> bool {
-        !self.files.is_empty()
-    }
-
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
-        while !self.files.is_empty() && self.files.poll_join_next(cx).is_ready() {}
         let Some(done) = self.shared.completed.borrow_mut().pop_front() else {
             self.shared.poller.set(Some(cx.waker().clone()));
             return None;
@@ -299,30 +281,6 @@ async fn write(key: usize, output: Box<Output>, orders: Rc<Orders>, shared: Rc<S
     shared.sent(key, output, result);
 }
 
-async fn carry_out(operation: Box<FileOperation>, file: tokio_uring::fs::File, shared: Rc<Shared>) {
-    let mut unfinished = Some(operation);
-    while let Some(mut operation) = unfinished {
-        let offset = operation.offset;
-        let step: LocalBoxFuture<'_, io::Result<usize>> = match operation.step() {
-            Step::Read(room) => {
-                let room = Borrowed(room.as_mut_ptr().cast(), room.len());
-                Box::pin(async { file.read_at(room, offset).await.0 })
-            }
-            Step::Write(bytes) => {
-                let bytes = Borrowed(bytes.as_ptr().cast_mut(), bytes.len());
-                Box::pin(async { file.write_at(bytes, offset).submit().await.0 })
-            }
-            Step::Sync => Box::pin(file.sync_data().map_ok(|()| 0)),
-            Step::Allocate(len) => Box::pin(file.fallocate(offset, len, 0).map_ok(|()| 0)),
-            Step::SetLen => unreachable!("it does not fit a ring"),
-        };
-        shared.note_operation();
-        let (submitted, result) = (Submitted::new(operation), step.await);
-        // SAFETY: that is the kernel's result for its step.
-        unfinished = unsafe { submitted.complete().advance(result) };
-    }
-}
-
 /// For a thread that is kept from sleeping by some other task than the core's loop.
 async fn force_submissions(shared: Rc<Shared>, mut alarm: Alarm) {
     let metrics = tokio::runtime::Handle::current().metrics();
@@ -371,34 +329,6 @@ unsafe impl IoBufMut for Room {
         // SAFETY: the caller promises that `len` bytes from `start` have been written.
         unsafe { self.buffer.set_len(self.start + len) };
     }
-}
-
-/// The memory of a file operation's step.
-struct Borrowed(*mut u8, usize);
-
-// SAFETY: the memory is on the heap, and its `Submitted` keeps it until the kernel is done. The crate
-// reads it only for a write, where it is initialized.
-unsafe impl IoBuf for Borrowed {
-    fn stable_ptr(&self) -> *const u8 {
-        self.0
-    }
-
-    fn bytes_init(&self) -> usize {
-        self.1
-    }
-
-    fn bytes_total(&self) -> usize {
-        self.1
-    }
-}
-
-// SAFETY: as above. The crate writes to it only for a read, where nothing else refers to it.
-unsafe impl IoBufMut for Borrowed {
-    fn stable_mut_ptr(&mut self) -> *mut u8 {
-        self.0
-    }
-
-    unsafe fn set_init(&mut self, _: usize) {}
 }
 
 /// Registered buffers are resident, and count against a limit that all rings of a user share.

@@ -16,7 +16,7 @@ use crate::owned::{InLine, Owned};
 
 /// A file that a handler can use without blocking its core.
 ///
-/// Operations go through the calling core's ring, or under epoll to a
+/// On `uring`, operations go through the calling core's ring, and otherwise to a
 /// [pool](crate::RuntimeSettings::disk_threads). A handle is cheap to clone and works on any thread.
 ///
 /// An operation that has begun runs to its end, even if its future is dropped. A core has 128 under way

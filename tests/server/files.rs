@@ -1,6 +1,7 @@
 //! Files on the cores' rings, on the disk pool and on a simulation's disk.
 
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringwire::testing::{Faults, World, simulate};
 use ringwire::{Backend, File, Runtime, block_on};
+use rustix::fs::{FlockOperation, fcntl_lock};
 use tempfile::tempdir;
 use tokio::time::sleep;
 
@@ -97,6 +99,19 @@ fn a_sync_waits_for_earlier_writes_even_if_their_futures_were_dropped() {
         file.sync_data().await.unwrap();
         assert_eq!(len(&file), 8 << 20);
         assert!(file.read_at(0, 8 << 20).await.unwrap() == large);
+    });
+}
+
+/// Java's `FileLock` is of this kind, which a process loses as it closes any descriptor of the file.
+#[test]
+fn a_posix_lock_outlasts_operations() {
+    on_each_backend(|runtime| {
+        let file = File::from_std(runtime, tempfile::tempfile().unwrap()).unwrap();
+        fcntl_lock(file.as_std(), FlockOperation::LockExclusive).unwrap();
+        block_on(file.write_at(0, "x")).unwrap();
+        block_on(file.sync_data()).unwrap();
+        let about = format!("/proc/self/fdinfo/{}", file.as_std().as_raw_fd());
+        assert_contains(std::fs::read_to_string(about).unwrap(), &["POSIX"]);
     });
 }
 
@@ -207,7 +222,7 @@ fn a_ring_needs_no_thread_of_ours_and_epoll_no_more_than_the_setting() {
             let names =
                 threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("comm")).ok());
             let ours = names.filter(|name| name.starts_with("disk-")).count();
-            let expected = if runtime.backend() == Backend::Epoll {
+            let expected = if runtime.backend() != Backend::Uring {
                 1..=3
             } else {
                 0..=0
