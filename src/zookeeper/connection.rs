@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -15,6 +16,7 @@ use super::wire::{Error, Incoming, PING_ID, Request, Terms};
 
 pub(super) struct Connection {
     stream: TcpStream,
+    pub(super) server: SocketAddr,
     pub(super) terms: Terms,
 }
 
@@ -48,15 +50,24 @@ impl View {
 
 impl Connection {
     /// Gives `None` if the session has expired.
-    pub(super) async fn open(server: &str, terms: &Terms, view: &View) -> io::Result<Option<Self>> {
-        // A name may stand for the whole ensemble.
-        let mut addresses = Vec::from_iter(lookup_host(server).await?);
-        fastrand::shuffle(&mut addresses);
-        let mut stream = TcpStream::connect(&*addresses).await?;
+    pub(super) async fn open(
+        server: SocketAddr,
+        terms: &Terms,
+        view: &View,
+    ) -> io::Result<Option<Self>> {
+        let mut stream = TcpStream::connect(server).await?;
         stream.set_nodelay(true)?;
         (stream.write_all(&terms.frame(view.last_transaction))).await?;
-        let terms = Terms::read(read_frame(&mut stream).await?).map_err(io::Error::other)?;
-        Ok(terms.map(|terms| Self { stream, terms }))
+        let len = stream.read_u32().await.map_err(hung_up)? as usize;
+        if len > MAX_TERMS {
+            return Err(io::Error::other("what answers there is not ZooKeeper"));
+        }
+        let terms = Terms::read(read_bytes(&mut stream, len).await?).map_err(io::Error::other)?;
+        Ok(terms.map(|terms| Self {
+            stream,
+            server,
+            terms,
+        }))
     }
 
     /// Makes the calls until the connection fails, and returns why it has.
@@ -109,9 +120,8 @@ async fn receive(
 ) -> io::Result<Infallible> {
     let mut deadline = Instant::now() + give_up_after;
     loop {
-        let frame = timeout_at(deadline, read_frame(&mut input)).await;
-        let frame = frame.map_err(|_| io::Error::other("the server has stopped answering"))??;
-        match Incoming::read(frame).map_err(io::Error::other)? {
+        let incoming = timeout_at(deadline, read_incoming(&mut input)).await;
+        match incoming.map_err(|_| io::Error::other("the server has stopped answering"))?? {
             Incoming::Reply {
                 id,
                 last_transaction,
@@ -139,22 +149,27 @@ async fn receive(
     }
 }
 
-async fn read_frame(input: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes> {
-    let hung_up = |error: io::Error| match error.kind() {
+/// A reply that is too large fails its own call, and spoils no other.
+async fn read_incoming(input: &mut (impl AsyncRead + Unpin)) -> io::Result<Incoming> {
+    let len = input.read_u32().await.map_err(hung_up)? as usize;
+    let frame = read_bytes(input, Incoming::kept_of(len)).await?;
+    let mut rest = input.take((len - frame.len()) as u64);
+    tokio::io::copy(&mut rest, &mut tokio::io::sink()).await?;
+    Incoming::read(frame, len).map_err(io::Error::other)
+}
+
+async fn read_bytes(input: &mut (impl AsyncRead + Unpin), len: usize) -> io::Result<Bytes> {
+    let mut bytes = vec![0; len];
+    input.read_exact(&mut bytes).await.map_err(hung_up)?;
+    Ok(bytes.into())
+}
+
+fn hung_up(error: io::Error) -> io::Error {
+    match error.kind() {
         io::ErrorKind::UnexpectedEof => io::Error::other("the server has closed the connection"),
         _ => error,
-    };
-    let len = input.read_u32().await.map_err(hung_up)? as usize;
-    if len > MAX_FRAME {
-        return Err(io::Error::other(format!(
-            "a reply claims {len} bytes, over the limit of {MAX_FRAME}; is this ZooKeeper?"
-        )));
     }
-    let mut frame = vec![0; len];
-    input.read_exact(&mut frame).await.map_err(hung_up)?;
-    Ok(frame.into())
 }
 
 const MAX_UNANSWERED: usize = 256;
-/// The largest reply is the list of an interface's providers, whose names take about 1 KiB each.
-const MAX_FRAME: usize = 32 << 20;
+const MAX_TERMS: usize = 256;

@@ -1,5 +1,6 @@
 //! Working in a session, and doing things again in the next one.
 
+use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::Call;
 use super::ensemble::Ensemble;
-use super::wire::{self, Aspect, Error, Lifetime, Request};
+use super::wire::{self, Aspect, Error, Lifetime, Request, Stat};
 use crate::log::{Escaped, limited};
 
 /// One session after another, until the last handle is dropped.
@@ -19,7 +20,10 @@ impl Sessions {
     /// On a thread of their own, so that no busy core or stopped runtime can cost one its life.
     pub(super) fn start(servers: Vec<String>, lifetime: Duration) -> Result<Self, crate::Error> {
         let (current, sessions) = watch::channel(None);
-        let ensemble = Ensemble::new(servers, current.clone());
+        let ensemble = Ensemble {
+            servers,
+            current: current.clone(),
+        };
         let close = async move {
             current.closed().await;
             // That removes its nodes at once.
@@ -67,9 +71,11 @@ impl Sessions {
 
     /// `path` is for the log, so it must not be a provider's node, whose name may hold its token.
     pub(super) async fn pause_after(&self, path: &str, error: Error) {
-        if error != Error::Unanswered {
-            limited!(warn, path = %Escaped(path), "ZooKeeper refused; trying again: {error}");
+        if error == Error::Unanswered {
+            // The next call waits for a connection anyway.
+            return sleep(PAUSE / 10).await;
         }
+        limited!(warn, path = %Escaped(path), "ZooKeeper refused; trying again: {error}");
         sleep(PAUSE).await;
     }
 }
@@ -108,17 +114,24 @@ impl Session {
         wire::transaction_outcome(self.call(Request::transaction(steps), None).await?)
     }
 
-    /// Makes a persistent node and its parents. It begins at the end, since those above may be protected.
-    pub(super) async fn make_directory(&self, path: &str) -> Result<(), Error> {
-        let mut missing = vec![path];
-        while let Some(&path) = missing.last() {
-            let made = self.change(Request::create(path, b"", Lifetime::Persistent));
-            match (made.await, path.rsplit_once('/')) {
-                (Ok(()) | Err(Error::Conflict), _) => _ = missing.pop(),
-                (Err(Error::NoNode), Some((parent, _))) if !parent.is_empty() => {
-                    missing.push(parent);
-                }
-                (Err(error), _) => return Err(error),
+    /// Makes a persistent node and its parents. It looks first, since making one that exists is an
+    /// error of another kind under a protected parent.
+    pub(super) async fn make_directory(&self, mut path: &str) -> Result<(), Error> {
+        let mut missing = Vec::new();
+        while let Some((parent, _)) = path.rsplit_once('/') {
+            match self.read::<Stat>(path).await {
+                Ok(None) => missing.push(mem::replace(&mut path, parent)),
+                Ok(Some(_)) | Err(Error::Forbidden) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        for path in missing.into_iter().rev() {
+            match self
+                .change(Request::create(path, b"", Lifetime::Persistent))
+                .await
+            {
+                Ok(()) | Err(Error::Conflict) => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(())
@@ -129,14 +142,14 @@ impl Session {
         request: Request,
         watch: Option<(String, oneshot::Sender<()>)>,
     ) -> Result<Bytes, Error> {
-        let (reply, replied) = oneshot::channel();
+        let (unanswered, (reply, replied)) = (request.error_if_unanswered(), oneshot::channel());
         let call = Call {
             request,
             reply,
             watch,
         };
         _ = self.calls.send(call).await;
-        replied.await.unwrap_or(Err(Error::Unanswered))
+        replied.await.unwrap_or(Err(unanswered))
     }
 }
 

@@ -22,6 +22,10 @@ pub(super) enum Error {
     Other(i32),
     #[error("a reply is shorter than its contents claim")]
     Truncated,
+    #[error("a reply has {0} bytes, over the limit of {MAX_REPLY}")]
+    ReplyTooLarge(usize),
+    #[error("it hung up on a request of {0} bytes, which may be over its jute.maxbuffer")]
+    RequestTooLarge(usize),
 }
 
 impl Error {
@@ -141,6 +145,14 @@ impl Request {
         request
     }
 
+    /// A server gives no reason when a request is too large for it.
+    pub(super) fn error_if_unanswered(&self) -> Error {
+        match self.body.len() {
+            ..USUAL_MAX_REQUEST => Error::Unanswered,
+            len => Error::RequestTooLarge(len),
+        }
+    }
+
     pub(super) fn frame(&self, id: i32) -> Vec<u8> {
         framed(|out| {
             out.put_i32(id);
@@ -184,9 +196,18 @@ pub(super) enum Incoming {
 }
 
 impl Incoming {
-    pub(super) fn read(mut frame: Bytes) -> Result<Self, Error> {
+    /// How much of a frame of this length is worth keeping.
+    pub(super) fn kept_of(len: usize) -> usize {
+        if len > MAX_REPLY { HEADER } else { len }
+    }
+
+    /// `frame` is what was kept of `len` bytes.
+    pub(super) fn read(mut frame: Bytes, len: usize) -> Result<Self, Error> {
         let (id, last_transaction) = (frame.try_get_i32()?, frame.try_get_i64()?);
-        let outcome = Error::unless_zero(frame.try_get_i32()?);
+        let outcome = match len > MAX_REPLY {
+            true => Err(Error::ReplyTooLarge(len)),
+            false => Error::unless_zero(frame.try_get_i32()?),
+        };
         Ok(match id {
             PING_ID => Self::Pong,
             EVENT_ID => {
@@ -297,6 +318,10 @@ fn take_text(input: &mut Bytes) -> Result<String, Error> {
     Ok(String::from_utf8_lossy(&take_sized(input)?).into())
 }
 
+/// The largest is the list of an interface's providers, whose names take about 1 KiB each.
+const MAX_REPLY: usize = 32 << 20;
+const USUAL_MAX_REQUEST: usize = (1 << 20) - 16;
+const HEADER: usize = 16;
 pub(super) const PING_ID: i32 = -2;
 const EVENT_ID: i32 = -1;
 const ANY_VERSION: i32 = -1;

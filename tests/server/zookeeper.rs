@@ -56,11 +56,16 @@ fn forged_replies_are_named_and_outlived() {
         let (listener, listing) = list_interfaces();
         let mut web_server = listener.accept().unwrap().0;
         web_server.write_all(b"HTTP/1.1 400\r\n\r\n").unwrap();
-        awaits_line(&log, &["cannot reach", "1213486160 bytes", "is this"]);
+        awaits_line(&log, &["cannot reach", "is not ZooKeeper"]);
 
         let mut peer = Peer::accept(&listener, MINUTE);
         peer.answer(CHILDREN, 0, &i32::MAX.to_be_bytes());
         awaits_line(&log, &["refused", "/dubbo", "shorter than its contents"]);
+        peer.answer(CHILDREN, 0, &vec![0; 32 << 20]);
+        awaits_line(
+            &log,
+            &["refused", "/dubbo", "33554448 bytes, over the limit"],
+        );
         peer.answer(CHILDREN, NO_AUTH, &[]);
         awaits_line(&log, &["refused", "/dubbo", "ACL"]);
         let id = peer.await_request(CHILDREN);
@@ -88,10 +93,29 @@ fn a_server_that_answers_only_pings_is_left() {
     });
 }
 
+#[test]
+fn a_hung_server_is_passed_over_and_the_one_that_failed_is_tried_last() {
+    let hung = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (listener, listing) = list_interfaces_with(&format!(",{}", hung.local_addr().unwrap()));
+    let mut first = Peer::accept(&listener, MINUTE);
+    first.await_request(CHILDREN);
+    hung.set_nonblocking(true).unwrap();
+    while hung.accept().is_ok() {}
+    drop(first);
+
+    Peer::accept(&listener, MINUTE).lists("a.Who");
+    assert!(hung.accept().is_ok());
+    assert_eq!(listing(), ["a.Who"]);
+}
+
 /// Starts a registry, which is dropped once it has listed the interfaces.
 fn list_interfaces() -> (TcpListener, impl FnOnce() -> Vec<String>) {
+    list_interfaces_with("")
+}
+
+fn list_interfaces_with(others: &str) -> (TcpListener, impl FnOnce() -> Vec<String> + use<>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let registry = Registry::new(&listener.local_addr().unwrap().to_string()).unwrap();
+    let registry = Registry::new(&format!("{}{others}", listener.local_addr().unwrap())).unwrap();
     SockRef::from(&listener)
         .set_read_timeout(Some(PATIENCE))
         .unwrap();

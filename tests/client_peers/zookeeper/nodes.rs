@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::json;
 use zookeeper_client as zk;
 
-use super::inspect::{inspect, write};
+use super::inspect::{children, inspect, write};
 use super::java::Java;
 use super::{ours, settles};
 
@@ -105,6 +105,17 @@ fn a_thousand_instances_cost_one_fetch_and_bad_nodes_spoil_none() {
     inspect(async |zk| zk.create("/dubbo/b.Locked/providers", b"", &locked).await);
     let registry = ours::registry("");
     assert!(block_on(registry.interfaces()).contains(&"a.Hi".to_owned()));
+
+    println!("a provider registers in an open directory whose parent is read-only");
+    write("/dubbo/c.Open/providers", []);
+    inspect(async |zk| {
+        zk.set_acl("/dubbo/c.Open", &zk::Acls::anyone_read(), None)
+            .await
+    });
+    let service = Service::new("c.Open").method("hi", async || Ok(()));
+    let open = ours::serve(service.clone(), 30880);
+    let _registration = ours::register(&registry, &open, &service, &[("application", "open")]);
+    assert_eq!(children("/dubbo/c.Open/providers").len(), 1);
 
     println!("a nested interface's definition is under its escaped name");
     write(
