@@ -327,6 +327,9 @@ impl<D: Driver> Engine<D> {
                 !slot.receiving && !slot.sending,
                 "the kernel still has an operation"
             );
+            if transport.needs_reset() {
+                self.driver.descriptor(key).inspect(net::reset_if_delivered);
+            }
             self.driver.detach(key);
             self.sockets -= 1;
         }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
@@ -9,8 +10,8 @@ use tokio::net::{TcpListener, TcpSocket};
 
 use super::{Runtime, Simulated};
 use crate::ConnectionSettings;
-use crate::driver::Socket;
 use crate::driver::memory::Arrivals;
+use crate::driver::{Socket, progress};
 
 /// A connected socket that no core has yet.
 pub(crate) struct Established {
@@ -143,6 +144,13 @@ fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket
 pub(super) fn keep_alive(socket: &SockRef<'_>, time: Duration) -> io::Result<()> {
     let time = time.clamp(Duration::from_secs(1), Duration::from_secs(32_767));
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(time))
+}
+
+/// Makes closing the socket reset it, unless that would destroy output.
+pub(super) fn reset_if_delivered(socket: &BorrowedFd<'_>) {
+    if progress(*socket).is_some_and(|it| it.undelivered.is_none()) {
+        _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+    }
 }
 
 /// A process that was just killed may hold its port for a moment longer.

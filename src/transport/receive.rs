@@ -4,6 +4,7 @@ use std::mem;
 
 use bytes::Bytes;
 
+use super::deadlines::PLENTY;
 use super::preamble::Next;
 use super::tls::MAX_RECORD;
 use super::{Linger, Phase, Transport};
@@ -38,6 +39,8 @@ pub(super) struct Receiving {
     peer_finished: bool,
     /// Whether input is read only to be thrown away.
     pub(super) discarding: bool,
+    /// Whether a receive brought plenty after the socket was shut down.
+    was_drained_late: bool,
     /// What is left of a stretch that is being skipped.
     skipping: usize,
     /// When the partial frame began or was last found waiting for us, moved on by the length of our pauses.
@@ -97,6 +100,12 @@ impl Transport {
             Some(_) => Receive::Once(None),
             None => Receive::Once(self.intake.lend()),
         })
+    }
+
+    /// Whether the peer may be left waiting to send. Linux resets a socket that is closed with input
+    /// unread. But if a last receive has emptied it, its window stays shut, and the peer is told nothing.
+    pub(crate) fn needs_reset(&self) -> bool {
+        self.receiving.was_drained_late
     }
 
     /// The bytes that have arrived and have not been taken.
@@ -230,6 +239,7 @@ impl Transport {
     }
 
     fn absorb(&mut self, buffer: Buffer) {
+        self.receiving.was_drained_late |= self.phase == Phase::Closed && buffer.len() >= PLENTY;
         if self.receiving.discarding {
             return;
         }

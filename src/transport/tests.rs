@@ -148,6 +148,19 @@ fn once_given_up_it_lingers_only_for_what_was_marked() {
 }
 
 #[test]
+fn only_much_input_that_is_read_after_the_shutdown_calls_for_a_reset() {
+    for (len, is_late, resets) in [(4096, true, true), (100, true, false), (4096, false, false)] {
+        let mut transport = open();
+        transport.poll_receive().unwrap();
+        is_late.then(|| transport.abort(CloseReason::Peer));
+        transport.handle_received(Received::Bytes(buffer(&vec![0; len])));
+        transport.abort(CloseReason::Peer);
+        assert!(transport.is_finished());
+        assert_eq!(transport.needs_reset(), resets);
+    }
+}
+
+#[test]
 fn a_write_stalls_from_its_last_progress() {
     let mut transport = open();
     assert_eq!(transport.deadline(), None);
