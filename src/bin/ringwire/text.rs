@@ -1,10 +1,16 @@
-//! Numbers for people to read, and peers' text made harmless.
+//! What people read and write: numbers, JSON, and peers' text made harmless.
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::Context;
+use serde::de::DeserializeOwned;
+
+/// Reads JSON as people save it, which may be with a byte order mark.
+pub fn read_json<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
+}
 
 /// Writes a result to stdout. A reader that has left early, such as `head`, is no error.
 pub fn emit(output: impl AsRef<[u8]>) -> anyhow::Result<()> {

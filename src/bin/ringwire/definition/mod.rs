@@ -24,8 +24,7 @@ pub struct Definition {
 
 impl Definition {
     pub fn parse(json: &[u8]) -> Result<Self, String> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let published: Published = serde_json::from_slice(json).map_err(|error| {
+        let published: Published = text::read_json(json).map_err(|error| {
             // serde's own text can quote the definition, which holds the provider's token.
             let (line, column) = (error.line(), error.column());
             format!("the service's definition is malformed at line {line}, column {column}")

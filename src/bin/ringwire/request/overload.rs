@@ -73,9 +73,7 @@ impl<'a> Fit<'a> {
                 Given::Bare(json) => {
                     let argument = Argument::new(&declared.to_string(), json)?;
                     // This fails for a number that no double holds, which is left to the provider.
-                    if let Ok(json) = serde_json::from_slice(
-                        json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json),
-                    ) {
+                    if let Ok(json) = text::read_json(json) {
                         is_natural &= inspect(definition, declared, &json)?;
                     }
                     argument
