@@ -92,8 +92,38 @@ async fn ask(
         .form(&[("username", user), ("password", password)])
         .send()
         .await?;
-    let text = answer.error_for_status()?.bytes().await?;
+    let (mut answer, mut text) = (answer.error_for_status()?, Vec::new());
+    while let Some(chunk) = answer.chunk().await? {
+        text.extend_from_slice(&chunk);
+        if text.len() > MAX_ANSWER {
+            return Err("its answer is too long for a token".into());
+        }
+    }
     let grant: Grant = serde_json::from_slice(&text).map_err(|_| "it was refused")?;
     let renewal = Instant::now() + Duration::from_secs(grant.token_ttl.into()) / 10;
     Ok((grant.access_token, renewal))
+}
+
+const MAX_ANSWER: usize = 64 << 10;
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_endless_answer_is_cut_off() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = listener.local_addr().unwrap().to_string();
+        tokio::spawn(async move {
+            let (mut client, _) = listener.accept().await.unwrap();
+            client.readable().await.unwrap();
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            while client.write_all(&[b' '; 4096]).await.is_ok() {}
+        });
+        let error = ask(&server, &Default::default()).await.unwrap_err();
+        assert_eq!(error.to_string(), "its answer is too long for a token");
+    }
 }
