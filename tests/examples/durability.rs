@@ -303,22 +303,40 @@ fn a_consumer_sees_no_message_before_it_is_stored() {
         let running = Running::new(&world, directory.path(), Flush::Sync)
             .await
             .unwrap();
-        let fields = [
-            ("queueOffset", 0),
-            ("maxMsgNums", 1),
-            ("sysFlag", 2),
-            ("suspendTimeoutMillis", 9000),
-        ];
-        let pull = fields
-            .iter()
-            .fold(about(code::PULL, 0), |it, (key, value)| {
-                it.with_ext(*key, *value)
-            });
         set_faults(&world, 0.0, 1.0);
-        let pull = timeout(Duration::from_secs(2), running.client.call(pull));
+        let pull = timeout(Duration::from_secs(2), running.client.call(long_poll()));
         let (pulled, sent) = tokio::join!(pull, running.send(0, "lost"));
         assert!(pulled.is_err() && sent.is_err());
     });
+}
+
+#[test]
+fn one_message_answers_more_parked_polls_than_one_turn_takes() {
+    simulate(1, async |world| {
+        let directory = tempdir().unwrap();
+        let running = Running::new(&world, directory.path(), Flush::Sync)
+            .await
+            .unwrap();
+        let polls = join_all((0..500).map(|_| running.client.call(long_poll()).into_future()));
+        let send = async {
+            sleep(Duration::from_millis(200)).await;
+            running.send(0, "news").await.unwrap();
+        };
+        let (replies, ()) = tokio::join!(polls, send);
+        assert!(
+            replies
+                .into_iter()
+                .all(|it| it.unwrap().code() == code::SUCCESS)
+        );
+    });
+}
+
+fn long_poll() -> Command {
+    about(code::PULL, 0)
+        .with_ext("queueOffset", 0)
+        .with_ext("maxMsgNums", 1)
+        .with_ext("sysFlag", 2)
+        .with_ext("suspendTimeoutMillis", 9000)
 }
 
 #[test]
