@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use crate::log::{Escaped, beginning};
-use crate::protocol::BadFrame;
+use crate::protocol::{BadFrame, Refusal};
 
 /// What a handler fails with. The caller gets its text in the protocol's failure reply.
 ///
@@ -73,6 +73,11 @@ pub struct Busy;
 #[derive(Debug, thiserror::Error)]
 #[error("the one-way request was forwarded, and has no reply")]
 pub(crate) struct Forwarded;
+
+/// What a handler ends with when the call that it has forwarded got no reply.
+#[derive(Debug, thiserror::Error)]
+#[error("no reply from the next server: {1}")]
+pub(crate) struct NotForwarded(pub(crate) Refusal, pub(crate) CallError);
 
 /// A failure for which the handler has a reply of its own. It is counted as any other.
 pub(crate) struct FailedWith<R>(pub(crate) R);

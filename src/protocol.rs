@@ -345,7 +345,7 @@ pub enum Refusal {
     Expired,
     /// The handler returned an error, panicked or dropped its responder.
     Failed,
-    /// The handler's reply is too large or cannot be encoded.
+    /// The handler's reply is too large or cannot be encoded, or a forwarded call got none.
     BadReply,
 }
 

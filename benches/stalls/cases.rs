@@ -125,7 +125,7 @@ fn typed() -> Vec<Row> {
 /// The server changes an attachment and passes these on.
 #[rustfmt::skip]
 fn forwarded() -> Vec<Row> {
-    let passed_on = |format, value| encode(&Dubbo::new().serialization(format), &invocation("keep", value).to("a.Upstream"));
+    let passed_on = |format, value| encode(&Dubbo::new().serialization(format), &invocation("keep", value).to("a.Gateway"));
     vec![
         ("Forwarded: a million empty lists", passed_on(Format::Hessian2, empty_rows(1_000_000)), 1, Served),
         ("Forwarded: 200 times 1,500 empty lists", passed_on(Format::Hessian2, empty_rows(1500)), 200, Served),

@@ -61,7 +61,8 @@ impl OneCore {
         let gateway = otter
             .router::<dubbo::Dubbo>()
             .fallback_fn(async move |mut request| {
-                request.attachments_mut().insert("via", "gateway");
+                // Otherwise its arguments would only be copied.
+                *request = request.clone().to("a.Upstream");
                 client.forward(request).await
             });
         let server = Server::builder()

@@ -32,11 +32,10 @@ pub use self::endpoint::{Discovery, Endpoint};
 pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
-use crate::error::Forwarded;
+use crate::error::{Forwarded, NotForwarded};
 use crate::join::join_in_order;
-use crate::log::limited;
 use crate::owned::Owned;
-use crate::protocol::Declined;
+use crate::protocol::{Declined, Refusal};
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
 use crate::units::{Instant, now};
 use crate::{
@@ -117,15 +116,15 @@ impl<P: Protocol> Client<P> {
             None => self.call(message),
         };
         call.map(|reply| {
+            // Either way the caller may try another gateway, as it would another server. `Failed` would
+            // be an exception to a Dubbo consumer, who takes that for the method's own.
             let reply = reply.map_err(|error| match error.kind() {
-                // Unlike a failure, this lets the caller try another gateway.
                 CallErrorKind::CannotConnect | CallErrorKind::TooManyRequests
                     if !error.may_have_run() =>
                 {
-                    limited!(warn, "cannot forward a call: {error}");
-                    Busy.into()
+                    NotForwarded(Refusal::Overloaded, error)
                 }
-                _ => HandlerError::from(error),
+                _ => NotForwarded(Refusal::BadReply, error),
             })?;
             // Passed on, it would send the caller away from this server, which is not going anywhere.
             match P::declined(&reply) {

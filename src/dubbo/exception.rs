@@ -17,7 +17,8 @@ impl Exception {
     /// In an object stream, a class needs its `serialVersionUID`, as in `a.SoldOut#1`. Without that it is
     /// sent as a `RuntimeException` that names it. These need none: `Arithmetic`, `ClassCast`,
     /// `IllegalArgument`, `IllegalState`, `IndexOutOfBounds`, `NoSuchElement`, `NullPointer`, `Security` and
-    /// `UnsupportedOperationException`.
+    /// `UnsupportedOperationException`. By default Dubbo 3 does not allow `Arithmetic`, `NoSuchElement` or the
+    /// last, from a Java provider either.
     ///
     /// For fields, a cause, or a superclass in an object stream, convert an [`Object`] instead.
     pub fn new(class: impl Into<Text>, message: impl Into<Text>) -> Self {
@@ -105,7 +106,7 @@ impl Exception {
         Object::new(GENERIC, fields).extending(&base)
     }
 
-    fn is_generic(&self) -> bool {
+    pub(super) fn is_generic(&self) -> bool {
         (self.0.class()).ends_with(".dubbo.rpc.service.GenericException")
     }
 

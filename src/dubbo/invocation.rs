@@ -18,14 +18,14 @@ use super::signature::{self, Arguments};
 use super::target::{MAX_DESCRIPTOR, Target, copy_name};
 use super::{Attachments, Error, MethodKey, PROTOCOL_VERSION, ServiceKey};
 use crate::affinity::drop_off_core;
-use crate::java::{self, Format, Limits, List, Reader, Text, Value, Writer};
+use crate::java::{self, Format, Limits, List, Position, Reader, Text, Value, Writer};
 use crate::protocol::BadFrame;
 use crate::units::{Instant, now};
 
 /// A call of one method, with its arguments and attachments.
 ///
 /// A generic call (`$invoke`) appears as a call of the method that it names. An invocation that was
-/// received and not changed is sent on byte for byte.
+/// received is sent on byte for byte, but for any attachments that have changed, unless it is readdressed.
 ///
 /// ```
 /// use ringwire::dubbo::Invocation;
@@ -172,6 +172,7 @@ impl Invocation {
             weight: body.len() + size_of::<Parts>() + size_of::<Target>(),
             limits: limits.for_body(body.len()),
             body: Some((format, body)),
+            attachments_at: None,
             generic: false,
             changed: false,
             fault: None,
@@ -183,10 +184,11 @@ impl Invocation {
         for _ in 0..count {
             parts.arguments.push(reader.read_value()?);
         }
+        parts.attachments_at = reader.position();
         parts.attachments = Attachments::read(&mut reader)?;
         parts.target.settle(&parts.attachments)?;
         parts.weight += reader.memory();
-        if matches!(parts.target.key.method(), INVOKE | INVOKE_ASYNC) {
+        if matches!(parts.target.key.method(), INVOKE | INVOKE_ASYNC) && parts.has_known_mode() {
             parts.unwrap_generic()?;
         }
         Ok((Self(parts), takes_attachments))
@@ -197,21 +199,25 @@ impl Invocation {
         if let Some(fault) = &parts.fault {
             return Err(malformed(fault));
         }
-        let (method, descriptor, arguments) = match parts.generic {
-            true => (INVOKE, INVOKE_DESCRIPTOR, parts.wrap_generic()?.into()),
-            false => (
-                self.method(),
-                self.descriptor(),
-                Cow::from(self.arguments()),
-            ),
-        };
         let (path, version) = (service.path(), service.version_on_the_wire());
         let interface = self.interface();
-        for text in [PROTOCOL_VERSION, interface, version, method, descriptor] {
-            writer.write_string(text)?;
-        }
-        for argument in &*arguments {
-            writer.write_value(argument)?;
+        if let Some((body, position)) = self.kept_arguments() {
+            writer.continue_from(body, position);
+        } else {
+            let (method, descriptor, arguments) = match parts.generic {
+                true => (INVOKE, INVOKE_DESCRIPTOR, parts.wrap_generic()?.into()),
+                false => (
+                    self.method(),
+                    self.descriptor(),
+                    Cow::from(self.arguments()),
+                ),
+            };
+            for text in [PROTOCOL_VERSION, interface, version, method, descriptor] {
+                writer.write_string(text)?;
+            }
+            for argument in &*arguments {
+                writer.write_value(argument)?;
+            }
         }
         let generic = || parts.attachments.get("generic").unwrap_or("true");
         let own = [
@@ -239,8 +245,19 @@ impl Invocation {
 
     #[inline]
     pub(super) fn is_slow_to_write(&self) -> bool {
-        self.verbatim().is_none()
-            && (Value::are_slow_to_write(self.arguments()) || self.0.attachments.is_slow_to_write())
+        let arguments_are = || match self.kept_arguments() {
+            Some((body, _)) => body.len() > MAX_QUICK_COPY,
+            None => Value::are_slow_to_write(self.arguments()),
+        };
+        self.verbatim().is_none() && (arguments_are() || self.0.attachments.is_slow_to_write())
+    }
+
+    /// The received body and where its attachments begin, if all that comes before those still holds.
+    #[inline]
+    fn kept_arguments(&self) -> Option<(&Bytes, Position)> {
+        let (parts, position) = (&*self.0, self.0.attachments_at?);
+        let is_readdressed = parts.changed || parts.attachments.added("interface").is_some();
+        Some((self.body().filter(|_| !is_readdressed)?.1, position))
     }
 
     /// The received body, if that still says it all.
@@ -283,7 +300,7 @@ impl Invocation {
         let attachments = &self.0.attachments;
         let counts_down = attachments.get("_TO").is_some() || attachments.received("_TO").is_some();
         let key = if counts_down { "_TO" } else { "timeout" };
-        // Any change costs a gateway the encoding of the whole body.
+        // Any change costs a gateway a copy of the whole body.
         if self.timeout().is_none_or(|it| it.as_millis() != millis) {
             let millis = itoa::Buffer::new().format(millis as u32).to_owned();
             (self.0.attachments).insert(Text::from_static(key), millis);
@@ -328,6 +345,7 @@ struct Parts {
     stamp: Stamp,
     weight: usize,
     body: Option<(Format, Bytes)>,
+    attachments_at: Option<Position>,
     limits: Limits,
     generic: bool,
     /// Whether the service or the kind of call differs from what `body` says.
@@ -361,6 +379,7 @@ impl Parts {
             attachments: Attachments::NONE,
             stamp: Stamp::NONE,
             body: None,
+            attachments_at: None,
             limits: Limits::default(),
             generic: false,
             changed: false,
@@ -368,15 +387,17 @@ impl Parts {
         })
     }
 
+    /// A generic call in another mode stays a call of `$invoke`, which a gateway can still pass on.
+    fn has_known_mode(&self) -> bool {
+        matches!(
+            self.attachments.get("generic"),
+            None | Some("" | "true" | RAW_RETURN)
+        )
+    }
+
     /// Turns `$invoke(method, types, arguments)` into the call that it stands for.
     #[cold]
     fn unwrap_generic(&mut self) -> Result<(), BadFrame> {
-        if let Some(mode) = self.attachments.get("generic")
-            && !matches!(mode, "" | "true" | RAW_RETURN)
-        {
-            let cause = "only the generic modes \"true\" and \"raw.return\" are supported";
-            return Err(malformed(cause));
-        }
         let misshapen = || malformed("$invoke takes a name, an array of types and one of values");
         let items = |array: &Value| match array {
             Value::Null => Ok(Vec::new()),
@@ -430,13 +451,14 @@ fn malformed(cause: impl ToString) -> BadFrame {
     BadFrame::Malformed(cause.to_string())
 }
 
-const INVOKE: &str = "$invoke";
-const INVOKE_ASYNC: &str = "$invokeAsync";
+pub(super) const INVOKE: &str = "$invoke";
+pub(super) const INVOKE_ASYNC: &str = "$invokeAsync";
 const INVOKE_DESCRIPTOR: &str = "Ljava/lang/String;[Ljava/lang/String;[Ljava/lang/Object;";
 const RAW_RETURN: &str = "raw.return";
 const MAX_TYPE_NAME: usize = 1024;
 const INLINE_ARGUMENTS: usize = 2;
 /// Roughly what a frame holds beside its arguments.
 const ENVELOPE: usize = 200;
+const MAX_QUICK_COPY: usize = 1 << 20;
 /// Values of this weight can take about a millisecond to free.
 const MAX_QUICK_DROP: usize = 4 << 20;

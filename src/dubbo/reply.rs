@@ -14,12 +14,13 @@ use serde::de::DeserializeOwned;
 use super::attachments::Stamp;
 use super::header::Header;
 use super::{Attachments, Error, Exception, PROTOCOL_VERSION, Ticket, fastjson2, status};
-use crate::java::{self, Format, Limits, Reader, Text, Value, Writer};
+use crate::java::{self, Format, Limits, Position, Reader, Text, Value, Writer};
 use crate::protocol::{BadFrame, CONVERT_APART_FROM, Refusal};
 
 /// What came of an invocation: a value, an exception, or a [status] that says why neither.
 ///
-/// A reply that was received and not changed is sent on byte for byte, if the caller can read that.
+/// A reply that was received is sent on byte for byte, but for any attachments that have changed, if the
+/// caller can read that.
 #[derive(Clone)]
 pub struct Reply {
     outcome: Outcome,
@@ -175,6 +176,7 @@ impl Reply {
             },
             _ => return Err(BadFrame::Malformed(format!("{kind} is no kind of result"))),
         };
+        let attachments_at = has_attachments.then(|| reader.position()).flatten();
         let extras = Some(Box::new(Extras {
             attachments: match has_attachments {
                 true => Attachments::read(&mut reader)?,
@@ -185,6 +187,7 @@ impl Reply {
                 limits: limits.for_body(body.len()),
                 body,
                 has_attachments,
+                attachments_at,
                 stamp: Stamp::NONE,
             }),
         }));
@@ -218,15 +221,20 @@ impl Reply {
     pub(super) fn write(
         &self,
         ticket: Ticket,
+        format: Format,
         limits: Limits,
         writer: &mut Writer<'_>,
     ) -> Result<(), java::Error> {
         let offset = WITH_ATTACHMENTS * u8::from(ticket.takes_attachments);
+        let kept = self
+            .suitable(ticket, format)
+            .and_then(|it| Some((&it.body, it.attachments_at?)));
         let mut result = |kind: u8, value: &Value| {
             writer.write_byte(kind + offset);
             writer.write_value(value)
         };
         match (&self.outcome, ticket.generic) {
+            _ if let Some((body, position)) = kept => writer.continue_from(body, position),
             (Outcome::Failed(_, message) | Outcome::Denied(message), _) => {
                 return writer.write_string(message);
             }
@@ -246,11 +254,25 @@ impl Reply {
     /// The received body, if that still says it all and suits this caller.
     #[inline]
     pub(super) fn verbatim(&self, ticket: Ticket, format: Format) -> Option<&Bytes> {
+        let received = self.suitable(ticket, format)?;
+        let says_all =
+            !ticket.takes_attachments || self.attachments().is_as_received(received.stamp);
+        says_all.then_some(&received.body)
+    }
+
+    /// What was received, if this caller can read it as it is.
+    #[inline]
+    fn suitable(&self, ticket: Ticket, format: Format) -> Option<&Received> {
         let received = self.received()?;
+        let is_generalized = || match &self.outcome {
+            Outcome::Returned(value) => value.is_generalized(),
+            Outcome::Threw(thrown) => thrown.is_generic(),
+            Outcome::Failed(..) | Outcome::Denied(_) => true,
+        };
         let suits = received.format == format
             && (ticket.takes_attachments || !received.has_attachments)
-            && !ticket.generic;
-        (suits && self.attachments().is_as_received(received.stamp)).then_some(&received.body)
+            && (!ticket.generic || is_generalized());
+        suits.then_some(received)
     }
 
     #[inline]
@@ -299,6 +321,7 @@ struct Received {
     body: Bytes,
     limits: Limits,
     has_attachments: bool,
+    attachments_at: Option<Position>,
     stamp: Stamp,
 }
 

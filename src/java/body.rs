@@ -72,6 +72,12 @@ impl Reader {
         in_format!(&self.0, reader => reader.memory_kept())
     }
 
+    /// For [`Writer::continue_from`], where a value comes next. The body must be under 4 GiB.
+    #[inline(always)]
+    pub(crate) fn position(&self) -> Option<Position> {
+        in_format!(&self.0, reader => reader.position())
+    }
+
     /// The bytes of the next `count` values if those look like short strings, whose end is quick to find.
     #[inline]
     pub(crate) fn peek_strings(&self, count: usize) -> Option<&[u8]> {
@@ -158,6 +164,13 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Starts with a copy of a received body of this format, up to `position`. Values do not keep all
+    /// that Java can tell apart, so only a copy is sure to mean the same. A value must come next.
+    pub(crate) fn continue_from(&mut self, body: &[u8], position: Position) {
+        let start = &body[..position.offset as usize];
+        in_format!(&mut self.0, writer => writer.continue_from(start, position));
+    }
+
     /// Writes a string for Dubbo's `readUTF`. An object stream has room for 65,535 bytes of it.
     #[inline]
     pub fn write_string(&mut self, text: &str) -> Result<(), Error> {
@@ -197,6 +210,18 @@ impl fmt::Debug for Writer<'_> {
     }
 }
 
+/// A place between two values of a body, and how many of each thing have been given a number before it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Position {
+    pub(super) offset: u32,
+    pub(super) references: u32,
+    /// Only Hessian numbers these two apart.
+    pub(super) classes: u32,
+    pub(super) types: u32,
+    /// Whether the byte that announces an object stream's next value ends a block that has begun.
+    pub(super) is_in_block: bool,
+}
+
 enum ByFormat<H, S> {
     Hessian2(H),
     ObjectStream(S),
@@ -205,7 +230,42 @@ enum ByFormat<H, S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::java::{List, Map};
+    use crate::java::{List, Map, Object};
+
+    #[test]
+    fn a_body_goes_on_with_the_numbers_that_its_start_has_left() {
+        let twice = |class: &'static str, array: &'static str| {
+            let object = |n| Value::from(Object::new(class, [("n", List::typed(array, [n]))]));
+            let (one, two) = (object(1), object(2));
+            Value::from(List::new([one.clone(), two, one]))
+        };
+        let (old, new) = (twice("a.Old#1", "[long"), twice("a.New#1", "[int"));
+        for format in [Format::Hessian2, Format::ObjectStream] {
+            for start in [vec![], vec![old.clone()], vec![old.clone(), Value::Null]] {
+                let body = |last: &Value| {
+                    let mut body = Vec::new();
+                    let mut writer = Writer::new(format, &mut body);
+                    writer.write_string("head").unwrap();
+                    (start.iter().chain([last])).for_each(|it| writer.write_value(it).unwrap());
+                    body
+                };
+                let read_start = |body: &[u8]| {
+                    let mut reader = Reader::new(format, Bytes::copy_from_slice(body));
+                    reader.read_string().unwrap();
+                    start.iter().for_each(|_| _ = reader.read_value().unwrap());
+                    reader
+                };
+                for replaced in [Value::Null, old.clone()] {
+                    let (received, mut sent) = (body(&replaced), b"before".to_vec());
+                    let mut writer = Writer::new(format, &mut sent);
+                    writer.continue_from(&received, read_start(&received).position().unwrap());
+                    writer.write_value(&new).unwrap();
+                    let read = read_start(&sent[6..]).read_value().unwrap();
+                    assert_eq!(read, read_start(&body(&new)).read_value().unwrap());
+                }
+            }
+        }
+    }
 
     #[test]
     fn a_string_map_is_written_as_a_map_and_takes_a_reference_number() {

@@ -171,6 +171,8 @@ pub(super) struct Field {
     pub(super) name: Text,
     /// The JVM's letter for the field's type, if that is primitive.
     pub(super) primitive: Option<u8>,
+    /// Its value is read as a string, which an object stream could not put back into it.
+    pub(super) is_char_array: bool,
 }
 
 impl Field {
@@ -178,6 +180,7 @@ impl Field {
         Self {
             name,
             primitive: None,
+            is_char_array: false,
         }
     }
 }

@@ -10,6 +10,7 @@ use super::error::{Error, Result};
 use super::graph::{Child, Node, Shape};
 use super::known;
 use super::limits::{Expansion, Limits};
+use super::object::Object;
 use super::text::Text;
 use super::value::Value;
 
@@ -24,6 +25,22 @@ impl Value {
         };
         walk.push(self, 0)?;
         walk.draft.seal(Value::Null)
+    }
+
+    /// Whether it has none of the objects that [`Self::generalize`] replaces.
+    pub(crate) fn is_generalized(&self) -> bool {
+        let (mut pending, mut seen) = (Vec::from_iter(self.node().cloned()), FxHashSet::default());
+        while let Some(node) = pending.pop() {
+            match node.shape() {
+                Shape::Object(class) if class.kind != Kind::Enum && is_builtin(&class.name) => {}
+                Shape::Object(_) => return false,
+                _ => {
+                    let children = node.children().filter_map(|it| it.node().cloned());
+                    pending.extend(children.filter(|it| seen.insert(it.clone())));
+                }
+            }
+        }
+        true
     }
 
     /// Whether writing, generalizing or dropping this could take a millisecond. Telling is much
@@ -156,7 +173,10 @@ impl Generalizer {
             collection => collection.clone(),
         };
         let copy = self.draft.begin()?;
-        self.copies.insert(node.clone(), copy);
+        // Hessian does not mark an enum's constants, and Java makes one only of a map's first mention.
+        if !value.as_object().is_some_and(Object::is_constant) {
+            self.copies.insert(node.clone(), copy);
+        }
         if let Shape::Object(class) = node.shape() {
             self.draft.push(Text::from_static("class").into())?;
             self.draft.push(class.name.clone().into())?;
@@ -201,7 +221,7 @@ mod tests {
     use bytes::Bytes;
 
     use super::*;
-    use crate::java::{Format, List, Object, Reader};
+    use crate::java::{Format, List, Reader};
 
     #[test]
     fn a_hidden_field_is_left_out_if_null_and_otherwise_refused() {
@@ -220,6 +240,18 @@ mod tests {
             error.contains("hidden field") && error.contains("id"),
             "{error}"
         );
+    }
+
+    #[test]
+    fn what_may_be_a_constant_is_not_shared() {
+        for (name, is_shared) in [("RED", false), ("no constant", true)] {
+            let object = Value::from(Object::new("a.Color", [("name", name)]));
+            let list = Value::from(List::new([object.clone(), object]));
+            let copy = list.generalize(Limits::default()).unwrap();
+            assert!(copy.is_generalized() && !list.is_generalized());
+            let [first, second] = [0, 1].map(|it| copy.as_list().unwrap().get(it).unwrap());
+            assert_eq!(first.is_same(&second), is_shared);
+        }
     }
 
     #[test]

@@ -407,7 +407,12 @@ impl Builder {
             len: 0,
         };
         self.memory.push(&mut self.open.nodes, entry)?;
-        Ok(self.sealed_nodes + self.open.nodes.len() - 1)
+        Ok(self.begun() - 1)
+    }
+
+    #[inline(always)]
+    pub(super) fn begun(&self) -> usize {
+        self.sealed_nodes + self.open.nodes.len()
     }
 
     /// Moves the top of `stack`, from `first` on, into the node. `memory` has paid for the stack.

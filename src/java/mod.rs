@@ -67,6 +67,7 @@ pub use types::{
 };
 pub use value::Value;
 
+pub(crate) use body::Position;
 pub(crate) use bridge::from_value_counting;
 pub(crate) use hessian::AsciiMap;
 pub(crate) use recent::{MAX_KEY_BYTES, Recent};

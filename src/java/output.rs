@@ -45,6 +45,12 @@ impl<'a> Output<'a> {
         self.put(bytes);
     }
 
+    /// Puts these bytes in place of all that the body has so far.
+    pub(super) fn restart_with(&mut self, bytes: &[u8]) {
+        self.bytes.truncate(self.start);
+        self.put(bytes);
+    }
+
     /// Pays for a node at `depth`, whose names have to be looked up, and gives the depth inside.
     #[inline]
     pub(super) fn enter(&mut self, node: &Node, depth: usize) -> Result<usize> {

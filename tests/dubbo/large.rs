@@ -107,12 +107,12 @@ fn a_large_call_is_encoded_in_its_place_and_fails_alone_if_it_is_too_large() {
 }
 
 #[test]
-fn a_large_call_that_is_passed_on_is_slow_only_once_it_has_been_changed() {
+fn a_large_call_that_is_passed_on_is_slow_only_once_it_has_been_readdressed() {
     let (_, call) = request_in(request_frame(&Dubbo::new(), 1, &count(100_000)));
     assert!(!Dubbo::is_slow_to_encode_request(&call));
-    assert!(Dubbo::is_slow_to_encode_request(
-        &call.with_attachment("timeout", "1")
-    ));
+    let call = call.with_attachment("timeout", "1");
+    assert!(!Dubbo::is_slow_to_encode_request(&call));
+    assert!(Dubbo::is_slow_to_encode_request(&call.to("a.Other")));
     assert!(!Dubbo::is_slow_to_encode_request(&count(100)));
 }
 

@@ -5,6 +5,7 @@ mod counting;
 mod exceptions;
 mod faults;
 mod frames;
+mod gateway;
 mod large;
 mod liveness;
 mod overloads;

@@ -483,3 +483,19 @@ fn leading_zeros_do_not_count_as_a_decimals_digits() {
     let read: BigDecimal = Reader::new(STREAM, body.into()).read().unwrap();
     assert_eq!(read, fraction);
 }
+
+#[test]
+fn a_char_array_is_read_as_text_and_written_back_as_an_array() {
+    // An object of `class A { char[] c = {'h', 'i'}; }`.
+    let array = "7572 00025b43 0000000000000000 02 0000 7870 00000002 00680069";
+    let object = "aced0005 770101 7372 000141 0000000000000001 02 0001 5b 000163 7400025b43 7870";
+    let read = read_all(STREAM, unhex(&format!("{object} {array}"))).unwrap();
+    assert_eq!(read[0].get("c"), Some("hi".into()));
+    for value in [read[0].clone(), List::typed("[[char", ["hi"]).into()] {
+        assert!(
+            write_all(STREAM, &[value])
+                .unwrap()
+                .ends_with(&unhex(array))
+        );
+    }
+}

@@ -43,7 +43,10 @@ impl Layout {
             self.same += 1;
         } else {
             let name = Text::from_static(name);
-            self.others.push(Field { name, primitive });
+            self.others.push(Field {
+                primitive,
+                ..Field::new(name)
+            });
         }
     }
 

@@ -18,7 +18,7 @@ use crate::java::limits::check_name;
 use crate::java::memory::{Memory, Vector};
 use crate::java::slot::Slot;
 use crate::java::text::is_ascii;
-use crate::java::{Error, Text, Value};
+use crate::java::{Error, Position, Text, Value};
 
 pub(in crate::java) struct Reader {
     pub(in crate::java) input: Input,
@@ -53,6 +53,17 @@ impl Reader {
     #[inline]
     pub(in crate::java) fn is_empty(&self) -> bool {
         self.input.rest().is_empty()
+    }
+
+    #[inline(always)]
+    pub(in crate::java) fn position(&self) -> Option<Position> {
+        Some(Position {
+            offset: self.input.offset() as u32,
+            references: self.nodes.begun() as u32,
+            classes: self.classes.len() as u32,
+            types: self.types.len() as u32,
+            is_in_block: false,
+        })
     }
 
     #[inline]

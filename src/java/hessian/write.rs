@@ -9,7 +9,7 @@ use crate::java::graph::{Child, Node, Shape};
 use crate::java::known::{self, Literal};
 use crate::java::output::{Output, References, Table};
 use crate::java::text::{encode_unit, is_ascii};
-use crate::java::{Error, ErrorKind, Format, List, Map, Object, Text, Value};
+use crate::java::{Error, ErrorKind, Format, List, Map, Object, Position, Text, Value};
 
 pub(in crate::java) struct Writer<'a> {
     out: Output<'a>,
@@ -17,6 +17,8 @@ pub(in crate::java) struct Writer<'a> {
     types: Table<Text>,
     references: References,
     next_reference: usize,
+    /// Where a copied start ends. Its classes and types have numbers, and are not in the tables.
+    copied: Position,
 }
 
 impl<'a> Writer<'a> {
@@ -28,7 +30,13 @@ impl<'a> Writer<'a> {
             types: Table::new(),
             references: References::new(),
             next_reference: 0,
+            copied: Position::default(),
         }
+    }
+
+    pub(in crate::java) fn continue_from(&mut self, start: &[u8], end: Position) {
+        self.out.restart_with(start);
+        (self.next_reference, self.copied) = (end.references as usize, end);
     }
 
     #[inline(always)]
@@ -190,7 +198,7 @@ impl<'a> Writer<'a> {
             Some(definition) => self.out.put(definition),
             None => self.class(class)?,
         }
-        let number = self.classes.len();
+        let number = self.copied.classes as usize + self.classes.len();
         self.classes.insert(class.clone(), number);
         Ok(number)
     }
@@ -208,7 +216,8 @@ impl<'a> Writer<'a> {
         if let Some(number) = self.types.get(name) {
             return self.index(number);
         }
-        self.types.insert(name.clone(), self.types.len());
+        let number = self.copied.types as usize + self.types.len();
+        self.types.insert(name.clone(), number);
         self.write_string(name)
     }
 

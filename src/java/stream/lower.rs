@@ -48,8 +48,8 @@ pub(super) fn box_class(letter: u8) -> &'static Arc<Class> {
     static CLASSES: LazyLock<Vec<(u8, Arc<Class>)>> = LazyLock::new(|| {
         let class = |(name, boxed): (_, &Boxed)| {
             let field = Field {
-                name: Text::from_static("value"),
                 primitive: Some(boxed.letter),
+                ..Field::new(Text::from_static("value"))
             };
             let mut class = Class::new(Text::from_static(name), vec![field]);
             class.uid = Some(boxed.uid);
@@ -212,8 +212,8 @@ pub(in crate::java) fn jdk<const N: usize>(
     fields: [(&'static str, Value); N],
 ) -> Object {
     let field = |(name, value): &(&'static str, Value)| Field {
-        name: Text::from_static(name),
         primitive: value.primitive(),
+        ..Field::new(Text::from_static(name))
     };
     let mut class = Class::declared(
         &Text::from_static(declaration),

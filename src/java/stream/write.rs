@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
-use std::iter;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::lower::{self, Extra, Form};
 use super::{ELEMENT_NAMES, FIRST_HANDLE, HEADER, flag, primitive_element, split_array_name, tag};
@@ -12,12 +12,14 @@ use crate::java::error::Result;
 use crate::java::graph::Node;
 use crate::java::output::{Output, References, Table};
 use crate::java::text::encode_unit;
-use crate::java::{Error, List, Map, Object, Text, Value, from_value};
+use crate::java::{Error, List, Map, Object, Position, Text, Value, from_value};
 
 pub(in crate::java) struct Writer<'a> {
     out: Output<'a>,
     /// Where the length of the last block is, while nothing follows that block.
     open_block: Option<usize>,
+    /// Whether a copied start ends in a block that lacks its last byte.
+    owes_byte: bool,
     classes: Table<Arc<Class>>,
     instances: References,
     blobs: Table<Blob>,
@@ -31,12 +33,18 @@ impl<'a> Writer<'a> {
         Self {
             out,
             open_block: None,
+            owes_byte: false,
             classes: Table::new(),
             instances: References::new(),
             blobs: Table::new(),
             field_type: None,
             next_handle: 0,
         }
+    }
+
+    pub(in crate::java) fn continue_from(&mut self, start: &[u8], end: Position) {
+        self.out.restart_with(start);
+        (self.next_handle, self.owes_byte) = (end.references as usize, end.is_in_block);
     }
 
     pub(in crate::java) fn write_string(&mut self, text: &str) -> Result<()> {
@@ -49,7 +57,10 @@ impl<'a> Writer<'a> {
     }
 
     pub(in crate::java) fn write_byte(&mut self, byte: u8) {
-        self.block(&[byte]);
+        match mem::take(&mut self.owes_byte) {
+            true => self.out.byte(byte),
+            false => self.block(&[byte]),
+        }
     }
 
     pub(in crate::java) fn write_value(&mut self, value: &Value) -> Result<()> {
@@ -159,6 +170,7 @@ impl<'a> Writer<'a> {
                     .unwrap_or_default();
                 match field.primitive {
                     Some(letter) => self.primitive(letter, &value),
+                    None if field.is_char_array => self.chars(&value, depth),
                     None => self.value(&value, depth),
                 }
                 .map_err(|error| error.in_field(&field.name))?;
@@ -204,16 +216,27 @@ impl<'a> Writer<'a> {
 
     fn array(&mut self, list: &List, depth: usize) -> Result<()> {
         let name = array_class(list.class().unwrap_or_default());
-        let primitive = primitive_element(&name);
+        let (primitive, holds_char_arrays) = (primitive_element(&name), name == "[[C");
         self.array_header(name.into(), Some(&list.0), list.len())?;
         for (index, item) in list.0.children().enumerate() {
             match primitive {
                 Some(letter) => self.primitive(letter, &item),
+                None if holds_char_arrays => self.chars(&item, depth),
                 None => self.value(&item, depth),
             }
             .map_err(|error| error.in_item(index))?;
         }
         Ok(())
+    }
+
+    /// Writes a value where a `char[]` belongs.
+    fn chars(&mut self, value: &Value, depth: usize) -> Result<()> {
+        let Some(units) = value.as_str().map(str::encode_utf16) else {
+            return self.value(value, depth);
+        };
+        self.array_header("[C".into(), None, units.clone().count())?;
+        units.for_each(|unit| self.out.put(&unit.to_be_bytes()));
+        self.out.check_size()
     }
 
     fn array_header(&mut self, name: Text, identity: Option<&Node>, len: usize) -> Result<()> {

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::error::{FailedWith, Forwarded, MAX_DETAIL, detail};
+use crate::error::{FailedWith, Forwarded, MAX_DETAIL, NotForwarded, detail};
 use crate::log::{Escaped, limited};
 use crate::metrics::Meter;
 use crate::protocol::Refusal;
@@ -194,6 +194,7 @@ impl<P: Protocol> RouteInfo<P> {
         let refusal = match error.downcast_ref() {
             Some(NotRun(PoolError::Expired(_))) => Refusal::Expired,
             Some(NotRun(_)) => Refusal::Overloaded,
+            None if let Some(NotForwarded(refusal, _)) = error.downcast_ref() => *refusal,
             None if error.is::<Busy>() => Refusal::Overloaded,
             None if error.is::<Unsent<&str>>() => Refusal::BadReply,
             None => Refusal::Failed,

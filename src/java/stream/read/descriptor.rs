@@ -92,13 +92,16 @@ impl Reader {
         let letter = self.input.byte()?;
         let name = self.name()?;
         if let b'L' | b'[' = letter {
-            // The declared type, which says nothing that the value will not.
-            self.string()?;
-            return Ok(Field::new(name));
+            // Of any other declared type, the value will say all that matters.
+            let is_char_array = self.string()? == "[C";
+            return Ok(Field {
+                is_char_array,
+                ..Field::new(name)
+            });
         }
         Ok(Field {
-            name,
             primitive: Some(letter),
+            ..Field::new(name)
         })
     }
 

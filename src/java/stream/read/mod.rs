@@ -16,7 +16,7 @@ use crate::java::known::{Lifted, Lifter};
 use crate::java::limits::check_name;
 use crate::java::memory::{Memory, Vector};
 use crate::java::slot::Slot;
-use crate::java::{Error, Text, Value};
+use crate::java::{Error, Position, Text, Value};
 
 pub(in crate::java) struct Reader {
     pub(in crate::java) input: Input,
@@ -51,6 +51,16 @@ impl Reader {
 
     pub(in crate::java) fn is_empty(&self) -> bool {
         self.input.rest().is_empty()
+    }
+
+    /// There is none where a block holds more than the next value's first byte.
+    pub(in crate::java) fn position(&self) -> Option<Position> {
+        (self.started && self.block_left <= 1).then(|| Position {
+            offset: self.input.offset() as u32,
+            references: self.handles.len() as u32,
+            is_in_block: self.block_left == 1,
+            ..Position::default()
+        })
     }
 
     /// The length in UTF-16 units, which only tells null apart, and then `writeUTF`'s form.
