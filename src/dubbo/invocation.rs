@@ -188,7 +188,7 @@ impl Invocation {
         parts.attachments = Attachments::read(&mut reader)?;
         parts.target.settle(&parts.attachments)?;
         parts.weight += reader.memory();
-        if matches!(parts.target.key.method(), INVOKE | INVOKE_ASYNC) && parts.has_known_mode() {
+        if is_invoke(parts.target.key.method()) && parts.has_known_mode() {
             parts.unwrap_generic()?;
         }
         Ok((Self(parts), takes_attachments))
@@ -225,7 +225,7 @@ impl Invocation {
             ("interface", Some(interface)),
             ("version", Some(version)),
             ("group", service.group()),
-            ("generic", parts.generic.then(generic)),
+            ("generic", (parts.generic || is_invoke(self.method())).then(generic)),
         ];
         Ok(parts.attachments.write(&own, writer)?)
     }
@@ -444,6 +444,11 @@ impl Parts {
         let method = self.target.key.method.clone();
         Ok(vec![method.into(), types.into(), arguments.into()])
     }
+}
+
+#[inline]
+fn is_invoke(method: &str) -> bool {
+    matches!(method, INVOKE | INVOKE_ASYNC)
 }
 
 #[cold]

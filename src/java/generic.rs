@@ -160,7 +160,7 @@ impl Generalizer {
                 return Err(Error::unwritable(cause));
             }
             Shape::Object(_) => Shape::Map(None),
-            Shape::List(Some(class)) if is_array_of_objects(class) => {
+            Shape::List(Some(class)) if is_array_of_objects(class, node) => {
                 Shape::List(Some(Text::from_static("[object")))
             }
             // Their elements change class, and a generic peer makes a collection of its own anyway.
@@ -208,8 +208,10 @@ fn is_builtin(class: &str) -> bool {
     class.starts_with("java.") || class.starts_with("com.alibaba.com.caucho.hessian.")
 }
 
-fn is_array_of_objects(class: &str) -> bool {
-    class.starts_with('[') && class.contains('.')
+/// An `Integer[]` is none, since its class and its elements can stay as they are.
+fn is_array_of_objects(class: &str, array: &Node) -> bool {
+    let holds_scalars = || is_builtin(&class[1..]) && array.children().all(|it| it.node().is_none());
+    class.starts_with('[') && class.contains('.') && !holds_scalars()
 }
 
 pub(super) const COPIED_BYTES_PER_ELEMENT: usize = 64;
@@ -251,6 +253,14 @@ mod tests {
             assert!(copy.is_generalized() && !list.is_generalized());
             let [first, second] = [0, 1].map(|it| copy.as_list().unwrap().get(it).unwrap());
             assert_eq!(first.is_same(&second), is_shared);
+        }
+    }
+
+    #[test]
+    fn an_array_of_boxes_keeps_its_class() {
+        for (class, expected) in [("[java.lang.Integer", "[java.lang.Integer"), ("[a.User", "[object")] {
+            let copy = Value::from(List::typed(class, [Value::Null])).generalize(Limits::default());
+            assert_eq!(copy.unwrap().as_list().unwrap().class(), Some(expected));
         }
     }
 
