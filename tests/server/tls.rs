@@ -320,7 +320,7 @@ fn one_way_requests_ahead_of_a_damaged_record_are_handled() {
             let (session, socket) = (&mut peer.0.conn, &mut peer.0.sock);
             session.write_tls(socket).unwrap();
             while session.is_handshaking() {
-                session.read_tls(socket).unwrap();
+                uninterrupted(|| session.read_tls(socket)).unwrap();
                 session.process_new_packets().unwrap();
             }
             if !ends_handshake {

@@ -12,7 +12,7 @@ use ringwire::zookeeper::Registry;
 use socket2::SockRef;
 
 use crate::kit::{Record, assert_contains, in_own_process};
-use crate::support::{PATIENCE, Raw, eventually};
+use crate::support::{PATIENCE, Raw, eventually, uninterrupted};
 
 #[test]
 fn a_session_outlives_its_connection_and_is_closed_with_the_registry() {
@@ -32,7 +32,7 @@ fn a_session_outlives_its_connection_and_is_closed_with_the_registry() {
         second.lists("b.Who");
         assert_eq!(listing(), ["b.Who"]);
         second.answer(CLOSE, 0, &[]);
-        assert_eq!(second.stream.read(&mut [0]).unwrap(), 0);
+        assert_eq!(uninterrupted(|| second.stream.read(&mut [0])).unwrap(), 0);
         let lines = log.take().concat();
         assert_contains(&lines, &["lost the connection to ZooKeeper", "reset"]);
         assert!(!lines.contains("refused"), "{lines}");
