@@ -225,8 +225,19 @@ impl<P: Protocol> Client<P> {
     /// Requests that were made before are sent first. They get 5 s for a connection and their hooks, and 5 s
     /// to be written. Calls that await their replies fail. One-way requests that have been written then
     /// get `stall_timeout` to reach a slow peer.
+    ///
+    /// It also waits for the client's own hooks and listener, so spawn it from those. If it is dropped
+    /// early, the client still closes.
     pub async fn close(&self) {
-        let cluster = self.cluster();
+        struct Closing<'a, P: Protocol>(&'a Shared<P>);
+
+        impl<P: Protocol> Drop for Closing<'_, P> {
+            fn drop(&mut self) {
+                self.0.close();
+            }
+        }
+
+        let (cluster, closing) = (self.cluster(), Closing(&self.0.shared));
         cluster.change(|table| table.refuse_calls(CLOSED));
         let placed = cluster.until(|table| {
             let mut peers = table.peers.iter();
@@ -240,7 +251,7 @@ impl<P: Protocol> Client<P> {
             }
         };
         (self.runtime().within(now() + STOP_WITHIN, hooked)).await;
-        self.0.shared.close();
+        drop(closing);
         self.0.shared.connections().set.stop().await;
     }
 

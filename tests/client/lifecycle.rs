@@ -267,6 +267,17 @@ fn close_ends_calls_and_connections_for_good() {
     });
 }
 
+#[test]
+fn a_close_that_is_dropped_early_still_closes() {
+    simulate(async |sim| {
+        let (a, client) = (sim.node(A), sim.client(&[A], |_| {}));
+        client.send(ask()).forget().unwrap();
+        assert!(futures_util::FutureExt::now_or_never(client.close()).is_none());
+        sleep(secs(60)).await;
+        assert_eq!(a.connections(), 0);
+    });
+}
+
 /// Ends the client's use of the address at each step of an attempt that is about to succeed.
 #[test]
 fn a_connection_that_completes_too_late_is_closed() {
