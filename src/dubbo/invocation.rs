@@ -225,7 +225,10 @@ impl Invocation {
             ("interface", Some(interface)),
             ("version", Some(version)),
             ("group", service.group()),
-            ("generic", (parts.generic || is_invoke(self.method())).then(generic)),
+            (
+                "generic",
+                (parts.generic || is_invoke(self.method())).then(generic),
+            ),
         ];
         Ok(parts.attachments.write(&own, writer)?)
     }

@@ -210,7 +210,8 @@ fn is_builtin(class: &str) -> bool {
 
 /// An `Integer[]` is none, since its class and its elements can stay as they are.
 fn is_array_of_objects(class: &str, array: &Node) -> bool {
-    let holds_scalars = || is_builtin(&class[1..]) && array.children().all(|it| it.node().is_none());
+    let holds_scalars =
+        || is_builtin(&class[1..]) && array.children().all(|it| it.node().is_none());
     class.starts_with('[') && class.contains('.') && !holds_scalars()
 }
 
@@ -258,7 +259,10 @@ mod tests {
 
     #[test]
     fn an_array_of_boxes_keeps_its_class() {
-        for (class, expected) in [("[java.lang.Integer", "[java.lang.Integer"), ("[a.User", "[object")] {
+        for (class, expected) in [
+            ("[java.lang.Integer", "[java.lang.Integer"),
+            ("[a.User", "[object"),
+        ] {
             let copy = Value::from(List::typed(class, [Value::Null])).generalize(Limits::default());
             assert_eq!(copy.unwrap().as_list().unwrap().class(), Some(expected));
         }

@@ -273,6 +273,7 @@ impl Channel {
             extras: OnceBox::new(),
             writable: AtomicBool::new(true),
             heard: AtomicBool::new(false),
+            flushing: AtomicBool::new(false),
             going_away: AtomicBool::new(false),
             paused: AtomicBool::new(false),
             counts: Default::default(),
@@ -326,6 +327,7 @@ impl Channel {
         let flags = [
             (&self.0.writable, gauges.writable),
             (&self.0.heard, gauges.heard),
+            (&self.0.flushing, gauges.flushing),
         ];
         for (gauge, flag) in flags {
             if gauge.load(Relaxed) != flag {
@@ -345,6 +347,7 @@ impl Channel {
         Gauges {
             writable: self.is_writable(),
             heard: self.has_heard(),
+            flushing: self.0.flushing.load(Relaxed),
             calls,
             unanswered,
             unfinished,
@@ -400,6 +403,7 @@ pub(super) struct Shared {
     counts: [AtomicU32; 3],
     writable: AtomicBool,
     heard: AtomicBool,
+    flushing: AtomicBool,
     status: AtomicU8,
     going_away: AtomicBool,
     paused: AtomicBool,
@@ -511,6 +515,8 @@ pub(super) enum Status {
 pub(super) struct Gauges {
     pub(super) writable: bool,
     pub(super) heard: bool,
+    /// Whether it is closing, with output left to write.
+    pub(super) flushing: bool,
     /// Our calls that await their outcome.
     pub(super) calls: u32,
     pub(super) unanswered: u32,

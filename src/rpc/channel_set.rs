@@ -32,7 +32,7 @@ pub enum Stage {
 pub struct CutOff {
     /// Requests that had been read, and were unanswered or still running.
     pub requests: usize,
-    /// Connections that were still open. More requests may have been on their way on them.
+    /// Connections that were still open, or still writing. More requests may have been on their way on them.
     pub connections: usize,
 }
 
@@ -126,9 +126,10 @@ impl ChannelSet {
     pub(crate) fn left(&self) -> CutOff {
         let channels = self.all();
         let unfinished = channels.iter().map(|it| it.gauges().unfinished as usize);
+        let is_in_use = |it: &&Channel| !it.is_closed() || it.gauges().flushing;
         CutOff {
             requests: unfinished.sum(),
-            connections: channels.iter().filter(|it| !it.is_closed()).count(),
+            connections: channels.iter().filter(is_in_use).count(),
         }
     }
 

@@ -413,6 +413,10 @@ impl Session {
             let peer = self.channel.peer_addr();
             limited!(warn, %peer, "the event listener is stuck; serving a connection that it has not heard of");
         }
+        if self.transport.poll_lost_output() {
+            let (id, peer) = (self.channel.id(), self.channel.peer_addr());
+            limited!(warn, id, %peer, "the peer of a closing connection has stopped reading; the rest is lost");
+        }
         if self.share.must_yield(&self.transport) {
             let held = self.transport.input_memory() + self.transport.output_memory();
             self.transport.abort(CloseReason::OverBudget(held));
@@ -581,6 +585,12 @@ impl Session {
             let drain = (!self.set.owner.dials).then(|| now + LEAVE_WITHIN);
             self.wind_down(CloseReason::RecordLimit, drain);
         }
+        // Calls may be waiting behind the unsent replies, which our end of stream could not overtake anyway.
+        if let State::WindingDown(it) = &mut self.state
+            && self.transport.is_congested()
+        {
+            it.drain = it.drain.map(|at| at.max(now + QUIET));
+        }
         if let State::Opening(Some(it)) | State::WindingDown(it) = &self.state
             && self.wind_down_deadline(it).is_some_and(|at| at <= now)
         {
@@ -741,6 +751,7 @@ impl Session {
         let gauges = Gauges {
             writable: transport.is_writable(),
             heard: transport.has_heard(),
+            flushing: transport.is_flushing(),
             calls: self
                 .calls
                 .as_ref()

@@ -104,6 +104,7 @@ impl Transport {
         {
             self.times.last_transmit = now + DELIVERY_CHECK;
         } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
+            self.has_lost_output = self.is_flushing() && self.linger != Linger::Never;
             self.abort(CloseReason::WriteStalled(stall));
         } else if self.phase == Phase::Opening {
             let limit = self.settings.handshake_timeout;

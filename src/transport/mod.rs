@@ -55,6 +55,7 @@ pub(crate) struct Transport {
     shutdown: Option<Shutdown>,
     wants_keep_alive: bool,
     has_unreadable_file: bool,
+    has_lost_output: bool,
 }
 
 impl Transport {
@@ -91,6 +92,7 @@ impl Transport {
             shutdown: None,
             wants_keep_alive: false,
             has_unreadable_file: false,
+            has_lost_output: false,
         }
     }
 
@@ -169,6 +171,11 @@ impl Transport {
         std::mem::take(&mut self.wants_keep_alive).then_some(self.settings.idle_timeout)
     }
 
+    /// After a timeout, whether a stall has cut its closing short. Its reason for closing does not tell.
+    pub(crate) fn poll_lost_output(&mut self) -> bool {
+        std::mem::take(&mut self.has_lost_output)
+    }
+
     /// Ends our side once what is queued has been written. A later call can only shorten the `linger`.
     pub(crate) fn close(&mut self, reason: CloseReason, linger: Linger) {
         if self.phase == Phase::Opening {
@@ -242,6 +249,11 @@ impl Transport {
     /// Whether bytes that are queued may still be written.
     pub(crate) fn is_writing(&self) -> bool {
         self.phase <= Phase::Flushing
+    }
+
+    #[inline]
+    pub(crate) fn is_flushing(&self) -> bool {
+        self.phase == Phase::Flushing
     }
 
     /// Whether it is closed and the driver holds nothing of it, so that the socket can go.

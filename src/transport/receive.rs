@@ -4,7 +4,6 @@ use std::mem;
 
 use bytes::Bytes;
 
-use super::deadlines::PLENTY;
 use super::preamble::Next;
 use super::tls::MAX_RECORD;
 use super::{Linger, Phase, Transport};
@@ -39,7 +38,7 @@ pub(super) struct Receiving {
     peer_finished: bool,
     /// Whether input is read only to be thrown away.
     pub(super) discarding: bool,
-    /// Whether a receive brought plenty after the socket was shut down.
+    /// Whether a receive brought bytes after the socket was shut down.
     was_drained_late: bool,
     /// What is left of a stretch that is being skipped.
     skipping: usize,
@@ -239,7 +238,7 @@ impl Transport {
     }
 
     fn absorb(&mut self, buffer: Buffer) {
-        self.receiving.was_drained_late |= self.phase == Phase::Closed && buffer.len() >= PLENTY;
+        self.receiving.was_drained_late |= self.phase == Phase::Closed;
         if self.receiving.discarding {
             return;
         }

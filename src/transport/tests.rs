@@ -148,15 +148,15 @@ fn once_given_up_it_lingers_only_for_what_was_marked() {
 }
 
 #[test]
-fn only_much_input_that_is_read_after_the_shutdown_calls_for_a_reset() {
-    for (len, is_late, resets) in [(4096, true, true), (100, true, false), (4096, false, false)] {
+fn only_input_that_is_read_after_the_shutdown_calls_for_a_reset() {
+    for is_late in [true, false] {
         let mut transport = open();
         transport.poll_receive().unwrap();
         is_late.then(|| transport.abort(CloseReason::Peer));
-        transport.handle_received(Received::Bytes(buffer(&vec![0; len])));
+        transport.handle_received(Received::Bytes(buffer(b"x")));
         transport.abort(CloseReason::Peer);
         assert!(transport.is_finished());
-        assert_eq!(transport.needs_reset(), resets);
+        assert_eq!(transport.needs_reset(), is_late);
     }
 }
 

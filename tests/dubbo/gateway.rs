@@ -43,7 +43,10 @@ fn a_generic_mode_that_we_cannot_serve_is_passed_on() {
     assert_eq!(Dubbo::route(&request).method(), "$invoke");
     assert_eq!(request_frame(&Dubbo::new(), 1, &request), sent);
     let changed = request_frame(&Dubbo::new(), 1, &request.with_attachment("k", "v"));
-    assert_eq!(request_in(changed).1.attachments().get("generic"), Some("bean"));
+    assert_eq!(
+        request_in(changed).1.attachments().get("generic"),
+        Some("bean")
+    );
 }
 
 /// A consumer would take an exception for the method's own, and try no other provider.

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Command, RocketMq, Router, code};
@@ -14,6 +15,7 @@ use crate::kit::{
 };
 use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, serve, start,
+    uninterrupted,
 };
 use crate::work::{Kind, calls, for_each_kind, numbered, one_way};
 
@@ -90,6 +92,59 @@ fn a_drain_that_ends_at_the_grace_limit_tells_what_it_cut_off() {
         block_on(server.drain());
         let left = server.cut_off().unwrap();
         assert_eq!((left.requests, left.connections), (103, 1));
+    });
+}
+
+#[test]
+fn a_reply_that_a_closed_connection_was_still_writing_counts_as_cut_off() {
+    on_each_backend(|runtime| {
+        let router = Router::new().route(WORK, async |request| {
+            request.channel().close();
+            Ok(Command::new(0).with_body(vec![0; 15 << 20]))
+        });
+        let (server, closes) = closes_of(Server::builder().router(router));
+        let server = start(
+            runtime,
+            server.configure(|it| it.grace = Duration::from_millis(20)),
+        );
+        let mut peer = Raw::connect(server.local_addr());
+        peer.request(1, &Command::new(WORK));
+        closes.take_at(1);
+        uninterrupted(|| peer.0.peek(&mut [0])).unwrap();
+        block_on(server.drain());
+        assert_eq!(server.cut_off().map(|it| it.connections), Some(1));
+    });
+}
+
+#[test]
+fn calls_behind_replies_that_the_peer_reads_late_are_answered() {
+    testing::simulate(1, async |world| {
+        let large = async |_| Ok(Command::new(0).with_body(vec![0; 100_000]));
+        let server = simulated(
+            &world,
+            Server::builder().router(Router::new().route(WORK, large)),
+        );
+        let peer = world.connect(server.local_addr()).await.unwrap();
+        peer.write_all(&calls(0..200)).await.unwrap();
+        let read = async move {
+            sleep(Duration::from_secs(20)).await;
+            let (mut replies, mut piece) = (Vec::new(), vec![0; 1 << 16]);
+            while let len @ 1.. = peer.read(&mut piece).await.unwrap() {
+                replies.extend_from_slice(&piece[..len]);
+            }
+            Bytes::from(replies)
+        };
+        let drain = async {
+            sleep(Duration::from_secs(1)).await;
+            server.drain().await;
+        };
+        let (mut replies, mut count) = (tokio::join!(read, drain).0, 0);
+        while !replies.is_empty() {
+            let len = replies.get_u32();
+            replies.advance(len as usize);
+            count += 1;
+        }
+        assert_eq!((count, server.cut_off()), (200, None));
     });
 }
 
