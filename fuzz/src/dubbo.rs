@@ -31,8 +31,14 @@ pub fn check(input: &[u8]) {
         }
         Frame::Reply { reply, .. } => {
             inspect(&reply);
-            for caller in [hello(), hello().generic()] {
-                let (ticket, _) = sent(Format::Hessian2, &caller).unwrap();
+            let format = reply.body().map_or(Format::Hessian2, |it| it.0);
+            let callers = [
+                (Format::Hessian2, hello()),
+                (format, hello()),
+                (format, hello().generic()),
+            ];
+            for (format, caller) in callers {
+                let (ticket, _) = sent(format, &caller).unwrap();
                 answer(ticket, &reply);
                 answer(ticket, &reply.clone().with_attachment("via", "gateway"));
             }
@@ -61,7 +67,7 @@ fn forward(mut request: Invocation, body: &[u8]) {
         if let Some((_, again)) = sent(format, &changed) {
             assert_eq!(Dubbo::route(&again), Dubbo::route(&changed));
             assert_eq!(again.descriptor(), changed.descriptor());
-            assert_eq!(again.arguments().len(), arguments.len());
+            assert_eq!(again.arguments(), arguments);
             assert_eq!(again.attachments().get("via"), Some("gateway"));
         }
     }
