@@ -76,7 +76,8 @@ impl Sessions {
             return sleep(PAUSE / 10).await;
         }
         limited!(warn, path = %Escaped(path), "ZooKeeper refused; trying again: {error}");
-        sleep(PAUSE).await;
+        let is_costly = matches!(error, Error::ReplyTooLarge(_) | Error::RequestTooLarge(_));
+        sleep(if is_costly { 30 * PAUSE } else { PAUSE }).await;
     }
 }
 

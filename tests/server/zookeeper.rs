@@ -61,19 +61,20 @@ fn forged_replies_are_named_and_outlived() {
         let mut peer = Peer::accept(&listener, MINUTE);
         peer.answer(CHILDREN, 0, &i32::MAX.to_be_bytes());
         awaits_line(&log, &["refused", "/dubbo", "shorter than its contents"]);
-        peer.answer(CHILDREN, 0, &vec![0; 32 << 20]);
-        awaits_line(
-            &log,
-            &["refused", "/dubbo", "33554448 bytes, over the limit"],
-        );
         peer.answer(CHILDREN, NO_AUTH, &[]);
         awaits_line(&log, &["refused", "/dubbo", "ACL"]);
         let id = peer.await_request(CHILDREN);
         peer.reply(id + 1, 0, &names(&["not.Asked"]));
         awaits_line(&log, &["lost the connection", "out of order"]);
 
-        Peer::accept(&listener, MINUTE).lists("a.Who");
+        // A list that is too large is passed over, and the connection lives on.
+        let mut peer = Peer::accept(&listener, MINUTE);
+        peer.answer(CHILDREN, 0, &names(&["a.Who"]));
+        peer.answer(EXISTS, 0, &[0; 68]);
+        peer.answer(CHILDREN, 0, &vec![0; 32 << 20]);
+        awaits_line(&log, &["/dubbo/mapping", "33554448 bytes, over the limit"]);
         assert_eq!(listing(), ["a.Who"]);
+        peer.answer(CLOSE, 0, &[]);
     });
 }
 
@@ -216,6 +217,7 @@ const SESSION: i64 = 7;
 const PASSWORD: &[u8; 16] = b"sixteen letters!";
 const TRANSACTION: i64 = 42;
 
+const EXISTS: i32 = 3;
 const CHILDREN: i32 = 8;
 const PING: i32 = 11;
 const CLOSE: i32 = -11;
