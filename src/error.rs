@@ -76,8 +76,8 @@ pub(crate) struct Forwarded;
 
 /// What a handler ends with when the call that it has forwarded got no reply.
 #[derive(Debug, thiserror::Error)]
-#[error("no reply from the next server: {1}")]
-pub(crate) struct NotForwarded(pub(crate) Refusal, pub(crate) CallError);
+#[error("no reply from the next server")]
+pub(crate) struct NotForwarded(pub(crate) Refusal, #[source] pub(crate) CallError);
 
 /// A failure for which the handler has a reply of its own. It is counted as any other.
 pub(crate) struct FailedWith<R>(pub(crate) R);

@@ -92,7 +92,7 @@ impl<P: Protocol> Client<P> {
     /// slows its sender.
     ///
     /// If the protocol tells when the first caller stops waiting, that is a call's deadline, and the next
-    /// server is told how much time is left.
+    /// server is told how much time is left. If a call gets no reply, the error's `source` is its [`CallError`].
     ///
     /// ```
     /// use ringwire::rocketmq::{Client, Router};
@@ -226,8 +226,8 @@ impl<P: Protocol> Client<P> {
     /// to be written. Calls that await their replies fail. One-way requests that have been written then
     /// get `stall_timeout` to reach a slow peer.
     ///
-    /// It also waits for the client's own hooks and listener, so spawn it from those. If it is dropped
-    /// early, the client still closes.
+    /// It also waits for the client's own hooks and listener. Inside one of those, spawn it instead of
+    /// awaiting it. Once it has been polled, the client closes even if it is dropped.
     pub async fn close(&self) {
         struct Closing<'a, P: Protocol>(&'a Shared<P>);
 

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::header::{self, EVENT, Header, REQUEST, TWO_WAY};
-use super::invocation::{INVOKE, INVOKE_ASYNC};
 use super::{Exception, Invocation, MethodKey, Reply, status};
 use crate::java::{self, Format, Limits, Value, Writer};
 use crate::log::{Escaped, limited};
@@ -323,11 +322,6 @@ impl Protocol for Dubbo {
     fn refusal(&self, refusal: Refusal, detail: &str) -> Reply {
         let (status, opening) = match refusal {
             Refusal::Failed => return Reply::thrown(Exception::runtime(detail)),
-            Refusal::Unsupported if detail.ends_with(INVOKE) || detail.ends_with(INVOKE_ASYNC) => {
-                return bad_request(
-                    &r#"only the generic modes "true" and "raw.return" are supported"#,
-                );
-            }
             Refusal::Unsupported => (status::SERVICE_ERROR, "Not found exported service: "),
             Refusal::BadReply => (status::BAD_RESPONSE, "Failed to send response: "),
             Refusal::Rejected | Refusal::Overloaded | Refusal::Expired => (

@@ -188,7 +188,7 @@ impl Invocation {
         parts.attachments = Attachments::read(&mut reader)?;
         parts.target.settle(&parts.attachments)?;
         parts.weight += reader.memory();
-        if is_invoke(parts.target.key.method()) && parts.has_known_mode() {
+        if matches!(parts.target.key.method(), INVOKE | INVOKE_ASYNC) {
             parts.unwrap_generic()?;
         }
         Ok((Self(parts), takes_attachments))
@@ -225,10 +225,7 @@ impl Invocation {
             ("interface", Some(interface)),
             ("version", Some(version)),
             ("group", service.group()),
-            (
-                "generic",
-                (parts.generic || is_invoke(self.method())).then(generic),
-            ),
+            ("generic", parts.generic.then(generic)),
         ];
         Ok(parts.attachments.write(&own, writer)?)
     }
@@ -390,17 +387,16 @@ impl Parts {
         })
     }
 
-    /// A generic call in another mode stays a call of `$invoke`, which a gateway can still pass on.
-    fn has_known_mode(&self) -> bool {
-        matches!(
-            self.attachments.get("generic"),
-            None | Some("" | "true" | RAW_RETURN)
-        )
-    }
-
     /// Turns `$invoke(method, types, arguments)` into the call that it stands for.
     #[cold]
     fn unwrap_generic(&mut self) -> Result<(), BadFrame> {
+        // Not even a gateway takes another, which as a call of `$invoke` would get past a method's guards.
+        if let Some(mode) = self.attachments.get("generic")
+            && !matches!(mode, "" | "true" | RAW_RETURN)
+        {
+            let cause = "only the generic modes \"true\" and \"raw.return\" are supported";
+            return Err(malformed(cause));
+        }
         let misshapen = || malformed("$invoke takes a name, an array of types and one of values");
         let items = |array: &Value| match array {
             Value::Null => Ok(Vec::new()),
@@ -449,18 +445,13 @@ impl Parts {
     }
 }
 
-#[inline]
-fn is_invoke(method: &str) -> bool {
-    matches!(method, INVOKE | INVOKE_ASYNC)
-}
-
 #[cold]
 fn malformed(cause: impl ToString) -> BadFrame {
     BadFrame::Malformed(cause.to_string())
 }
 
-pub(super) const INVOKE: &str = "$invoke";
-pub(super) const INVOKE_ASYNC: &str = "$invokeAsync";
+const INVOKE: &str = "$invoke";
+const INVOKE_ASYNC: &str = "$invokeAsync";
 const INVOKE_DESCRIPTOR: &str = "Ljava/lang/String;[Ljava/lang/String;[Ljava/lang/Object;";
 const RAW_RETURN: &str = "raw.return";
 const MAX_TYPE_NAME: usize = 1024;

@@ -27,13 +27,16 @@ impl Value {
         walk.draft.seal(Value::Null)
     }
 
-    /// Whether it has none of the objects that [`Self::generalize`] replaces.
+    /// Whether it names none of the classes that [`Self::generalize`] keeps from a peer.
     pub(crate) fn is_generalized(&self) -> bool {
         let (mut pending, mut seen) = (Vec::from_iter(self.node().cloned()), FxHashSet::default());
         while let Some(node) = pending.pop() {
             match node.shape() {
                 Shape::Object(class) if class.kind != Kind::Enum && is_builtin(&class.name) => {}
                 Shape::Object(_) => return false,
+                Shape::List(Some(class)) | Shape::Map(Some(class)) if is_foreign(class) => {
+                    return false;
+                }
                 _ => {
                     let children = node.children().filter_map(|it| it.node().cloned());
                     pending.extend(children.filter(|it| seen.insert(it.clone())));
@@ -165,16 +168,14 @@ impl Generalizer {
             }
             // Their elements change class, and a generic peer makes a collection of its own anyway.
             Shape::List(Some(class)) if known::is_carried(class) => Shape::List(None),
-            Shape::Map(Some(class))
-                if known::is_carried(class) || *class == "java.util.EnumMap" =>
-            {
+            Shape::Map(Some(class)) if known::is_carried(class) || *class == ENUM_MAP => {
                 Shape::Map(Some(Text::from_static("java.util.LinkedHashMap")))
             }
             collection => collection.clone(),
         };
         let copy = self.draft.begin()?;
-        // Hessian does not mark an enum's constants, and Java makes one only of a map's first mention.
-        if !value.as_object().is_some_and(Object::is_constant) {
+        // Java makes an enum's constant only of a map's first mention.
+        if !value.as_object().is_some_and(may_be_constant) {
             self.copies.insert(node.clone(), copy);
         }
         if let Shape::Object(class) = node.shape() {
@@ -208,6 +209,22 @@ fn is_builtin(class: &str) -> bool {
     class.starts_with("java.") || class.starts_with("com.alibaba.com.caucho.hessian.")
 }
 
+/// Whether a list or map of this class could need one of the application's.
+fn is_foreign(class: &str) -> bool {
+    let is_primitive = !class.contains('.');
+    !(is_primitive || is_builtin(class.trim_start_matches('[')))
+        || known::is_carried(class)
+        || class == ENUM_MAP
+}
+
+/// Hessian does not mark an enum's constants. A long name is none, since each mention pays for it.
+fn may_be_constant(object: &Object) -> bool {
+    let is_short = |name: Value| name.as_str().is_some_and(|it| it.len() <= 128);
+    object.layout().field_count() == 1
+        && object.get("name").is_some_and(is_short)
+        && object.is_constant()
+}
+
 /// An `Integer[]` is none, since its class and its elements can stay as they are.
 fn is_array_of_objects(class: &str, array: &Node) -> bool {
     let holds_scalars =
@@ -215,6 +232,7 @@ fn is_array_of_objects(class: &str, array: &Node) -> bool {
     class.starts_with('[') && class.contains('.') && !holds_scalars()
 }
 
+const ENUM_MAP: &str = "java.util.EnumMap";
 pub(super) const COPIED_BYTES_PER_ELEMENT: usize = 64;
 /// Text beyond ASCII is written one UTF-16 unit at a time.
 const ENCODED_BYTES_PER_ELEMENT: usize = 8;
@@ -247,7 +265,11 @@ mod tests {
 
     #[test]
     fn what_may_be_a_constant_is_not_shared() {
-        for (name, is_shared) in [("RED", false), ("no constant", true)] {
+        for (name, is_shared) in [
+            ("RED".into(), false),
+            ("no constant".into(), true),
+            ("A".repeat(129), true),
+        ] {
             let object = Value::from(Object::new("a.Color", [("name", name)]));
             let list = Value::from(List::new([object.clone(), object]));
             let copy = list.generalize(Limits::default()).unwrap();

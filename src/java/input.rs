@@ -35,11 +35,6 @@ impl Input {
     }
 
     #[inline]
-    pub(super) fn offset(&self) -> usize {
-        self.position
-    }
-
-    #[inline]
     pub(super) fn peek(&self) -> Result<u8> {
         self.body
             .get(self.position)

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use ringwire::dubbo::{Dubbo, Invocation, Reply, Request, Router, status};
-use ringwire::java::{Format, Object};
-use ringwire::protocol::Protocol;
+use ringwire::java::{Format, List, Object, Value};
 
 use crate::wire::*;
 
@@ -29,24 +28,18 @@ fn a_changed_attachment_leaves_arguments_and_results_as_they_came() {
 #[test]
 fn the_reply_to_a_plain_call_is_still_generalized_for_a_generic_caller() {
     let ticket = |call: &Invocation| request_in(request_frame(&Dubbo::new(), 1, call)).0;
-    let user = Reply::new(Object::new("a.User", [("age", 7)]));
-    let (_, plain) = reply_in(reply_frame(ticket(&hi("Bo")), &user));
-    let (_, generic) = reply_in(reply_frame(ticket(&hi("Bo").generic()), &plain));
-    assert!(generic.value().unwrap().as_map().is_some());
-}
-
-#[test]
-fn a_generic_mode_that_we_cannot_serve_is_passed_on() {
-    let bean = hi("Bo").generic().with_attachment("generic", "bean");
-    let sent = request_frame(&Dubbo::new(), 1, &bean);
-    let (_, request) = request_in(sent.clone());
-    assert_eq!(Dubbo::route(&request).method(), "$invoke");
-    assert_eq!(request_frame(&Dubbo::new(), 1, &request), sent);
-    let changed = request_frame(&Dubbo::new(), 1, &request.with_attachment("k", "v"));
-    assert_eq!(
-        request_in(changed).1.attachments().get("generic"),
-        Some("bean")
+    let passed_on = |value: Value| {
+        let (_, plain) = reply_in(reply_frame(ticket(&hi("Bo")), &Reply::new(value)));
+        let (_, generic) = reply_in(reply_frame(ticket(&hi("Bo").generic()), &plain));
+        generic.value().unwrap().clone()
+    };
+    assert!(
+        passed_on(Object::new("a.User", [("age", 7)]).into())
+            .as_map()
+            .is_some()
     );
+    let users = passed_on(List::typed("[a.User", [Value::Null]).into());
+    assert_eq!(users.as_list().unwrap().class(), Some("[object"));
 }
 
 /// A consumer would take an exception for the method's own, and try no other provider.
@@ -62,7 +55,7 @@ fn a_call_that_the_upstream_loses_is_a_failure_and_no_exception() {
     let (code, message) = refusal(greet(&consumer(gateway.local_addr(), "retries=0")));
     assert_eq!(code, status::BAD_RESPONSE);
     assert!(
-        message.contains("no reply from the next server"),
+        message.contains("no reply from the next server: 127.0.0.1"),
         "{message}"
     );
 }

@@ -58,7 +58,7 @@ impl Reader {
     #[inline(always)]
     pub(in crate::java) fn position(&self) -> Option<Position> {
         Some(Position {
-            offset: self.input.offset() as u32,
+            offset: self.input.position() as u32,
             references: self.nodes.begun() as u32,
             classes: self.classes.len() as u32,
             types: self.types.len() as u32,

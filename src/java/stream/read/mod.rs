@@ -56,7 +56,7 @@ impl Reader {
     /// There is none where a block holds more than the next value's first byte.
     pub(in crate::java) fn position(&self) -> Option<Position> {
         (self.started && self.block_left <= 1).then(|| Position {
-            offset: self.input.offset() as u32,
+            offset: self.input.position() as u32,
             references: self.handles.len() as u32,
             is_in_block: self.block_left == 1,
             ..Position::default()
