@@ -76,7 +76,7 @@ pub(crate) struct Forwarded;
 
 /// What a handler ends with when the call that it has forwarded got no reply.
 #[derive(Debug, thiserror::Error)]
-#[error("no reply from the next server")]
+#[error("forwarding failed")]
 pub(crate) struct NotForwarded(pub(crate) Refusal, #[source] pub(crate) CallError);
 
 /// A failure for which the handler has a reply of its own. It is counted as any other.

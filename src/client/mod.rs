@@ -39,7 +39,7 @@ use crate::protocol::{Declined, Refusal};
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
 use crate::units::{Instant, now};
 use crate::{
-    Busy, Call, CallError, CallErrorKind, Channel, Error, HandlerError, Metrics, Protocol, Request,
+    Call, CallError, CallErrorKind, Channel, Error, HandlerError, Metrics, Protocol, Request,
     Runtime, Stage, lock,
 };
 
@@ -128,7 +128,13 @@ impl<P: Protocol> Client<P> {
             })?;
             // Passed on, it would send the caller away from this server, which is not going anywhere.
             match P::declined(&reply) {
-                Some(Declined::GoingAway) => Err(Busy.into()),
+                Some(Declined::GoingAway) => {
+                    let why = CallError::new(
+                        CallErrorKind::CannotConnect,
+                        "the next server is going away",
+                    );
+                    Err(NotForwarded(Refusal::Overloaded, why).into())
+                }
                 _ => Ok(reply),
             }
         })

@@ -55,7 +55,7 @@ fn a_call_that_the_upstream_loses_is_a_failure_and_no_exception() {
     let (code, message) = refusal(greet(&consumer(gateway.local_addr(), "retries=0")));
     assert_eq!(code, status::BAD_RESPONSE);
     assert!(
-        message.contains("no reply from the next server: 127.0.0.1"),
+        message.contains("forwarding failed: 127.0.0.1"),
         "{message}"
     );
 }

@@ -29,6 +29,9 @@ mod store;
 #[path = "../../examples/namesrv/registry.rs"]
 mod registry;
 
+#[path = "../../examples/proxy.rs"]
+mod proxy;
+
 #[path = "../../examples/resp/commands.rs"]
 mod commands;
 #[path = "../../examples/resp/protocol.rs"]
@@ -40,5 +43,6 @@ mod value;
 
 mod durability;
 mod limits;
+mod proxying;
 mod redis_server;
 mod resp;

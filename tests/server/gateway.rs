@@ -97,6 +97,7 @@ fn an_upstream_that_goes_away_is_busy_to_the_gateways_caller() {
             world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
         let reply = client.call(Command::new(WORK)).retries(0).await.unwrap();
         assert_eq!(reply.code(), code::SYSTEM_BUSY);
+        assert_contains(reply.remark().unwrap(), &["next server is going away"]);
     });
 }
 
