@@ -26,20 +26,32 @@ impl<C: Carrier, T: Send + 'static> FanOut<C, T> {
 
     /// Sends the event and returns. `callback` then runs exactly once: where [`Call::then`] would run
     /// it, or on this thread if no call is left to wait for.
-    pub fn then(self, callback: impl FnOnce(Vec<Result<T, Error>>) + Send + 'static) {
+    ///
+    /// # Errors
+    ///
+    /// If [`Call::then`] refuses every one of the calls. The callback does not run then.
+    pub fn then(
+        self,
+        callback: impl FnOnce(Vec<Result<T, Error>>) + Send + 'static,
+    ) -> Result<(), CallError> {
         let (addresses, calls): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
         let gathering = Arc::new(Mutex::new(Gathering {
             outcomes: Vec::from_iter(addresses.into_iter().map(|address| (address, None))),
             callback: Some(Box::new(callback)),
         }));
+        let mut starts = Vec::new();
         for (index, call) in calls.into_iter().enumerate() {
             let share = gathering.clone();
             let sent = call.then(move |outcome| lock(&share).outcomes[index].1 = Some(outcome));
-            if let Err(refusal) = sent {
+            if let Err(refusal) = &sent {
                 let (address, outcome) = &mut lock(&gathering).outcomes[index];
-                *outcome = Some(failure(address.clone(), refusal));
+                *outcome = Some(failure(address.clone(), refusal.clone()));
             }
+            starts.push(sent);
         }
+        let any_start = starts.into_iter().reduce(Result::or).unwrap_or(Ok(()));
+        // It would run right here, and one that tries again would overflow the stack.
+        any_start.inspect_err(|_| lock(&gathering).callback = None)
     }
 }
 

@@ -39,7 +39,7 @@ fn block_and_call_back<C: Carrier>(runtime: &Runtime, addresses: [&str; 2]) {
         let fan_out = || client.call_all(&addresses[..count], &WHO);
         assert_eq!(texts(fan_out().wait()), expected[..count]);
         let (done, outcomes) = mpsc::channel();
-        fan_out().then(move |replies| done.send(replies).unwrap());
+        fan_out().then(move |it| done.send(it).unwrap()).unwrap();
         let outcomes = outcomes.recv_timeout(PATIENCE).unwrap();
         assert_eq!(texts(outcomes), expected[..count]);
     }
@@ -78,13 +78,28 @@ fn a_reply_that_panics_as_it_is_converted_keeps_its_place_in_a_fan_out() {
         let builder = Client::<Dubbo>::client_builder().runtime(runtime);
         let client = Client::with_client(builder, "").unwrap();
         let (done, outcomes) = mpsc::channel();
-        (client.call_all(addresses, &WhoStrictly)).then(move |it| done.send(it).unwrap());
+        let fan_out = client.call_all(addresses, &WhoStrictly);
+        fan_out.then(move |it| done.send(it).unwrap()).unwrap();
         let outcomes = outcomes.recv_timeout(PATIENCE).unwrap();
         let [Err(error), Ok(OnlyB)] = &outcomes[..] else {
             panic!("{outcomes:?}");
         };
         assert_eq!(error.peer(), Some(addresses[0]));
     });
+}
+
+#[test]
+fn a_fan_out_after_a_shutdown_is_refused_instead_of_calling_back() {
+    let runtime = Runtime::new(Default::default()).unwrap();
+    let server = serve(&runtime, &named("a"));
+    let builder = Client::<Dubbo>::client_builder().runtime(&runtime);
+    let client = Client::with_client(builder, "").unwrap();
+    runtime.shutdown();
+    let (done, outcomes) = mpsc::channel();
+    let fan_out = client.call_all([server.advertised_addr(); 2], &WHO);
+    let refusal = fan_out.then(move |it| done.send(it).unwrap()).unwrap_err();
+    assert_eq!(refusal.kind(), ringwire::CallErrorKind::NotSent);
+    assert!(outcomes.recv().is_err());
 }
 
 #[test]
