@@ -251,6 +251,11 @@ impl Transport {
         self.phase <= Phase::Flushing
     }
 
+    /// Whether output waits for the kernel to take it.
+    pub(crate) fn is_sending(&self) -> bool {
+        self.outbox.is_transmitting()
+    }
+
     #[inline]
     pub(crate) fn is_flushing(&self) -> bool {
         self.phase == Phase::Flushing
