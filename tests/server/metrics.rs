@@ -53,6 +53,29 @@ fn each_route_has_its_counts_and_bytes_and_peers_cannot_add_routes() {
 }
 
 #[test]
+fn removed_routes_keep_their_counts_up_to_a_limit() {
+    testing::simulate(1, async |world| {
+        let router = echo_router();
+        let builder = Server::builder().router(router.clone());
+        let server = crate::support::start(world.runtime(), builder);
+        let client = Client::builder().runtime(world.runtime());
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        for key in 1..=1000 {
+            router.insert(key, Route::new(async |_| Ok(Command::new(0))));
+            for request in [Command::new(key), echo(vec![])] {
+                assert_eq!(client.call(request).await.unwrap().code(), 0);
+            }
+            router.remove(key);
+            let routes = server.metrics().routes;
+            assert!(routes.len() <= 258);
+            assert!(key > 256 || routes.len() == key as usize + 1);
+            let lasting = routes.iter().find(|it| it.route == "9000").unwrap();
+            assert_eq!(lasting.requests, key as u64);
+        }
+    });
+}
+
+#[test]
 fn a_hooks_refusal_and_a_handlers_own_busy_reply_are_not_successes() {
     on_each_backend(|runtime| {
         let busy = || Router::new().route(WORK, async |_| Ok(Command::new(code::SYSTEM_BUSY)));

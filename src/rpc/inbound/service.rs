@@ -53,6 +53,17 @@ impl<P: Protocol> Service<P> {
         let mut meters = lock(&self.meters);
         meters.entry((label.into(), core)).or_default().clone()
     }
+
+    /// A removed route's counts stay, so that they are scraped. But routes may come and go without end.
+    /// The core must hold the meters of its present ones.
+    fn limit_unused_meters(&self, core: usize) {
+        let mut meters = lock(&self.meters);
+        let is_unused = |on, meter: &Arc<Meter>| on == core && Arc::strong_count(meter) == 1;
+        let unused = meters.iter().filter(|(key, it)| is_unused(key.1, it));
+        if unused.count() > MAX_UNUSED_METERS {
+            meters.retain(|key, it| !is_unused(key.1, it));
+        }
+    }
 }
 
 /// A service on one core, shared by that core's connections to it.
@@ -113,6 +124,7 @@ impl<P: Protocol> CoreService<P> {
             let routes = Rc::new(self.copy_routes(version, owner));
             self.routes.replace(Some(routes.clone()));
             self.spare_replies.clear();
+            self.service.limit_unused_meters(self.core);
             routes
         })
     }
@@ -179,3 +191,5 @@ impl<P: Protocol> CoreRoute<P> {
         (self.prepare.as_ref()).filter(|_| weight > CONVERT_APART_FROM)?(request)
     }
 }
+
+const MAX_UNUSED_METERS: usize = 256;
