@@ -33,6 +33,8 @@ pub(super) struct MemoryBudget {
     /// The part of `requests` that is frames which wait to be decoded, and their line.
     undecoded: Total,
     decoders: Waiters,
+    /// The part of `requests` that converting them has added, counted from the moment when it has.
+    copies: Total,
 }
 
 impl MemoryBudget {
@@ -46,6 +48,7 @@ impl MemoryBudget {
             waiters: Waiters::default(),
             undecoded: Total::default(),
             decoders: Waiters::default(),
+            copies: Total::default(),
         })
     }
 
@@ -74,6 +77,17 @@ impl MemoryBudget {
                 .then(|| Reservation::new(&self, |it| &it.requests, weight))
         };
         self.decoders.wait(take).await
+    }
+
+    pub(super) fn count_copies(self: &Arc<Self>, bytes: usize) -> Reservation {
+        Reservation::new(self, |it| &it.copies, bytes)
+    }
+
+    /// Whether one more request may be converted, which can multiply its size. Copies end with their
+    /// handlers, so a request that waits for this cannot be waiting for others like it.
+    pub(super) fn takes_copies(&self) -> bool {
+        let copies = self.copies.get();
+        copies <= self.eighth || (copies <= 7 * self.eighth && self.has_room(0, 7, 0))
     }
 
     /// Whether so little is held that anything may be, however large.

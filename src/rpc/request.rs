@@ -1,9 +1,11 @@
+use std::any::Any;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 use std::time::Instant;
 
 use super::arrival::ArrivalRef;
+use super::budget::Reservation;
 use super::channel::Channel;
 use super::extensions::Extensions;
 use super::load::Load;
@@ -81,17 +83,26 @@ impl<P: Protocol> Request<P> {
             },
         );
         channel.0.mailbox.post(load, Message::Resume).ok()?;
-        Some(Box::new(Copies(channel, load)))
+        Some(Box::new(Copies {
+            _counted: channel.0.owner.budget.count_copies(bytes),
+            channel,
+            load,
+        }))
     }
 
     /// What [`Route::preparing`](crate::Route::preparing) has made of it, if it is large.
     #[inline]
     pub(crate) fn take_prepared<T: Send + 'static>(&self) -> Option<T> {
-        lock(&self.extensions().get::<Prepared<T>>()?.0).take()
+        let value = lock(&self.extensions().get::<Prepared>()?.0).take()?;
+        Some(*value.downcast().ok()?)
     }
 
     pub(super) fn set_prepared<T: Send + 'static>(&mut self, value: T) {
-        (self.extensions_mut()).insert(Prepared(Mutex::new(Some(value))));
+        (self.extensions_mut()).insert(Prepared(Mutex::new(Some(Box::new(value)))));
+    }
+
+    pub(super) fn is_prepared(&self) -> bool {
+        self.extensions().get::<Prepared>().is_some()
     }
 
     #[inline]
@@ -128,12 +139,16 @@ impl<P: Protocol<Request: fmt::Debug>> fmt::Debug for Request<P> {
 }
 
 /// See [`Request::charge_copies`].
-pub(crate) struct Copies(Channel, Load);
+pub(crate) struct Copies {
+    channel: Channel,
+    load: Load,
+    _counted: Reservation,
+}
 
 impl Drop for Copies {
     fn drop(&mut self) {
-        self.0.release(self.1);
+        self.channel.release(self.load);
     }
 }
 
-struct Prepared<T>(Mutex<Option<T>>);
+struct Prepared(Mutex<Option<Box<dyn Any + Send>>>);

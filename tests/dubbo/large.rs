@@ -188,6 +188,34 @@ fn a_one_way_request_is_converted_once_another_connection_has_freed_the_budget()
 }
 
 #[test]
+fn the_first_requests_of_many_connections_do_not_all_grow_past_the_budget() {
+    const PEERS: usize = 100;
+    // With the shorter padding, it is converted on the core.
+    for (two_way, padding) in [(0, 20_000), (TWO_WAY, 20_000), (0, 4_000)] {
+        let (server, release, started) = serve_waits(|it| it.memory_budget = 16 << 20);
+        let mut peers = [(); PEERS].map(|()| Peer::connect(&server));
+        let frame = padded_square(two_way, padding);
+        peers.iter_mut().for_each(|peer| peer.send(&frame));
+        eventually("it is full", || server.metrics().memory_bytes > 14 << 20);
+        let mut most = 0;
+        eventually("no more start", || {
+            most = most.max(*started.lock().unwrap());
+            thread::sleep(Duration::from_millis(500));
+            most == *started.lock().unwrap()
+        });
+        assert!(most < PEERS / 2, "{most} with {padding}");
+        release.add_permits(PEERS);
+        for peer in peers.iter_mut().filter(|_| two_way == TWO_WAY) {
+            let status = reply_in(peer.frame()).1.status();
+            assert!([status::OK, status::THREADPOOL_EXHAUSTED].contains(&status));
+        }
+        eventually("none is lost", || {
+            two_way == TWO_WAY || *started.lock().unwrap() == PEERS
+        });
+    }
+}
+
+#[test]
 fn a_dense_call_that_must_wait_does_so_undecoded_while_the_budget_is_full() {
     let (server, release, started) = serve_waits(|it| it.memory_budget = 5 << 20);
     let mut peer = Peer::connect(&server);
@@ -241,8 +269,12 @@ fn serve_waits(
 
 /// A frame of 20 KB for that method, which comes to nearly 3 MiB.
 fn growing_request(two_way: u8) -> Vec<u8> {
+    padded_square(two_way, 20_000)
+}
+
+fn padded_square(two_way: u8, padding: usize) -> Vec<u8> {
     let square = List::new(vec![Value::from(List::new([0; 300])); 300]);
-    let arguments = vec![square.into(), Value::from("x".repeat(20_000))];
+    let arguments = vec![square.into(), Value::from("x".repeat(padding))];
     let call = Invocation::new("wait(java.util.List, String)", arguments).to("a.Hi");
     let mut frame = request_frame(&Dubbo::new(), 1, &call).to_vec();
     frame[2] = frame[2] & !TWO_WAY | two_way;

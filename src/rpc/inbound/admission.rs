@@ -65,11 +65,12 @@ pub(super) fn admits_any(session: &Session) -> bool {
 }
 
 /// Whether a one-way request may start now. It is in memory already, so the budget can gain nothing
-/// by holding back a connection's only one.
+/// by holding back a connection's only one, but for the copies that its handler may make.
 #[inline]
 pub(super) fn has_room_for_oneway(session: &Session) -> bool {
+    let is_alone = session.load(true).memory() == 0;
     is_below_oneway_limits(session)
-        && (session.load(true).memory() == 0 || session.has_memory_for(0))
+        && ((is_alone && session.set.owner.budget.takes_copies()) || session.has_memory_for(0))
 }
 
 #[inline]
@@ -87,7 +88,8 @@ pub(super) fn is_below_oneway_limits(session: &Session) -> bool {
 /// started hold `started` bytes. It was admitted before theirs had grown.
 pub(super) fn has_room_to_convert(session: &Session, started: usize) -> bool {
     let limit = session.transport.settings().max_unanswered_bytes;
-    started == 0 || (started < limit && session.has_memory_for(0))
+    session.set.owner.budget.takes_copies()
+        && (started == 0 || (started < limit && session.has_memory_for(0)))
 }
 
 /// Whether requests must wait because the peer is not taking its replies. `stuck` is true if they

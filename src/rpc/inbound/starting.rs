@@ -19,14 +19,8 @@ pub(super) struct Starting<P: Protocol> {
     pub(super) to: ReplyTo<P>,
     pub(super) trace: Option<Trace>,
     run: HookRun<Verdict<P>>,
-    stage: Stage,
-}
-
-#[derive(PartialEq)]
-enum Stage {
-    Hooks,
-    AwaitsRoom,
-    Conversion,
+    /// Whether it is one-way and has found no room to be converted. Nothing wakes it then.
+    pub(super) awaits_room: bool,
 }
 
 /// The request, and the answer that it gets in place of its handler's.
@@ -59,38 +53,35 @@ impl<P: Protocol> Starting<P> {
             route,
             to,
             trace,
-            stage: Stage::Hooks,
+            awaits_room: false,
         }
-    }
-
-    /// Whether it is one-way and has found no room to be converted. Nothing wakes it then.
-    #[inline]
-    pub(super) fn awaits_room(&self) -> bool {
-        self.stage == Stage::AwaitsRoom
     }
 
     /// For a connection's first only. A conversion can multiply a request's size, so it must see what
     /// those before it have come to, and the pool's queue must have one job of each connection at most.
     pub(super) fn poll(
         &mut self,
-        has_room: impl FnOnce() -> bool,
+        mut has_room: impl FnMut() -> bool,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Verdict<P>, HookError>> {
         let (mut request, refusal) = ready!(self.run.poll(cx))?;
-        let is_open = refusal.is_none() && self.stage != Stage::Conversion;
-        let convert = is_open.then(|| self.route.conversion(&request, self.to.weight()));
-        let Some(convert) = convert.flatten() else {
+        let convert = (self.route.conversion(&request, self.to.weight()))
+            .filter(|_| refusal.is_none() && !request.is_prepared());
+        let Some(convert) = convert else {
             return Poll::Ready(Ok((request, refusal)));
         };
         if has_room() {
             let job = request.channel().clone().off_core(move || {
-                convert(&mut request);
+                // Other connections' jobs may have taken the room while this one was queued.
+                if request.channel().0.owner.budget.takes_copies() {
+                    convert(&mut request);
+                }
                 (request, None)
             });
-            (self.run, self.stage) = (HookRun::start(Code::Other, None, job), Stage::Conversion);
-            self.run.poll(cx)
+            (self.run, self.awaits_room) = (HookRun::start(Code::Other, None, job), false);
+            self.poll(has_room, cx)
         } else if request.is_oneway() {
-            (self.run, self.stage) = (HookRun::done((request, None)), Stage::AwaitsRoom);
+            (self.run, self.awaits_room) = (HookRun::done((request, None)), true);
             Poll::Pending
         } else {
             let why = "earlier requests took its room as they were converted";
