@@ -34,9 +34,7 @@ impl Value {
             match node.shape() {
                 Shape::Object(class) if class.kind != Kind::Enum && is_builtin(&class.name) => {}
                 Shape::Object(_) => return false,
-                Shape::List(Some(class)) | Shape::Map(Some(class)) if is_foreign(class) => {
-                    return false;
-                }
+                _ if generic_collection(&node).is_some() => return false,
                 _ => {
                     let children = node.children().filter_map(|it| it.node().cloned());
                     pending.extend(children.filter(|it| seen.insert(it.clone())));
@@ -163,15 +161,7 @@ impl Generalizer {
                 return Err(Error::unwritable(cause));
             }
             Shape::Object(_) => Shape::Map(None),
-            Shape::List(Some(class)) if is_array_of_objects(class, node) => {
-                Shape::List(Some(Text::from_static("[object")))
-            }
-            // Their elements change class, and a generic peer makes a collection of its own anyway.
-            Shape::List(Some(class)) if known::is_carried(class) => Shape::List(None),
-            Shape::Map(Some(class)) if known::is_carried(class) || *class == ENUM_MAP => {
-                Shape::Map(Some(Text::from_static("java.util.LinkedHashMap")))
-            }
-            collection => collection.clone(),
+            collection => generic_collection(node).unwrap_or_else(|| collection.clone()),
         };
         let copy = self.draft.begin()?;
         // Java makes an enum's constant only of a map's first mention.
@@ -207,6 +197,22 @@ impl Generalizer {
 /// Every peer has the JDK's classes, and Hessian's stand-ins for those of `java.time`.
 fn is_builtin(class: &str) -> bool {
     class.starts_with("java.") || class.starts_with("com.alibaba.com.caucho.hessian.")
+}
+
+/// The shape that a list or map must take for a generic peer, unless it can keep its own. That peer makes
+/// a collection of the declared class anyway.
+fn generic_collection(node: &Node) -> Option<Shape> {
+    let class = |name| Some(Text::from_static(name));
+    match node.shape() {
+        Shape::List(Some(own)) if is_array_of_objects(own, node) => {
+            Some(Shape::List(class("[object")))
+        }
+        Shape::List(Some(own)) if is_foreign(own) => Some(Shape::List(None)),
+        Shape::Map(Some(own)) if is_foreign(own) => {
+            Some(Shape::Map(class("java.util.LinkedHashMap")))
+        }
+        _ => None,
+    }
 }
 
 /// Whether a list or map of this class could need one of the application's.
@@ -280,13 +286,17 @@ mod tests {
     }
 
     #[test]
-    fn an_array_of_boxes_keeps_its_class() {
+    fn a_list_keeps_only_a_class_that_every_peer_has() {
         for (class, expected) in [
-            ("[java.lang.Integer", "[java.lang.Integer"),
-            ("[a.User", "[object"),
+            ("[java.lang.Integer", Some("[java.lang.Integer")),
+            ("java.util.HashSet", Some("java.util.HashSet")),
+            ("[a.User", Some("[object")),
+            ("a.Page", None),
         ] {
-            let copy = Value::from(List::typed(class, [Value::Null])).generalize(Limits::default());
-            assert_eq!(copy.unwrap().as_list().unwrap().class(), Some(expected));
+            let list = Value::from(List::typed(class, [Value::Null]));
+            let copy = list.generalize(Limits::default()).unwrap();
+            assert_eq!(copy.as_list().unwrap().class(), expected);
+            assert_eq!(list.is_generalized(), expected == Some(class));
         }
     }
 
