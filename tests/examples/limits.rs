@@ -48,6 +48,20 @@ fn a_name_server_takes_100_000_topics_of_a_broker_over_all_its_registrations() {
 }
 
 #[test]
+fn a_name_server_takes_a_million_topics_in_all() {
+    simulate(1, async |world| {
+        let client = name_server(&world);
+        for broker in 0..10 {
+            let topics = (0..100_000).map(|n| n.to_string());
+            accepts(&client, register(broker, topics)).await;
+        }
+        refuses(&client, register(10, ["more".into()]), "a million").await;
+        accepts(&client, about(0, code::UNREGISTER_BROKER)).await;
+        accepts(&client, register(10, ["more".into()])).await;
+    });
+}
+
+#[test]
 fn a_name_server_takes_names_of_255_bytes() {
     simulate(1, async |world| {
         let client = name_server(&world);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringwire::rocketmq::{Client, Command, Request, Router};
+use ringwire::rocketmq::{Client, Command, Request, RocketMq, Router};
 use ringwire::testing::{World, simulate};
 use ringwire::{CallErrorKind, Server};
 use tokio::time::sleep;
@@ -52,6 +52,22 @@ fn a_broker_that_stops_ends_connections_and_gives_no_reply() {
         first.closed().await;
         let error = caller.call(Command::new(ASK_BACK)).await.unwrap_err();
         assert_eq!(error.kind(), CallErrorKind::ConnectionClosed);
+    });
+}
+
+#[test]
+fn a_caller_of_release_4_is_told_that_the_broker_gave_no_reply() {
+    simulate(1, async |world| {
+        let (broker, proxy) = broker_and_proxy(&world);
+        broker.stop().await;
+        let caller = Client::builder().protocol(RocketMq::new().version(401));
+        let caller = caller
+            .runtime(world.runtime())
+            .endpoints([proxy.local_addr()]);
+        let call = caller.build().unwrap().call(Command::new(ASK_BACK));
+        let reply = call.await.unwrap();
+        assert_eq!(reply.code(), 1);
+        assert!(reply.remark().unwrap().contains("gave no reply"));
     });
 }
 
