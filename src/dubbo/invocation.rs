@@ -390,7 +390,7 @@ impl Parts {
     /// Turns `$invoke(method, types, arguments)` into the call that it stands for.
     #[cold]
     fn unwrap_generic(&mut self) -> Result<(), BadFrame> {
-        // Not even a gateway takes another, which as a call of `$invoke` would get past a method's guards.
+        // A gateway refuses other modes too. Left wrapped, a call would pass the guards of the method it names.
         if let Some(mode) = self.attachments.get("generic")
             && !matches!(mode, "" | "true" | RAW_RETURN)
         {

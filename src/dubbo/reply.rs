@@ -217,18 +217,16 @@ impl Reply {
         )))
     }
 
+    /// What is `kept` comes from [`Self::reusable`].
     #[inline]
     pub(super) fn write(
         &self,
         ticket: Ticket,
-        format: Format,
+        kept: Option<(&Bytes, Position)>,
         limits: Limits,
         writer: &mut Writer<'_>,
     ) -> Result<(), java::Error> {
         let offset = WITH_ATTACHMENTS * u8::from(ticket.takes_attachments);
-        let kept = self
-            .suitable(ticket, format)
-            .and_then(|it| Some((&it.body, it.attachments_at?)));
         let mut result = |kind: u8, value: &Value| {
             writer.write_byte(kind + offset);
             writer.write_value(value)
@@ -251,13 +249,16 @@ impl Reply {
         Ok(())
     }
 
-    /// The received body, if that still says it all and suits this caller.
+    /// How much of the received body still holds, and suits this caller.
     #[inline]
-    pub(super) fn verbatim(&self, ticket: Ticket, format: Format) -> Option<&Bytes> {
-        let received = self.suitable(ticket, format)?;
-        let says_all =
-            !ticket.takes_attachments || self.attachments().is_as_received(received.stamp);
-        says_all.then_some(&received.body)
+    pub(super) fn reusable(&self, ticket: Ticket, format: Format) -> Reusable<'_> {
+        let Some(received) = self.suitable(ticket, format) else {
+            return Reusable::Part(None);
+        };
+        match !ticket.takes_attachments || self.attachments().is_as_received(received.stamp) {
+            true => Reusable::Whole(&received.body),
+            false => Reusable::Part(received.attachments_at.map(|at| (&received.body, at))),
+        }
     }
 
     /// What was received, if this caller can read it as it is.
@@ -297,6 +298,12 @@ impl fmt::Debug for Reply {
             .field("attachments", self.attachments())
             .finish_non_exhaustive()
     }
+}
+
+pub(super) enum Reusable<'a> {
+    Whole(&'a Bytes),
+    /// What lies before the attachments, or nothing.
+    Part(Option<(&'a Bytes, Position)>),
 }
 
 #[derive(Clone)]

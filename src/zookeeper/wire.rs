@@ -203,8 +203,9 @@ impl Incoming {
 
     /// `frame` is what was kept of `len` bytes.
     pub(super) fn read(mut frame: Bytes, len: usize) -> Result<Self, Error> {
+        let is_cut = frame.len() < len;
         let (id, last_transaction) = (frame.try_get_i32()?, frame.try_get_i64()?);
-        let outcome = match len > MAX_REPLY {
+        let outcome = match is_cut {
             true => Err(Error::ReplyTooLarge(len)),
             false => Error::unless_zero(frame.try_get_i32()?),
         };
