@@ -96,14 +96,14 @@ fn a_silent_provider_is_given_up_after_the_heartbeat_timeout() {
 fn a_provider_that_works_through_one_way_requests_is_not_given_up() {
     simulate(1, async |world| {
         let service = Service::new("a.Hi").method("hi", async |_: String| {
-            sleep(Duration::from_millis(100)).await;
+            sleep(Duration::from_millis(500)).await;
             Ok(())
         });
         let server = serve_in(&world, 1, service, |it| it.connection.max_unanswered = 1);
-        let consumer = consumer_in(&world, "127.0.0.1:1", "timeout=60000");
-        for _ in 0..5000 {
-            consumer.send(hi(&"x".repeat(4000))).await.unwrap();
-        }
+        let consumer = consumer_in(&world, "127.0.0.1:1", "timeout=3600000");
+        let send = || consumer.send(hi(&"x".repeat(4000)));
+        (0..5000).for_each(|_| send().forget().unwrap());
+        send().await.unwrap();
         assert_eq!(server.metrics().connections_opened, 1);
     });
 }
