@@ -98,7 +98,8 @@ impl Channel {
     }
 
     /// Starts no more of the peer's requests until [`resume_reading`](Self::resume_reading). Reading
-    /// stops at the first one that has to wait, and TCP then slows the peer. Nothing is lost.
+    /// stops at the first one that has to wait, and TCP then slows the peer. Nothing is dropped
+    /// here, but a peer may give up a connection that is paused for minutes.
     ///
     /// Replies to our own calls are still read, and the pause does not count as idleness. A drain waits
     /// for a paused connection that has a request. Requests whose hooks have begun go on, and the pause

@@ -132,9 +132,10 @@ impl Heartbeats {
         let limit = transport.settings().heartbeat_timeout;
         let limit = limit.unwrap_or(self.interval.saturating_mul(3));
         // A peer that works through a backlog of one-way requests has not come to the heartbeats in it.
-        let taken = transport.is_sending().then(|| transport.last_write());
-        let silent_since = transport.silent_since()?;
-        limit_after(taken.map_or(silent_since, |at| at.max(silent_since)), limit)
+        limit_after(
+            transport.silent_since()?.max(transport.last_relief()),
+            limit,
+        )
     }
 }
 

@@ -506,10 +506,11 @@ impl Session {
     fn confirm_written(&mut self) {
         if let Some(calls) = &mut self.calls
             && calls.confirm_written(&self.transport)
-            && self.set.owner.dials
         {
             self.transport.mark_to_deliver();
-            (self.delivering).get_or_insert_with(|| self.set.count_delivering());
+            if self.set.owner.dials {
+                (self.delivering).get_or_insert_with(|| self.set.count_delivering());
+            }
         }
     }
 
@@ -517,10 +518,7 @@ impl Session {
     fn give_up(&mut self, reason: CloseReason) {
         // A timer can fire between a write and its turn.
         self.confirm_written();
-        match self.delivering {
-            Some(_) => self.transport.deliver_and_abort(reason),
-            None => self.transport.abort(reason),
-        }
+        self.transport.deliver_and_abort(reason);
     }
 
     /// Whether its socket and all its work are gone. If so, it takes no more messages.

@@ -1,5 +1,6 @@
 //! The ways in which a byte stream can run out of time.
 
+use std::net::Shutdown;
 use std::time::Duration;
 
 use super::{Linger, Phase, Transport};
@@ -16,6 +17,8 @@ pub(super) struct Times {
     pub(super) last_toggle: Instant,
     /// When the kernel last took bytes of ours, or was found to have delivered some.
     pub(super) last_write: Instant,
+    /// When the peer last took part of a backlog, as far as timeouts have found.
+    pub(super) last_relief: Instant,
     /// When the driver was last given output, or our side ended.
     pub(super) last_transmit: Instant,
 }
@@ -27,6 +30,7 @@ impl Times {
             last_read: now,
             last_toggle: now,
             last_write: now,
+            last_relief: now,
             last_transmit: now,
         }
     }
@@ -51,6 +55,10 @@ impl Transport {
     #[inline]
     pub(crate) fn last_write(&self) -> Instant {
         self.times.last_write
+    }
+
+    pub(crate) fn last_relief(&self) -> Instant {
+        self.times.last_relief
     }
 
     /// Since when silence is the peer's doing. It is not while we have stopped reading.
@@ -89,29 +97,50 @@ impl Transport {
         let (now, stall) = (self.times.now, self.settings.stall_timeout);
         let progress = progress();
         progress.inspect(|it| self.note_progress(it));
+        if self.outbox.is_transmitting() {
+            self.times.last_relief = self.times.last_write;
+        }
         let spare = match self.linger {
             Linger::ForMarked => self.outbox.after_mark,
             _ => 0,
         };
-        let undelivered = progress.and_then(|it| it.undelivered);
+        let undelivered = (progress.and_then(|it| it.undelivered)).map_or(0, |(bytes, _)| bytes);
         let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
         if !due(self.deadline()) {
             return;
         }
-        if self.phase == Phase::Lingering
-            && !due(limit_after(self.times.last_write, stall))
-            && undelivered.is_some_and(|(bytes, _)| bytes > spare)
-        {
+        let last_write = self.times.last_write;
+        let has_moved_within = |limit| !due(limit_after(last_write, limit));
+        if self.phase == Phase::Lingering && undelivered > spare && has_moved_within(stall) {
             self.times.last_transmit = now + DELIVERY_CHECK;
         } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
-            self.has_lost_output = self.is_flushing() && self.linger != Linger::Never;
-            self.abort(CloseReason::WriteStalled(stall));
+            let owes_marked = undelivered > self.outbox.after_mark && self.linger != Linger::Never;
+            let waits_on = owes_marked && has_moved_within(stall.saturating_mul(MARKED_STALLS));
+            self.has_lost_output = (owes_marked && !waits_on)
+                || (self.phase == Phase::Flushing && self.linger != Linger::Never);
+            self.give_up_stalled(waits_on);
         } else if self.phase == Phase::Opening {
             let limit = self.settings.handshake_timeout;
             let text = format!("the handshake took longer than {limit:?}");
             self.abort(CloseReason::Handshake(text));
         } else {
             self.abort(CloseReason::ReadStalled(stall));
+        }
+    }
+
+    /// A slow peer's kernel takes more only in steps, which can be minutes apart. So the connection ends at
+    /// a stall, but its socket may wait on to deliver what its users have been told was sent.
+    fn give_up_stalled(&mut self, waits_on: bool) {
+        let reason = CloseReason::WriteStalled(self.settings.stall_timeout);
+        if !waits_on {
+            self.abort(reason);
+        } else if self.phase == Phase::Lingering {
+            self.deliver_and_abort(reason);
+            self.times.last_transmit = self.times.now + LINGER;
+        } else {
+            // What the peer has sent is read first, as it would be after an abort.
+            self.close(reason, Linger::ForPeer);
+            self.stop_sending(Phase::Lingering, Shutdown::Write);
         }
     }
 
@@ -132,16 +161,17 @@ impl Transport {
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that
             // can be a long time in which it makes steady progress.
-            Some((_, ago)) if self.outbox.is_transmitting() || self.phase == Phase::Lingering => {
-                times.now.checked_sub(ago)
-            }
+            Some((_, ago)) => times.now.checked_sub(ago),
             // The peer has all that it was given, so the send waits for us.
             None if self.phase <= Phase::Flushing && self.outbox.is_sending_memory() => {
                 Some(times.now)
             }
             _ => None,
         };
-        times.last_write = times.last_write.max(taken.unwrap_or(times.last_write));
+        if let Some(taken) = taken {
+            times.last_write = times.last_write.max(taken);
+            times.last_relief = times.last_relief.max(taken);
+        }
     }
 
     #[inline]
@@ -193,6 +223,8 @@ impl Transport {
 const LINGER: Duration = Duration::from_secs(1);
 /// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.
 const DELIVERY_CHECK: Duration = Duration::from_millis(10);
+/// How many times `stall_timeout` a socket with marked output waits for progress.
+const MARKED_STALLS: u32 = 10;
 /// How long a peer may make no progress while memory is short, and from how much output that matters.
 const PROGRESS_WITHIN: Duration = Duration::from_secs(3);
 const HELD_OUTPUT: usize = 32 << 10;

@@ -171,7 +171,7 @@ impl Transport {
         std::mem::take(&mut self.wants_keep_alive).then_some(self.settings.idle_timeout)
     }
 
-    /// After a timeout, whether a stall has cut its closing short. Its reason for closing does not tell.
+    /// After a timeout, whether a stall has cost output that should have arrived. Its reason for closing does not tell.
     pub(crate) fn poll_lost_output(&mut self) -> bool {
         std::mem::take(&mut self.has_lost_output)
     }
@@ -199,7 +199,11 @@ impl Transport {
     }
 
     /// Like [`Self::abort`], but keeps the socket until the peer has what was [marked](Self::mark_to_deliver).
+    /// Closed, it would answer the peer's next byte with a reset, and drop that.
     pub(crate) fn deliver_and_abort(&mut self, reason: CloseReason) {
+        if self.outbox.after_mark == u32::MAX {
+            return self.abort(reason);
+        }
         self.close(reason, Linger::ForMarked);
         self.stop_sending(Phase::Lingering, Shutdown::Write);
         self.discard_input();
@@ -251,14 +255,11 @@ impl Transport {
         self.phase <= Phase::Flushing
     }
 
-    /// Whether output waits for the kernel to take it.
-    pub(crate) fn is_sending(&self) -> bool {
-        self.outbox.is_transmitting()
-    }
-
+    /// Whether it is closing, with output left to write or marked output to deliver.
     #[inline]
     pub(crate) fn is_flushing(&self) -> bool {
         self.phase == Phase::Flushing
+            || (self.phase == Phase::Lingering && self.linger == Linger::ForMarked)
     }
 
     /// Whether it is closed and the driver holds nothing of it, so that the socket can go.

@@ -33,7 +33,7 @@ pub(super) struct Outbox {
     /// Up to here bytes have been given to the driver or to TLS.
     released: u64,
     written: u64,
-    /// The socket's own bytes since a place that the peer must reach.
+    /// The socket's own bytes since a place that the peer must reach. `u32::MAX` stands for no such place.
     pub(super) after_mark: u32,
 }
 
@@ -51,7 +51,7 @@ impl Outbox {
             end: 0,
             released: 0,
             written: 0,
-            after_mark: 0,
+            after_mark: u32::MAX,
         }
     }
 

@@ -148,6 +148,34 @@ fn once_given_up_it_lingers_only_for_what_was_marked() {
 }
 
 #[test]
+fn a_stall_ends_the_input_and_leaves_the_socket_ten_times_as_long_for_what_was_marked() {
+    let mut transport = open();
+    let start = transport.now();
+    transport.mark_to_deliver();
+    queue(&mut transport, Traffic::Request, b"more");
+    let _output = transmit(&mut transport);
+    let mut ended = None;
+    while let Some(deadline) = transport.deadline() {
+        assert!(!transport.poll_lost_output());
+        transport.set_time(deadline);
+        transport.handle_timeout(|| undelivered(Duration::MAX));
+        ended = ended.or(transport.input_has_ended().then_some(deadline));
+    }
+    assert_eq!(ended, Some(start + STALL + SECOND));
+    assert_eq!(transport.now() - start, 10 * STALL);
+    assert!(transport.poll_lost_output());
+}
+
+#[test]
+fn what_the_kernel_delivers_of_its_own_backlog_is_progress() {
+    let mut transport = open();
+    pass(&mut transport, STALL);
+    transport.handle_timeout(|| undelivered(SECOND));
+    let ago = [transport.last_write(), transport.last_relief()].map(|at| transport.now() - at);
+    assert_eq!(ago, [SECOND; 2]);
+}
+
+#[test]
 fn only_input_that_is_read_after_the_shutdown_calls_for_a_reset() {
     for is_late in [true, false] {
         let mut transport = open();

@@ -104,6 +104,7 @@ fn a_provider_that_works_through_one_way_requests_is_not_given_up() {
         let send = || consumer.send(hi(&"x".repeat(4000)));
         (0..5000).for_each(|_| send().forget().unwrap());
         send().await.unwrap();
+        sleep(Duration::from_secs(30)).await;
         assert_eq!(server.metrics().connections_opened, 1);
     });
 }

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use ringwire::rocketmq::{Command, Router};
-use ringwire::{Pool, PoolSettings};
+use ringwire::{CloseReason, Pool, PoolSettings, Server, block_on};
 
 use crate::kit::{Latch, Record, WORK};
-use crate::support::{Raw, eventually, on_each_backend, pattern, serve, start};
+use crate::support::{
+    PATIENCE, Raw, echo, echo_router, eventually, on_each_backend, pattern, serve, start,
+};
 use crate::work::{Kind, for_each_kind, frames, numbered, one_way};
 
 #[test]
@@ -44,6 +46,27 @@ fn a_sender_is_slowed_while_there_is_no_room_and_all_that_it_wrote_is_handled() 
         drop(peer);
         work.latch.open();
         work.assert_done(written.expect("the server reads without a bound"));
+    });
+}
+
+#[test]
+fn what_was_reported_as_sent_reaches_a_peer_that_was_closed_as_stalled() {
+    on_each_backend(|runtime| {
+        let server = Server::builder().router(echo_router());
+        let server = server.configure(|it| it.connection.stall_timeout = Duration::from_secs(2));
+        let server = start(runtime, server);
+        let mut peer = Raw::connect(server.local_addr());
+        eventually("it is open", || server.channels().len() == 1);
+        let (channel, body) = (server.channels().remove(0), pattern(1, 64 << 10));
+        let send = || channel.send(echo(body.clone())).timeout(PATIENCE).wait();
+        let sent = (0..).take_while(|_| send().is_ok()).count();
+        let reason = block_on(channel.closed());
+        assert!(matches!(reason, CloseReason::WriteStalled(_)), "{reason}");
+
+        // A socket that had been closed would answer this with a reset.
+        peer.request(0, &echo("late"));
+        let received = (0..).take_while(|_| peer.frame().is_ok()).count();
+        assert_eq!(received, sent);
     });
 }
 
