@@ -27,7 +27,7 @@ impl Value {
         walk.draft.seal(Value::Null)
     }
 
-    /// Whether it names none of the classes that [`Self::generalize`] keeps from a peer.
+    /// Whether [`Self::generalize`] would change nothing.
     pub(crate) fn is_generalized(&self) -> bool {
         let (mut pending, mut seen) = (Vec::from_iter(self.node().cloned()), FxHashSet::default());
         while let Some(node) = pending.pop() {
@@ -199,28 +199,21 @@ fn is_builtin(class: &str) -> bool {
     class.starts_with("java.") || class.starts_with("com.alibaba.com.caucho.hessian.")
 }
 
-/// The shape that a list or map must take for a generic peer, unless it can keep its own. That peer makes
-/// a collection of the declared class anyway.
+/// The shape that a list or map must take for a generic peer, because its elements change class. An
+/// application's own collection keeps its name, as in Java: nothing else tells a set from a list, and
+/// Dubbo 2.7 does not make a map of the declared class.
 fn generic_collection(node: &Node) -> Option<Shape> {
     let class = |name| Some(Text::from_static(name));
     match node.shape() {
         Shape::List(Some(own)) if is_array_of_objects(own, node) => {
             Some(Shape::List(class("[object")))
         }
-        Shape::List(Some(own)) if is_foreign(own) => Some(Shape::List(None)),
-        Shape::Map(Some(own)) if is_foreign(own) => {
+        Shape::List(Some(own)) if known::is_carried(own) => Some(Shape::List(None)),
+        Shape::Map(Some(own)) if known::is_carried(own) || *own == ENUM_MAP => {
             Some(Shape::Map(class("java.util.LinkedHashMap")))
         }
         _ => None,
     }
-}
-
-/// Whether a list or map of this class could need one of the application's.
-fn is_foreign(class: &str) -> bool {
-    let is_primitive = !class.contains('.');
-    !(is_primitive || is_builtin(class.trim_start_matches('[')))
-        || known::is_carried(class)
-        || class == ENUM_MAP
 }
 
 /// Hessian does not mark an enum's constants. A long name is none, since each mention pays for it.
@@ -286,12 +279,13 @@ mod tests {
     }
 
     #[test]
-    fn a_list_keeps_only_a_class_that_every_peer_has() {
+    fn a_list_keeps_its_class_unless_its_elements_change_theirs() {
         for (class, expected) in [
             ("[java.lang.Integer", Some("[java.lang.Integer")),
             ("java.util.HashSet", Some("java.util.HashSet")),
             ("[a.User", Some("[object")),
-            ("a.Page", None),
+            ("a.Tags", Some("a.Tags")),
+            ("java.util.EnumSet<a.Color>", None),
         ] {
             let list = Value::from(List::typed(class, [Value::Null]));
             let copy = list.generalize(Limits::default()).unwrap();
