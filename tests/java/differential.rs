@@ -58,7 +58,9 @@ fn the_jdk_agrees() {
             to_value(&crate::object_stream::find_node()).unwrap(),
         ]);
         exchange.send(&crate::object_stream::boxed());
-        exchange.send(&[List::typed("java.util.HashSet", [1]).into()]);
+        for collection in crate::object_stream::collections_that_keep_their_class() {
+            exchange.send(&[collection]);
+        }
         exchange
             .send(&[Object::new("java.util.UUID", [("value", crate::object_stream::UUID)]).into()]);
 

@@ -6,6 +6,7 @@ use ringwire::java::{
 use serde::{Deserialize, Serialize};
 
 use crate::bridge::{Thrown, User, bo, thrown};
+use crate::description::describe;
 use crate::support::{named, read_all, unhex, write_all};
 
 const STREAM: Format = Format::ObjectStream;
@@ -498,4 +499,52 @@ fn a_char_array_is_read_as_text_and_written_back_as_an_array() {
                 .ends_with(&unhex(array))
         );
     }
+}
+
+#[test]
+fn the_jdk_s_collections_keep_their_class() {
+    let sent = collections_that_keep_their_class();
+    let body = write_all(STREAM, &sent).unwrap();
+    let read = read_all(STREAM, body).unwrap();
+    assert_eq!(describe(&read), describe(&sent));
+}
+
+#[test]
+fn a_null_is_refused_where_java_would_take_it_for_the_end() {
+    let map = Map::typed(
+        "java.util.concurrent.ConcurrentHashMap",
+        [("k", Value::Null)],
+    );
+    let queue = List::typed("java.util.concurrent.ConcurrentLinkedQueue", [Value::Null]);
+    for value in [map.into(), queue.into()] {
+        let error = write_all(STREAM, &[value]).unwrap_err();
+        assert!(error.to_string().contains("cannot hold a null"), "{error}");
+    }
+}
+
+/// Each empty, and with something in it.
+pub fn collections_that_keep_their_class() -> Vec<Value> {
+    let lists = [
+        "HashSet",
+        "ArrayDeque",
+        "Vector",
+        "Stack",
+        "concurrent.CopyOnWriteArrayList",
+        "concurrent.CopyOnWriteArraySet",
+        "concurrent.ConcurrentLinkedQueue",
+    ];
+    let maps = [
+        "Hashtable",
+        "Properties",
+        "IdentityHashMap",
+        "concurrent.ConcurrentHashMap",
+    ];
+    let of_length = |len: i32| {
+        let list = move |class| List::typed(format!("java.util.{class}"), 0..2 * len).into();
+        let map = move |class| {
+            Map::typed(format!("java.util.{class}"), (0..len).map(|it| ("k", it))).into()
+        };
+        lists.map(list).into_iter().chain(maps.map(map))
+    };
+    (0..2).flat_map(of_length).collect()
 }

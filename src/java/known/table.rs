@@ -5,7 +5,8 @@ use super::Naming::{self, As, EnumSet, Inner, Own, Plain, Sorted, Tree, Usual};
 use super::{Boxed, Collection, ENUM_SET, Forms, Known, Literal, Role, Written, carriers};
 use crate::java::error::Result;
 use crate::java::graph::Node;
-use crate::java::stream::lower::{self, Form};
+use crate::java::stream::collections;
+use crate::java::stream::lower::Form;
 use crate::java::types::*;
 use crate::java::{Format, Object};
 
@@ -78,28 +79,28 @@ pub(super) static TABLE: &[Known] = &[
     map("java.util.concurrent.ConcurrentMap", As("java.util.concurrent.ConcurrentHashMap")),
 
     list("java.util.ArrayList", Usual).holding(ALL),
-    list("java.util.LinkedList", Own).holding(ALL).streamed(lower::linked_list),
-    list("java.util.ArrayDeque", Own).holding(ALL),
+    list("java.util.LinkedList", Own).holding(ALL).streamed(collections::linked_list),
+    list("java.util.ArrayDeque", Own).holding(ALL).streamed(collections::array_deque),
     list("java.util.PriorityQueue", Own).holding(ALL),
-    list("java.util.HashSet", Own).holding(ALL).streamed(lower::hash_set),
+    list("java.util.HashSet", Own).holding(ALL).streamed(collections::hash_set),
     list("java.util.LinkedHashSet", Own),
     // The comparator comes first.
-    list("java.util.TreeSet", Tree("java.util.LinkedHashSet")).holding(Contents::Written(1, 0)).streamed(lower::tree_set),
-    list("java.util.Vector", Own).holding(Counted("elementData", "elementCount")),
-    list("java.util.Stack", Own),
-    list("java.util.concurrent.CopyOnWriteArrayList", Own).holding(ALL),
-    list("java.util.concurrent.CopyOnWriteArraySet", Own).holding(Wrapped(&["al"])),
+    list("java.util.TreeSet", Tree("java.util.LinkedHashSet")).holding(Contents::Written(1, 0)).streamed(collections::tree_set),
+    list("java.util.Vector", Own).holding(Counted("elementData", "elementCount")).streamed(collections::vector),
+    list("java.util.Stack", Own).streamed(collections::stack),
+    list("java.util.concurrent.CopyOnWriteArrayList", Own).holding(ALL).streamed(collections::copy_on_write_list),
+    list("java.util.concurrent.CopyOnWriteArraySet", Own).holding(Wrapped(&["al"])).streamed(collections::copy_on_write_set),
     // These three end with nulls.
-    list("java.util.concurrent.ConcurrentLinkedQueue", Own).holding(Contents::Written(0, 1)),
+    list("java.util.concurrent.ConcurrentLinkedQueue", Own).holding(Contents::Written(0, 1)).streamed(collections::concurrent_queue),
     list("java.util.concurrent.LinkedBlockingQueue", Own).holding(Contents::Written(0, 1)),
-    map("java.util.concurrent.ConcurrentHashMap", Own).holding(Contents::Written(0, 2)),
-    map("java.util.HashMap", Usual).holding(ALL).streamed(lower::hash_map),
+    map("java.util.concurrent.ConcurrentHashMap", Own).holding(Contents::Written(0, 2)).streamed(collections::concurrent_map),
+    map("java.util.HashMap", Usual).holding(ALL).streamed(collections::hash_map),
     map("java.util.LinkedHashMap", Own),
-    map("java.util.TreeMap", Tree("java.util.LinkedHashMap")).holding(ALL).streamed(lower::tree_map),
-    map("java.util.Hashtable", Own).holding(ALL),
-    map("java.util.Properties", Own),
-    map("java.util.IdentityHashMap", Own).holding(ALL),
-    map("java.util.EnumMap", Own).holding(ALL).streamed(lower::enum_map),
+    map("java.util.TreeMap", Tree("java.util.LinkedHashMap")).holding(ALL).streamed(collections::tree_map),
+    map("java.util.Hashtable", Own).holding(ALL).streamed(collections::hashtable),
+    map("java.util.Properties", Own).streamed(collections::properties),
+    map("java.util.IdentityHashMap", Own).holding(ALL).streamed(collections::identity_map),
+    map("java.util.EnumMap", Own).holding(ALL).streamed(collections::enum_map),
 
     // Classes that nobody can name get the class of an ordinary collection.
     list("java.util.Arrays$ArrayList", Plain).holding(Wrapped(&["a"])),

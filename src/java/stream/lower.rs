@@ -1,4 +1,4 @@
-//! The stream forms of numbers, dates, lists and maps: objects of the JDK's classes.
+//! The stream forms of numbers, dates and exceptions: objects of the JDK's classes.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,7 +6,6 @@ use crate::java::class::{Class, Field, Kind};
 use crate::java::error::Result;
 use crate::java::graph::Node;
 use crate::java::known::{self, Boxed, Literal};
-use crate::java::output::Output;
 use crate::java::{Error, Format, Object, Text, Value};
 
 /// An object as the stream will have it.
@@ -22,11 +21,6 @@ impl Form {
         let extras = Vec::from_iter(object.has_custom_data().then_some(written));
         Self { object, extras }
     }
-
-    fn holding(object: Object, mut extras: Vec<Extra>, node: &Node) -> Result<Self> {
-        extras.push(Extra::ChildrenOf(node.clone(), 0));
-        Ok(Self { object, extras })
-    }
 }
 
 pub(super) enum Extra {
@@ -34,13 +28,6 @@ pub(super) enum Extra {
     Block(Vec<u8>),
     /// From this child on.
     ChildrenOf(Node, usize),
-}
-
-pub(super) fn collection(node: &Node, out: &mut Output<'_>) -> Result<Form> {
-    known::stream_form(node, out).unwrap_or_else(|| match node.shape().is_map() {
-        true => nearest_map(node),
-        false => nearest_list(node),
-    })
 }
 
 /// The class that boxes the primitive with this letter. Each is built once, since a list can hold thousands.
@@ -97,96 +84,6 @@ fn as_runtime_exception(object: &Object) -> Option<Object> {
     Some(Object::runtime_exception(text, cause))
 }
 
-/// Keeps the order and whether it is a set, but not the class.
-fn nearest_list(list: &Node) -> Result<Form> {
-    if list
-        .shape()
-        .class()
-        .is_some_and(|class| class.ends_with("Set"))
-    {
-        let set = hash_set(list)?;
-        let linked = jdk(
-            "java.util.LinkedHashSet#-2851667679971038690",
-            Kind::Plain,
-            [],
-        );
-        let object = linked.extending(&set.object);
-        return Ok(Form { object, ..set });
-    }
-    let len = count(list.children().len())?;
-    let fields = [("size", len.into())];
-    let object = jdk(
-        "java.util.ArrayList#8683452581122892189",
-        Kind::Custom,
-        fields,
-    );
-    Form::holding(object, vec![ints([len])], list)
-}
-
-pub(in crate::java) fn linked_list(list: &Node) -> Result<Form> {
-    let object = jdk("java.util.LinkedList#876323262645176354", Kind::Custom, []);
-    Form::holding(object, vec![ints([count(list.children().len())?])], list)
-}
-
-pub(in crate::java) fn hash_set(set: &Node) -> Result<Form> {
-    let len = count(set.children().len())?;
-    let table = ints([buckets(len), LOAD_FACTOR.to_bits().cast_signed(), len]);
-    let object = jdk("java.util.HashSet#-5024744406713321676", Kind::Custom, []);
-    Form::holding(object, vec![table], set)
-}
-
-pub(in crate::java) fn tree_set(set: &Node) -> Result<Form> {
-    let object = jdk("java.util.TreeSet#-2479143000061671589", Kind::Custom, []);
-    let (comparator, size) = (Extra::Null, ints([count(set.children().len())?]));
-    Form::holding(object, vec![comparator, size], set)
-}
-
-/// Keeps the order, but not the class.
-fn nearest_map(map: &Node) -> Result<Form> {
-    let plain = hash_map(map)?;
-    if map.shape().class().is_none() {
-        return Ok(plain);
-    }
-    let fields = [("accessOrder", false.into())];
-    let linked = jdk(
-        "java.util.LinkedHashMap#3801124242820219131",
-        Kind::Plain,
-        fields,
-    );
-    let object = linked.extending(&plain.object);
-    Ok(Form { object, ..plain })
-}
-
-pub(in crate::java) fn hash_map(map: &Node) -> Result<Form> {
-    let len = count(map.children().len() / 2)?;
-    let fields = [
-        ("loadFactor", LOAD_FACTOR.into()),
-        ("threshold", (buckets(len) / 4 * 3).into()),
-    ];
-    let object = jdk("java.util.HashMap#362498820763181265", Kind::Custom, fields);
-    Form::holding(object, vec![ints([buckets(len), len])], map)
-}
-
-pub(in crate::java) fn tree_map(map: &Node) -> Result<Form> {
-    let fields = [("comparator", Value::Null)];
-    let object = jdk("java.util.TreeMap#919286545866124006", Kind::Custom, fields);
-    Form::holding(object, vec![ints([count(map.children().len() / 2)?])], map)
-}
-
-/// Its first key says which enum it is for, so an empty one cannot keep its class.
-pub(in crate::java) fn enum_map(map: &Node) -> Result<Form> {
-    let Some(class) = map.child(0).and_then(|key| Object::enum_type_of(&key)) else {
-        return nearest_map(map);
-    };
-    let fields = [("keyType", class.into())];
-    let object = jdk("java.util.EnumMap#458661240069192865", Kind::Custom, fields);
-    Form::holding(object, vec![ints([count(map.children().len() / 2)?])], map)
-}
-
-fn ints<const N: usize>(numbers: [i32; N]) -> Extra {
-    Extra::Block(numbers.map(i32::to_be_bytes).concat())
-}
-
 pub(super) fn enum_class(name: &Text) -> Arc<Class> {
     let class = |name| {
         let mut class = Class::new(name, Vec::new());
@@ -222,10 +119,3 @@ pub(in crate::java) fn jdk<const N: usize>(
     class.kind = kind;
     Object::of(class, fields.map(|(_, value)| value))
 }
-
-/// Readers size their tables themselves, so this only has to be plausible.
-fn buckets(len: i32) -> i32 {
-    len.saturating_mul(2).max(16)
-}
-
-const LOAD_FACTOR: f32 = 0.75;

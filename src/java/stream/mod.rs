@@ -2,6 +2,7 @@
 //!
 //! `read` and `write` know the grammar. `lower` knows how the JDK's collections use it.
 
+pub(super) mod collections;
 pub(super) mod lower;
 pub(super) mod order;
 mod read;

@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::{iter, mem};
 
+use super::collections;
 use super::lower::{self, Extra, Form};
 use super::{ELEMENT_NAMES, FIRST_HANDLE, HEADER, flag, primitive_element, split_array_name, tag};
 use crate::java::class::{Class, Field, Kind};
@@ -127,7 +128,7 @@ impl<'a> Writer<'a> {
                 self.assign(node);
             }
             Value::List(List(node)) | Value::Map(Map(node)) => {
-                let form = lower::collection(node, &mut self.out)?;
+                let form = collections::form(node, &mut self.out)?;
                 self.object(&form, Some(node), depth)?;
             }
             Value::Object(object) => self.object(&lower::object(object)?, node, depth)?,
