@@ -129,7 +129,7 @@ impl Consumer {
         &self.reference.ignored
     }
 
-    /// Applies a URL to a client that will only ever call `method`, whose timeout it takes.
+    /// Applies a URL to a client that will only ever call `method`, whose timeout and retries it takes.
     pub(crate) fn prepare(
         client: ClientBuilder<Dubbo>,
         url: &str,
@@ -139,6 +139,7 @@ impl Consumer {
         let options = reference.options_of(method);
         Ok(client.configure(|settings| {
             settings.calls.timeout = options.timeout.unwrap_or(settings.calls.timeout);
+            settings.retries = options.retries.unwrap_or(settings.retries);
         }))
     }
 }

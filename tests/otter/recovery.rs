@@ -13,6 +13,7 @@ use crate::sim::{A, B, C, WHO, WHO_AGAIN, Who, client, named, secs, serve};
 on_each_carrier!(
     a_busy_server_gets_three_attempts_with_linear_pauses,
     a_server_that_starts_during_the_pauses_is_reached,
+    a_burst_during_a_restart_gets_all_its_attempts,
     only_an_idempotent_event_is_repeated_when_it_may_have_run,
     a_handler_that_failed_is_not_run_again,
     calls_stay_with_the_manager_that_answered,
@@ -38,6 +39,27 @@ async fn a_server_that_starts_during_the_pauses_is_reached<P: Carrier>(world: Wo
     let (reply, _server) = tokio::join!(client.call(&WHO).into_future(), late);
     assert_eq!(reply.unwrap(), A);
     assert_eq!(started.elapsed().as_secs(), 3);
+}
+
+async fn a_burst_during_a_restart_gets_all_its_attempts<P: Carrier>(world: World) {
+    let client = client::<P>(&world, "");
+    let late = async {
+        sleep(secs(2)).await;
+        serve::<P>(&world, A, &named(A))
+    };
+    let (replies, _server) = tokio::join!(client.call_all([A; 300], &WHO).into_future(), late);
+    assert_eq!(replies.into_iter().flatten().count(), 300);
+}
+
+#[test]
+fn a_url_sets_the_retries_of_accept_event() {
+    simulate(1, async |world| {
+        let (handlers, arrivals) = recording(Mood::Busy);
+        let _server = serve::<Dubbo>(&world, A, &handlers);
+        let url = format!("dubbo://{A}/endpoint?acceptEvent.retries=1");
+        client::<Dubbo>(&world, &url).call(&WHO).await.unwrap_err();
+        assert_eq!(arrivals(), [0, 1]);
+    });
 }
 
 async fn only_an_idempotent_event_is_repeated_when_it_may_have_run<P: Carrier>(world: World) {

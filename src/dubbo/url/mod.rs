@@ -349,7 +349,7 @@ impl Reference {
 pub(super) struct Options {
     pub(super) timeout: Option<Duration>,
     tells_timeout: bool,
-    retries: Option<u32>,
+    pub(super) retries: Option<u32>,
     pub(super) returns: bool,
     idempotent: bool,
 }
