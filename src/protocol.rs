@@ -345,15 +345,17 @@ pub enum Refusal {
     Expired,
     /// The handler returned an error, panicked or dropped its responder.
     Failed,
-    /// The handler's reply is too large or cannot be encoded, or a forwarded call got none.
+    /// The handler's reply is too large or cannot be encoded, or a forwarded call has failed.
     BadReply,
+    /// A forwarded call has timed out, and may have run.
+    TimedOut,
 }
 
 impl Refusal {
     /// Whether it is a failure, as opposed to a request that was turned away.
     #[inline(always)]
     pub(crate) fn is_failure(self) -> bool {
-        matches!(self, Self::Unsupported | Self::Failed | Self::BadReply)
+        !matches!(self, Self::Rejected | Self::Overloaded | Self::Expired)
     }
 
     /// A fixed name for metrics and spans.

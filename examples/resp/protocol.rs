@@ -133,8 +133,8 @@ impl Protocol for Resp {
     fn refusal(&self, refusal: Refusal, detail: &str) -> Value {
         Value::Error(match refusal {
             Refusal::Unsupported => format!("ERR unknown command '{detail}'"),
-            Refusal::Failed | Refusal::BadReply => format!("ERR {detail}"),
-            _ => format!("BUSY {detail}"),
+            Refusal::Rejected | Refusal::Overloaded | Refusal::Expired => format!("BUSY {detail}"),
+            _ => format!("ERR {detail}"),
         })
     }
 

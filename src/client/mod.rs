@@ -124,6 +124,7 @@ impl<P: Protocol> Client<P> {
                 {
                     NotForwarded(Refusal::Overloaded, error)
                 }
+                CallErrorKind::TimedOut => NotForwarded(Refusal::TimedOut, error),
                 _ => NotForwarded(Refusal::BadReply, error),
             })?;
             // Passed on, it would send the caller away from this server, which is not going anywhere.

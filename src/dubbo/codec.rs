@@ -102,7 +102,8 @@ impl Dubbo {
         Ok(Frame::Request {
             ticket: Ticket {
                 takes_attachments,
-                generic: request.wants_generic_reply(),
+                generic_result: request.wants_generic_result(),
+                generic_exception: request.is_generic(),
                 ..Ticket::of(header)
             },
             oneway: !header.has(TWO_WAY),
@@ -325,6 +326,7 @@ impl Protocol for Dubbo {
             Refusal::Failed => return Reply::thrown(Exception::runtime(detail)),
             Refusal::Unsupported => (status::SERVICE_ERROR, "Not found exported service: "),
             Refusal::BadReply => (status::BAD_RESPONSE, "Failed to send response: "),
+            Refusal::TimedOut => (status::SERVER_TIMEOUT, ""),
             Refusal::Rejected | Refusal::Overloaded | Refusal::Expired => (
                 status::THREADPOOL_EXHAUSTED,
                 "Server side thread pool is exhausted, detail msg:",
@@ -351,7 +353,8 @@ pub struct Ticket {
     serialization: u8,
     heartbeat: bool,
     pub(super) takes_attachments: bool,
-    pub(super) generic: bool,
+    pub(super) generic_result: bool,
+    pub(super) generic_exception: bool,
 }
 
 impl Ticket {
@@ -367,7 +370,8 @@ impl Ticket {
             serialization: header.serialization(),
             heartbeat: header.has(EVENT),
             takes_attachments: false,
-            generic: false,
+            generic_result: false,
+            generic_exception: false,
         }
     }
 }

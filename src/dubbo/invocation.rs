@@ -276,9 +276,9 @@ impl Invocation {
         self.0.weight + self.0.attachments.added_bytes()
     }
 
-    /// Whether the caller wants objects in the reply as maps.
+    /// Whether the caller wants objects in the result as maps.
     #[inline]
-    pub(super) fn wants_generic_reply(&self) -> bool {
+    pub(super) fn wants_generic_result(&self) -> bool {
         self.0.generic && self.0.attachments.get("generic") != Some(RAW_RETURN)
     }
 

@@ -231,7 +231,7 @@ impl Reply {
             writer.write_byte(kind + offset);
             writer.write_value(value)
         };
-        match (&self.outcome, ticket.generic) {
+        match (&self.outcome, self.must_be_generic(ticket)) {
             _ if let Some((body, position)) = kept => writer.continue_from(body, position),
             (Outcome::Failed(_, message) | Outcome::Denied(message), _) => {
                 return writer.write_string(message);
@@ -272,8 +272,16 @@ impl Reply {
         };
         let suits = received.format == format
             && (ticket.takes_attachments || !received.has_attachments)
-            && (!ticket.generic || is_generalized());
+            && (!self.must_be_generic(ticket) || is_generalized());
         suits.then_some(received)
+    }
+
+    #[inline]
+    fn must_be_generic(&self, ticket: Ticket) -> bool {
+        match self.outcome {
+            Outcome::Threw(_) => ticket.generic_exception,
+            _ => ticket.generic_result,
+        }
     }
 
     #[inline]

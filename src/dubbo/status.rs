@@ -4,6 +4,8 @@
 pub const OK: u8 = 20;
 /// The result is over the payload limit, as Dubbo 3 says it.
 pub const SERIALIZATION_ERROR: u8 = 25;
+/// A gateway has waited for its upstream in vain. Java takes it for a timeout.
+pub const SERVER_TIMEOUT: u8 = 31;
 /// The request cannot be decoded, or does not fit the method.
 pub const BAD_REQUEST: u8 = 40;
 /// The result cannot be encoded, or is over the payload limit.

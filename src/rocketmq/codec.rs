@@ -313,7 +313,7 @@ impl Protocol for RocketMq {
             Refusal::Rejected => busy("REJECTREQUEST"),
             Refusal::Overloaded => busy("OVERLOAD"),
             Refusal::Expired => busy("TIMEOUT_CLEAN_QUEUE"),
-            Refusal::Failed | Refusal::BadReply => {
+            Refusal::Failed | Refusal::BadReply | Refusal::TimedOut => {
                 Command::new(code::SYSTEM_ERROR).with_remark(detail)
             }
         }

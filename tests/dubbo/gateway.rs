@@ -1,5 +1,7 @@
 //! What a gateway passes on means what it meant.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use ringwire::dubbo::{Dubbo, Invocation, Reply, Request, Router, status};
 use ringwire::java::{Format, List, Object, Value};
@@ -58,6 +60,21 @@ fn a_call_that_the_upstream_loses_is_a_failure_and_no_exception() {
         message.contains("forwarding failed: 127.0.0.1"),
         "{message}"
     );
+}
+
+#[test]
+fn a_call_that_times_out_at_the_upstream_is_a_timeout() {
+    let upstream = serve(Router::new().fallback_fn(async |_| std::future::pending().await));
+    let upstream = consumer(upstream.local_addr(), "").client().clone();
+    let forward = async move |it| {
+        upstream
+            .forward(it)
+            .timeout(Duration::from_millis(50))
+            .await
+    };
+    let gateway = serve(Router::new().fallback_fn(forward));
+    let (code, _) = refusal(greet(&consumer(gateway.local_addr(), "retries=0")));
+    assert_eq!(code, status::SERVER_TIMEOUT);
 }
 
 /// Turns [`WHOLE`] into half of a surrogate pair, which Java can hold and a `Value` cannot.

@@ -163,7 +163,7 @@ impl<P: Protocol> RouteInfo<P> {
         let (protocol, route, why) = (P::NAME, Escaped(&self.label), Escaped(detail));
         match refusal {
             Refusal::Unsupported => limited!(info, protocol, "no route for {why}"),
-            Refusal::Failed | Refusal::BadReply => {
+            _ if refusal.is_failure() => {
                 limited!(warn, protocol, %route, "a request failed: {why}");
             }
             _ => limited!(warn, protocol, %route, "a request was refused as busy: {why}"),
