@@ -115,9 +115,9 @@ impl Transport {
             self.times.last_transmit = now + DELIVERY_CHECK;
         } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
             let owes_marked = undelivered > self.outbox.after_mark && self.linger != Linger::Never;
-            let waits_on = owes_marked && has_moved_within(stall.saturating_mul(MARKED_STALLS));
-            self.has_lost_output = (owes_marked && !waits_on)
-                || (self.phase == Phase::Flushing && self.linger != Linger::Never);
+            let waits_on = owes_marked && has_moved_within(self.marked_timeout());
+            let owes_queued = self.phase == Phase::Flushing && self.linger != Linger::Never;
+            self.has_lost_output = !waits_on && (owes_marked || owes_queued);
             self.give_up_stalled(waits_on);
         } else if self.phase == Phase::Opening {
             let limit = self.settings.handshake_timeout;
@@ -137,10 +137,14 @@ impl Transport {
         } else if self.phase == Phase::Lingering {
             self.deliver_and_abort(reason);
             self.times.last_transmit = self.times.now + LINGER;
-        } else {
-            // What the peer has sent is read first, as it would be after an abort.
+        } else if self.receiving.paused {
+            // The peer's own requests wait in the socket, and are read first.
             self.close(reason, Linger::ForPeer);
             self.stop_sending(Phase::Lingering, Shutdown::Write);
+        } else {
+            // What is queued is still written. Cut off, it could not be told from what has left.
+            self.close(reason, Linger::ForMarked);
+            self.discard_input();
         }
     }
 
@@ -178,9 +182,15 @@ impl Transport {
     fn write_deadline(&self) -> Option<Instant> {
         let limit = match self.linger {
             Linger::Never => LINGER,
+            Linger::ForMarked => self.marked_timeout(),
             _ => self.settings.stall_timeout,
         };
         (self.outbox.is_transmitting()).then(|| limit_after(self.last_progress(), limit))?
+    }
+
+    /// How long a socket with marked output waits for progress.
+    fn marked_timeout(&self) -> Duration {
+        self.settings.stall_timeout.saturating_mul(10)
     }
 
     #[inline]
@@ -223,8 +233,6 @@ impl Transport {
 const LINGER: Duration = Duration::from_secs(1);
 /// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.
 const DELIVERY_CHECK: Duration = Duration::from_millis(10);
-/// How many times `stall_timeout` a socket with marked output waits for progress.
-const MARKED_STALLS: u32 = 10;
 /// How long a peer may make no progress while memory is short, and from how much output that matters.
 const PROGRESS_WITHIN: Duration = Duration::from_secs(3);
 const HELD_OUTPUT: usize = 32 << 10;

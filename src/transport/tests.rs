@@ -149,21 +149,24 @@ fn once_given_up_it_lingers_only_for_what_was_marked() {
 
 #[test]
 fn a_stall_ends_the_input_and_leaves_the_socket_ten_times_as_long_for_what_was_marked() {
-    let mut transport = open();
-    let start = transport.now();
-    transport.mark_to_deliver();
-    queue(&mut transport, Traffic::Request, b"more");
-    let _output = transmit(&mut transport);
-    let mut ended = None;
-    while let Some(deadline) = transport.deadline() {
-        assert!(!transport.poll_lost_output());
-        transport.set_time(deadline);
-        transport.handle_timeout(|| undelivered(Duration::MAX));
-        ended = ended.or(transport.input_has_ended().then_some(deadline));
+    for (is_paused, reads_on) in [(false, Duration::ZERO), (true, SECOND)] {
+        let mut transport = open();
+        let (start, mut ended) = (transport.now(), None);
+        transport.mark_to_deliver();
+        transport.set_paused(is_paused);
+        queue(&mut transport, Traffic::Request, b"more");
+        let _output = transmit(&mut transport);
+        while let Some(deadline) = transport.deadline() {
+            assert!(!transport.poll_lost_output());
+            transport.set_time(deadline);
+            transport.handle_timeout(|| undelivered(Duration::MAX));
+            transport.set_paused(false);
+            ended = ended.or(transport.input_has_ended().then_some(deadline));
+        }
+        assert_eq!(ended, Some(start + STALL + reads_on));
+        assert_eq!(transport.now() - start, 10 * STALL);
+        assert!(transport.poll_lost_output());
     }
-    assert_eq!(ended, Some(start + STALL + SECOND));
-    assert_eq!(transport.now() - start, 10 * STALL);
-    assert!(transport.poll_lost_output());
 }
 
 #[test]

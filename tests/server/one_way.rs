@@ -51,6 +51,7 @@ fn a_sender_is_slowed_while_there_is_no_room_and_all_that_it_wrote_is_handled() 
 
 #[test]
 fn what_was_reported_as_sent_reaches_a_peer_that_was_closed_as_stalled() {
+    const SENDS: usize = 500;
     on_each_backend(|runtime| {
         let server = Server::builder().router(echo_router());
         let server = server.configure(|it| it.connection.stall_timeout = Duration::from_secs(2));
@@ -58,15 +59,21 @@ fn what_was_reported_as_sent_reaches_a_peer_that_was_closed_as_stalled() {
         let mut peer = Raw::connect(server.local_addr());
         eventually("it is open", || server.channels().len() == 1);
         let (channel, body) = (server.channels().remove(0), pattern(1, 64 << 10));
-        let send = || channel.send(echo(body.clone())).timeout(PATIENCE).wait();
-        let sent = (0..).take_while(|_| send().is_ok()).count();
+        let outcomes = Record::new();
+        for _ in 0..SENDS {
+            let (send, outcomes) = (channel.send(echo(body.clone())), outcomes.clone());
+            let note = move |outcome| outcomes.push(outcome);
+            send.timeout(PATIENCE).then(note).unwrap();
+        }
         let reason = block_on(channel.closed());
         assert!(matches!(reason, CloseReason::WriteStalled(_)), "{reason}");
 
         // A socket that had been closed would answer this with a reset.
         peer.request(0, &echo("late"));
         let received = (0..).take_while(|_| peer.frame().is_ok()).count();
-        assert_eq!(received, sent);
+        let failures = Vec::from_iter(outcomes.take_at(SENDS).into_iter().filter_map(Result::err));
+        assert_eq!(received, SENDS - failures.len());
+        assert!(failures.iter().all(|it| !it.may_have_run()));
     });
 }
 
