@@ -137,12 +137,10 @@ pub(in crate::java) fn concurrent_map(map: &Node) -> Result<Form> {
 }
 
 pub(in crate::java) fn identity_map(map: &Node) -> Result<Form> {
-    let object = jdk(
-        "java.util.IdentityHashMap#8188218128353913216",
-        Kind::Custom,
-        [],
-    );
-    holding(object, vec![ints([count(map.children().len() / 2)?])], map)
+    let class = "java.util.IdentityHashMap#8188218128353913216";
+    let len = count(map.children().len() / 2)?;
+    let object = jdk(class, Kind::Custom, [("size", len.into())]);
+    holding(object, vec![ints([len])], map)
 }
 
 fn hashed(class: &'static str, map: &Node) -> Result<Form> {
