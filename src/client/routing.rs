@@ -287,7 +287,7 @@ impl<P: Protocol> Table<P> {
         let pause = backoff.pause(tries.retries);
         let in_flight: usize = self.peers.iter().map(|(_, it)| it.calls_in_flight()).sum();
         let others = in_flight.saturating_sub(1);
-        // The budget saves nothing up, so it could refuse even a call that has earned all its retries.
+        // A budget that covers every retry refuses none.
         let has_earned = self.settings.retry_budget >= max_retries.into();
         (now() + pause < deadline && (has_earned || self.budget.spend(others))).then_some(pause)
     }

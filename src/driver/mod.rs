@@ -189,7 +189,10 @@ pub(crate) struct Progress {
     /// The bytes that have ever arrived, urgent ones too, since our sockets keep those in the stream. The
     /// end of the stream counts as one.
     pub(crate) received: u64,
-    /// If the peer has yet to acknowledge bytes that were written, how many, and how long ago it last took any.
+    /// The bytes that the peer has ever acknowledged, modulo 2^32.
+    pub(crate) delivered: u32,
+    /// If the peer has yet to acknowledge bytes that were written, how many, and how long ago it last took any. It may
+    /// have taken none then, if `delivered` has not grown: a window that has shrunk is sent retransmissions.
     pub(crate) undelivered: Option<(u32, Duration)>,
 }
 
@@ -219,6 +222,7 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
     let bytes = unacknowledged.unsigned_abs().saturating_sub(1);
     (status == 0).then(|| Progress {
         received: info.tcpi_bytes_received,
+        delivered: info.tcpi_bytes_acked as u32,
         undelivered: (bytes > 0).then(|| (bytes, Duration::from_millis(ago_ms.into()))),
     })
 }

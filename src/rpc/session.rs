@@ -61,7 +61,7 @@ pub(super) struct Session {
     timer_covers_limits: bool,
     /// How much of what was written the `on_sent` listener has been told of.
     reported: u64,
-    /// From a client's first one-way request that is written, until its socket is gone.
+    /// From a client's first one-way request that is written, until its socket is gone or has stalled.
     delivering: Option<Counted>,
     /// Last, since a stop returns when this goes, and the memory should have been given back by then.
     presence: Presence,
@@ -417,6 +417,11 @@ impl Session {
             let (id, peer) = (self.channel.id(), self.channel.peer_addr());
             limited!(warn, id, %peer, "the peer of a closing connection has stopped reading; the rest is lost");
         }
+        // A client's `close` does not wait for a peer that has had its time.
+        let stall = self.transport.settings().stall_timeout;
+        let stalls_at = limit_after(self.transport.last_write(), stall);
+        (self.delivering)
+            .take_if(|_| stalls_at.is_some_and(|at| at <= now) && self.transport.is_flushing());
         if self.share.must_yield(&self.transport) {
             let held = self.transport.input_memory() + self.transport.output_memory();
             self.transport.abort(CloseReason::OverBudget(held));

@@ -1,5 +1,6 @@
 //! The ways in which a byte stream can run out of time.
 
+use std::mem;
 use std::net::Shutdown;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ pub(super) struct Times {
     pub(super) last_relief: Instant,
     /// When the driver was last given output, or our side ended.
     pub(super) last_transmit: Instant,
+    /// What the kernel had delivered at the last timeout, if it had more to deliver.
+    delivered: Option<u32>,
 }
 
 impl Times {
@@ -32,6 +35,7 @@ impl Times {
             last_write: now,
             last_relief: now,
             last_transmit: now,
+            delivered: None,
         }
     }
 }
@@ -100,9 +104,9 @@ impl Transport {
         if self.outbox.is_transmitting() {
             self.times.last_relief = self.times.last_write;
         }
-        let spare = match self.linger {
-            Linger::ForMarked => self.outbox.after_mark,
-            _ => 0,
+        let (spare, patience) = match self.linger {
+            Linger::ForMarked => (self.outbox.after_mark, self.marked_timeout()),
+            _ => (0, stall),
         };
         let undelivered = (progress.and_then(|it| it.undelivered)).map_or(0, |(bytes, _)| bytes);
         let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
@@ -110,12 +114,13 @@ impl Transport {
             return;
         }
         let last_write = self.times.last_write;
-        let has_moved_within = |limit| !due(limit_after(last_write, limit));
-        if self.phase == Phase::Lingering && undelivered > spare && has_moved_within(stall) {
-            self.times.last_transmit = now + DELIVERY_CHECK;
+        let ends_at = limit_after(last_write, patience).unwrap_or(Instant::NEVER);
+        if self.phase == Phase::Lingering && undelivered > spare && now < ends_at {
+            let pause = ((now - last_write) / 4).clamp(DELIVERY_CHECK, LINGER);
+            self.times.last_transmit = ends_at.min(now + pause);
         } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
             let owes_marked = undelivered > self.outbox.after_mark && self.linger != Linger::Never;
-            let waits_on = owes_marked && has_moved_within(self.marked_timeout());
+            let waits_on = owes_marked && now < last_write + self.marked_timeout();
             let owes_queued = self.phase == Phase::Flushing && self.linger != Linger::Never;
             self.has_lost_output = !waits_on && (owes_marked || owes_queued);
             self.give_up_stalled(waits_on);
@@ -136,7 +141,6 @@ impl Transport {
             self.abort(reason);
         } else if self.phase == Phase::Lingering {
             self.deliver_and_abort(reason);
-            self.times.last_transmit = self.times.now + LINGER;
         } else if self.receiving.paused {
             // The peer's own requests wait in the socket, and are read first.
             self.close(reason, Linger::ForPeer);
@@ -162,18 +166,21 @@ impl Transport {
         if is_reading && !receiving.paused && unseen >= enough as u64 {
             receiving.partial_since = receiving.partial_since.and(Some(times.now));
         }
+        let delivered = progress.undelivered.map(|_| progress.delivered);
+        let before = mem::replace(&mut times.delivered, delivered);
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that
             // can be a long time in which it makes steady progress.
-            Some((_, ago)) => times.now.checked_sub(ago),
+            Some((_, ago)) if before != delivered => times.now.checked_sub(ago),
             // The peer has all that it was given, so the send waits for us.
             None if self.phase <= Phase::Flushing && self.outbox.is_sending_memory() => {
                 Some(times.now)
             }
             _ => None,
         };
-        if let Some(taken) = taken {
-            times.last_write = times.last_write.max(taken);
+        times.last_write = times.last_write.max(taken.unwrap_or(times.last_write));
+        // At a single look, undelivered bytes may merely be in flight.
+        if let Some(taken) = taken.filter(|_| before.is_some()) {
             times.last_relief = times.last_relief.max(taken);
         }
     }
@@ -190,7 +197,10 @@ impl Transport {
 
     /// How long a socket with marked output waits for progress.
     fn marked_timeout(&self) -> Duration {
-        self.settings.stall_timeout.saturating_mul(10)
+        match self.settings.stall_timeout {
+            Duration::ZERO => Duration::from_secs(600),
+            limit => limit.saturating_mul(10),
+        }
     }
 
     #[inline]

@@ -201,7 +201,7 @@ impl Transport {
     /// Like [`Self::abort`], but keeps the socket until the peer has what was [marked](Self::mark_to_deliver).
     /// Closed, it would answer the peer's next byte with a reset, and drop that.
     pub(crate) fn deliver_and_abort(&mut self, reason: CloseReason) {
-        if self.outbox.after_mark == u32::MAX {
+        if !self.outbox.has_mark() {
             return self.abort(reason);
         }
         self.close(reason, Linger::ForMarked);

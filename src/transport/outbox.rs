@@ -106,6 +106,10 @@ impl Outbox {
         self.unsent().saturating_sub(self.unsent_replies())
     }
 
+    pub(super) fn has_mark(&self) -> bool {
+        self.after_mark != u32::MAX
+    }
+
     pub(super) fn is_transmitting(&self) -> bool {
         self.away.is_some()
     }

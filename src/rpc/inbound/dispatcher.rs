@@ -149,7 +149,7 @@ impl<P: Protocol> Dispatcher<P> {
     /// it. Thousands may be waiting, so the longer one has, the less often it looks.
     #[inline]
     fn next_look_at_budget(&self, session: &Session) -> Option<Instant> {
-        let to_convert = self.starting.front().filter(|it| it.awaits_room);
+        let to_convert = self.starting.front().filter(|it| it.awaits_memory);
         let to_admit = self.backlog.front().filter(|(first, _)| {
             first.ticket.is_none()
                 && !session.holds_requests()

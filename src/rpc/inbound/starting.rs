@@ -20,7 +20,7 @@ pub(super) struct Starting<P: Protocol> {
     pub(super) trace: Option<Trace>,
     run: HookRun<Verdict<P>>,
     /// Whether it is one-way and has found no room to be converted. Nothing wakes it then.
-    pub(super) awaits_room: bool,
+    pub(super) awaits_memory: bool,
 }
 
 /// The request, and the answer that it gets in place of its handler's.
@@ -53,7 +53,7 @@ impl<P: Protocol> Starting<P> {
             route,
             to,
             trace,
-            awaits_room: false,
+            awaits_memory: false,
         }
     }
 
@@ -78,10 +78,10 @@ impl<P: Protocol> Starting<P> {
                 }
                 (request, None)
             });
-            (self.run, self.awaits_room) = (HookRun::start(Code::Other, None, job), false);
+            (self.run, self.awaits_memory) = (HookRun::start(Code::Other, None, job), false);
             self.poll(has_room, cx)
         } else if request.is_oneway() {
-            (self.run, self.awaits_room) = (HookRun::done((request, None)), true);
+            (self.run, self.awaits_memory) = (HookRun::done((request, None)), true);
             Poll::Pending
         } else {
             let why = "earlier requests took its room as they were converted";
