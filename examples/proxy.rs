@@ -2,11 +2,13 @@
 //!
 //! `cargo run --example proxy -- 127.0.0.1:20911 127.0.0.1:10911`
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use ringwire::rocketmq::{Client, Command, Request, Router};
 use ringwire::{Channel, Event, HandlerError, Runtime, Server, block_on};
+use tokio::sync::RwLock;
 
 fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
@@ -28,71 +30,95 @@ pub fn router(runtime: &Runtime, upstream: String) -> Router {
     let runtime = runtime.clone();
     Router::new().fallback_fn(async move |request: Request| {
         let caller = request.channel().clone();
-        if caller.attribute::<Client>().is_none() {
-            caller.set_attribute(client_for(&caller, &runtime, &upstream)?);
+        if caller.attribute::<Upstream>().is_none() {
+            caller.set_attribute(Upstream::of(&caller, &runtime, &upstream)?);
         }
-        let client = caller.attribute::<Client>().context("it was just set")?;
-        pass_on(request, &client, &caller).await
+        let upstream = caller.attribute::<Upstream>().context("it was just set")?;
+        if request.is_oneway() {
+            return upstream.client.forward(request).await;
+        }
+        // A long poll must not keep a consumer that has left in its group.
+        tokio::select! {
+            biased;
+            reply = upstream.call(request) => reply,
+            _ = caller.closed() => Err("the connection has closed".into()),
+        }
     })
 }
 
-async fn pass_on(
-    request: Request,
-    client: &Client,
-    caller: &Channel,
-) -> Result<Command, HandlerError> {
-    if request.is_oneway() {
-        return client.forward(request).await;
-    }
-    let is_old = request.version() < RELEASE_5;
-    let reply = async {
-        let error = match client.forward(request).await {
-            Ok(reply) => return Ok(reply),
-            Err(error) => error,
+/// It lives as long as the caller's connection, and ends that when its own ends.
+struct Upstream {
+    client: Client,
+    caller: Caller,
+}
+
+impl Upstream {
+    fn of(channel: &Channel, runtime: &Runtime, address: &str) -> Result<Self, ringwire::Error> {
+        let caller = Caller {
+            channel: channel.clone(),
+            runtime: runtime.clone(),
+            calls: Arc::default(),
         };
-        tracing::warn!(peer = %caller.peer_addr(), cause = ?error.source(), "hanging up");
-        caller.close();
+        let (to_ask, to_close) = (channel.clone(), caller.clone());
+        // A broker has requests too: it checks transactions, and tells consumers to rebalance.
+        let back = Router::new().fallback_fn(async move |request: Request| {
+            if request.is_oneway() {
+                to_ask.send(request.into_message()).await?;
+                return Ok(Command::new(0));
+            }
+            Ok(to_ask.call(request.into_message()).await?)
+        });
+        let client = Client::builder()
+            .runtime(runtime)
+            .addresses(address)
+            .router(back)
+            .configure(|settings| settings.calls.timeout = LONGEST_CALL)
+            .on_event(move |_, event| {
+                if let Event::Closed(_) = event {
+                    to_close.hang_up();
+                }
+            })
+            .build()?;
+        Ok(Self { client, caller })
+    }
+
+    async fn call(&self, request: Request) -> Result<Command, HandlerError> {
+        let is_old = request.version() < RELEASE_5;
+        let under_way = self.caller.calls.read().await;
+        let error = match self.client.forward(request).await {
+            // An upstream that drains takes no new calls, and still answers the others.
+            Err(error) if self.client.channels().is_empty() => error,
+            outcome => return outcome,
+        };
+        tracing::warn!(peer = %self.caller.channel.peer_addr(), cause = ?error.source(), "hanging up");
+        self.caller.hang_up();
+        drop(under_way);
         // Release 5 tries another server if the connection closes with no reply. Release 4 would wait out
         // its timeout, so it gets code 1, after which a synchronous producer tries another.
         if !is_old {
-            caller.closed().await;
+            self.caller.channel.closed().await;
         }
         Err("the upstream gave no reply".into())
-    };
-    // A long poll must not keep a consumer that has left in its group.
-    tokio::select! {
-        biased;
-        reply = reply => reply,
-        _ = caller.closed() => Err("the connection has closed".into()),
     }
 }
 
-/// It lives as long as the caller's connection, and ends that when its own ends.
-fn client_for(
-    caller: &Channel,
-    runtime: &Runtime,
-    upstream: &str,
-) -> Result<Client, ringwire::Error> {
-    let (to_ask, to_close) = (caller.clone(), caller.clone());
-    // A broker has requests too: it checks transactions, and tells consumers to rebalance.
-    let back = Router::new().fallback_fn(async move |request: Request| {
-        if request.is_oneway() {
-            to_ask.send(request.into_message()).await?;
-            return Ok(Command::new(0));
-        }
-        Ok(to_ask.call(request.into_message()).await?)
-    });
-    Client::builder()
-        .runtime(runtime)
-        .addresses(upstream)
-        .router(back)
-        .configure(|settings| settings.calls.timeout = LONGEST_CALL)
-        .on_event(move |_, event| {
-            if let Event::Closed(_) = event {
-                to_close.close();
-            }
-        })
-        .build()
+#[derive(Clone)]
+struct Caller {
+    channel: Channel,
+    runtime: Runtime,
+    /// Each call that is under way holds it for reading.
+    calls: Arc<RwLock<()>>,
+}
+
+impl Caller {
+    /// Closes after the replies that have come. On their handlers' own core it cannot overtake them.
+    fn hang_up(&self) {
+        let (channel, calls) = (self.channel.clone(), self.calls.clone());
+        self.runtime.spawn(channel.core(), async move || {
+            let _none_under_way = calls.write().await;
+            channel.close();
+        });
+    }
 }
 
 const RELEASE_5: i32 = 413;

@@ -56,6 +56,29 @@ fn a_broker_that_stops_ends_connections_and_gives_no_reply() {
 }
 
 #[test]
+fn a_broker_that_drains_still_answers_the_calls_that_it_has() {
+    simulate(1, async |world| {
+        let (broker, proxy) = broker_and_proxy(&world);
+        let caller = caller(&world, &proxy, "a");
+        let poll = caller
+            .call(Command::new(POLL))
+            .timeout(Duration::from_secs(30));
+        let (poll, (), late) = tokio::join!(
+            poll,
+            async {
+                sleep(Duration::from_secs(15)).await;
+                broker.drain().await;
+            },
+            async {
+                sleep(Duration::from_secs(16)).await;
+                caller.call(Command::new(ASK_BACK)).await
+            }
+        );
+        assert_eq!([poll, late].map(|it| it.unwrap().code()), [0, 2]);
+    });
+}
+
+#[test]
 fn a_caller_of_release_4_is_told_that_the_broker_gave_no_reply() {
     simulate(1, async |world| {
         let (broker, proxy) = broker_and_proxy(&world);
