@@ -1,4 +1,6 @@
 use std::cell::Cell;
+use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -21,14 +23,18 @@ impl Members {
     pub(super) fn replace(&mut self, list: Vec<(usize, Endpoint)>) {
         let favourite = self.list.get(self.sticky.take());
         let favourite = favourite.map(|member| member.endpoint.address.clone());
+        // Without these, a list that is often set anew would give turns only to its first members.
+        let credits = mem::take(&mut self.list).into_iter();
+        let mut credits: HashMap<_, _> =
+            credits.map(|it| (it.endpoint.address, it.credit)).collect();
         let members = list
             .into_iter()
             .enumerate()
             .map(|(index, (key, endpoint))| Member {
+                credit: credits.remove(&endpoint.address).unwrap_or_default(),
                 endpoint,
                 index,
                 key,
-                credit: Cell::new(0),
             });
         self.list = members.collect();
         favourite.inspect(|address| self.stick_to(address));
@@ -73,7 +79,8 @@ impl Members {
     }
 
     /// Chooses among the best members that suit a call: those that it has been to least, then the
-    /// healthiest, then the nearest, then those with a weight. Returns its index.
+    /// healthiest, then the nearest, then those with a weight, then those that are not passed over.
+    /// Returns its index.
     #[inline]
     pub(super) fn choose<C>(
         &self,
@@ -98,12 +105,20 @@ impl Members {
         let suits = |member: &&Member| rank_at(ranks, member.index).is_some();
         let rank = |member: &Member| {
             let distance = rank_at(ranks, member.index).map(|it| it.distance);
-            let (health, unweighted) = (peers[member.key].health(), member.endpoint.weight() == 0);
-            (member.visits(tried), health, distance, unweighted)
+            let (peer, unweighted) = (&peers[member.key], member.endpoint.weight() == 0);
+            let (health, is_passed_over) = (peer.health(), peer.is_passed_over());
+            (
+                member.visits(tried),
+                health,
+                distance,
+                unweighted,
+                is_passed_over,
+            )
         };
         let (before, after) = self.list.split_at(self.sticky.get());
         let favourite = after.first()?;
-        if balance == Balance::Sticky && rank(favourite) == (0, Health::Good, Some(0), false) {
+        if balance == Balance::Sticky && rank(favourite) == (0, Health::Good, Some(0), false, false)
+        {
             return Some(favourite.index);
         }
         let mut best = least(after.iter().chain(before).filter(suits), rank);

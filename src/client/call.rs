@@ -1,6 +1,8 @@
 //! What a call remembers of its attempts, and which outcomes another one might improve on.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Endpoint;
@@ -19,6 +21,18 @@ pub(super) type Only = Arc<Result<Endpoint, CallError>>;
 pub(super) struct Address {
     pub(super) text: Arc<str>,
     pub(super) meter: Arc<CallMeter>,
+    /// Attempts that were answered busy or timed out, since the last that succeeded.
+    pub(super) misses: AtomicU32,
+}
+
+impl Address {
+    /// All threads' calls pass here, so it writes only what has changed.
+    #[inline]
+    pub(super) fn note_success(&self) {
+        if self.misses.load(Relaxed) > 0 {
+            self.misses.store(0, Relaxed);
+        }
+    }
 }
 
 /// A client as its calls see it.
@@ -100,6 +114,9 @@ impl<P: Protocol> Retry<P> for Tries<P> {
             && call.retry.tried.is_empty()
             && let Some(peer) = &call.retry.peer
         {
+            if outcome.is_ok() {
+                peer.note_success();
+            }
             let outcome = settle(&call, &peer.meter, outcome);
             return call.complete(outcome, true);
         }

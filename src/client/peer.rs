@@ -2,10 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use super::Backoff;
 use super::call::Address;
 use super::reconnect::{Change, Doubt, Wanted};
 use crate::owned::Owned;
+use crate::units::{Instant, now};
 use crate::{CallError, CallErrorKind, Channel};
 
 /// `C` is a call.
@@ -23,6 +27,8 @@ pub(super) struct Peer<C> {
     pub(super) last_sent: u64,
     /// Sweeps of the table since the last call.
     pub(super) idle_sweeps: u32,
+    /// Until when calls prefer its equals, unless one succeeds here meanwhile.
+    passed_over_until: Option<Instant>,
 }
 
 impl<C> Peer<C> {
@@ -35,6 +41,7 @@ impl<C> Peer<C> {
             last_attempt: 0,
             last_sent: 0,
             idle_sweeps: 0,
+            passed_over_until: None,
         }
     }
 
@@ -45,6 +52,26 @@ impl<C> Peer<C> {
     /// Whether it has one connection, and that has been given a later call than this.
     pub(super) fn has_passed(&self, number: u64) -> bool {
         matches!(&self.slots[..], [only] if only.usable().is_some()) && self.last_sent > number
+    }
+
+    /// Counts an attempt that was answered busy or timed out. Those that end while the peer is being passed
+    /// over were begun before, or had no choice, and so tell nothing new.
+    pub(super) fn count_miss(&mut self) {
+        if !self.is_passed_over() {
+            let misses = self.address.misses.fetch_add(1, Relaxed).saturating_add(1);
+            let period = |beyond| {
+                Backoff::Exponential(FIRST_PASS)
+                    .pause(beyond + 1)
+                    .min(LONGEST_PASS)
+            };
+            self.passed_over_until = misses.checked_sub(MAX_MISSES).map(|it| now() + period(it));
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_passed_over(&self) -> bool {
+        self.address.misses.load(Relaxed) >= MAX_MISSES
+            && self.passed_over_until.is_some_and(|until| now() < until)
     }
 
     pub(super) fn health(&self) -> Health {
@@ -207,3 +234,7 @@ impl Slot {
         }
     }
 }
+
+const MAX_MISSES: u32 = 5;
+const FIRST_PASS: Duration = Duration::from_secs(1);
+const LONGEST_PASS: Duration = Duration::from_secs(60);

@@ -205,12 +205,21 @@ impl<P: Protocol> Table<P> {
         let tries = &mut call.retry;
         tries.may_have_run |= outcome.as_ref().is_err_and(CallError::may_have_run);
         let Some(setback) = Setback::of::<P>(&outcome) else {
-            if let (Ok(_), Some(peer), None) = (&outcome, &tries.peer, &tries.only) {
-                self.members.stick_to(&peer.text);
+            if let (Ok(_), Some(peer)) = (&outcome, &tries.peer) {
+                peer.note_success();
+                if tries.only.is_none() {
+                    self.members.stick_to(&peer.text);
+                }
             }
             self.end(call, outcome);
             return None;
         };
+        if matches!(setback, Setback::Busy | Setback::Silent { .. })
+            && !call.call.is_abandoned()
+            && let Some(key) = (call.retry.peer.as_ref()).and_then(|it| self.keys.get(&it.text))
+        {
+            self.peers[*key].count_miss();
+        }
         let Some(pause) = self.pause_before_retry(&mut call, setback) else {
             let busy = (call.retry.busy.take()).filter(|_| setback == Setback::Unreachable);
             match busy.map(|it| *it) {
@@ -287,9 +296,10 @@ impl<P: Protocol> Table<P> {
         let pause = backoff.pause(tries.retries);
         let in_flight: usize = self.peers.iter().map(|(_, it)| it.calls_in_flight()).sum();
         let others = in_flight.saturating_sub(1);
-        // A budget that covers every retry refuses none.
-        let has_earned = self.settings.retry_budget >= max_retries.into();
-        (now() + pause < deadline && (has_earned || self.budget.spend(others))).then_some(pause)
+        // A budget that covers every retry refuses none, and an attempt that reached no server was no load.
+        let is_free =
+            self.settings.retry_budget >= max_retries.into() || setback == Setback::Unreachable;
+        (now() + pause < deadline && (is_free || self.budget.spend(others))).then_some(pause)
     }
 
     fn wake_by(&mut self, tries: &mut Tries<P>, at: Instant) {

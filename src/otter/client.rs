@@ -53,7 +53,7 @@ impl<C: Carrier> Client<C> {
         client.configure(|settings| {
             settings.calls.timeout = Duration::from_secs(50);
             settings.retries = 2;
-            // Or a dead node would use up the retries of the calls to a manager.
+            // Or a busy node would use up the retries of the calls to a manager.
             settings.retry_budget = MAX_TIMED_RETRIES.into();
             settings.backoff = Backoff::Linear(Duration::from_secs(1));
             settings.balance = Balance::Sticky;

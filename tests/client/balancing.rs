@@ -1,8 +1,8 @@
 //! Which endpoint gets a call.
 
 use futures_util::future::join_all;
-use ringwire::rocketmq::Client;
-use ringwire::{Balance, CallErrorKind};
+use ringwire::rocketmq::{Client, code};
+use ringwire::{Backoff, Balance, CallErrorKind};
 
 use crate::sim::*;
 
@@ -24,6 +24,80 @@ fn an_address_that_drops_syns_cannot_use_up_the_deadline() {
         sim.mend(A);
         sleep(secs(10)).await;
         assert_eq!((who(&client).await.as_str(), a.connections()), (B, 1));
+    });
+}
+
+#[test]
+fn an_endpoint_that_is_always_busy_or_late_is_passed_over_until_it_recovers() {
+    let balances = [
+        Balance::Sticky,
+        Balance::Random,
+        Balance::RoundRobin,
+        Balance::LeastActive,
+    ];
+    for mood in [
+        Mood::Answer(code::SYSTEM_BUSY),
+        Mood::Slow(secs(4)),
+        Mood::Hang,
+    ] {
+        for balance in balances {
+            simulate(async |sim| {
+                let ([a, _b, _c], client) = weighted(&sim, balance, [100; 3]);
+                a.set(mood);
+                for _ in 0..1000 {
+                    _ = client.call(ask()).retries(0).await;
+                    sleep(ms(200)).await;
+                }
+                assert!(
+                    (3..20).contains(&a.seen.len()),
+                    "{balance:?}: {}",
+                    a.seen.len()
+                );
+                a.set(Mood::Serve);
+                sleep(secs(60)).await;
+                let share = shares(&client, 90).await[0];
+                assert_eq!(share > 10, balance != Balance::Sticky, "{balance:?}");
+            });
+        }
+    }
+}
+
+#[test]
+fn an_endpoint_that_is_busy_now_and_then_keeps_its_share() {
+    simulate(async |sim| {
+        let ([a, _b, _c], client) = weighted(&sim, Balance::RoundRobin, [100; 3]);
+        for round in 0..100 {
+            a.set([Mood::Serve, Mood::Answer(code::SYSTEM_BUSY)][usize::from(round % 5 > 0)]);
+            for _ in 0..3 {
+                client.call(ask()).retries(0).await.unwrap();
+            }
+        }
+        assert_eq!(a.seen.len(), 100);
+    });
+}
+
+#[test]
+fn turns_go_on_when_the_same_list_is_set_again() {
+    simulate(async |sim| {
+        let (nodes, client) = weighted(&sim, Balance::RoundRobin, [100; 3]);
+        for _ in 0..30 {
+            client.set_endpoints(endpoints(&[A, B, C]));
+            who(&client).await;
+        }
+        assert_eq!(nodes.map(|it| it.seen.len()), [10; 3]);
+    });
+}
+
+#[test]
+fn calls_to_a_dead_address_leave_the_retry_budget_to_others() {
+    simulate(async |sim| {
+        let (a, _b) = (sim.node(A), sim.node(B));
+        a.set(Mood::Answer(code::SYSTEM_BUSY));
+        let client = sim.client(&[A, B], |s| s.backoff = Backoff::Linear(ms(10)));
+        for _ in 0..201 {
+            client.at(C).call(ask()).await.unwrap_err();
+        }
+        assert_eq!(who(&client).await, B);
     });
 }
 

@@ -26,17 +26,19 @@ fn three_timeouts_in_a_row_with_nothing_read_retire_the_connection() {
 #[test]
 fn calls_that_cannot_even_be_written_count_as_those_timeouts() {
     simulate(async |sim| {
-        let _nodes = (sim.node(A), sim.node(B));
-        let client = sim.client(&[A, B], |it| it.retries = 0);
+        let _a = sim.node(A);
+        let client = sim.client(&[A], |it| it.retries = 0);
         who(&client).await;
+        let channel = client.channels().remove(0);
         sim.cut(A);
         let large = ask().with_body(vec![0; 512 << 10]);
         for _ in 0..3 {
+            assert!(channel.is_connected());
             let together = (0..32).map(|_| client.call(large.clone()).into_future());
             assert!(join_all(together).await.iter().all(Result::is_err));
             settle().await;
         }
-        assert_eq!(at_once(who(&client)).await, B);
+        assert!(!channel.is_connected());
     });
 }
 
@@ -70,11 +72,11 @@ fn a_server_that_accepts_and_never_answers_gets_one_call_at_a_time_until_it_does
         a.set(Mood::Hang);
         steady_load(15).await;
         let probes = steady_load(60).await;
-        assert!((5..=20).contains(&probes), "{probes} of 600");
+        assert!((1..=5).contains(&probes), "{probes} of 600");
         assert!(log().iter().all(|line| line.starts_with("WARN")));
 
         a.set(Mood::Serve);
-        steady_load(15).await;
+        steady_load(65).await;
         assert_eq!(steady_load(10).await, 50);
         assert!(log().pop().unwrap().contains("reachable again"));
     });
