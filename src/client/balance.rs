@@ -105,23 +105,26 @@ impl Members {
         let suits = |member: &&Member| rank_at(ranks, member.index).is_some();
         let rank = |member: &Member| {
             let distance = rank_at(ranks, member.index).map(|it| it.distance);
-            let (peer, unweighted) = (&peers[member.key], member.endpoint.weight() == 0);
-            let (health, is_passed_over) = (peer.health(), peer.is_passed_over());
-            (
-                member.visits(tried),
-                health,
-                distance,
-                unweighted,
-                is_passed_over,
-            )
+            let (health, unweighted) = (peers[member.key].health(), member.endpoint.weight() == 0);
+            (member.visits(tried), health, distance, unweighted)
         };
+        let is_passed_over = |member: &Member| peers[member.key].is_passed_over();
         let (before, after) = self.list.split_at(self.sticky.get());
         let favourite = after.first()?;
-        if balance == Balance::Sticky && rank(favourite) == (0, Health::Good, Some(0), false, false)
+        if balance == Balance::Sticky
+            && rank(favourite) == (0, Health::Good, Some(0), false)
+            && !is_passed_over(favourite)
         {
             return Some(favourite.index);
         }
         let mut best = least(after.iter().chain(before).filter(suits), rank);
+        if best.iter().any(|it| is_passed_over(it)) {
+            let others = least(best.iter().copied(), is_passed_over);
+            // After an outage of all, the first to recover must not get the load of all.
+            if balance == Balance::Sticky || 2 * others.len() >= best.len() {
+                best = others;
+            }
+        }
         if balance == Balance::LeastActive {
             best = least(best, |member| peers[member.key].calls_in_flight());
         }

@@ -63,6 +63,21 @@ fn an_endpoint_that_is_always_busy_or_late_is_passed_over_until_it_recovers() {
 }
 
 #[test]
+fn after_an_outage_of_all_the_first_to_recover_does_not_get_all_calls() {
+    simulate(async |sim| {
+        let (nodes, client) = weighted(&sim, Balance::RoundRobin, [100; 3]);
+        (nodes.iter()).for_each(|it| it.set(Mood::Answer(code::SYSTEM_BUSY)));
+        for _ in 0..1000 {
+            client.call(ask()).await.unwrap();
+            sleep(ms(200)).await;
+        }
+        nodes.iter().for_each(|it| it.set(Mood::Serve));
+        let shares = shares(&client, 90).await;
+        assert!(shares.iter().all(|it| *it <= 46), "{shares:?}");
+    });
+}
+
+#[test]
 fn an_endpoint_that_is_busy_now_and_then_keeps_its_share() {
     simulate(async |sim| {
         let ([a, _b, _c], client) = weighted(&sim, Balance::RoundRobin, [100; 3]);
