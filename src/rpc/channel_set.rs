@@ -1,6 +1,8 @@
 //! The connections of one server or client: who they are, and how they all stop.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -32,7 +34,8 @@ pub enum Stage {
 pub struct CutOff {
     /// Requests that had been read, and were unanswered or still running.
     pub requests: usize,
-    /// Connections that were still open, or still writing. More requests may have been on their way on them.
+    /// Connections that were still open, still writing, or given up with output left. More requests may
+    /// have been on their way on them.
     pub connections: usize,
 }
 
@@ -50,6 +53,8 @@ pub(crate) struct ChannelSet {
     /// A client's sockets that have taken a one-way request. That has then succeeded, and would still be
     /// lost if the socket were closed before the peer has it.
     delivering: Arc<Watched<usize>>,
+    /// Connections that have lost output to a stall during the drain.
+    stalled: AtomicUsize,
 }
 
 impl ChannelSet {
@@ -62,6 +67,7 @@ impl ChannelSet {
             channels: Watched::default(),
             connections: Arc::default(),
             delivering: Arc::default(),
+            stalled: AtomicUsize::new(0),
         })
     }
 
@@ -71,6 +77,11 @@ impl ChannelSet {
 
     pub(super) fn count_delivering(&self) -> Counted {
         Counted::new(&self.delivering)
+    }
+
+    pub(super) fn count_lost_output(&self) {
+        self.stalled
+            .fetch_add((self.stage() == Stage::Draining).into(), Relaxed);
     }
 
     /// What counts against `max_connections`.
@@ -112,7 +123,7 @@ impl ChannelSet {
         self.advance(Stage::Draining);
     }
 
-    /// Waits until all accepted work has ended, or returns what is left of it at the deadline.
+    /// Waits until all accepted work has ended, or returns what is left of it at the deadline or was lost before.
     pub(crate) async fn drained(&self, deadline: Instant) -> Option<CutOff> {
         let ended = async {
             // In this order, because a connection is counted before it has a channel.
@@ -120,7 +131,7 @@ impl ChannelSet {
             self.channels.until(BTreeSet::is_empty).await;
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
-        ended.is_none().then(|| self.left())
+        (ended.is_none() || self.stalled.load(Relaxed) > 0).then(|| self.left())
     }
 
     pub(crate) fn left(&self) -> CutOff {
@@ -129,7 +140,7 @@ impl ChannelSet {
         let is_in_use = |it: &&Channel| !it.is_closed() || it.gauges().flushing;
         CutOff {
             requests: unfinished.sum(),
-            connections: channels.iter().filter(is_in_use).count(),
+            connections: channels.iter().filter(is_in_use).count() + self.stalled.load(Relaxed),
         }
     }
 

@@ -416,6 +416,7 @@ impl Session {
         if self.transport.poll_lost_output() {
             let (id, peer) = (self.channel.id(), self.channel.peer_addr());
             limited!(warn, id, %peer, "the peer of a closing connection has stopped reading; the rest is lost");
+            self.set.count_lost_output();
         }
         // A client's `close` does not wait for a peer that has had its time.
         let stall = self.transport.settings().stall_timeout;
@@ -424,7 +425,7 @@ impl Session {
             .take_if(|_| stalls_at.is_some_and(|at| at <= now) && self.transport.is_flushing());
         if self.share.must_yield(&self.transport) {
             let held = self.transport.input_memory() + self.transport.output_memory();
-            self.transport.abort(CloseReason::OverBudget(held));
+            self.give_up(CloseReason::OverBudget(held));
         }
         if !self.is_serving() {
             return;

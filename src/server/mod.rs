@@ -113,15 +113,20 @@ impl Server {
         set.begin_drain(start + grace);
         self.close_port().await;
         if let Some(left) = set.drained(start + grace).await {
-            self.note_cut_off(left, format_args!("the grace period of {grace:?} is over"));
+            match now() < start + grace {
+                true => self.note_cut_off(left, "a peer has stopped reading"),
+                false => {
+                    self.note_cut_off(left, format_args!("the grace period of {grace:?} is over"))
+                }
+            }
         } else if self.cut_off().is_none() {
             tracing::info!(%address, "drained: all accepted work has ended");
         }
         set.stop().await;
     }
 
-    /// What was left if a [`drain`](Self::drain) has ended at `grace`, or by a [`stop`](Self::stop). `None`
-    /// if all its work ended.
+    /// What was left if a [`drain`](Self::drain) has ended at `grace` or by a [`stop`](Self::stop), or has
+    /// given up a peer that had output left to read. `None` if all its work ended.
     pub fn cut_off(&self) -> Option<CutOff> {
         self.0.cut_off.get().copied()
     }

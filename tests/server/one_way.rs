@@ -78,6 +78,24 @@ fn what_was_reported_as_sent_reaches_a_peer_that_was_closed_as_stalled() {
 }
 
 #[test]
+fn a_drain_tells_of_requests_that_a_stalled_peer_never_took() {
+    on_each_backend(|runtime| {
+        let server = Server::builder().router(echo_router()).configure(|it| {
+            (it.connection.stall_timeout, it.grace) = (Duration::from_millis(200), PATIENCE);
+        });
+        let server = start(runtime, server);
+        let _peer = Raw::connect(server.local_addr());
+        eventually("it is open", || server.channels().len() == 1);
+        let (channel, body) = (server.channels().remove(0), pattern(1, 64 << 10));
+        for _ in 0..200 {
+            channel.send(echo(body.clone())).forget().unwrap();
+        }
+        block_on(server.drain());
+        assert_eq!(server.cut_off().map(|it| it.connections), Some(1));
+    });
+}
+
+#[test]
 fn a_job_that_waits_for_room_holds_up_nobody_while_its_future_is_not_polled() {
     on_each_backend(|runtime| {
         let (pool, done) = (
