@@ -30,9 +30,10 @@ fn dubbo_notices_by_its_heartbeats() {
 #[test]
 #[ignore = "run by ci/interop/partition.sh"]
 fn rocketmq_notices_by_repeated_timeouts() {
-    // Three in a row, and then the calls still in flight have their time.
+    // Three in a row, with up to three seconds between them in which it is passed over.
+    // Then the calls still in flight have their time.
     on_each_backend(|runtime| {
-        partition::<RocketMq>(runtime, 4 * SECOND, |s| s.attempt_timeout = SECOND);
+        partition::<RocketMq>(runtime, 7 * SECOND, |s| s.attempt_timeout = SECOND);
     });
 }
 
