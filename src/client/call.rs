@@ -26,6 +26,15 @@ pub(super) struct Address {
 }
 
 impl Address {
+    pub(super) fn new(text: Arc<str>, meter: Arc<CallMeter>) -> Self {
+        let misses = AtomicU32::new(0);
+        Self {
+            text,
+            meter,
+            misses,
+        }
+    }
+
     /// All threads' calls pass here, so it writes only what has changed.
     #[inline]
     pub(super) fn note_success(&self) {

@@ -59,12 +59,8 @@ impl<C> Peer<C> {
     pub(super) fn count_miss(&mut self) {
         if !self.is_passed_over() {
             let misses = self.address.misses.fetch_add(1, Relaxed).saturating_add(1);
-            let period = |beyond| {
-                Backoff::Exponential(FIRST_PASS)
-                    .pause(beyond + 1)
-                    .min(LONGEST_PASS)
-            };
-            self.passed_over_until = misses.checked_sub(MAX_MISSES).map(|it| now() + period(it));
+            let until = |beyond| now() + PASS_OVER.pause(beyond + 1).min(LONGEST_PASS);
+            self.passed_over_until = misses.checked_sub(MAX_MISSES).map(until);
         }
     }
 
@@ -236,5 +232,5 @@ impl Slot {
 }
 
 const MAX_MISSES: u32 = 5;
-const FIRST_PASS: Duration = Duration::from_secs(1);
+const PASS_OVER: Backoff = Backoff::Exponential(Duration::from_secs(1));
 const LONGEST_PASS: Duration = Duration::from_secs(60);

@@ -53,7 +53,7 @@ pub struct ClientSettings {
     /// The pause before each retry.
     pub backoff: Backoff,
     /// Retries that each call earns, so that they cannot multiply an outage. A reserve covers 100
-    /// and the calls in flight. 0.2 by default.
+    /// and the calls in flight. 0.2 by default. At `retries` or more, it refuses none.
     pub retry_budget: f64,
     /// Gives up an attempt at an idempotent call after this long, to leave time for another. Zero,
     /// the default, lets it use the call's whole timeout.
@@ -73,6 +73,8 @@ pub struct ClientSettings {
 }
 
 impl ClientSettings {
+    pub(crate) const MAX_RETRY_BUDGET: f64 = 1000.0;
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         let times = [self.connect_timeout, self.reconnect_min, self.evict_after];
         Error::unless(
@@ -88,7 +90,7 @@ impl ClientSettings {
             "reconnect_min must not exceed reconnect_max",
         )?;
         Error::unless(
-            (0.0..=1000.0).contains(&self.retry_budget),
+            (0.0..=Self::MAX_RETRY_BUDGET).contains(&self.retry_budget),
             "retry_budget must be from 0 to 1000",
         )
     }

@@ -141,15 +141,9 @@ impl<P: Protocol> Table<P> {
         let slots = (self.new_slots)(endpoint);
         let text = endpoint.address.clone();
         let meter = self.meters.entry(text.clone()).or_default().0.clone();
-        let misses = 0.into();
-        let key = self.peers.insert(Peer::new(
-            Address {
-                text,
-                meter,
-                misses,
-            },
-            slots,
-        ));
+        let key = self
+            .peers
+            .insert(Peer::new(Address::new(text, meter), slots));
         self.keys.insert(endpoint.address.clone(), key);
         if connect {
             self.peers[key].connect();

@@ -54,7 +54,7 @@ impl<C: Carrier> Client<C> {
             settings.calls.timeout = Duration::from_secs(50);
             settings.retries = 2;
             // Or a busy node would use up the retries of the calls to a manager.
-            settings.retry_budget = MAX_TIMED_RETRIES.into();
+            settings.retry_budget = ClientSettings::MAX_RETRY_BUDGET;
             settings.backoff = Backoff::Linear(Duration::from_secs(1));
             settings.balance = Balance::Sticky;
         })

@@ -113,12 +113,11 @@ impl Server {
         set.begin_drain(start + grace);
         self.close_port().await;
         if let Some(left) = set.drained(start + grace).await {
-            match now() < start + grace {
-                true => self.note_cut_off(left, "a peer has stopped reading"),
-                false => {
-                    self.note_cut_off(left, format_args!("the grace period of {grace:?} is over"))
-                }
-            }
+            let why = match now() < start + grace {
+                true => "a peer has stopped reading".into(),
+                false => format!("the grace period of {grace:?} is over"),
+            };
+            self.note_cut_off(left, why);
         } else if self.cut_off().is_none() {
             tracing::info!(%address, "drained: all accepted work has ended");
         }

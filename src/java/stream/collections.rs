@@ -23,11 +23,8 @@ fn nearest_list(list: &Node) -> Result<Form> {
         return linked_list(list);
     }
     if class.ends_with("Set") {
-        return Ok(subclass(
-            "java.util.LinkedHashSet#-2851667679971038690",
-            [],
-            hash_set(list)?,
-        ));
+        let class = "java.util.LinkedHashSet#-2851667679971038690";
+        return Ok(subclass(class, [], hash_set(list)?));
     }
     let len = count(list.children().len())?;
     let fields = [("size", len.into())];
@@ -55,19 +52,13 @@ pub(in crate::java) fn vector(list: &Node) -> Result<Form> {
         ("elementCount", count(list.children().len())?.into()),
         ("elementData", copy_as("[object", list)),
     ];
-    Ok(Form::of(jdk(
-        "java.util.Vector#-2767605614048989439",
-        Kind::Custom,
-        fields,
-    )))
+    let class = "java.util.Vector#-2767605614048989439";
+    Ok(Form::of(jdk(class, Kind::Custom, fields)))
 }
 
 pub(in crate::java) fn stack(list: &Node) -> Result<Form> {
-    Ok(subclass(
-        "java.util.Stack#1224463164541339165",
-        [],
-        vector(list)?,
-    ))
+    let class = "java.util.Stack#1224463164541339165";
+    Ok(subclass(class, [], vector(list)?))
 }
 
 pub(in crate::java) fn copy_on_write_list(list: &Node) -> Result<Form> {
@@ -107,11 +98,8 @@ fn nearest_map(map: &Node) -> Result<Form> {
         return Ok(plain);
     }
     let fields = [("accessOrder", false.into())];
-    Ok(subclass(
-        "java.util.LinkedHashMap#3801124242820219131",
-        fields,
-        plain,
-    ))
+    let class = "java.util.LinkedHashMap#3801124242820219131";
+    Ok(subclass(class, fields, plain))
 }
 
 pub(in crate::java) fn hash_map(map: &Node) -> Result<Form> {
@@ -124,11 +112,8 @@ pub(in crate::java) fn hashtable(map: &Node) -> Result<Form> {
 }
 
 pub(in crate::java) fn properties(map: &Node) -> Result<Form> {
-    Ok(subclass(
-        "java.util.Properties#4112578634029874840",
-        [],
-        hashtable(map)?,
-    ))
+    let class = "java.util.Properties#4112578634029874840";
+    Ok(subclass(class, [], hashtable(map)?))
 }
 
 pub(in crate::java) fn concurrent_map(map: &Node) -> Result<Form> {
@@ -195,11 +180,8 @@ fn subclass<const N: usize>(
 }
 
 fn copy_as(class: &'static str, list: &Node) -> Value {
-    List::typed(
-        Text::from_static(class),
-        list.children().map(Cow::into_owned),
-    )
-    .into()
+    let items = list.children().map(Cow::into_owned);
+    List::typed(Text::from_static(class), items).into()
 }
 
 /// Java would fail on one, or take it for the end.
