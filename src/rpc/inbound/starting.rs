@@ -65,9 +65,9 @@ impl<P: Protocol> Starting<P> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Verdict<P>, HookError>> {
         let (mut request, refusal) = ready!(self.run.poll(cx))?;
-        let convert = (self.route.conversion(&request, self.to.weight()))
-            .filter(|_| refusal.is_none() && !request.is_prepared());
-        let Some(convert) = convert else {
+        let is_open = refusal.is_none() && !request.is_prepared();
+        let convert = is_open.then(|| self.route.conversion(&request, self.to.weight()));
+        let Some(convert) = convert.flatten() else {
             return Poll::Ready(Ok((request, refusal)));
         };
         if has_room() {
