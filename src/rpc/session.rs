@@ -419,10 +419,7 @@ impl Session {
             self.set.count_lost_output();
         }
         // A client's `close` does not wait for a peer that has had its time.
-        let stall = self.transport.settings().stall_timeout;
-        let stalls_at = limit_after(self.transport.last_write(), stall);
-        (self.delivering)
-            .take_if(|_| stalls_at.is_some_and(|at| at <= now) && self.transport.is_flushing());
+        (self.delivering).take_if(|_| self.transport.has_stalled_in_closing());
         if self.share.must_yield(&self.transport) {
             let held = self.transport.input_memory() + self.transport.output_memory();
             self.give_up(CloseReason::OverBudget(held));

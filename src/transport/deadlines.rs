@@ -71,6 +71,12 @@ impl Transport {
         (!self.receiving.paused).then(|| self.times.last_read.max(self.times.last_toggle))
     }
 
+    /// Whether it is closing with output left, of which the peer has taken none for `stall_timeout`.
+    pub(crate) fn has_stalled_in_closing(&self) -> bool {
+        let stalls_at = limit_after(self.times.last_write, self.settings.stall_timeout);
+        self.is_flushing() && stalls_at.is_some_and(|at| at <= self.times.now)
+    }
+
     /// When [`Self::handle_timeout`] is next needed.
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Instant> {
