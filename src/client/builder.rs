@@ -8,7 +8,7 @@ use super::cluster::Cluster;
 use super::dial::{Dialer, Resolver};
 use super::{Client, ClientSettings, Discovery, Endpoint, Shared, Start, Steering};
 use crate::context::on_core;
-use crate::rpc::{Connections, Limits, OwnerSettings, Parts, Service};
+use crate::rpc::{Connections, OwnerSettings, Parts, Service};
 use crate::tls::Connector;
 use crate::{Channel, Error, Event, Hook, Pool, Protocol, Router, Runtime, block_on};
 
@@ -135,7 +135,7 @@ impl<P: Protocol> ClientBuilder<P> {
             dials: true,
         };
         let connections = Connections::new(self.parts, common)?;
-        let (runtime, limits) = (connections.runtime().clone(), Limits::new(&settings.calls));
+        let runtime = connections.runtime().clone();
         let dialer = Dialer {
             connections,
             connect_timeout: Mutex::new(settings.connect_timeout),
@@ -153,7 +153,6 @@ impl<P: Protocol> ClientBuilder<P> {
         tasks.extend((self.discovery).map(|watch| runtime.own(watch(cluster.clone()))));
         let client = Client::of(Shared {
             cluster,
-            limits,
             has_hooks,
             tasks: Mutex::new(tasks),
         });

@@ -105,6 +105,7 @@ impl<P: Protocol> Table<P> {
             let was_unused = mem::replace(is_unused, Arc::strong_count(meter) == 1);
             !(was_unused && *is_unused)
         });
+        self.limits.retain(|_, it| Arc::strong_count(it) > 1);
         self.route_again(displaced);
     }
 

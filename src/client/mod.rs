@@ -144,11 +144,20 @@ impl<P: Protocol> Client<P> {
     /// A handle to this same client whose calls all go to `host:port`, on the list or not.
     /// If that is no address, they fail with [`CallErrorKind::CannotConnect`]. Its `connect`,
     /// `reconnect` and `disconnect` concern that address alone.
+    ///
+    /// The handles of one address share [limits](crate::CallSettings) of their own, so a peer that
+    /// freezes holds up no call to another.
     pub fn at(&self, address: &str) -> Self {
         let unreachable = |why: Error| CallError::new(CallErrorKind::CannotConnect, why);
+        let only = address.parse().map_err(unreachable);
+        let limits = match &only {
+            Ok(endpoint) => self.cluster().with(|table| table.limits_at(endpoint)),
+            Err(_) => self.0.limits.clone(),
+        };
         Self(Arc::new(Handle {
             shared: self.0.shared.clone(),
-            only: Some(Arc::new(address.parse().map_err(unreachable))),
+            only: Some(Arc::new(only)),
+            limits,
         }))
     }
 
@@ -288,8 +297,11 @@ impl<P: Protocol> Client<P> {
     }
 
     fn of(shared: Shared<P>) -> Self {
-        let shared = Arc::new(shared);
-        Self(Arc::new(Handle { shared, only: None }))
+        Self(Arc::new(Handle {
+            limits: Limits::new(&shared.cluster.dialer.settings.calls),
+            shared: Arc::new(shared),
+            only: None,
+        }))
     }
 
     fn cluster(&self) -> &Cluster<P> {
@@ -312,6 +324,7 @@ impl<P: Protocol> fmt::Debug for Client<P> {
 struct Handle<P: Protocol> {
     shared: Arc<Shared<P>>,
     only: Option<Only>,
+    limits: Arc<Limits>,
 }
 
 impl<P: Protocol> Handle<P> {
@@ -327,7 +340,7 @@ impl<P: Protocol> Target<P> for Handle<P> {
     }
 
     fn limits(&self) -> &Arc<Limits> {
-        &self.shared.limits
+        &self.limits
     }
 
     fn describe(&self) -> String {
@@ -358,7 +371,6 @@ impl<P: Protocol> Target<P> for Handle<P> {
 
 struct Shared<P: Protocol> {
     cluster: Arc<Cluster<P>>,
-    limits: Arc<Limits>,
     has_hooks: bool,
     /// Its timers and its discovery, which end with the client.
     tasks: Mutex<Vec<Owned<()>>>,

@@ -11,7 +11,7 @@ use super::call::{Address, ClientCall};
 use super::peer::{Peer, Slot};
 use super::{ClientSettings, Endpoint, Steering};
 use crate::metrics::CallMeter;
-use crate::rpc::Delivery;
+use crate::rpc::{Delivery, Limits};
 use crate::units::Instant;
 use crate::{CallError, CallErrorKind, Protocol};
 
@@ -29,6 +29,9 @@ pub(super) struct Table<P: Protocol> {
     pub(super) meters: BTreeMap<Arc<str>, (Arc<CallMeter>, bool)>,
     /// For the calls that end without an address.
     pub(super) unrouted_meter: Arc<CallMeter>,
+    /// By address, for the calls that are bound to it. They cannot avoid a peer that freezes, so they must
+    /// not take the room of others.
+    pub(super) limits: BTreeMap<Arc<str>, Arc<Limits>>,
     /// Whether an empty list may yet be filled.
     pub(super) discovers: bool,
     /// Whether the whole client was told to disconnect, which holds for new addresses too.
@@ -64,6 +67,7 @@ impl<P: Protocol> Table<P> {
             steering: None,
             meters: BTreeMap::new(),
             unrouted_meter: Arc::default(),
+            limits: BTreeMap::new(),
             discovers,
             disconnected: false,
             refusal: None,
@@ -81,6 +85,11 @@ impl<P: Protocol> Table<P> {
         let key = (!self.is_closed).then(|| self.find_or_add(endpoint, false))?;
         self.peers[key].idle_sweeps = 0;
         Some(key)
+    }
+
+    pub(super) fn limits_at(&mut self, endpoint: &Endpoint) -> Arc<Limits> {
+        let limits = self.limits.entry(endpoint.address.clone());
+        (limits.or_insert_with(|| Limits::new(&self.settings.calls))).clone()
     }
 
     pub(super) fn peer(&self, address: &str) -> Option<&Peer<ClientCall<P>>> {

@@ -13,7 +13,10 @@ use crate::units::size;
 use crate::waiters::Waiters;
 use crate::{CallError, CallErrorKind, Error};
 
-/// The timeout and limits of outgoing calls: for a whole client, or for each channel of a server.
+/// The timeout and limits of outgoing calls.
+///
+/// The limits apply to each channel, to a client's calls to its list of endpoints, and to its calls to each
+/// address of [`Client::at`](crate::Client::at).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]

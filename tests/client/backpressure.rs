@@ -69,3 +69,23 @@ fn callers_wait_for_room_only_within_their_deadlines() {
         assert!(at_once(waiting).await.into_iter().all(|call| by(call) == A));
     });
 }
+
+#[test]
+fn a_frozen_address_takes_no_room_from_the_others() {
+    for oneway in [true, false] {
+        simulate(async |sim| {
+            let (_a, _b, client) = (sim.node(A), sim.node(B), sim.client(&[B], |_| {}));
+            who(&client.at(A)).await;
+            sim.cut(A);
+            let large = ask().with_body(bytes::Bytes::from(vec![0; 1 << 20]));
+            assert!((63..=64).contains(&room_for(&client.at(A), oneway, large.clone()).await));
+            assert_eq!(room_for(&client.at(A), oneway, large.clone()).await, 0);
+
+            for other in [client.at(B), client] {
+                other.send(large.clone()).forget().unwrap();
+                other.call(large.clone()).forget().unwrap();
+                assert_eq!(by(at_once(other.call(large.clone())).await), B);
+            }
+        });
+    }
+}
