@@ -69,6 +69,11 @@ impl Members {
         }
     }
 
+    pub(super) fn are_most_missing<C>(&self, peers: &Slab<Peer<C>>) -> bool {
+        let missing = self.list.iter().filter(|it| peers[it.key].is_missing());
+        2 * missing.count() > self.list.len()
+    }
+
     #[inline]
     pub(super) fn key_at(&self, index: usize) -> usize {
         self.list[index].key

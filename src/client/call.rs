@@ -21,7 +21,7 @@ pub(super) type Only = Arc<Result<Endpoint, CallError>>;
 pub(super) struct Address {
     pub(super) text: Arc<str>,
     pub(super) meter: Arc<CallMeter>,
-    /// Attempts that were answered busy or timed out, since the last that succeeded.
+    /// Attempts that were answered busy or timed out, since the last other answer.
     pub(super) misses: AtomicU32,
 }
 
@@ -37,7 +37,7 @@ impl Address {
 
     /// All threads' calls pass here, so it writes only what has changed.
     #[inline]
-    pub(super) fn note_success(&self) {
+    pub(super) fn clear_misses(&self) {
         if self.misses.load(Relaxed) > 0 {
             self.misses.store(0, Relaxed);
         }
@@ -120,14 +120,16 @@ impl<P: Protocol> Retry<P> for Tries<P> {
     #[inline(always)]
     fn conclude(call: ClientCall<P>, outcome: Delivery<P>) {
         if Setback::of::<P>(&outcome).is_none()
-            && call.retry.tried.is_empty()
             && let Some(peer) = &call.retry.peer
         {
-            if outcome.is_ok() {
-                peer.note_success();
+            // That a one-way request was written shows nothing of the server.
+            if let Ok(Some(_)) = outcome {
+                peer.clear_misses();
             }
-            let outcome = settle(&call, &peer.meter, outcome);
-            return call.complete(outcome, true);
+            if call.retry.tried.is_empty() {
+                let outcome = settle(&call, &peer.meter, outcome);
+                return call.complete(outcome, true);
+            }
         }
         call.retry.client.clone().reroute(call, outcome);
     }

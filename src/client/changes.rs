@@ -61,7 +61,11 @@ impl<P: Protocol> Table<P> {
         };
         match change {
             Change::Dialed(Ok(_)) if slot.has_connected => peer.address.meter.count_reconnect(),
-            Change::Dialed(Err(_)) => peer.address.meter.count_failed_connect(),
+            Change::Dialed(Err(_)) => {
+                peer.address.meter.count_failed_connect();
+                // Whatever listens there next has yet to miss.
+                peer.address.clear_misses();
+            }
             _ => {}
         }
         slot.apply(&change);

@@ -27,8 +27,8 @@ pub(super) struct Peer<C> {
     pub(super) last_sent: u64,
     /// Sweeps of the table since the last call.
     pub(super) idle_sweeps: u32,
-    /// Until when calls prefer its equals, unless one succeeds here meanwhile.
-    passed_over_until: Option<Instant>,
+    /// When its last miss ended, or the pause for that ends. Calls that began earlier tell nothing new.
+    missed_until: Option<Instant>,
 }
 
 impl<C> Peer<C> {
@@ -41,7 +41,7 @@ impl<C> Peer<C> {
             last_attempt: 0,
             last_sent: 0,
             idle_sweeps: 0,
-            passed_over_until: None,
+            missed_until: None,
         }
     }
 
@@ -54,20 +54,39 @@ impl<C> Peer<C> {
         matches!(&self.slots[..], [only] if only.usable().is_some()) && self.last_sent > number
     }
 
-    /// Counts an attempt that was answered busy or timed out. Those that end while the peer is being passed
-    /// over were begun before, or had no choice, and so tell nothing new.
-    pub(super) fn count_miss(&mut self) {
-        if !self.is_passed_over() {
-            let misses = self.address.misses.fetch_add(1, Relaxed).saturating_add(1);
-            let until = |beyond| now() + PASS_OVER.pause(beyond + 1).min(LONGEST_PASS);
-            self.passed_over_until = misses.checked_sub(MAX_MISSES).map(until);
-        }
+    /// Whether a miss of a call that began then would count. Those in flight together count as one.
+    pub(super) fn counts_miss_from(&self, started: Instant) -> bool {
+        self.missed_until.is_none_or(|until| started >= until)
+    }
+
+    /// Counts an attempt that was answered busy or timed out. If most endpoints are missing too, the load is
+    /// at fault, and long pauses would only leave some of them idle once it has gone.
+    pub(super) fn count_miss(&mut self, are_most_missing: bool) {
+        let most = if are_most_missing {
+            MAX_MISSES
+        } else {
+            u32::MAX
+        };
+        let misses = self
+            .address
+            .misses
+            .load(Relaxed)
+            .saturating_add(1)
+            .min(most);
+        self.address.misses.store(misses, Relaxed);
+        let pause = |beyond| PASS_OVER.pause(beyond + 1).min(LONGEST_PASS);
+        let pause = misses.checked_sub(MAX_MISSES).map(pause);
+        self.missed_until = Some(now() + pause.unwrap_or_default());
+    }
+
+    #[inline]
+    pub(super) fn is_missing(&self) -> bool {
+        self.address.misses.load(Relaxed) >= MAX_MISSES
     }
 
     #[inline]
     pub(super) fn is_passed_over(&self) -> bool {
-        self.address.misses.load(Relaxed) >= MAX_MISSES
-            && self.passed_over_until.is_some_and(|until| now() < until)
+        self.is_missing() && self.missed_until.is_some_and(|until| now() < until)
     }
 
     pub(super) fn health(&self) -> Health {

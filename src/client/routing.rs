@@ -205,20 +205,14 @@ impl<P: Protocol> Table<P> {
         let tries = &mut call.retry;
         tries.may_have_run |= outcome.as_ref().is_err_and(CallError::may_have_run);
         let Some(setback) = Setback::of::<P>(&outcome) else {
-            if let (Ok(_), Some(peer)) = (&outcome, &tries.peer) {
-                peer.note_success();
-                if tries.only.is_none() {
-                    self.members.stick_to(&peer.text);
-                }
+            if let (Ok(_), Some(peer), None) = (&outcome, &tries.peer, &tries.only) {
+                self.members.stick_to(&peer.text);
             }
             self.end(call, outcome);
             return None;
         };
-        if matches!(setback, Setback::Busy | Setback::Silent { .. })
-            && !call.call.is_abandoned()
-            && let Some(key) = (call.retry.peer.as_ref()).and_then(|it| self.keys.get(&it.text))
-        {
-            self.peers[*key].count_miss();
+        if matches!(setback, Setback::Busy | Setback::Silent { .. }) {
+            self.count_miss(&call);
         }
         let Some(pause) = self.pause_before_retry(&mut call, setback) else {
             let busy = (call.retry.busy.take()).filter(|_| setback == Setback::Unreachable);
@@ -245,6 +239,19 @@ impl<P: Protocol> Table<P> {
         self.wake_by(tries, now() + pause);
         self.backing_off.push(call);
         None
+    }
+
+    /// Only a balanced call that had time to be answered speaks against its endpoint.
+    fn count_miss(&mut self, attempt: &ClientCall<P>) {
+        let (call, tries) = (&attempt.call, &attempt.retry);
+        let wants_answer = !call.terms.oneway && !call.is_abandoned();
+        if (tries.only.is_none() && wants_answer && call.deadline > call.started)
+            && let Some(&key) = (tries.peer.as_ref()).and_then(|it| self.keys.get(&it.text))
+            && self.peers[key].counts_miss_from(call.started)
+        {
+            let are_most_missing = self.members.are_most_missing(&self.peers);
+            self.peers[key].count_miss(are_most_missing);
+        }
     }
 
     /// `None` if trying again is not safe, not allowed, or of no use.

@@ -74,6 +74,57 @@ fn after_an_outage_of_all_the_first_to_recover_does_not_get_all_calls() {
         nodes.iter().for_each(|it| it.set(Mood::Serve));
         let shares = shares(&client, 90).await;
         assert!(shares.iter().all(|it| *it <= 46), "{shares:?}");
+        sleep(secs(2)).await;
+        assert_eq!(crate::sim::shares(&client, 90).await, [30; 3]);
+    });
+}
+
+#[test]
+fn timeouts_that_are_not_the_endpoints_fault_do_not_move_calls() {
+    simulate(async |sim| {
+        let (_nodes, client) = weighted(&sim, Balance::Sticky, [100; 3]);
+        let poll = |client: &Client| client.call(slow(secs(2))).timeout(secs(1));
+        assert_eq!(who(&client).await, A);
+        for _ in 0..10 {
+            client.call(ask()).timeout(ms(0)).await.unwrap_err();
+        }
+        assert_eq!(who(&client).await, A);
+        join_all((0..10).map(|_| poll(&client).into_future())).await;
+        assert_eq!(who(&client).await, A);
+        for _ in 0..10 {
+            poll(&client.at(A)).await.unwrap_err();
+        }
+        assert_eq!(who(&client).await, A);
+    });
+}
+
+#[test]
+fn one_way_requests_do_not_hide_that_an_endpoint_is_busy() {
+    simulate(async |sim| {
+        let ([a, _b, _c], client) = weighted(&sim, Balance::Sticky, [100; 3]);
+        a.set(Mood::Answer(code::SYSTEM_BUSY));
+        for _ in 0..5 {
+            client.send(ask()).await.unwrap();
+            client.call(ask()).retries(0).await.unwrap();
+        }
+        assert_eq!(by(client.call(ask()).retries(0).await), B);
+    });
+}
+
+#[test]
+fn a_restarted_endpoint_is_no_longer_passed_over() {
+    simulate(async |sim| {
+        let ([a, _b, _c], client) = weighted(&sim, Balance::RoundRobin, [100; 3]);
+        a.set(Mood::Answer(code::SYSTEM_BUSY));
+        while a.seen.len() < 12 {
+            who(&client).await;
+            sleep(ms(200)).await;
+        }
+        a.stop().await;
+        sleep(secs(2)).await;
+        let _a = sim.node(A);
+        sleep(secs(5)).await;
+        assert_eq!(shares(&client, 90).await, [30; 3]);
     });
 }
 
