@@ -34,8 +34,8 @@ pub enum Stage {
 pub struct CutOff {
     /// Requests that had been read, and were unanswered or still running.
     pub requests: usize,
-    /// Connections that were still open, still writing, or given up with output left. More requests may
-    /// have been on their way on them.
+    /// Connections that were still open, still writing, or given up with data on its way. More requests
+    /// may have been on their way on them.
     pub connections: usize,
 }
 
@@ -53,8 +53,8 @@ pub(crate) struct ChannelSet {
     /// A client's sockets that have taken a one-way request. That has then succeeded, and would still be
     /// lost if the socket were closed before the peer has it.
     delivering: Arc<Watched<usize>>,
-    /// Connections that have lost output to a stall during the drain.
-    stalled: AtomicUsize,
+    /// Connections that were given up during the drain with data on its way.
+    cut_off: AtomicUsize,
 }
 
 impl ChannelSet {
@@ -67,7 +67,7 @@ impl ChannelSet {
             channels: Watched::default(),
             connections: Arc::default(),
             delivering: Arc::default(),
-            stalled: AtomicUsize::new(0),
+            cut_off: AtomicUsize::new(0),
         })
     }
 
@@ -79,8 +79,8 @@ impl ChannelSet {
         Counted::new(&self.delivering)
     }
 
-    pub(super) fn count_lost_output(&self) {
-        self.stalled
+    pub(super) fn count_cut_off(&self) {
+        self.cut_off
             .fetch_add((self.stage() == Stage::Draining).into(), Relaxed);
     }
 
@@ -131,7 +131,7 @@ impl ChannelSet {
             self.channels.until(BTreeSet::is_empty).await;
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
-        (ended.is_none() || self.stalled.load(Relaxed) > 0).then(|| self.left())
+        (ended.is_none() || self.cut_off.load(Relaxed) > 0).then(|| self.left())
     }
 
     pub(crate) fn left(&self) -> CutOff {
@@ -140,7 +140,7 @@ impl ChannelSet {
         let is_in_use = |it: &&Channel| !it.is_closed() || it.gauges().flushing;
         CutOff {
             requests: unfinished.sum(),
-            connections: channels.iter().filter(is_in_use).count() + self.stalled.load(Relaxed),
+            connections: channels.iter().filter(is_in_use).count() + self.cut_off.load(Relaxed),
         }
     }
 

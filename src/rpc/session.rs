@@ -413,11 +413,6 @@ impl Session {
             let peer = self.channel.peer_addr();
             limited!(warn, %peer, "the event listener is stuck; serving a connection that it has not heard of");
         }
-        if self.transport.poll_lost_output() {
-            let (id, peer) = (self.channel.id(), self.channel.peer_addr());
-            limited!(warn, id, %peer, "the peer of a closing connection has stopped reading; the rest is lost");
-            self.set.count_lost_output();
-        }
         // A client's `close` does not wait for a peer that has had its time.
         (self.delivering).take_if(|_| self.transport.has_stalled_in_closing());
         if self.share.must_yield(&self.transport) {
@@ -533,6 +528,9 @@ impl Session {
             return false;
         }
         self.delivering = None;
+        if self.transport.poll_cut_off() {
+            self.report_cut_off();
+        }
         let [calls, oneway] = &self.loads;
         // Nobody waits for a one-way request's responder, so to keep one means that work goes on.
         let parked = oneway.unanswered > 0 && self.transport.now() < until;
@@ -544,6 +542,15 @@ impl Session {
             self.presence.stop_counting();
         }
         finished
+    }
+
+    fn report_cut_off(&self) {
+        self.set.count_cut_off();
+        // A fault has had its line in the log.
+        if !(self.transport.close_reason()).is_some_and(CloseReason::is_fault) {
+            let (id, peer) = (self.channel.id(), self.channel.peer_addr());
+            limited!(warn, id, %peer, "gave up a closing connection; what was still on its way is lost");
+        }
     }
 
     fn open(&mut self) {

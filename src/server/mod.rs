@@ -114,7 +114,7 @@ impl Server {
         self.close_port().await;
         if let Some(left) = set.drained(start + grace).await {
             let why = match now() < start + grace {
-                true => "a peer has stopped reading".into(),
+                true => "a peer was given up".into(),
                 false => format!("the grace period of {grace:?} is over"),
             };
             self.note_cut_off(left, why);
@@ -125,7 +125,7 @@ impl Server {
     }
 
     /// What was left if a [`drain`](Self::drain) has ended at `grace` or by a [`stop`](Self::stop), or has
-    /// given up a peer that had output left to read. `None` if all its work ended.
+    /// given up a peer with data on its way. `None` if all its work ended.
     pub fn cut_off(&self) -> Option<CutOff> {
         self.0.cut_off.get().copied()
     }

@@ -104,51 +104,65 @@ impl Transport {
     /// `progress` asks the kernel, if there is one. Timers fire ahead of completions, so on a core that
     /// is behind only the kernel can tell what the peer has done.
     pub(crate) fn handle_timeout(&mut self, progress: impl FnOnce() -> Option<Progress>) {
-        let (now, stall) = (self.times.now, self.settings.stall_timeout);
         let progress = progress();
         progress.inspect(|it| self.note_progress(it));
         if self.outbox.is_transmitting() {
             self.times.last_relief = self.times.last_write;
         }
-        let (spare, patience) = match self.linger {
-            Linger::ForMarked => (self.outbox.after_mark, self.marked_timeout()),
-            _ => (0, stall),
-        };
         let undelivered = (progress.and_then(|it| it.undelivered)).map_or(0, |(bytes, _)| bytes);
+        let now = self.times.now;
         let due = |deadline: Option<Instant>| deadline.is_some_and(|at| at <= now);
         if !due(self.deadline()) {
             return;
         }
-        let last_write = self.times.last_write;
-        let ends_at = limit_after(last_write, patience).unwrap_or(Instant::NEVER);
-        if self.phase == Phase::Lingering && undelivered > spare && now < ends_at {
-            let pause = ((now - last_write) / 4).clamp(DELIVERY_CHECK, LINGER);
-            self.times.last_transmit = ends_at.min(now + pause);
-        } else if self.phase == Phase::Lingering || due(self.write_deadline()) {
-            let owes_marked = undelivered > self.outbox.after_mark && self.linger != Linger::Never;
-            let waits_on = owes_marked && now < last_write + self.marked_timeout();
-            let owes_queued = self.phase == Phase::Flushing && self.linger != Linger::Never;
-            self.has_lost_output = !waits_on && (owes_marked || owes_queued);
-            self.give_up_stalled(waits_on);
+        if self.phase == Phase::Lingering {
+            self.check_linger(undelivered);
+        } else if due(self.write_deadline()) {
+            self.give_up_stalled(undelivered);
         } else if self.phase == Phase::Opening {
             let limit = self.settings.handshake_timeout;
             let text = format!("the handshake took longer than {limit:?}");
             self.abort(CloseReason::Handshake(text));
         } else {
-            self.abort(CloseReason::ReadStalled(stall));
+            self.is_cut_off = true;
+            self.abort(CloseReason::ReadStalled(self.settings.stall_timeout));
         }
     }
 
-    /// A slow peer's kernel takes more only in steps, which can be minutes apart. So the connection ends at
-    /// a stall, but its socket may wait on to deliver what its users have been told was sent.
-    fn give_up_stalled(&mut self, waits_on: bool) {
+    /// Closes the socket, unless it is still delivering what the peer must get.
+    fn check_linger(&mut self, undelivered: u32) {
+        let (now, last_write) = (self.times.now, self.times.last_write);
+        let (spare, patience) = match self.linger {
+            Linger::ForMarked => (self.outbox.after_mark, self.marked_timeout()),
+            _ => (0, self.settings.stall_timeout),
+        };
+        let ends_at = limit_after(last_write, patience).unwrap_or(Instant::NEVER);
+        if undelivered > spare && now < ends_at {
+            let pause = ((now - last_write) / 4).clamp(DELIVERY_CHECK, LINGER);
+            self.times.last_transmit = ends_at.min(now + pause);
+            return;
+        }
+        let is_sending = self.linger == Linger::ForPeer
+            && !self.receiving.discarding
+            && (self.is_mid_frame() || now < self.times.last_read + LINGER);
+        self.is_cut_off |= is_sending;
         let reason = CloseReason::WriteStalled(self.settings.stall_timeout);
-        if !waits_on {
-            self.abort(reason);
-        } else if self.phase == Phase::Lingering {
+        if self.waits_for_marked(undelivered) {
             self.deliver_and_abort(reason);
+        } else {
+            self.is_cut_off |= undelivered > spare && self.linger != Linger::Never;
+            self.abort(reason);
+        }
+    }
+
+    fn give_up_stalled(&mut self, undelivered: u32) {
+        let reason = CloseReason::WriteStalled(self.settings.stall_timeout);
+        if !self.waits_for_marked(undelivered) {
+            self.is_cut_off |= self.linger != Linger::Never;
+            self.abort(reason);
         } else if self.receiving.paused {
             // The peer's own requests wait in the socket, and are read first.
+            self.is_cut_off = true;
             self.close(reason, Linger::ForPeer);
             self.stop_sending(Phase::Lingering, Shutdown::Write);
         } else {
@@ -156,6 +170,14 @@ impl Transport {
             self.close(reason, Linger::ForMarked);
             self.discard_input();
         }
+    }
+
+    /// A slow peer's kernel takes more only in steps, which can be minutes apart. So the connection ends at
+    /// a stall, but its socket may wait on to deliver what its users have been told was sent.
+    fn waits_for_marked(&self, undelivered: u32) -> bool {
+        undelivered > self.outbox.after_mark
+            && self.linger != Linger::Never
+            && self.times.now < self.times.last_write + self.marked_timeout()
     }
 
     fn note_progress(&mut self, progress: &Progress) {
@@ -227,14 +249,14 @@ impl Transport {
         )
     }
 
-    /// While its input is wanted, a peer that goes on sending keeps the socket open. But unless we are
-    /// the ones who slow it, one that ignores the end of our stream has `stall_timeout` to leave.
+    /// While its input is wanted, a peer that goes on sending or has begun a frame keeps the socket open.
+    /// But unless we are the ones who slow it, one that ignores the end of our stream has `stall_timeout` to leave.
     fn linger_deadline(&self) -> Option<Instant> {
         let ended = self.times.last_transmit;
         match self.linger {
             Linger::ForPeer if self.receiving.discarding => Some(ended + LINGER),
             Linger::ForPeer => earliest(
-                Some(ended.max(self.silent_since()?) + LINGER),
+                Some(ended.max(self.silent_since()?) + LINGER).filter(|_| !self.is_mid_frame()),
                 limit_after(
                     ended.max(self.times.last_toggle),
                     self.settings.stall_timeout,

@@ -55,7 +55,7 @@ pub(crate) struct Transport {
     shutdown: Option<Shutdown>,
     wants_keep_alive: bool,
     has_unreadable_file: bool,
-    has_lost_output: bool,
+    is_cut_off: bool,
 }
 
 impl Transport {
@@ -92,7 +92,7 @@ impl Transport {
             shutdown: None,
             wants_keep_alive: false,
             has_unreadable_file: false,
-            has_lost_output: false,
+            is_cut_off: false,
         }
     }
 
@@ -171,9 +171,9 @@ impl Transport {
         std::mem::take(&mut self.wants_keep_alive).then_some(self.settings.idle_timeout)
     }
 
-    /// After a timeout, whether a stall has cost output that should have arrived. Its reason for closing does not tell.
-    pub(crate) fn poll_lost_output(&mut self) -> bool {
-        std::mem::take(&mut self.has_lost_output)
+    /// Whether we gave the peer up with data on its way, in either direction. Its reason for closing does not tell.
+    pub(crate) fn poll_cut_off(&mut self) -> bool {
+        std::mem::take(&mut self.is_cut_off)
     }
 
     /// Ends our side once what is queued has been written. A later call can only shorten the `linger`.
@@ -201,6 +201,8 @@ impl Transport {
     /// Like [`Self::abort`], but keeps the socket until the peer has what was [marked](Self::mark_to_deliver).
     /// Closed, it would answer the peer's next byte with a reset, and drop that.
     pub(crate) fn deliver_and_abort(&mut self, reason: CloseReason) {
+        let has_unwritten = self.is_writing() && self.written() < self.queued();
+        self.is_cut_off |= reason.is_fault() && (has_unwritten || self.is_mid_frame());
         if !self.outbox.has_mark() {
             return self.abort(reason);
         }

@@ -87,9 +87,30 @@ fn it_lingers_until_the_peer_has_been_silent_for_a_second() {
         receive(&mut transport, b"more");
         assert_eq!(transport.take(4), "more");
     }
+    transport.poll_receive().unwrap();
     assert_eq!(expire(&mut transport), SECOND);
-    assert!(transport.is_finished());
+    transport.handle_received(Received::End);
+    assert!(transport.is_finished() && !transport.poll_cut_off());
     assert_eq!(reason(&transport), "it was closed on this side");
+}
+
+#[test]
+fn a_peer_that_has_begun_a_frame_has_the_stall_timeout_to_finish_it() {
+    let mut transport = lingering(Linger::ForPeer);
+    receive(&mut transport, b"half");
+    assert_eq!(expire(&mut transport), STALL);
+    assert!(transport.poll_cut_off());
+}
+
+#[test]
+fn a_fault_cuts_off_only_what_was_on_its_way() {
+    for (input, output) in [(0, 0), (1, 0), (0, 1)] {
+        let mut transport = open();
+        (0..input).for_each(|_| receive(&mut transport, b"half"));
+        (0..output).for_each(|_| _ = queue(&mut transport, Traffic::Reply, b"reply"));
+        transport.deliver_and_abort(CloseReason::OverBudget(1));
+        assert_eq!(transport.poll_cut_off(), input + output > 0);
+    }
 }
 
 #[test]
@@ -102,6 +123,7 @@ fn a_peer_that_never_stops_sending_has_the_stall_timeout_to_leave() {
         pass(&mut transport, SECOND / 2);
     }
     assert_eq!(transport.now() - start, STALL);
+    assert!(transport.poll_cut_off());
 }
 
 #[test]
@@ -124,10 +146,11 @@ fn it_lingers_for_what_the_kernel_has_yet_to_deliver_up_to_the_stall_timeout() {
         transport.handle_timeout(|| undelivered(Duration::MAX));
     }
     assert_eq!(transport.now() - start, STALL);
+    assert!(transport.poll_cut_off());
 
     let mut delivered = lingering(Linger::ForDelivery);
     assert_eq!(expire(&mut delivered), Duration::ZERO);
-    assert!(delivered.is_finished());
+    assert!(delivered.is_finished() && !delivered.poll_cut_off());
 }
 
 #[test]
@@ -157,7 +180,7 @@ fn a_stall_ends_the_input_and_leaves_the_socket_ten_times_as_long_for_what_was_m
         queue(&mut transport, Traffic::Request, b"more");
         let _output = transmit(&mut transport);
         while let Some(deadline) = transport.deadline() {
-            assert!(!transport.poll_lost_output());
+            assert_eq!(transport.is_cut_off, is_paused && transport.now() > start);
             transport.set_time(deadline);
             transport.handle_timeout(|| undelivered(Duration::MAX));
             transport.set_paused(false);
@@ -165,7 +188,7 @@ fn a_stall_ends_the_input_and_leaves_the_socket_ten_times_as_long_for_what_was_m
         }
         assert_eq!(ended, Some(start + STALL + reads_on));
         assert_eq!(transport.now() - start, 10 * STALL);
-        assert!(transport.poll_lost_output());
+        assert!(transport.poll_cut_off());
     }
 }
 

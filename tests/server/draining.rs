@@ -207,6 +207,28 @@ fn a_steady_sender_is_told_at_half_of_the_grace_period_and_nothing_is_cut_off() 
 }
 
 #[test]
+fn replies_that_are_given_up_during_a_drain_count_as_cut_off() {
+    on_each_backend(|runtime| {
+        // The kernel takes all of the first, and only a part of the second.
+        for len in [1 << 20, 15 << 20] {
+            let (router, parked) = parking_router();
+            let server = Server::builder().router(router);
+            let stall = Duration::from_millis(200);
+            let server = server.configure(|it| it.connection.stall_timeout = stall);
+            let server = start(runtime, server);
+            let mut peer = Raw::connect(server.local_addr());
+            peer.request(1, &Command::new(PARK));
+            let responder = parked.take_at(1).remove(0);
+            block_on(futures_util::future::join(server.drain(), async {
+                server.reached(Stage::Draining).await;
+                responder.reply(Command::new(0).with_body(vec![0; len]));
+            }));
+            assert_eq!(server.cut_off().map(|it| it.connections), Some(1), "{len}");
+        }
+    });
+}
+
+#[test]
 fn requests_that_wait_in_the_backlog_are_answered() {
     on_each_backend(|runtime| {
         let bound = Server::builder().runtime(runtime).router(echo_router());
