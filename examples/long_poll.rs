@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             Ok(message) = latest.wait_for(|message| !message.is_empty()) => {
                 Command::new(code::SUCCESS).with_body(message.clone())
             }
-            () = tokio::time::sleep(HOLD) => Command::new(PULL_NOT_FOUND),
+            () = ringwire::sleep(HOLD) => Command::new(PULL_NOT_FOUND),
             _ = responder.channel().closed() => return,
         };
         responder.reply(reply);

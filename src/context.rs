@@ -6,10 +6,12 @@ use std::rc::{Rc, Weak};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use crate::panic;
+use crate::timers::Timers;
 use crate::units::{Instant, real_now};
 
 /// What a thread is for.
@@ -52,6 +54,26 @@ pub fn current_core() -> Option<usize> {
     with_core(|core| core.index)
 }
 
+/// Waits on the calling core's own timer, which costs less than tokio's and is finer.
+///
+/// The time counts from this call, and is never cut short. It is rounded up by at most an eighth or
+/// 16 µs, whichever is more, and never by more than a millisecond.
+///
+/// # Panics
+///
+/// Anywhere but on a core: in an async handler, a hook, or a task that runs there.
+#[inline]
+#[track_caller]
+pub fn sleep(wait: Duration) -> impl Future<Output = ()> + Unpin {
+    timers().sleep(wait)
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn timers() -> Timers {
+    with_core(|core| core.timers.clone()).expect("`ringwire::sleep` works only on a core")
+}
+
 /// What tells the calling core from those of other runtimes.
 #[inline]
 pub(crate) fn core_id() -> Option<u64> {
@@ -63,17 +85,22 @@ pub(crate) fn unique_id() -> u64 {
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// One core's identity and its users' values. A simulation's thread has several, one at a time.
+/// One core's identity, and its users' values and timers. A simulation's thread has several, one at a time.
 pub(crate) struct CoreLocal {
     id: u64,
     index: usize,
     values: RefCell<FxHashMap<u64, Rc<dyn Any>>>,
+    timers: Timers,
 }
 
 impl CoreLocal {
     pub(crate) fn new(id: u64, index: usize) -> Rc<Self> {
-        let values = RefCell::default();
-        Rc::new(Self { id, index, values })
+        Rc::new(Self {
+            id,
+            index,
+            values: RefCell::default(),
+            timers: Timers::new(),
+        })
     }
 
     /// Makes this the calling thread's core, until the result is dropped.

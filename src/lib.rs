@@ -38,6 +38,8 @@ mod log;
 mod panic;
 mod reusable;
 
+mod timers;
+
 mod context;
 mod coop;
 
@@ -109,7 +111,7 @@ pub use buffer::Body;
 pub use client::{
     Backoff, Balance, Client, ClientBuilder, ClientSettings, Discovery, Endpoint, Start,
 };
-pub use context::current_core;
+pub use context::{current_core, sleep};
 pub use driver::Backend;
 pub use error::{Busy, CallError, CallErrorKind, CloseReason, Error, HandlerError};
 pub use metrics::{CoreMetrics, EndpointMetrics, Latency, Metrics, MetricsPort, RouteMetrics};

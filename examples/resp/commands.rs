@@ -113,7 +113,7 @@ impl Store {
                 request.channel().close();
                 None
             }
-            () = tokio::time::sleep(timeout), if seconds != Some(0.0) => None,
+            () = ringwire::sleep(timeout), if seconds != Some(0.0) => None,
         };
         for (key, place) in keys.zip(places) {
             self.at(key, move |shard, key| shard.stop_waiting(key, place))

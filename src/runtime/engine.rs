@@ -17,6 +17,7 @@ use super::{file_bodies, net};
 use crate::buffer::Buffers;
 use crate::driver::{Alarm, Completion, Driver, Received, Socket, prefetch, progress};
 use crate::log::limited;
+use crate::timers::Timers;
 use crate::transport::{Receive, Transmit};
 use crate::units::{Instant, now};
 use crate::{CloseReason, Pool, context, coop, panic, shrink};
@@ -35,6 +36,8 @@ pub(super) struct Engine<D: Driver> {
     /// Transmits that involve files.
     files: JoinSet<Completion>,
     timers: BTreeSet<(Instant, usize)>,
+    /// Those of users' code.
+    sleeps: Timers,
     alarm: Alarm,
     alarm_at: Option<Instant>,
     next_trim: Option<Instant>,
@@ -57,6 +60,7 @@ impl<D: Driver> Engine<D> {
             handshakes: VecDeque::new(),
             files: JoinSet::new(),
             timers: BTreeSet::new(),
+            sleeps: context::timers(),
             alarm,
             alarm_at: None,
             next_trim: None,
@@ -399,8 +403,10 @@ impl<D: Driver> Engine<D> {
                 _ = net::keep_alive(&(&socket).into(), time);
             }
         }
+        self.sleeps.fire(self.now);
         if self.next_trim.take_if(|at| *at <= self.now).is_some() {
             self.buffers.trim();
+            self.sleeps.trim();
             context::trim();
         }
     }
@@ -408,7 +414,7 @@ impl<D: Driver> Engine<D> {
     fn watch_buffers(&mut self) {
         let usage = self.buffers.usage();
         self.core.publish(usage);
-        if usage.idle + usage.pinned > 0 || context::awaits_trim() {
+        if usage.idle + usage.pinned > 0 || context::awaits_trim() || self.sleeps.awaits_trim() {
             self.next_trim.get_or_insert_with(|| self.now + TRIM_PERIOD);
         }
     }
@@ -417,7 +423,8 @@ impl<D: Driver> Engine<D> {
     fn set_alarm(&mut self, cx: &mut Context<'_>) -> bool {
         self.watch_buffers();
         let first_timer = self.timers.first().map(|(at, _)| *at);
-        let earliest = [first_timer, self.next_trim, self.stop_by];
+        let first_sleep = self.sleeps.first_tick(cx.waker());
+        let earliest = [first_timer, first_sleep, self.next_trim, self.stop_by];
         let Some(earliest) = earliest.into_iter().flatten().min() else {
             return true;
         };

@@ -17,5 +17,6 @@ mod lifecycle;
 mod overload;
 mod rings;
 mod round_trips;
+mod sleeping;
 mod standing;
 mod turns;

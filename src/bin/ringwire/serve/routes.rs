@@ -28,7 +28,7 @@ impl Manner {
         let echo = match (blocking, delay.is_zero()) {
             (false, true) => Method::new(async |value: Value| Ok(value)),
             (false, false) => Method::new(async move |value: Value| {
-                tokio::time::sleep(delay).await;
+                ringwire::sleep(delay).await;
                 Ok(value)
             }),
             (true, _) => Method::blocking(move |value: Value| {
@@ -47,7 +47,7 @@ impl Manner {
         match (blocking, delay.is_zero()) {
             (false, true) => Route::new(async move |request| answer(request)),
             (false, false) => Route::new(async move |request| {
-                tokio::time::sleep(delay).await;
+                ringwire::sleep(delay).await;
                 answer(request)
             }),
             (true, true) => Route::blocking(answer),
