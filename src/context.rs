@@ -56,8 +56,8 @@ pub fn current_core() -> Option<usize> {
 
 /// Waits on the calling core's own timer, which costs less than tokio's and is finer.
 ///
-/// The time counts from this call, and is never cut short. It is rounded up by at most an eighth or
-/// 16 µs, whichever is more, and never by more than a millisecond.
+/// The time counts from the core's next look at its timers after this call, so a wait is never cut short.
+/// It is rounded up by at most an eighth or 16 µs, whichever is more, and never by more than a millisecond.
 ///
 /// # Panics
 ///

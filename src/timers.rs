@@ -1,11 +1,11 @@
 //! The timers of one core's handlers and tasks.
 //!
-//! They never leave their thread, so they take no lock. Those that end at about the same time share a
-//! tick, and are woken together, which lets their replies share a send.
+//! They never leave their thread, so they take no lock. All that begin in one turn of the core share a
+//! look at the clock. Those that end at about the same time share a tick, and are woken together, which
+//! lets their replies share a send.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::mem;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -26,23 +26,22 @@ impl Timers {
             origin: now(),
             ticks: BTreeMap::new(),
             waits: Slab::new(),
-            core: None,
+            core: Waker::noop().clone(),
+            core_sleeps: false,
         })))
     }
 
     #[inline]
     pub(crate) fn sleep(self, wait: Duration) -> Sleep {
-        let tick = self.0.borrow().tick_after(wait);
-        Sleep {
-            timers: self,
-            tick,
-            key: None,
-        }
+        let key = self.0.borrow_mut().insert(nanos(wait));
+        Sleep { timers: self, key }
     }
 
-    /// Wakes those whose time has come, by their ticks and then in the order in which they began.
+    /// Wakes those whose time has come. Waits of one length end in the order in which they began.
     #[inline]
     pub(crate) fn fire(&self, now: Instant) {
+        self.0.borrow_mut().core_sleeps = false;
+        self.0.borrow_mut().start_clocks();
         // A waker may be users' code, so nothing stays borrowed while it runs.
         let next = || self.0.borrow_mut().take_due(now);
         while let Some(waker) = next() {
@@ -50,11 +49,14 @@ impl Timers {
         }
     }
 
-    /// When to call [`Self::fire`]. If that time moves closer, `core` is woken.
+    /// When to call [`Self::fire`]. If a wait begins before that, `core` is woken.
+    #[inline]
     pub(crate) fn first_tick(&self, core: &Waker) -> Option<Instant> {
         let table = &mut *self.0.borrow_mut();
-        table.core.get_or_insert_with(|| core.clone());
-        table.ticks.first_key_value().map(|(tick, _)| *tick)
+        table.core.clone_from(core);
+        table.core_sleeps = true;
+        table.start_clocks();
+        table.first().map(|(at, _)| at)
     }
 
     pub(crate) fn awaits_trim(&self) -> bool {
@@ -69,23 +71,17 @@ impl Timers {
 
 pub(crate) struct Sleep {
     timers: Timers,
-    tick: Instant,
-    key: Option<usize>,
+    key: usize,
 }
 
 impl Future for Sleep {
     type Output = ();
 
-    /// The first poll is never ready, so a loop of short sleeps cannot hold its core.
+    /// Only a turn of the core ends a wait, so a loop of short ones cannot hold the core.
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { timers, tick, key } = &mut *self;
-        let mut table = timers.0.borrow_mut();
-        let Some(key) = key else {
-            *key = Some(table.insert(*tick, cx.waker().clone()));
-            return Poll::Pending;
-        };
-        let Some(waker) = &mut table.waits[*key].waker else {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut table = self.timers.0.borrow_mut();
+        let Some(waker) = &mut table.waits[self.key].waker else {
             return Poll::Ready(());
         };
         if !waker.will_wake(cx.waker()) {
@@ -99,15 +95,10 @@ impl Future for Sleep {
 impl Drop for Sleep {
     #[inline]
     fn drop(&mut self) {
-        if let Some(key) = self.key {
-            let mut table = self.timers.0.borrow_mut();
-            let unfired = table.waits[key]
-                .waker
-                .is_some()
-                .then(|| table.unlink(self.tick, key));
-            table.waits.remove(key);
-            drop((table, unfired));
-        }
+        let mut table = self.timers.0.borrow_mut();
+        let unfired = (table.waits[self.key].waker.is_some()).then(|| table.unlink(self.key));
+        table.waits.remove(self.key);
+        drop((table, unfired));
     }
 }
 
@@ -117,77 +108,115 @@ struct Table {
     /// Ticks count from here, so that a simulation repeats exactly.
     origin: Instant,
     /// The first wait of each.
-    ticks: BTreeMap<Instant, usize>,
+    ticks: BTreeMap<Tick, usize>,
     waits: Slab<Wait>,
-    core: Option<Waker>,
+    core: Waker,
+    core_sleeps: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Tick {
+    /// So many nanoseconds after the next look at the clock.
+    After(u64),
+    At(Instant),
 }
 
 struct Wait {
-    /// It is in its tick's ring for as long as it has one.
+    /// It is in a ring for as long as it has one.
     waker: Option<Waker>,
+    first_of: Option<Tick>,
     previous: usize,
     next: usize,
 }
 
 impl Table {
-    /// Each spacing divides the larger ones, so that waits of different lengths share ticks too.
     #[inline]
-    fn tick_after(&self, wait: Duration) -> Instant {
-        let mut spacing = WIDEST_SPACING;
-        while spacing > nanos(wait) / 8 && spacing > NARROWEST_SPACING {
-            spacing /= 2;
+    fn insert(&mut self, nanos: u64) -> usize {
+        if mem::take(&mut self.core_sleeps) {
+            self.core.wake_by_ref();
         }
-        let end = (now() + wait).nanos_since(self.origin);
-        self.origin + Duration::from_nanos(end.div_ceil(spacing).saturating_mul(spacing))
-    }
-
-    #[inline]
-    fn insert(&mut self, tick: Instant, waker: Waker) -> usize {
         let key = self.waits.vacant_key();
-        // Most are for the latest tick, which takes no search to find.
-        let next = match self.ticks.last_key_value() {
-            Some((latest, first)) if *latest == tick => *first,
-            _ => self.first_or(tick, key),
-        };
-        let previous =
-            (self.waits.get_mut(next)).map_or(key, |it| mem::replace(&mut it.previous, key));
-        let waker = Some(waker);
         self.waits.insert(Wait {
-            waker,
-            previous,
-            next,
+            waker: Some(Waker::noop().clone()),
+            first_of: None,
+            previous: key,
+            next: key,
         });
-        self.waits[previous].next = key;
+        self.append(Tick::After(nanos), key);
         key
     }
 
-    fn first_or(&mut self, tick: Instant, key: usize) -> usize {
-        if self.ticks.keys().next().is_none_or(|first| tick < *first) {
-            self.core.take().into_iter().for_each(Waker::wake);
+    #[inline]
+    fn start_clocks(&mut self) {
+        let mut start = None;
+        while let Some((&Tick::After(nanos), &key)) = self.ticks.first_key_value() {
+            self.ticks.pop_first();
+            self.waits[key].first_of = None;
+            let tick = self.tick_after(*start.get_or_insert_with(now), nanos);
+            self.append(tick, key);
         }
-        *self.ticks.entry(tick).or_insert(key)
+    }
+
+    /// Each spacing divides the larger ones, so that waits of different lengths share ticks too.
+    fn tick_after(&self, start: Instant, nanos: u64) -> Tick {
+        let mut spacing = WIDEST_SPACING;
+        while spacing > nanos / 8 && spacing > NARROWEST_SPACING {
+            spacing /= 2;
+        }
+        let end = start.nanos_since(self.origin).saturating_add(nanos);
+        Tick::At(self.origin + Duration::from_nanos(end.div_ceil(spacing).saturating_mul(spacing)))
+    }
+
+    /// Puts the ring that begins at `key` behind the tick's own.
+    #[inline(always)]
+    fn append(&mut self, tick: Tick, key: usize) {
+        // Most are as long as the one before, whose tick takes no search to find.
+        let first = match self.ticks.first_key_value() {
+            Some((found, first)) if *found == tick => *first,
+            _ => *self.ticks.entry(tick).or_insert(key),
+        };
+        if first == key {
+            self.waits[key].first_of = Some(tick);
+            return;
+        }
+        let new_last = self.waits[key].previous;
+        let old_last = self.waits[first].previous;
+        self.link(old_last, key);
+        self.link(new_last, first);
+    }
+
+    #[inline]
+    fn first(&self) -> Option<(Instant, usize)> {
+        match self.ticks.first_key_value()? {
+            (Tick::At(at), key) => Some((*at, *key)),
+            (Tick::After(_), _) => None,
+        }
     }
 
     #[inline]
     fn take_due(&mut self, now: Instant) -> Option<Waker> {
-        let (&tick, &key) = self.ticks.first_key_value()?;
-        (tick <= now).then(|| self.unlink(tick, key))?
+        let (_, key) = self.first().filter(|(at, _)| *at <= now)?;
+        self.unlink(key)
     }
 
     #[inline]
-    fn unlink(&mut self, tick: Instant, key: usize) -> Option<Waker> {
+    fn unlink(&mut self, key: usize) -> Option<Waker> {
         let Wait { previous, next, .. } = self.waits[key];
-        self.waits[previous].next = next;
-        self.waits[next].previous = previous;
-        if let Entry::Occupied(mut first) = self.ticks.entry(tick)
-            && *first.get() == key
-        {
+        self.link(previous, next);
+        if let Some(tick) = self.waits[key].first_of {
+            self.waits[next].first_of = Some(tick);
             match next == key {
-                true => _ = first.remove(),
-                false => _ = first.insert(next),
-            }
+                true => self.ticks.remove(&tick),
+                false => self.ticks.insert(tick, next),
+            };
         }
         self.waits[key].waker.take()
+    }
+
+    #[inline(always)]
+    fn link(&mut self, previous: usize, next: usize) {
+        self.waits[previous].next = next;
+        self.waits[next].previous = previous;
     }
 }
 

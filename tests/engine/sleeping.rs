@@ -44,6 +44,15 @@ fn no_wait_is_cut_short_and_they_end_in_order() {
 }
 
 #[test]
+fn a_wait_runs_before_it_is_polled() {
+    on_real_and_simulated_cores(async || {
+        let wait = sleep(MS);
+        sleep(2 * MS).await;
+        assert!(wait.now_or_never().is_some());
+    });
+}
+
+#[test]
 fn a_wait_that_is_dropped_leaves_the_others_of_its_time() {
     on_real_and_simulated_cores(async || {
         for dropped in 0..16 {
