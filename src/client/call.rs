@@ -122,8 +122,8 @@ impl<P: Protocol> Retry<P> for Tries<P> {
         if Setback::of::<P>(&outcome).is_none()
             && let Some(peer) = &call.retry.peer
         {
-            // That a one-way request was written shows nothing of the server.
-            if let Ok(Some(_)) = outcome {
+            // A one-way request shows nothing of the server, and it may answer `at`'s heartbeats while it is busy.
+            if let (Ok(Some(_)), None) = (&outcome, &call.retry.only) {
                 peer.clear_misses();
             }
             if call.retry.tried.is_empty() {

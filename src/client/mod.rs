@@ -145,8 +145,8 @@ impl<P: Protocol> Client<P> {
     /// If that is no address, they fail with [`CallErrorKind::CannotConnect`]. Its `connect`,
     /// `reconnect` and `disconnect` concern that address alone.
     ///
-    /// The handles of one address share [limits](crate::CallSettings) of their own, so a peer that
-    /// freezes holds up no call to another.
+    /// The handles of one address share [limits](crate::CallSettings) of their own, so their calls
+    /// to a peer that freezes take no room from other calls.
     pub fn at(&self, address: &str) -> Self {
         let unreachable = |why: Error| CallError::new(CallErrorKind::CannotConnect, why);
         let only = address.parse().map_err(unreachable);

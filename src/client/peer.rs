@@ -27,8 +27,7 @@ pub(super) struct Peer<C> {
     pub(super) last_sent: u64,
     /// Sweeps of the table since the last call.
     pub(super) idle_sweeps: u32,
-    /// When its last miss ended, or the pause for that ends. Calls that began earlier tell nothing new.
-    missed_until: Option<Instant>,
+    last_miss: Option<Instant>,
 }
 
 impl<C> Peer<C> {
@@ -41,7 +40,7 @@ impl<C> Peer<C> {
             last_attempt: 0,
             last_sent: 0,
             idle_sweeps: 0,
-            missed_until: None,
+            last_miss: None,
         }
     }
 
@@ -56,7 +55,7 @@ impl<C> Peer<C> {
 
     /// Whether a miss of a call that began then would count. Those in flight together count as one.
     pub(super) fn counts_miss_from(&self, started: Instant) -> bool {
-        self.missed_until.is_none_or(|until| started >= until)
+        self.pause_ends().is_none_or(|end| started >= end)
     }
 
     /// Counts an attempt that was answered busy or timed out. If most endpoints are missing too, the load is
@@ -67,16 +66,16 @@ impl<C> Peer<C> {
         } else {
             u32::MAX
         };
-        let misses = self
-            .address
-            .misses
-            .load(Relaxed)
-            .saturating_add(1)
-            .min(most);
-        self.address.misses.store(misses, Relaxed);
-        let pause = |beyond| PASS_OVER.pause(beyond + 1).min(LONGEST_PASS);
-        let pause = misses.checked_sub(MAX_MISSES).map(pause);
-        self.missed_until = Some(now() + pause.unwrap_or_default());
+        let misses = &self.address.misses;
+        misses.store(misses.load(Relaxed).saturating_add(1).min(most), Relaxed);
+        self.last_miss = Some(now());
+    }
+
+    /// It follows from the count, so clearing that ends the pause too.
+    fn pause_ends(&self) -> Option<Instant> {
+        let beyond = self.address.misses.load(Relaxed).checked_sub(MAX_MISSES);
+        let pause = beyond.map(|beyond| PASS_OVER.pause(beyond + 1).min(LONGEST_PASS));
+        Some(self.last_miss? + pause.unwrap_or_default())
     }
 
     #[inline]
@@ -86,7 +85,7 @@ impl<C> Peer<C> {
 
     #[inline]
     pub(super) fn is_passed_over(&self) -> bool {
-        self.is_missing() && self.missed_until.is_some_and(|until| now() < until)
+        self.is_missing() && self.pause_ends().is_some_and(|end| now() < end)
     }
 
     pub(super) fn health(&self) -> Health {

@@ -99,11 +99,13 @@ fn timeouts_that_are_not_the_endpoints_fault_do_not_move_calls() {
 }
 
 #[test]
-fn one_way_requests_do_not_hide_that_an_endpoint_is_busy() {
+fn one_way_requests_and_heartbeats_do_not_hide_that_an_endpoint_is_busy() {
     simulate(async |sim| {
         let ([a, _b, _c], client) = weighted(&sim, Balance::Sticky, [100; 3]);
-        a.set(Mood::Answer(code::SYSTEM_BUSY));
         for _ in 0..5 {
+            a.set(Mood::Serve);
+            who(&client.at(A)).await;
+            a.set(Mood::Answer(code::SYSTEM_BUSY));
             client.send(ask()).await.unwrap();
             client.call(ask()).retries(0).await.unwrap();
         }
@@ -112,7 +114,7 @@ fn one_way_requests_do_not_hide_that_an_endpoint_is_busy() {
 }
 
 #[test]
-fn a_restarted_endpoint_is_no_longer_passed_over() {
+fn a_restarted_endpoint_is_judged_afresh() {
     simulate(async |sim| {
         let ([a, _b, _c], client) = weighted(&sim, Balance::RoundRobin, [100; 3]);
         a.set(Mood::Answer(code::SYSTEM_BUSY));
@@ -122,9 +124,16 @@ fn a_restarted_endpoint_is_no_longer_passed_over() {
         }
         a.stop().await;
         sleep(secs(2)).await;
-        let _a = sim.node(A);
+        let a = sim.node(A);
         sleep(secs(5)).await;
         assert_eq!(shares(&client, 90).await, [30; 3]);
+
+        a.set(Mood::Answer(code::SYSTEM_BUSY));
+        for _ in 0..40 {
+            who(&client).await;
+            sleep(ms(10)).await;
+        }
+        assert_eq!(a.seen.len(), 30 + 5);
     });
 }
 
