@@ -59,9 +59,11 @@ pub fn current_core() -> Option<usize> {
 /// The time counts from the core's next look at its timers after this call, so a wait is never cut short.
 /// It is rounded up by at most an eighth or 16 µs, whichever is more, and never by more than a millisecond.
 ///
+/// It is for async handlers and the tasks of a core. It is not `Send`, so a hook takes tokio's timer.
+///
 /// # Panics
 ///
-/// Anywhere but on a core: in an async handler, a hook, or a task that runs there.
+/// If the calling code does not run on a core.
 #[inline]
 #[track_caller]
 pub fn sleep(wait: Duration) -> impl Future<Output = ()> + Unpin {

@@ -28,6 +28,7 @@ impl Timers {
             waits: Slab::new(),
             core: Waker::noop().clone(),
             core_sleeps: false,
+            is_trimmed: true,
         })))
     }
 
@@ -40,8 +41,7 @@ impl Timers {
     /// Wakes those whose time has come. Waits of one length end in the order in which they began.
     #[inline]
     pub(crate) fn fire(&self, now: Instant) {
-        self.0.borrow_mut().core_sleeps = false;
-        self.0.borrow_mut().start_clocks();
+        self.0.borrow_mut().start_clocks(false);
         // A waker may be users' code, so nothing stays borrowed while it runs.
         let next = || self.0.borrow_mut().take_due(now);
         while let Some(waker) = next() {
@@ -54,18 +54,20 @@ impl Timers {
     pub(crate) fn first_tick(&self, core: &Waker) -> Option<Instant> {
         let table = &mut *self.0.borrow_mut();
         table.core.clone_from(core);
-        table.core_sleeps = true;
-        table.start_clocks();
+        table.start_clocks(true);
         table.first().map(|(at, _)| at)
     }
 
     pub(crate) fn awaits_trim(&self) -> bool {
-        let waits = &self.0.borrow().waits;
-        waits.capacity() / 4 > waits.len().max(KEPT_WAITS)
+        let table = self.0.borrow();
+        !table.is_trimmed && table.waits.capacity() / 4 > table.waits.len().max(KEPT_WAITS)
     }
 
+    /// Frees the slab from its last wait on.
     pub(crate) fn trim(&self) {
-        self.0.borrow_mut().waits.shrink_to_fit();
+        let mut table = self.0.borrow_mut();
+        table.waits.shrink_to_fit();
+        table.is_trimmed = true;
     }
 }
 
@@ -98,12 +100,13 @@ impl Drop for Sleep {
         let mut table = self.timers.0.borrow_mut();
         let unfired = (table.waits[self.key].waker.is_some()).then(|| table.unlink(self.key));
         table.waits.remove(self.key);
+        table.is_trimmed = false;
         drop((table, unfired));
     }
 }
 
-/// A tick's waits form a ring within one slab. With a list for each tick, one long wait would keep the
-/// memory of all that had been given up around it.
+/// A tick's waits form a ring within one slab, whose size is at most that of the largest burst. With a list
+/// for each tick, every long wait would keep the memory of all that had been given up around it.
 struct Table {
     /// Ticks count from here, so that a simulation repeats exactly.
     origin: Instant,
@@ -112,6 +115,8 @@ struct Table {
     waits: Slab<Wait>,
     core: Waker,
     core_sleeps: bool,
+    /// No wait has ended since the last trim, so another would wake an idle core for nothing.
+    is_trimmed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,7 +152,8 @@ impl Table {
     }
 
     #[inline]
-    fn start_clocks(&mut self) {
+    fn start_clocks(&mut self, core_sleeps: bool) {
+        self.core_sleeps = core_sleeps;
         let mut start = None;
         while let Some((&Tick::After(nanos), &key)) = self.ticks.first_key_value() {
             self.ticks.pop_first();
@@ -223,3 +229,23 @@ impl Table {
 const WIDEST_SPACING: u64 = 1_000_000;
 const NARROWEST_SPACING: u64 = WIDEST_SPACING / 64;
 const KEPT_WAITS: usize = 64;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_that_outlasts_its_burst_asks_for_no_trim_until_it_ends() {
+        let timers = Timers::new();
+        let mut burst = Vec::from_iter((0..1000).map(|_| timers.clone().sleep(Duration::MAX)));
+        let last = burst.pop();
+        drop(burst);
+        assert!(timers.awaits_trim());
+        timers.trim();
+        assert!(!timers.awaits_trim());
+        drop(last);
+        assert!(timers.awaits_trim());
+        timers.trim();
+        assert_eq!(timers.0.borrow().waits.capacity(), 0);
+    }
+}
