@@ -280,15 +280,23 @@ impl<P: Protocol> Table<P> {
         }
         (tries.tried).extend(tries.peer.as_ref().map(|peer| peer.text.clone()));
         let (backoff, max_retries) = (self.settings.backoff, self.max_retries(call));
-        let patient = backoff != Backoff::None;
+        let backs_off = backoff != Backoff::None;
         let allowed = match setback {
             Setback::Unreachable if self.worth_trying(call) > 0 => {
                 return (max_retries > 0).then_some(Duration::ZERO);
             }
-            Setback::Unreachable => patient,
+            // Its sender has been told that it left. It goes round again, and keeps its place in the line
+            // for the next attempt to connect, whose own pause sets the pace.
+            Setback::Unreachable
+                if call.call.terms.is_patient && self.settings.reconnect_on_call =>
+            {
+                call.retry.tried.clear();
+                return Some(Duration::ZERO);
+            }
+            Setback::Unreachable => backs_off,
             Setback::Stale | Setback::GoingAway | Setback::Silent { sent: false } => true,
             Setback::Busy => {
-                patient || self.untried(call, |peer| peer.health() == Health::Good) > 0
+                backs_off || self.untried(call, |peer| peer.health() == Health::Good) > 0
             }
             Setback::Closed | Setback::Silent { sent: true } => call.call.idempotent,
         };

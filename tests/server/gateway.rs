@@ -112,9 +112,44 @@ fn with_no_upstream_a_call_is_busy_and_a_one_way_request_fails() {
         client.send(Command::new(7)).await.unwrap();
         let reply = client.call(Command::new(8)).await.unwrap();
         assert_eq!(reply.code(), code::SYSTEM_BUSY);
+        sleep(Duration::from_secs(4)).await;
         let route = &gateway.metrics().routes[0];
         assert_eq!((route.failed, route.refused), (1, 1));
     });
+}
+
+#[test]
+fn one_way_requests_wait_for_an_upstream_that_is_restarting() {
+    for others in ["", "127.0.0.1:1,127.0.0.1:2,"] {
+        simulate(1, async |world| {
+            let upstream = rocketmq::Client::builder().runtime(world.runtime());
+            let upstream = upstream.addresses(&format!("{others}127.0.0.1:9876"));
+            let upstream = upstream.build().unwrap();
+            let client =
+                world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
+            let seen = Record::new();
+            let list = seen.clone();
+            let router = Router::new().fallback_fn(async move |request| {
+                list.push(request.code());
+                Ok(Command::new(0))
+            });
+            let mut server = None;
+            for code in 0..300 {
+                if code == 200 {
+                    server = Some(simulated(&world, Server::builder().router(router.clone())));
+                }
+                client.send(Command::new(code)).await.unwrap();
+                sleep(Duration::from_millis(10)).await;
+            }
+            server.unwrap().drain().await;
+            let mut seen = seen.take();
+            // Failing over keeps no order.
+            if !others.is_empty() {
+                seen.sort_unstable();
+            }
+            assert_eq!(seen, Vec::from_iter(0..300));
+        });
+    }
 }
 
 #[test]
