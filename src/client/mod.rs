@@ -161,7 +161,8 @@ impl<P: Protocol> Client<P> {
         }))
     }
 
-    /// Makes a call to every endpoint at once, and returns each one's outcome in list order.
+    /// Makes a call to every endpoint at once, and returns each one's outcome in list order. A client that
+    /// has been closed has no endpoints, and so yields none.
     ///
     /// ```
     /// # use ringwire::rocketmq::{Client, Command};

@@ -88,6 +88,10 @@ impl<P: Protocol> Table<P> {
     }
 
     pub(super) fn limits_at(&mut self, endpoint: &Endpoint) -> Arc<Limits> {
+        // Nothing sweeps a table that is closed.
+        if self.is_closed {
+            self.limits.clear();
+        }
         let limits = self.limits.entry(endpoint.address.clone());
         (limits.or_insert_with(|| Limits::new(&self.settings.calls))).clone()
     }
