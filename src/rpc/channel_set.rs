@@ -55,6 +55,8 @@ pub(crate) struct ChannelSet {
     delivering: Arc<Watched<usize>>,
     /// Connections that were given up during the drain with data on its way.
     cut_off: AtomicUsize,
+    /// A runtime that shuts down drops its connections, which a drain must not take for the end of their work.
+    left_at_shutdown: OnceLock<CutOff>,
 }
 
 impl ChannelSet {
@@ -68,6 +70,7 @@ impl ChannelSet {
             connections: Arc::default(),
             delivering: Arc::default(),
             cut_off: AtomicUsize::new(0),
+            left_at_shutdown: OnceLock::new(),
         })
     }
 
@@ -132,6 +135,18 @@ impl ChannelSet {
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
         (ended.is_none() || self.cut_off.load(Relaxed) > 0).then(|| self.left())
+    }
+
+    /// Each core calls this before it stops a connection.
+    pub(super) fn note_shutdown(&self) {
+        if self.stage() < Stage::Closing {
+            self.left_at_shutdown.get_or_init(|| self.left());
+        }
+    }
+
+    pub(crate) fn left_at_shutdown(&self) -> Option<CutOff> {
+        let left = self.left_at_shutdown.get().copied();
+        left.filter(|it| *it != CutOff::default())
     }
 
     pub(crate) fn left(&self) -> CutOff {

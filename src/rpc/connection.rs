@@ -216,6 +216,7 @@ impl runtime::Connection for Connection {
     }
 
     fn stop(&mut self) {
+        self.session.set.note_shutdown();
         self.session.stop();
     }
 

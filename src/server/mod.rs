@@ -112,7 +112,10 @@ impl Server {
         tracing::info!(%address, connections = set.connections(), "draining");
         set.begin_drain(start + grace);
         self.close_port().await;
-        if let Some(left) = set.drained(start + grace).await {
+        let left = set.drained(start + grace).await;
+        if let Some(left) = set.left_at_shutdown() {
+            self.note_cut_off(left, "the runtime has shut down");
+        } else if let Some(left) = left {
             let why = match now() < start + grace {
                 true => "a peer was given up".into(),
                 false => format!("the grace period of {grace:?} is over"),
@@ -124,8 +127,8 @@ impl Server {
         set.stop().await;
     }
 
-    /// What was left if a [`drain`](Self::drain) has ended at `grace` or by a [`stop`](Self::stop), or has
-    /// given up a peer with data on its way. `None` if all its work ended.
+    /// What was left if a [`drain`](Self::drain) has ended at `grace`, by a [`stop`](Self::stop) or with its
+    /// runtime, or has given up a peer with data on its way. `None` if all its work ended.
     pub fn cut_off(&self) -> Option<CutOff> {
         self.0.cut_off.get().copied()
     }

@@ -352,6 +352,28 @@ fn a_drain_that_a_stop_cuts_short_tells_what_was_left() {
 }
 
 #[test]
+fn a_drain_whose_runtime_shuts_down_tells_what_was_left() {
+    for drain_begins in [0, 2] {
+        testing::simulate(1, async |world| {
+            let (router, _parked) = parking_router();
+            let router = router.route(WORK, async |_| std::future::pending().await);
+            let server = simulated(&world, Server::builder().router(router));
+            let client = client_with(&server, |_| {});
+            client.call(Command::new(PARK)).forget().unwrap();
+            client.send(Command::new(WORK)).forget().unwrap();
+            client.call(echo("")).await.unwrap();
+            let after = |secs| sleep(Duration::from_secs(secs));
+            tokio::join!(
+                after(drain_begins).then(|()| server.drain()),
+                after(1).map(|()| world.runtime().shutdown()),
+            );
+            let left = server.cut_off().unwrap();
+            assert_eq!((left.requests, left.connections), (2, 1));
+        });
+    }
+}
+
+#[test]
 fn dropping_the_last_handle_stops_the_server() {
     on_each_backend(|runtime| {
         let server = start(runtime, Server::builder().router(echo_router()));
