@@ -47,6 +47,9 @@ pub(super) struct Reconnector {
     /// Failures since the last connection that lasted.
     failures: u32,
     doubt: Option<Doubt>,
+    /// How long after the last connection was made a refusal of it could still arrive.
+    refusal_within: Duration,
+    was_refused: bool,
 }
 
 impl Reconnector {
@@ -68,13 +71,15 @@ impl Reconnector {
             history: History::default(),
             failures: 0,
             doubt: None,
+            refusal_within: Duration::ZERO,
+            was_refused: false,
         }
     }
 
     pub(super) async fn run(mut self) {
         loop {
             self.wanted.until(|wanted| *wanted).await;
-            let dialed = self.dial().await;
+            let dialed = self.dial_to_last().await;
             (self.report)(Change::Dialed(
                 dialed.as_deref().cloned().map_err(String::clone),
             ));
@@ -101,10 +106,25 @@ impl Reconnector {
         .await
     }
 
+    /// A full server accepts and closes, and so does a balancer with nothing behind it. One-way requests that
+    /// were written meanwhile would be lost, so after one such refusal the next connection must last first.
+    async fn dial_to_last(&mut self) -> Result<Dialed, String> {
+        let start = now();
+        let channel = self.dial().await?;
+        // Connecting has taken a round trip, as a refusal does.
+        self.refusal_within = (now() - start) + TIME_TO_REFUSE;
+        if self.was_refused
+            && let Ok(reason) = timeout(self.refusal_within, channel.retired()).await
+        {
+            return Err(format!("the connection ended at once: {reason}"));
+        }
+        Ok(channel)
+    }
+
     /// Waits until the connection takes no more calls, and judges the peer by how that came about.
     async fn attend(&mut self, mut channel: Dialed) -> CloseReason {
         let since = now();
-        let settings = &self.dialer.settings;
+        let settings = self.dialer.settings.clone();
         let (brief, trial) = (
             settings.reconnect_min.saturating_mul(10),
             settings.reconnect_max,
@@ -141,6 +161,9 @@ impl Reconnector {
                 (!heard).then_some(went_away.unwrap_or(Doubt::Dropped)),
             ),
         };
+        // A TLS handshake can complete ahead of a refusal, so there it means nothing to have heard.
+        let may_be_refusal = self.failures > 0 && (!heard || settings.tls.is_some());
+        self.was_refused = may_be_refusal && lasted < self.refusal_within;
         self.set_doubt(doubt);
         let failure = format!("the connection ended: {reason}");
         match self.doubt {
@@ -229,3 +252,5 @@ pub(super) enum Doubt {
 
 /// How long a new connection must last before it replaces one that still works.
 const SUCCESSOR_TRIAL: Duration = Duration::from_secs(1);
+/// It must stay below any peer's timeout for a silent connection, or none would ever last.
+const TIME_TO_REFUSE: Duration = Duration::from_millis(50);

@@ -51,11 +51,14 @@ impl<P: Protocol> Table<P> {
             let (over, waiting): (_, Vec<_>) =
                 mem::take(&mut peer.waiting).into_iter().partition(is_over);
             peer.waiting = waiting.into();
-            unconnected.extend::<Vec<_>>(over);
+            let before = peer.slots.iter().find_map(|slot| slot.failure.as_ref());
+            unconnected.extend(over.into_iter().map(|call: ClientCall<P>| {
+                let waited = (now - call.call.started).as_millis();
+                let cause = before.map_or_else(String::new, |it| format!("; before that: {it}"));
+                (call, format!("no connection after {waited} ms{cause}"))
+            }));
         }
-        for call in unconnected {
-            let waited = (now - call.call.started).as_millis();
-            let why = format!("no connection after {waited} ms");
+        for (call, why) in unconnected {
             self.retry(call, Err(CallError::new(CallErrorKind::CannotConnect, why)));
         }
         for call in Vec::from_iter(self.unrouted.extract_if(.., |call| is_over(call))) {
@@ -223,8 +226,10 @@ impl<P: Protocol> Table<P> {
             return None;
         };
         call.rewind();
+        let only_waits = call.call.terms.is_patient && setback == Setback::Unreachable;
         let tries = &mut call.retry;
-        if let Some(left) = tries.peer.take().filter(|_| setback != Setback::Stale) {
+        if let Some(left) = (tries.peer.take()).filter(|_| setback != Setback::Stale && !only_waits)
+        {
             left.meter.count_retry();
             if let (Setback::Busy, Ok(Some(reply))) = (setback, outcome) {
                 tries.busy = Some(Box::new((reply, left.meter.clone())));

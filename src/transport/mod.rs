@@ -286,9 +286,10 @@ impl Transport {
         self.has_unreadable_file
     }
 
-    /// The position beyond which nothing will ever reach the peer.
+    /// The position beyond which nothing will ever reach the peer's application.
     pub(crate) fn may_leave(&self) -> u64 {
         match self.is_writing() {
+            _ if self.tls.as_ref().is_some_and(|tls| tls.was_refused) => 0,
             true => self.outbox.end(),
             false => self.outbox.released(),
         }

@@ -13,6 +13,8 @@ pub(super) struct Tls {
     records: u64,
     record_limit: u64,
     position: Position,
+    /// The peer has refused our certificate, and so has read none of our plaintext.
+    pub(super) was_refused: bool,
 }
 
 impl Tls {
@@ -22,6 +24,7 @@ impl Tls {
             records: 0,
             record_limit: u64::MAX,
             position: Position::default(),
+            was_refused: false,
         })
     }
 
@@ -61,6 +64,7 @@ impl Tls {
                 let len = chunk.len();
                 reader.consume(len);
             }
+            self.was_refused |= state.as_ref().is_err_and(is_refusal);
             // Only now, since the records before a bad one or an alert are sound.
             if state.map_err(explain)?.peer_has_closed() {
                 return Ok(true);
@@ -125,6 +129,27 @@ impl Position {
             bytes = rest;
         }
     }
+}
+
+/// Only a handshake ends in these alerts, since rustls presents no certificate later.
+fn is_refusal(error: &rustls::Error) -> bool {
+    use rustls::AlertDescription::{
+        BadCertificate, CertificateExpired, CertificateRequired, CertificateRevoked,
+        CertificateUnknown, UnknownCA, UnsupportedCertificate,
+    };
+
+    matches!(
+        error,
+        rustls::Error::AlertReceived(
+            BadCertificate
+                | CertificateExpired
+                | CertificateRequired
+                | CertificateRevoked
+                | CertificateUnknown
+                | UnknownCA
+                | UnsupportedCertificate
+        )
+    )
 }
 
 /// Puts the fix beside the causes that operators meet.

@@ -106,7 +106,11 @@ fn with_no_upstream_a_call_is_busy_and_a_one_way_request_fails() {
     simulate(1, async |world| {
         let nobody = rocketmq::Client::builder().runtime(world.runtime());
         let nobody = nobody.addresses("127.0.0.1:1").build().unwrap();
-        let router = Router::new().fallback_fn(async move |request| nobody.forward(request).await);
+        let errors = Record::new();
+        let list = errors.clone();
+        let router = Router::new().fallback_fn(async move |request| {
+            (nobody.forward(request).await).inspect_err(|error| list.push(error.to_string()))
+        });
         let gateway = simulated(&world, Server::builder().router(router));
         let client = client_with(&gateway, |_| {});
         client.send(Command::new(7)).await.unwrap();
@@ -115,6 +119,7 @@ fn with_no_upstream_a_call_is_busy_and_a_one_way_request_fails() {
         sleep(Duration::from_secs(4)).await;
         let route = &gateway.metrics().routes[0];
         assert_eq!((route.failed, route.refused), (1, 1));
+        assert_contains(&errors.take()[1], &["after 300", "refused"]);
     });
 }
 
@@ -150,6 +155,38 @@ fn one_way_requests_wait_for_an_upstream_that_is_restarting() {
             assert_eq!(seen, Vec::from_iter(0..300));
         });
     }
+}
+
+#[test]
+fn one_way_requests_wait_for_an_upstream_that_is_full() {
+    simulate(1, async |world| {
+        let seen = Record::new();
+        let list = seen.clone();
+        let full = Server::builder().router(Router::new().fallback_fn(async move |request| {
+            list.push(request.code());
+            Ok(Command::new(0))
+        }));
+        let full = simulated(&world, full.configure(|it| it.max_connections = 1));
+        let [occupant, upstream] = [(); 2].map(|()| client_with(&full, |_| {}));
+        occupant.connect().await.unwrap();
+        sleep(Duration::from_millis(10)).await;
+        // Only this first connection is taken on trust.
+        _ = upstream.connect().await;
+        sleep(Duration::from_millis(10)).await;
+        let forwarder = upstream.clone();
+        let client =
+            world.serve(Router::new().fallback_fn(async move |it| forwarder.forward(it).await));
+        for code in 0..300 {
+            if code == 200 {
+                occupant.close().await;
+            }
+            client.send(Command::new(code)).await.unwrap();
+            sleep(Duration::from_millis(10)).await;
+        }
+        full.drain().await;
+        assert_eq!(seen.take(), Vec::from_iter(0..300));
+        assert_eq!(upstream.metrics().endpoints[0].retries, 0);
+    });
 }
 
 #[test]

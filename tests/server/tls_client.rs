@@ -65,7 +65,25 @@ fn a_client_without_the_certificate_that_its_server_requires_is_told_to_set_one(
         let server = serve(world.runtime(), tls);
         let client = client_with(&server, |it| it.tls = Some(ca.client_tls(None)));
         let error = client.call(echo("")).await.unwrap_err();
+        assert!(!error.may_have_run());
         assert_contains(error, &["set this client's cert and key"]);
+    });
+}
+
+#[test]
+fn a_call_moves_on_from_a_server_that_refuses_the_clients_certificate() {
+    let (ca, other) = (Authority::new("ca"), Authority::new("other"));
+    on_each_backend(|runtime| {
+        let [refusing, good] = [&other, &ca].map(|trusted| {
+            let mut tls = ca.server_tls();
+            tls.client_ca = Some(trusted.pem());
+            serve(runtime, tls)
+        });
+        let tls = ca.client_tls(Some(&ca.issue("producer")));
+        let client = client_with(&refusing, |it| it.tls = Some(tls));
+        client.set_endpoints([refusing.local_addr(), good.local_addr()]);
+        client.call(echo("")).wait().unwrap();
+        assert_eq!(handled(&refusing), 0);
     });
 }
 
