@@ -69,6 +69,8 @@ pub(super) struct Tries<P: Protocol> {
     pub(super) retries: u32,
     pub(super) stale_connections: u32,
     pub(super) may_have_run: bool,
+    /// It has found no endpoint that it could reach, and waits for the first that connects.
+    pub(super) awaits_any: bool,
     /// The request as its caller gave it, if it has been adapted to this attempt's endpoint.
     pub(super) original: Option<Box<P::Request>>,
     /// The last busy reply. A server's own word says more than the failure to reach another.
@@ -95,6 +97,7 @@ impl<P: Protocol> Tries<P> {
             retries: 0,
             stale_connections: 0,
             may_have_run: false,
+            awaits_any: false,
             original: None,
             busy: None,
         }

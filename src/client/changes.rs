@@ -30,7 +30,7 @@ impl<P: Protocol> Table<P> {
             self.settings.start != Start::Lazy && !self.disconnected,
         );
         displaced.append(&mut self.unrouted);
-        self.route_again(displaced);
+        self.end_outage(displaced);
     }
 
     /// Puts fresh peers in the place of one or all. With `hold`, they wait to be told to connect.
@@ -81,17 +81,47 @@ impl<P: Protocol> Table<P> {
             Change::Dialed(Err(why)) if !peer.slots.iter().any(is_connecting) => {
                 peer.unreachable(&why)
             }
+            Change::Dialed(Ok(_)) => return self.end_outage(Vec::new()),
             Change::Ended { reason, .. } => CallError::stale(Some(&reason)),
             _ => return,
         };
-        let is_affected = |call: &ClientCall<P>| only_of.is_none() || call.retry.home == only_of;
+        // Of those that await any endpoint, one is enough to have the others tried. To move thousands
+        // after every attempt would hold up the core.
+        let mut has_probe = false;
+        let is_affected = |call: &ClientCall<P>| {
+            (only_of.is_none() || call.retry.home == only_of)
+                && !(call.retry.awaits_any && mem::replace(&mut has_probe, true))
+        };
         let affected: VecDeque<_>;
         (affected, peer.waiting) = mem::take(&mut peer.waiting)
             .into_iter()
             .partition(is_affected);
+        if has_probe && !peer.waiting.is_empty() {
+            peer.connect();
+        }
         for call in affected {
             self.retry(call, Err(error.clone()));
         }
+    }
+
+    /// Routes these calls. With them go the patient ones that have failed to reach an endpoint, which start
+    /// afresh now that one may be up.
+    fn end_outage(&mut self, mut calls: Vec<ClientCall<P>>) {
+        let is_stranded = |call: &ClientCall<P>| {
+            call.retry.awaits_any || (call.call.terms.is_patient && !call.retry.tried.is_empty())
+        };
+        for (_, peer) in &mut self.peers {
+            let stranded: VecDeque<_>;
+            (stranded, peer.waiting) = mem::take(&mut peer.waiting)
+                .into_iter()
+                .partition(is_stranded);
+            calls.extend(stranded);
+        }
+        for call in calls.iter_mut().filter(|call| is_stranded(call)) {
+            call.retry.awaits_any = false;
+            call.retry.tried.clear();
+        }
+        self.route_again(calls);
     }
 
     /// Forgets addresses outside the list that have had no call for this many sweeps.

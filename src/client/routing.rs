@@ -187,8 +187,8 @@ impl<P: Protocol> Table<P> {
         // An address that does not answer gets only its share of the time. The attempt to connect goes
         // on in the background.
         let shares = match self.max_retries(&call) {
-            0 => 1,
-            _ => self.worth_trying(&call).min(MAX_SHARES),
+            1.. if !call.retry.awaits_any => self.worth_trying(&call).min(MAX_SHARES),
+            _ => 1,
         };
         let until = share_of(call.call.deadline, shares);
         self.wake_by(&mut call.retry, until);
@@ -228,6 +228,7 @@ impl<P: Protocol> Table<P> {
         call.rewind();
         let only_waits = call.call.terms.is_patient && setback == Setback::Unreachable;
         let tries = &mut call.retry;
+        tries.awaits_any &= only_waits;
         if let Some(left) = (tries.peer.take()).filter(|_| setback != Setback::Stale && !only_waits)
         {
             left.meter.count_retry();
@@ -290,12 +291,12 @@ impl<P: Protocol> Table<P> {
             Setback::Unreachable if self.worth_trying(call) > 0 => {
                 return (max_retries > 0).then_some(Duration::ZERO);
             }
-            // Its sender has been told that it left. It goes round again, and keeps its place in the line
-            // for the next attempt to connect, whose own pause sets the pace.
+            // Its sender has been told that it left. The pause between attempts to connect sets the pace.
             Setback::Unreachable
                 if call.call.terms.is_patient && self.settings.reconnect_on_call =>
             {
                 call.retry.tried.clear();
+                call.retry.awaits_any = true;
                 return Some(Duration::ZERO);
             }
             Setback::Unreachable => backs_off,
