@@ -10,7 +10,9 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use ringwire::rocketmq::{Command, code};
 use ringwire::testing::simulate;
-use ringwire::{CallErrorKind, Channel, CloseReason, ConnectionSettings, Server, block_on};
+use ringwire::{
+    CallErrorKind, Channel, CloseReason, ConnectionSettings, RuntimeSettings, Server, block_on,
+};
 use tokio::time::sleep;
 
 use crate::fixtures::*;
@@ -206,7 +208,9 @@ fn a_thousand_announced_frames_cost_only_the_bytes_that_came() {
 fn memory_returns_after_large_frames_while_their_connections_stay() {
     alone(|| {
         let frame = request_frame(0, &Command::new(1).with_body(vec![1; 4 * MIB]));
-        on_each_backend(|runtime| {
+        // A burst can leave all of them on offer, which by default is 8 MiB for each core.
+        let few_buffers = |it: &mut RuntimeSettings| it.ring_buffers = 32;
+        on_each_backend_with(few_buffers, |runtime| {
             let (router, parked) = router();
             let server = serve(runtime, router);
             let mut peers = [(); 16].map(|()| Raw::connect(server.local_addr()));
