@@ -1,6 +1,6 @@
 //! Changes to a client's addresses and connections, and where the calls that waited for them go.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::mem;
 use std::sync::Arc;
 
@@ -88,14 +88,10 @@ impl<P: Protocol> Table<P> {
         // Of those that await any endpoint, one is enough to have the others tried. To move thousands
         // after every attempt would hold up the core.
         let mut has_probe = false;
-        let is_affected = |call: &ClientCall<P>| {
+        let affected = peer.take_waiting(|call| {
             (only_of.is_none() || call.retry.home == only_of)
                 && !(call.retry.awaits_any && mem::replace(&mut has_probe, true))
-        };
-        let affected: VecDeque<_>;
-        (affected, peer.waiting) = mem::take(&mut peer.waiting)
-            .into_iter()
-            .partition(is_affected);
+        });
         if has_probe && !peer.waiting.is_empty() {
             peer.connect();
         }
@@ -111,11 +107,7 @@ impl<P: Protocol> Table<P> {
             call.retry.awaits_any || (call.call.terms.is_patient && !call.retry.tried.is_empty())
         };
         for (_, peer) in &mut self.peers {
-            let stranded: VecDeque<_>;
-            (stranded, peer.waiting) = mem::take(&mut peer.waiting)
-                .into_iter()
-                .partition(is_stranded);
-            calls.extend(stranded);
+            calls.extend(peer.take_waiting(is_stranded));
         }
         for call in calls.iter_mut().filter(|call| is_stranded(call)) {
             call.retry.awaits_any = false;

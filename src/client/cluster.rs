@@ -95,7 +95,7 @@ impl<P: Protocol> Cluster<P> {
                 if peer.slots.iter().any(|slot| slot.usable().is_some()) {
                     return Some(Ok(()));
                 }
-                let why = peer.slots.iter().find_map(|slot| slot.failure.as_deref());
+                let why = peer.any_failure();
                 let is_wanted = peer.slots.iter().any(Slot::is_wanted);
                 connecting |= is_wanted && (peer.last_attempt < since || why.is_none());
                 failure = Some(peer.unreachable(why.unwrap_or("the connection ended at once")));

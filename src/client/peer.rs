@@ -1,6 +1,7 @@
 //! A client's connections to one address, and the calls that wait for them.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -46,6 +47,13 @@ impl<C> Peer<C> {
 
     pub(super) fn calls_in_flight(&self) -> usize {
         Arc::strong_count(&self.address) - 1
+    }
+
+    /// Takes out the waiting calls that `leaves` picks, which it is asked in their order.
+    pub(super) fn take_waiting(&mut self, leaves: impl FnMut(&C) -> bool) -> VecDeque<C> {
+        let taken;
+        (taken, self.waiting) = mem::take(&mut self.waiting).into_iter().partition(leaves);
+        taken
     }
 
     /// Whether it has one connection, and that has been given a later call than this.
@@ -162,6 +170,11 @@ impl<C> Peer<C> {
         (self.slots[0].failure.as_ref().filter(|_| all_failed)).map(|why| self.unreachable(why))
     }
 
+    /// Why a slot is set aside, if any is.
+    pub(super) fn any_failure(&self) -> Option<&str> {
+        self.slots.iter().find_map(|slot| slot.failure.as_deref())
+    }
+
     pub(super) fn unreachable(&self, why: &str) -> CallError {
         CallError::new(CallErrorKind::CannotConnect, why).at(&self.address.text)
     }
@@ -219,7 +232,7 @@ impl Slot {
 
     /// Asks for an attempt to connect. All who ask before it ends share it.
     pub(super) fn want(&self) {
-        (self.wanted).update_if(|wanted| !std::mem::replace(wanted, true));
+        (self.wanted).update_if(|wanted| !mem::replace(wanted, true));
     }
 
     pub(super) fn is_wanted(&self) -> bool {

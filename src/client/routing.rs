@@ -48,13 +48,10 @@ impl<P: Protocol> Table<P> {
             |call: &ClientCall<P>| call.retry.waits_until <= now || call.call.is_abandoned();
         let mut unconnected = Vec::new();
         for (_, peer) in &mut self.peers {
-            let (over, waiting): (_, Vec<_>) =
-                mem::take(&mut peer.waiting).into_iter().partition(is_over);
-            peer.waiting = waiting.into();
-            let before = peer.slots.iter().find_map(|slot| slot.failure.as_ref());
-            unconnected.extend(over.into_iter().map(|call: ClientCall<P>| {
+            unconnected.extend(peer.take_waiting(is_over).into_iter().map(|call| {
                 let waited = (now - call.call.started).as_millis();
-                let cause = before.map_or_else(String::new, |it| format!("; before that: {it}"));
+                let cause = (peer.any_failure())
+                    .map_or_else(String::new, |it| format!("; before that: {it}"));
                 (call, format!("no connection after {waited} ms{cause}"))
             }));
         }

@@ -3,13 +3,29 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringwire::testing::simulate;
+use ringwire::testing::{World, simulate};
 use ringwire::{Busy, Channel, Hook, Server, dubbo, rocketmq};
 use rocketmq::{Command, RocketMq, Route, Router, code};
 use tokio::time::{Instant, sleep};
 
 use crate::kit::{Record, WORK, assert_contains, client_with, simulated};
 use crate::support::pattern;
+
+/// A client of a gateway that forwards everything to `upstream`.
+fn through_gateway(world: &World, upstream: rocketmq::Client) -> rocketmq::Client {
+    world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await))
+}
+
+/// Records the code of each request.
+fn recording_router() -> (Router, Record<i32>) {
+    let seen = Record::new();
+    let list = seen.clone();
+    let router = Router::new().fallback_fn(async move |request| {
+        list.push(request.code());
+        Ok(Command::new(0))
+    });
+    (router, seen)
+}
 
 #[test]
 fn a_forwarded_one_way_request_stays_one_way_and_counts_as_a_success() {
@@ -47,8 +63,7 @@ fn one_way_requests_wait_for_an_upstream_that_takes_far_longer_than_the_timeout(
             slow.configure(|it| it.connection.max_unanswered = 1),
         );
         let upstream = client_with(&slow, |it| it.calls.timeout = Duration::from_secs(3));
-        let client =
-            world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
+        let client = through_gateway(&world, upstream);
         let body = pattern(1, 256 << 10);
         for code in 0..60 {
             client
@@ -78,8 +93,7 @@ fn a_forwarded_one_way_request_s_own_hooks_get_only_the_timeout() {
             .runtime(world.runtime())
             .hook(Arc::new(Stuck));
         let upstream = upstream.endpoints([server.local_addr()]).build().unwrap();
-        let client =
-            world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
+        let client = through_gateway(&world, upstream);
         client.send(Command::new(9999)).await.unwrap();
         sleep(Duration::from_secs(2)).await;
         let reply = client.call(Command::new(0)).await.unwrap();
@@ -93,8 +107,7 @@ fn an_upstream_that_goes_away_is_busy_to_the_gateways_caller() {
         let leaving = Router::new().fallback_fn(async |_| Ok(Command::new(code::GO_AWAY)));
         let leaving = simulated(&world, Server::builder().router(leaving));
         let upstream = client_with(&leaving, |it| it.retries = 0);
-        let client =
-            world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
+        let client = through_gateway(&world, upstream);
         let reply = client.call(Command::new(WORK)).retries(0).await.unwrap();
         assert_eq!(reply.code(), code::SYSTEM_BUSY);
         assert_contains(reply.remark().unwrap(), &["next server is going away"]);
@@ -130,14 +143,8 @@ fn one_way_requests_wait_for_an_upstream_that_is_restarting() {
             let upstream = rocketmq::Client::builder().runtime(world.runtime());
             let upstream = upstream.addresses(&format!("{others}127.0.0.1:9876"));
             let upstream = upstream.build().unwrap();
-            let client =
-                world.serve(Router::new().fallback_fn(async move |it| upstream.forward(it).await));
-            let seen = Record::new();
-            let list = seen.clone();
-            let router = Router::new().fallback_fn(async move |request| {
-                list.push(request.code());
-                Ok(Command::new(0))
-            });
+            let client = through_gateway(&world, upstream);
+            let (router, seen) = recording_router();
             let mut server = None;
             for code in 0..300 {
                 if code == 200 {
@@ -160,12 +167,8 @@ fn one_way_requests_wait_for_an_upstream_that_is_restarting() {
 #[test]
 fn one_way_requests_wait_for_an_upstream_that_is_full() {
     simulate(1, async |world| {
-        let seen = Record::new();
-        let list = seen.clone();
-        let full = Server::builder().router(Router::new().fallback_fn(async move |request| {
-            list.push(request.code());
-            Ok(Command::new(0))
-        }));
+        let (router, seen) = recording_router();
+        let full = Server::builder().router(router);
         let full = simulated(&world, full.configure(|it| it.max_connections = 1));
         let [occupant, upstream] = [(); 2].map(|()| client_with(&full, |_| {}));
         occupant.connect().await.unwrap();
@@ -173,9 +176,7 @@ fn one_way_requests_wait_for_an_upstream_that_is_full() {
         // Only this first connection is taken on trust.
         _ = upstream.connect().await;
         sleep(Duration::from_millis(10)).await;
-        let forwarder = upstream.clone();
-        let client =
-            world.serve(Router::new().fallback_fn(async move |it| forwarder.forward(it).await));
+        let client = through_gateway(&world, upstream.clone());
         for code in 0..300 {
             if code == 200 {
                 occupant.close().await;
