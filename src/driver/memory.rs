@@ -12,7 +12,9 @@ use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::sync::mpsc;
 use tokio::time::Sleep;
 
+use super::Progress;
 use crate::lock;
+use crate::units::{Instant, narrow, now};
 
 /// What a simulation does wrong, to every connection and every [`File`](crate::File). The default is nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -78,8 +80,12 @@ impl Network {
     pub(crate) async fn connect(&self, server: SocketAddr) -> io::Result<(Pipe, SocketAddr)> {
         std::future::poll_fn(|cx| lock(&self.0).poll_reachable(server, cx)).await;
         let (ours, theirs) = tokio::io::duplex(PIPE_CAPACITY);
-        let [ours, theirs] = [ours, theirs].map(|stream| Pipe {
+        let [there, back] = [(); 2].map(|()| Arc::<Mutex<Flow>>::default());
+        let ends = [(ours, back.clone(), there.clone()), (theirs, there, back)];
+        let [ours, theirs] = ends.map(|(stream, incoming, outgoing)| Pipe {
             stream,
+            incoming,
+            outgoing,
             network: self.clone(),
             server,
             delays: [None, None],
@@ -100,6 +106,8 @@ pub(crate) type Arrivals = mpsc::Receiver<(Pipe, SocketAddr)>;
 /// One end of a simulated connection.
 pub(crate) struct Pipe {
     stream: DuplexStream,
+    incoming: Arc<Mutex<Flow>>,
+    outgoing: Arc<Mutex<Flow>>,
     network: Network,
     server: SocketAddr,
     /// For reading and for writing.
@@ -107,6 +115,24 @@ pub(crate) struct Pipe {
 }
 
 impl Pipe {
+    /// A pipe that is cut off takes no bytes even while it is empty, which no kernel's figures could say.
+    pub(super) fn progress(&self) -> Option<Progress> {
+        if lock(&self.network.0).cut_off.contains(&self.server) {
+            return None;
+        }
+        let received = lock(&self.incoming).read;
+        let flow = lock(&self.outgoing);
+        let delivered = flow.written.min(flow.read + RECEIVE_BUFFER as u64);
+        let left = narrow((flow.written - delivered) as usize);
+        let has_peer = Arc::strong_count(&self.outgoing) > 1;
+        let since = flow.last_move.filter(|_| left > 0 && has_peer);
+        Some(Progress {
+            received,
+            delivered: delivered as u32,
+            undelivered: since.map(|since| (left, now() - since)),
+        })
+    }
+
     fn poll_faults(&mut self, direction: usize, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut state = lock(&self.network.0);
         ready!(state.poll_reachable(self.server, cx));
@@ -133,7 +159,12 @@ impl AsyncRead for Pipe {
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         ready!(self.poll_faults(0, cx))?;
-        Pin::new(&mut self.stream).poll_read(cx, into)
+        let before = into.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, into))?;
+        let mut flow = lock(&self.incoming);
+        flow.read += (into.filled().len() - before) as u64;
+        flow.last_move = Some(now());
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -145,7 +176,11 @@ impl AsyncWrite for Pipe {
     ) -> Poll<io::Result<usize>> {
         ready!(self.poll_faults(1, cx))?;
         let len = lock(&self.network.0).write_len(bytes.len());
-        Pin::new(&mut self.stream).poll_write(cx, &bytes[..len])
+        let len = ready!(Pin::new(&mut self.stream).poll_write(cx, &bytes[..len]))?;
+        let mut flow = lock(&self.outgoing);
+        flow.written += len as u64;
+        flow.last_move = Some(now());
+        Poll::Ready(Ok(len))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -155,6 +190,14 @@ impl AsyncWrite for Pipe {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
+}
+
+/// How far the bytes of one direction have got.
+#[derive(Default)]
+struct Flow {
+    written: u64,
+    read: u64,
+    last_move: Option<Instant>,
 }
 
 struct State {
@@ -198,3 +241,5 @@ const FIRST_PORT: u16 = 32_768;
 const BACKLOG: usize = 4096;
 /// What a peer that does not read can absorb, like a socket's buffers.
 const PIPE_CAPACITY: usize = 64 << 10;
+/// The part of that which counts as delivered. The rest stands for the sender's buffer.
+const RECEIVE_BUFFER: usize = PIPE_CAPACITY / 2;

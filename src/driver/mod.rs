@@ -71,6 +71,10 @@ pub(crate) trait Driver {
 
     fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>>;
 
+    fn progress(&self, key: usize) -> Option<Progress> {
+        self.descriptor(key).and_then(progress)
+    }
+
     /// Sees an operation through on the ring, as [`Self::poll`] is called. A driver that cannot
     /// returns it.
     fn start_file(&mut self, operation: Box<FileOperation>) -> Option<Box<FileOperation>> {

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::memory::Pipe;
 use super::readiness::{Readiness, Sockets};
-use super::{MAX_SLICES, Socket, Table};
+use super::{MAX_SLICES, Progress, Socket, Table};
 use crate::buffer::{Buffer, Buffers, Output};
 
 pub(crate) struct Pipes {
@@ -60,6 +60,10 @@ impl Sockets for Pipes {
     fn end_stream(&mut self, key: usize) {
         let (pipe, mut cx) = self.get(key);
         _ = Pin::new(pipe).poll_shutdown(&mut cx);
+    }
+
+    fn progress(&self, key: usize) -> Option<Progress> {
+        self.pipes[key].0.progress()
     }
 
     fn poll_ready(&mut self, cx: &mut Context<'_>, ready: &mut VecDeque<usize>) {

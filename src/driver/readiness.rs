@@ -6,7 +6,7 @@ use std::net::Shutdown;
 use std::os::fd::BorrowedFd;
 use std::task::{Context, Poll};
 
-use super::{Completion, Driver, RECEIVE_SIZE, Received, Socket, Table};
+use super::{Completion, Driver, Progress, RECEIVE_SIZE, Received, Socket, Table, progress};
 use crate::buffer::{Buffer, Buffers, Output};
 
 pub(crate) struct Readiness<S> {
@@ -40,6 +40,10 @@ pub(crate) trait Sockets {
 
     fn descriptor(&self, _key: usize) -> Option<BorrowedFd<'_>> {
         None
+    }
+
+    fn progress(&self, key: usize) -> Option<Progress> {
+        self.descriptor(key).and_then(progress)
     }
 
     /// Adds the keys of sockets that have become ready. If there are none, the task is woken for the next.
@@ -126,6 +130,10 @@ impl<S: Sockets> Driver for Readiness<S> {
 
     fn descriptor(&self, key: usize) -> Option<BorrowedFd<'_>> {
         self.sockets.descriptor(key)
+    }
+
+    fn progress(&self, key: usize) -> Option<Progress> {
+        self.sockets.progress(key)
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Option<Completion> {

@@ -15,7 +15,7 @@ use tokio::task::{JoinSet, spawn_local, yield_now};
 use super::core::{Connection, ConnectionWaker, Core, Message, Next, Open};
 use super::{file_bodies, net};
 use crate::buffer::Buffers;
-use crate::driver::{Alarm, Completion, Driver, Received, Socket, prefetch, progress};
+use crate::driver::{Alarm, Completion, Driver, Received, Socket, prefetch};
 use crate::log::limited;
 use crate::timers::Timers;
 use crate::transport::{Receive, Transmit};
@@ -390,15 +390,13 @@ impl<D: Driver> Engine<D> {
             self.timers.pop_first();
             self.touch(key).timer = None;
             let slot = &mut self.slots[key];
-            let socket = slot
-                .socket
-                .as_ref()
-                .and_then(|_| self.driver.descriptor(key));
+            let driver = slot.socket.as_ref().map(|_| &self.driver);
             slot.guard(|connection, _| {
-                (connection.transport()).handle_timeout(|| socket.and_then(progress));
+                (connection.transport()).handle_timeout(|| driver?.progress(key));
                 connection.handle_timeout();
             });
-            if let Some((time, socket)) = slot.connection.transport().poll_keep_alive().zip(socket)
+            if let Some(time) = slot.connection.transport().poll_keep_alive()
+                && let Some(socket) = driver.and_then(|it| it.descriptor(key))
             {
                 _ = net::keep_alive(&(&socket).into(), time);
             }
