@@ -183,9 +183,9 @@ impl<P: Protocol> Table<P> {
         }
         // An address that does not answer gets only its share of the time. The attempt to connect goes
         // on in the background.
-        let shares = match self.max_retries(&call) {
-            1.. if !call.retry.awaits_any => self.worth_trying(&call).min(MAX_SHARES),
-            _ => 1,
+        let shares = match self.may_fail_over(&call) && !call.retry.awaits_any {
+            true => self.worth_trying(&call).min(MAX_SHARES),
+            false => 1,
         };
         let until = share_of(call.call.deadline, shares);
         self.wake_by(&mut call.retry, until);
@@ -282,20 +282,12 @@ impl<P: Protocol> Table<P> {
             return Some(Duration::ZERO);
         }
         (tries.tried).extend(tries.peer.as_ref().map(|peer| peer.text.clone()));
+        if setback == Setback::Unreachable && self.keeps_looking(call) {
+            return Some(Duration::ZERO);
+        }
         let (backoff, max_retries) = (self.settings.backoff, self.max_retries(call));
         let backs_off = backoff != Backoff::None;
         let allowed = match setback {
-            Setback::Unreachable if self.worth_trying(call) > 0 => {
-                return (max_retries > 0).then_some(Duration::ZERO);
-            }
-            // Its sender has been told that it left. The pause between attempts to connect sets the pace.
-            Setback::Unreachable
-                if call.call.terms.is_patient && self.settings.reconnect_on_call =>
-            {
-                call.retry.tried.clear();
-                call.retry.awaits_any = true;
-                return Some(Duration::ZERO);
-            }
             Setback::Unreachable => backs_off,
             Setback::Stale | Setback::GoingAway | Setback::Silent { sent: false } => true,
             Setback::Busy => {
@@ -318,6 +310,25 @@ impl<P: Protocol> Table<P> {
         let is_free =
             self.settings.retry_budget >= max_retries.into() || setback == Setback::Unreachable;
         (now() + pause < deadline && (is_free || self.budget.spend(others))).then_some(pause)
+    }
+
+    /// Whether a call that has found no connection looks further, which uses up no retry.
+    fn keeps_looking(&mut self, call: &mut ClientCall<P>) -> bool {
+        if self.worth_trying(call) > 0 {
+            return self.may_fail_over(call);
+        }
+        // The pause between attempts to connect sets the pace.
+        let starts_over = call.call.terms.is_patient && self.settings.reconnect_on_call;
+        if starts_over {
+            call.retry.tried.clear();
+            call.retry.awaits_any = true;
+        }
+        starts_over
+    }
+
+    /// A patient call always may, since its sender has been told that it left.
+    fn may_fail_over(&self, call: &ClientCall<P>) -> bool {
+        call.call.terms.is_patient || self.max_retries(call) > 0
     }
 
     fn wake_by(&mut self, tries: &mut Tries<P>, at: Instant) {

@@ -138,9 +138,11 @@ fn with_no_upstream_a_call_is_busy_and_a_one_way_request_fails() {
 
 #[test]
 fn one_way_requests_wait_for_an_upstream_that_is_restarting() {
-    for others in ["", "127.0.0.1:1,127.0.0.1:2,"] {
+    let others = "127.0.0.1:1,127.0.0.1:2,";
+    for (others, retries) in [("", 2), (others, 2), (others, 0)] {
         simulate(1, async |world| {
             let upstream = rocketmq::Client::builder().runtime(world.runtime());
+            let upstream = upstream.configure(|it| it.retries = retries);
             let upstream = upstream.addresses(&format!("{others}127.0.0.1:9876"));
             let upstream = upstream.build().unwrap();
             let client = through_gateway(&world, upstream);
@@ -162,6 +164,49 @@ fn one_way_requests_wait_for_an_upstream_that_is_restarting() {
             assert_eq!(seen, Vec::from_iter(0..300));
         });
     }
+}
+
+#[test]
+fn one_way_requests_leave_an_upstream_that_does_not_answer_for_one_that_returns() {
+    simulate(1, async |world| {
+        world.set_reachable("127.0.0.1:1".parse().unwrap(), false);
+        let upstream = rocketmq::Client::builder().runtime(world.runtime());
+        let upstream = upstream.addresses("127.0.0.1:1,127.0.0.1:9876");
+        let client = through_gateway(&world, upstream.build().unwrap());
+        for code in 0..20 {
+            client.send(Command::new(code)).await.unwrap();
+        }
+        sleep(Duration::from_secs(2)).await;
+        let (router, seen) = recording_router();
+        let _server = simulated(&world, Server::builder().router(router));
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(seen.take().len(), 20);
+    });
+}
+
+#[test]
+fn one_way_requests_outlast_an_upstream_that_pauses_beyond_the_stall_timeout() {
+    simulate(1, async |world| {
+        let seen = Record::new();
+        let list = seen.clone();
+        let slow = Server::builder().router(Router::new().fallback_fn(async move |request| {
+            list.push(request.code());
+            sleep(Duration::from_secs(70)).await;
+            Ok(Command::new(0))
+        }));
+        let slow = slow.configure(|it| it.connection.max_unanswered = 20);
+        let slow = simulated(&world, slow);
+        let client = through_gateway(&world, client_with(&slow, |_| {}));
+        for code in 0..100 {
+            let request = Command::new(code).with_body(pattern(1, 4000));
+            client.send(request).await.unwrap();
+        }
+        sleep(Duration::from_secs(700)).await;
+        let mut seen = seen.take();
+        // A stalled connection is replaced, and there is no order between the two.
+        seen.sort_unstable();
+        assert_eq!(seen, Vec::from_iter(0..100));
+    });
 }
 
 #[test]
