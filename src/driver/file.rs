@@ -67,6 +67,8 @@ impl FileOperation {
                     .map_err(Into::into),
                 Step::SetLen => file.set_len(offset).map(|()| 0),
             };
+            // A caller that has the outcome can close the file, and release its lock.
+            drop(file);
             // SAFETY: that is the result of its step.
             match unsafe { self.advance(result) } {
                 Some(unfinished) => self = unfinished,

@@ -1,26 +1,30 @@
 use std::borrow::Cow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::{fmt, fs, io};
 
 use bytes::Bytes;
-use tokio::sync::{Mutex, RwLock, oneshot};
+use futures_util::FutureExt;
+use rustix::fs::{OFlags, fcntl_getfl};
+use tokio::sync::{Mutex, RwLock, Semaphore, oneshot};
+use tokio::task::unconstrained;
 
 use super::Runtime;
 use super::core::{Core, Cores, Message};
 use crate::buffer::OpenFile;
 use crate::driver::file::{Action, FileOperation};
 use crate::driver::simulated_disk::SimulatedDisk;
-use crate::owned::{InLine, Owned};
+use crate::owned::Owned;
 
 /// A file that a handler can use without blocking its core.
 ///
 /// On `uring`, operations go through the calling core's ring, and otherwise to a
 /// [pool](crate::RuntimeSettings::disk_threads). A handle is cheap to clone and works on any thread.
 ///
-/// An operation that has begun runs to its end, even if its future is dropped. A core has 128 under way
-/// at most, and further ones wait. Two that overlap in time may take effect in either order.
+/// A change begins when its future is first polled, and runs to its end even if that is dropped. A core has
+/// 128 operations under way at most, and further ones wait. Two that overlap in time may take effect in either order.
 ///
 /// ```
 /// # use ringwire::{File, Runtime};
@@ -59,6 +63,10 @@ impl File {
     /// Takes over a file that is open already, and not for appending. If it is new, it is durable only
     /// once its directory has been synced.
     pub fn from_std(runtime: &Runtime, file: fs::File) -> io::Result<Self> {
+        if fcntl_getfl(&file)?.contains(OFlags::APPEND) {
+            let why = "the file is open for appending, so writes would ignore their offsets";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
         let file = Arc::new(file);
         let simulated = runtime.0.simulated.as_ref().map(|it| it.disk.clone());
         simulated.iter().try_for_each(|disk| disk.adopt(&file))?;
@@ -68,6 +76,7 @@ impl File {
             simulated,
             changes: Arc::default(),
             syncing: Arc::default(),
+            abandoned: Semaphore::new(MAX_ABANDONED),
             failure: Arc::default(),
         })))
     }
@@ -109,16 +118,19 @@ impl File {
 
     /// Cuts the file off at `len`, or fills it with zeros up to there.
     pub async fn set_len(&self, len: u64) -> io::Result<()> {
+        check_range(len, 0)?;
         self.change(len, Action::SetLen).await
     }
 
-    /// Makes durable every change through this handle or its clones that has begun, finished or not.
+    /// Makes durable every change through this handle or its clones that has begun, finished or not,
+    /// unless that change fails.
     ///
     /// # Errors
     ///
     /// When a sync fails, the kernel may discard what it could not write, and a second sync would then
     /// succeed without it. So every later sync and write fails too. The same holds after a change has
-    /// failed whose future was dropped. Reads and [`set_len`](Self::set_len) still work.
+    /// failed whose future was dropped, and when over 1,024 such changes wait at a time. Reads and
+    /// [`set_len`](Self::set_len) still work.
     pub async fn sync_data(&self) -> io::Result<()> {
         self.change(0, Action::Sync).await
     }
@@ -129,51 +141,77 @@ impl File {
 
     async fn perform(&self, offset: u64, action: Action) -> io::Result<Bytes> {
         let (core, (done, outcome)) = (self.0.cores.for_files()?, oneshot::channel());
-        let begin = self.clone().begin(core.clone(), offset, action, done);
-        let _waiting = InLine::join(&core.tokio, Box::pin(begin));
+        let mut start = Box::pin(self.clone().start(core.clone(), offset, action, done));
+        // It takes its place now and moves on by itself, since the caller's future may not be polled again.
+        if unconstrained(&mut start).now_or_never().is_none() {
+            core.tokio.spawn(start);
+        }
         let (result, unheard) = outcome.await.map_err(|_| Cores::stopped())?;
         unheard.into_iter().for_each(|mut it| it.failure = None);
         result
     }
 
     /// Waits for the operation's turn and for room, and starts it. It keeps both until it has ended.
-    async fn begin(self, core: Arc<Core>, offset: u64, action: Action, done: Done) {
-        let turn = match action {
-            Action::Read(..) => (None, None),
-            Action::Sync => {
-                // A ring does not order a sync after a write. This lock is fair, so it waits for the earlier ones.
-                drop(self.0.changes.write().await);
-                // The kernel reports a failure once. Of two syncs at a time, one could miss it.
-                let alone = self.0.syncing.clone().lock_owned().await;
-                if let Err(error) = self.check() {
-                    _ = done.send((Err(error), None));
-                    return;
-                }
-                (None, Some(alone))
-            }
-            _ => (Some(self.0.changes.clone().read_owned().await), None),
-        };
-        let room = core.file_room.clone().acquire_owned().await;
-        let unheard = Unheard {
-            failure: (!matches!(action, Action::Read(..))).then(|| self.0.failure.clone()),
+    async fn start(self, core: Arc<Core>, offset: u64, action: Action, mut done: Done) {
+        let (is_read, is_sync) = (
+            matches!(action, Action::Read(..)),
+            matches!(action, Action::Sync),
+        );
+        let mut unheard = Unheard {
+            failure: (!is_read).then(|| self.0.failure.clone()),
             cause: "an operation was given up as its core stopped".into(),
         };
-        let (is_sync, held) = (matches!(action, Action::Sync), (unheard, turn, room));
+        let turn = {
+            let mut turn = pin!(async {
+                let turn = self.turn(&action).await;
+                (turn, core.file_room.clone().acquire_owned().await)
+            });
+            tokio::select! {
+                biased;
+                turn = &mut turn => turn,
+                () = done.closed() => match self.0.abandoned.try_acquire() {
+                    _ if is_read || is_sync => return unheard.failure = None,
+                    Ok(_place) => turn.await,
+                    Err(_) => return unheard.cause = "too many writes with dropped futures were waiting".into(),
+                },
+            }
+        };
+        if is_sync && let Err(error) = self.check() {
+            _ = done.send((Err(error), None));
+            return;
+        }
+        let held = (unheard, turn);
         let finish = move |result: io::Result<Bytes>| {
-            let (mut unheard, turn, room) = { held };
+            let (mut unheard, turn) = { held };
             match &result {
                 Ok(_) => unheard.failure = None,
                 Err(error) => unheard.cause = error.to_string().into(),
             }
             // A failed sync counts even if it is heard of. Any failure counts before the next sync begins.
             let unheard = Some(unheard).filter(|_| !is_sync && !done.is_closed());
-            drop((turn, room));
+            drop(turn);
             _ = done.send((result, unheard));
         };
         let operation = FileOperation::new(self.0.file.clone(), offset, action, Box::new(finish));
-        match &self.0.simulated {
+        let simulated = self.0.simulated.clone();
+        // A caller that has the outcome can close the file, and release its lock.
+        drop(self);
+        match simulated {
             Some(disk) => disk.start(operation),
             None => core.post(Message::File(operation)),
+        }
+    }
+
+    async fn turn(&self, action: &Action) -> impl Send + use<> {
+        match action {
+            Action::Read(..) => (None, None),
+            Action::Sync => {
+                // A ring does not order a sync after a write. This lock is fair, so it waits for the earlier ones.
+                drop(self.0.changes.write().await);
+                // The kernel reports a failure once. Of two syncs at a time, one could miss it.
+                (None, Some(self.0.syncing.clone().lock_owned().await))
+            }
+            _ => (Some(self.0.changes.clone().read_owned().await), None),
         }
     }
 
@@ -196,6 +234,8 @@ struct Shared {
     /// Each change that is under way has a share of this.
     changes: Arc<RwLock<()>>,
     syncing: Arc<Mutex<()>>,
+    /// Places for changes that have yet to start, and whose callers have left.
+    abandoned: Semaphore,
     /// Why no sync can be trusted any more.
     failure: Arc<OnceLock<String>>,
 }
@@ -219,7 +259,9 @@ impl Drop for Unheard {
 /// A name is durable once the directory that holds it has been synced. All on its file system are, since
 /// an earlier run may have created any of them and died before it got that far.
 fn open_durably(path: &Path, syncs: bool) -> io::Result<fs::File> {
-    path.parent().into_iter().try_for_each(fs::create_dir_all)?;
+    if let Some(parent) = path.parent().filter(|it| !it.exists()) {
+        fs::create_dir_all(parent)?;
+    }
     let mut options = fs::File::options();
     let file = options
         .read(true)
@@ -248,3 +290,5 @@ fn check_range(offset: u64, len: u64) -> io::Result<()> {
     end.map(drop)
         .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, why))
 }
+
+const MAX_ABANDONED: usize = 1024;

@@ -102,6 +102,38 @@ fn a_sync_waits_for_earlier_writes_even_if_their_futures_were_dropped() {
     });
 }
 
+#[test]
+fn a_write_that_is_dropped_while_it_waits_is_made_or_fails_the_sync() {
+    for (writes, fit) in [(1000, true), (1300, false)] {
+        simulate(1, async |world| {
+            let file = File::from_std(world.runtime(), tempfile::tempfile().unwrap()).unwrap();
+            _ = file.write_at(0, "x").now_or_never();
+            _ = file.sync_data().now_or_never();
+            for offset in 1..writes {
+                _ = file.write_at(offset, "x").now_or_never();
+            }
+            match file.sync_data().await {
+                Ok(()) => assert!(fit),
+                Err(error) => assert!(!fit && error.to_string().contains("too many writes")),
+            }
+            let stored = file.read_at(0, 2000).await.unwrap();
+            assert_eq!(stored == "x".repeat(writes as usize), fit);
+        });
+    }
+}
+
+#[test]
+fn an_operation_that_has_ended_holds_neither_the_file_nor_its_lock() {
+    on_each_backend(|runtime| {
+        let path = tempfile::NamedTempFile::new().unwrap();
+        for _ in 0..500 {
+            let file = File::from_std(runtime, path.reopen().unwrap()).unwrap();
+            block_on(file.write_at(0, "x")).unwrap();
+            assert_eq!(std::sync::Arc::strong_count(file.as_std()), 1);
+        }
+    });
+}
+
 /// Java's `FileLock` is of this kind, which a process loses as it closes any descriptor of the file.
 #[test]
 fn a_posix_lock_outlasts_operations() {
@@ -137,7 +169,12 @@ fn impossible_ranges_and_paths_are_errors() {
         let error = File::open_or_create(runtime, file.path().join("below"))
             .await
             .unwrap_err();
-        assert_contains(error, &["below"]);
+        assert_contains(error, &["below", "Not a directory"]);
+        let appending = std::fs::File::options().append(true).open(&file).unwrap();
+        assert_contains(
+            File::from_std(runtime, appending).unwrap_err(),
+            &["appending"],
+        );
     });
 }
 
