@@ -210,12 +210,19 @@ impl FileRange {
         let mut bytes = vec![0; self.len.min(limit)];
         match self.file.read_exact_at(&mut bytes, self.offset) {
             Ok(()) => Ok(bytes.into()),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(Self::cut_short()),
-            Err(error) => Err(error),
+            Err(error) => Err(io::Error::other(match error.kind() {
+                io::ErrorKind::UnexpectedEof => UnreadableFile::Short,
+                _ => UnreadableFile::Failed(error),
+            })),
         }
     }
+}
 
-    pub(crate) fn cut_short() -> io::Error {
-        io::Error::other("a file ends before the range that a body takes from it")
-    }
+/// Inside an [`io::Error`], it tells a file's failure from the socket's.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum UnreadableFile {
+    #[error("a file ends before the range that a body takes from it")]
+    Short,
+    #[error("a body's file could not be read: {0}")]
+    Failed(io::Error),
 }

@@ -7,7 +7,7 @@ mod output;
 mod pool;
 
 pub use body::Body;
-pub(crate) use body::FileRange;
+pub(crate) use body::UnreadableFile;
 pub(crate) use intake::Intake;
 pub(crate) use open_file::OpenFile;
 pub(crate) use output::LOAD_AT_ONCE;

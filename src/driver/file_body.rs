@@ -6,7 +6,7 @@ use rustix::io::Errno;
 
 use super::send_now;
 use super::sigpipe::without_sigpipe;
-use crate::buffer::{FileRange, LOAD_AT_ONCE, Output};
+use crate::buffer::{LOAD_AT_ONCE, Output};
 
 /// Sends until the output is empty, the socket is full, or it is another connection's turn. It may wait
 /// for a disk.
@@ -22,15 +22,22 @@ fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
                 let mut offset = range.offset;
                 let len = range.len.min(SEND_AT_ONCE);
                 match rustix::fs::sendfile(socket, &*range.file, Some(&mut offset), len) {
-                    Ok(0) => return Err(FileRange::cut_short()),
-                    Ok(sent) => sent,
+                    Ok(sent @ 1..) => sent,
+                    Err(
+                        error @ (Errno::AGAIN
+                        | Errno::INTR
+                        | Errno::PIPE
+                        | Errno::CONNRESET
+                        | Errno::TIMEDOUT),
+                    ) => {
+                        return Err(error.into());
+                    }
                     // Not every file system or sandbox has `sendfile`. If the file itself is at
-                    // fault, reading it fails too.
-                    Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
+                    // fault, reading it fails too, and otherwise the next send finds the socket's fault.
+                    _ => {
                         output.load_files(LOAD_AT_ONCE)?;
                         continue;
                     }
-                    Err(error) => return Err(error.into()),
                 }
             }
             None => send_now(socket, output)?,

@@ -1,8 +1,8 @@
 //! The ways in which a byte stream can run out of time.
 
-use std::mem;
 use std::net::Shutdown;
 use std::time::Duration;
+use std::{io, mem};
 
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
@@ -156,7 +156,13 @@ impl Transport {
     }
 
     fn give_up_stalled(&mut self, undelivered: u32) {
-        let reason = CloseReason::WriteStalled(self.settings.stall_timeout);
+        let limit = self.settings.stall_timeout;
+        let reason = if self.outbox.is_at_file() && undelivered == 0 {
+            let why = format!("our disk gave nothing of a body's file for {limit:?}");
+            io::Error::new(io::ErrorKind::TimedOut, why).into()
+        } else {
+            CloseReason::WriteStalled(limit)
+        };
         if !self.waits_for_marked(undelivered) {
             self.is_cut_off |= self.linger != Linger::Never;
             self.abort(reason);

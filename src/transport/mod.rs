@@ -25,7 +25,7 @@ use self::receive::Receiving;
 pub use self::settings::ConnectionSettings;
 use self::tls::Tls;
 use crate::CloseReason;
-use crate::buffer::{Buffers, Intake, Output};
+use crate::buffer::{Buffers, Intake, Output, UnreadableFile};
 use crate::units::Instant;
 
 /// One end of a byte stream, the same for clients and servers.
@@ -114,10 +114,12 @@ impl Transport {
 
     /// Takes back what [`Self::poll_transmit`] gave out, advanced by what was written.
     pub(crate) fn handle_sent(&mut self, output: Box<Output>, result: io::Result<()>) {
-        self.has_unreadable_file |=
-            result.is_err() && self.tls.is_some() && self.outbox.is_at_file();
-        // After a failure the output's length says nothing: a file job that panicked returns none.
-        if result.is_err() || self.phase > Phase::Flushing {
+        let cause = result.as_ref().err().and_then(io::Error::get_ref);
+        if self.is_writing() && cause.is_some_and(|it| it.is::<UnreadableFile>()) {
+            self.has_unreadable_file = true;
+            self.outbox.handle_unreadable(output);
+        } else if result.is_err() || !self.is_writing() {
+            // After another failure the output's length says nothing: a file job that panicked returns none.
             self.outbox.forget_transmit();
         } else if self.outbox.handle_sent(output) {
             self.times.last_write = self.times.now;
@@ -281,7 +283,7 @@ impl Transport {
         self.outbox.written()
     }
 
-    /// Whether sending has ended at a file that could not be read for encryption.
+    /// Whether sending has ended at a file that could not be read.
     pub(crate) fn has_unreadable_file(&self) -> bool {
         self.has_unreadable_file
     }

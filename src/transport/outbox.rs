@@ -171,6 +171,12 @@ impl Outbox {
         sent > 0
     }
 
+    /// Takes back a transmit that has ended at an unreadable file, so that no more of it will leave.
+    pub(super) fn handle_unreadable(&mut self, output: Box<Output>) {
+        self.handle_sent(output);
+        self.released = self.written;
+    }
+
     /// Drops all that has not been released. Nothing is written or transmitted afterwards.
     pub(super) fn discard(&mut self) {
         (self.filling, self.leaving, self.sealed) = (None, None, None);

@@ -5,11 +5,12 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use ringwire::rocketmq::Command;
 use ringwire::tls::TlsMode;
 use ringwire::{Body, CallErrorKind, CloseReason, Runtime, Server, block_on};
 
-use crate::kit::{PARK, Record, WORK, closes_of, parking_router};
+use crate::kit::{PARK, Record, WORK, assert_contains, client_with, closes_of, parking_router};
 use crate::pki::Authority;
 use crate::support::{
     Raw, client_of, echo, echo_router, eventually, on_each_backend, on_each_backend_with, pattern,
@@ -136,7 +137,42 @@ fn a_message_whose_file_fails_does_not_count_as_written() {
         assert!(!block_on(responder.reply_confirmed(message())));
 
         let error = client_of(&server).send(message()).wait().unwrap_err();
-        assert_eq!(error.kind(), CallErrorKind::ConnectionClosed);
+        assert_eq!(error.kind(), CallErrorKind::NotSent);
+    });
+}
+
+#[test]
+fn a_request_whose_file_cannot_be_read_fails_alone_and_costs_one_connection() {
+    let (ca, (_, good)) = (Authority::new("ca"), file(10));
+    let named = tempfile::NamedTempFile::new().unwrap();
+    let write_only = Arc::new(File::create(&named).unwrap());
+    on_each_backend(|runtime| {
+        let server = Server::builder().router(echo_router());
+        let server = start(
+            runtime,
+            server.configure(|it| {
+                it.tls = ca.server_tls();
+                it.tls.mode = Some(TlsMode::Permissive);
+            }),
+        );
+        for (bad, cause) in [(&good, "ends before"), (&write_only, "could not be read")] {
+            for tls in [None, Some(ca.client_tls(None))] {
+                let client = client_with(&server, |it| it.tls = tls);
+                let send = |(file, len)| {
+                    client
+                        .send(echo("").with_body(range(file, 0, len)))
+                        .into_future()
+                };
+                let bodies = [(&good, 10), (&good, 10), (bad, 11), (&good, 10)];
+                let mut outcomes = block_on(join_all(bodies.map(send)));
+                let error = outcomes.remove(2).unwrap_err();
+                assert_eq!(error.kind(), CallErrorKind::NotSent);
+                assert_contains(error, &[cause]);
+                assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
+                client.call(echo("")).wait().unwrap();
+                assert_eq!(client.metrics().connections_opened, 2);
+            }
+        }
     });
 }
 

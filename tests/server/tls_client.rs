@@ -6,10 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
-use futures_util::future::join_all;
 use ringwire::rocketmq::{Client, Command};
 use ringwire::tls::ClientTls;
-use ringwire::{Body, CallErrorKind, ClientSettings, Runtime, Server, block_on, testing};
+use ringwire::{CallErrorKind, ClientSettings, Runtime, Server, block_on, testing};
 use rustls::version::{TLS12, TLS13};
 use rustls::{
     HandshakeKind, ServerConfig, ServerConnection, StreamOwned, SupportedProtocolVersion,
@@ -292,27 +291,4 @@ fn server_config(
         .with_no_client_auth()
         .with_cert_resolver(identity.unchecked());
     config.into()
-}
-
-#[test]
-fn a_request_whose_file_is_short_costs_one_connection() {
-    let ca = Authority::new("ca");
-    on_each_backend(|runtime| {
-        let server = serve(runtime, ca.server_tls());
-        let client = client_with(&server, |it| it.tls = Some(ca.client_tls(None)));
-        let file = Arc::new(tempfile::tempfile().unwrap());
-        file.set_len(10).unwrap();
-        let send = |len| {
-            let mut body = Body::new();
-            body.push_file(file.clone(), 0..len);
-            client.send(echo("").with_body(body)).into_future()
-        };
-        let mut outcomes = block_on(join_all([10, 10, 11, 10].map(send)));
-        let error = outcomes.remove(2).unwrap_err();
-        assert_eq!(error.kind(), CallErrorKind::NotSent);
-        assert_contains(error, &["file"]);
-        assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
-        client.call(echo("")).wait().unwrap();
-        assert_eq!(client.metrics().connections_opened, 2);
-    });
 }

@@ -174,7 +174,7 @@ impl CallTable {
         }
         for mut sent in std::mem::take(&mut self.unwritten) {
             match over(&mut *sent.call) {
-                true => (sent.call).finish(timed_out("the peer had not taken the request")),
+                true => (sent.call).finish(timed_out("the request had not been written in full")),
                 false => self.unwritten.push_back(sent),
             }
         }
