@@ -78,11 +78,7 @@ impl Config {
         let (mut toml, mut properties) = (None, Properties::new(rocketmq::keys().chain(tls::KEYS)));
         for path in paths {
             let path = path.as_ref();
-            let ends_in = |end| {
-                path.extension()
-                    .is_some_and(|is| is.eq_ignore_ascii_case(end))
-            };
-            if ends_in("conf") || ends_in("properties") {
+            if ends_in(path, "conf") || ends_in(path, "properties") {
                 properties.read(path)?;
             } else if toml.replace(Self::read_toml(path)?).is_some() {
                 return Err(refuse(path.display(), "only one TOML file can be given"));
@@ -123,6 +119,9 @@ impl Config {
             {
                 reason += "; the line has a space that is not ASCII, such as a no-break space";
             }
+            if !ends_in(path, "toml") {
+                reason += "; the file is read as TOML, since its name ends in neither .conf nor .properties";
+            }
             refuse(format_args!("{}:{line}", path.display()), reason)
         })?;
         config.check().map_err(|why| refuse(path.display(), why))?;
@@ -157,6 +156,10 @@ impl Config {
             .into_iter()
             .try_for_each(|(table, check)| check.map_err(|why| format!("{why}, in `{table}`")))
     }
+}
+
+fn ends_in(path: &Path, extension: &str) -> bool {
+    (path.extension()).is_some_and(|it| it.eq_ignore_ascii_case(extension))
 }
 
 /// UTF-8, or what a byte order mark says. Other bytes, as in a comment saved in GBK, become U+FFFD.

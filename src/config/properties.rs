@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use java_properties::{LineContent, PropertiesIter};
 
-use super::{read_text, refuse};
+use super::{Config, read_text, refuse};
 use crate::Error;
 use crate::log::{Redacted, is_key_material};
 use crate::tls::Password;
@@ -52,7 +52,9 @@ impl Properties {
                 continue;
             };
             let (key, value) = (key.trim_matches(blank), value.trim_matches(blank));
-            if key.starts_with('[') {
+            // Keys that we do not know are passed over, and this one could be the one that turns on TLS.
+            let is_our_toml = || toml::from_str::<Config>(&format!("{key}={value}")).is_ok();
+            if key.starts_with('[') || is_our_toml() {
                 return Err(refuse(
                     place,
                     "this looks like TOML, so name the file *.toml",
@@ -100,11 +102,9 @@ impl Properties {
             .find(|entry| !entry.value.is_empty())
     }
 
-    /// Reports the keys with this prefix that are left.
-    pub(super) fn warn_of_rest(&mut self, prefix: &str, text: &str) {
-        let rest = self
-            .entries
-            .extract_if(.., |key, _| key.starts_with(prefix));
+    /// Reports the keys that are left and that `picks` takes. It is given them in lower case.
+    pub(super) fn warn_of_rest(&mut self, picks: impl Fn(&str) -> bool, text: &str) {
+        let rest = self.entries.extract_if(.., |key, _| picks(key));
         for entry in rest.flat_map(|(_, all)| all).collect::<Vec<_>>() {
             self.warn(&entry, text);
         }

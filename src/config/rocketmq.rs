@@ -57,7 +57,9 @@ pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Er
         }
     }
     let advice = "has no effect: use the broker.conf key for this JVM property";
-    file.warn_of_rest("com.rocketmq.remoting.", advice);
+    file.warn_of_rest(|key| key.starts_with("com.rocketmq.remoting."), advice);
+    let advice = "has no effect: the key that requires authentication is aclEnable";
+    file.warn_of_rest(|key| key.contains("acl") && key.contains("enable"), advice);
     Ok(())
 }
 

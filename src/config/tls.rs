@@ -30,7 +30,10 @@ pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Er
     }
     let enforcing = server(file, &mut config.server.tls)?;
     client(file, &mut config.client.tls, enforcing)?;
-    file.warn_of_rest("tls.", "has no effect: there is no such TLS key");
+    file.warn_of_rest(
+        |key| key.starts_with("tls."),
+        "has no effect: there is no such TLS key",
+    );
     Ok(())
 }
 

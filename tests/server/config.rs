@@ -117,6 +117,29 @@ fn files_as_people_save_them_give_the_same_settings() {
 }
 
 #[test]
+fn a_file_in_the_other_format_than_its_name_says_is_refused() {
+    for line in [
+        "server.require_authentication = true",
+        "server.tls = { cert = 'a', key = 'b' }",
+        "listen = '127.0.0.1:1' # ours",
+    ] {
+        assert_contains(
+            load("a.conf", line).unwrap_err(),
+            &["a.conf:1", "looks like TOML"],
+        );
+    }
+    assert_contains(
+        load("a.conf.bak", "brokerName=a").unwrap_err(),
+        &["read as TOML"],
+    );
+    let others = load("a.conf", "server.port=8080\nlisten=yes\naclEnabled=true").unwrap();
+    assert_contains(
+        others.warnings.concat(),
+        &["a.conf:3: aclEnabled", "is aclEnable"],
+    );
+}
+
+#[test]
 fn a_bad_toml_value_or_key_is_refused_with_file_key_and_reason() {
     for (text, parts) in [
         (
