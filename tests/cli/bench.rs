@@ -123,18 +123,17 @@ fn an_interrupt_still_reports_even_with_calls_stuck() {
             }
             Ok(Command::new(0))
         }));
-        let flags =
-            "--connections 1 --duration 1h --warmup 0s --timeout 1h --max-errors 100 --json";
+        let flags = "--connections 1 --duration 1h --warmup 0s --timeout 1h --json";
         let bench = Running::start(&mut ringwire(&format!("bench {url} {load} {flags}")));
         eventually("calls are stuck", || calls.load(Relaxed) >= 52);
         bench.signal(Signal::INT);
 
         let report = bench.wait().succeeds().json();
         let count = |key: &str| report[key].as_u64().unwrap();
-        assert!(count("ok") > 0 && count("failed") >= 2, "{report}");
+        assert!(count("ok") > 0 && count("timed_out") >= 2, "{report}");
         assert_eq!(
             count("scheduled"),
-            count("ok") + count("failed") + count("unsent")
+            count("ok") + count("timed_out") + count("unsent")
         );
         assert_has(&report["warnings"].to_string(), &["interrupted after"]);
     }

@@ -99,6 +99,18 @@ fn a_refused_or_unanswered_call_exits_with_1_and_says_which() {
 }
 
 #[test]
+fn a_one_way_request_that_the_server_does_not_take_fails_in_time() {
+    let (frozen, address) = closed_port();
+    frozen.set_recv_buffer_size(1024).unwrap();
+    frozen.listen(1).unwrap();
+    let body = "x".repeat(10_000);
+    run(&format!(
+        "call rocketmq://{address} --code 1 --oneway --timeout 300ms --body {body}"
+    ))
+    .fails(1, "has not taken");
+}
+
+#[test]
 fn the_next_host_is_tried() {
     let ((_port, dead), served) = (closed_port(), Served::with(""));
     let live = served.address;

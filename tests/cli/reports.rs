@@ -207,6 +207,23 @@ fn a_log_of_the_first_release_is_read_and_a_damaged_one_names_its_line() {
 }
 
 #[test]
+fn an_output_replaces_neither_a_log_nor_another_and_a_cut_log_is_noticed() {
+    let ((_server, url), directory) = (scripted(echo_router()), TempDir::new().unwrap());
+    let log = path_in(&directory, "a.hlog");
+    run(&format!("bench {url} {BRIEF} --hdr {log} --html {log}")).fails(2, "the same file");
+    run(&format!("bench {url} {BRIEF} --hdr {log}")).succeeds();
+    let whole = fs::read_to_string(&log).unwrap();
+    let cut = write(&directory, "b.hlog", whole.rsplit_once("#[Run").unwrap().0);
+    run(&format!("report --html {log} {cut}")).fails(2, "holds a latency log");
+    assert_eq!(fs::read_to_string(&log).unwrap(), whole);
+    let warned = run(&format!("report {log} {cut}")).succeeds().stderr;
+    assert_eq!(
+        warned,
+        format!("warning: {cut} ends in the middle of a run\n")
+    );
+}
+
+#[test]
 fn every_report_says_where_it_was_made_and_keeps_secrets_out() {
     let (served, directory) = (Served::with(""), TempDir::new().unwrap());
     let (page, log) = (path_in(&directory, "a.html"), path_in(&directory, "a.hlog"));

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ringwire::rocketmq::Command;
-use ringwire::{Backend, CallError, Runtime, RuntimeSettings, block_on, dubbo};
+use ringwire::{Backend, Runtime, RuntimeSettings, dubbo};
 use serde_json::{Map, Value, json};
 
 use crate::request::{Reply, Request, RequestFlags};
@@ -21,7 +21,7 @@ use crate::{exception, flags, heart, process, text};
 pub struct Call {
     /// rocketmq://HOST:PORT, dubbo://HOST:PORT/SERVICE or zookeeper://HOST:PORT/SERVICE; several hosts take commas
     url: Url,
-    /// Expect no reply, and finish once the request is written
+    /// Expect no reply, and finish once the request is delivered
     #[arg(long)]
     oneway: bool,
     /// Send Otter's heart event to a node or manager, instead of a request
@@ -61,20 +61,25 @@ impl Call {
             Err(ringwire::Error::Connect(error)) => Err(error),
             other => Ok(other?),
         };
-        let outcome: Result<_, CallError> = block_on(async {
+        let patience = self.dial.settings(&self.url).calls.timeout;
+        let outcome = process::supervise(async {
             let caller = caller?;
             if !self.oneway {
-                return caller.call(request.payload()).await.map(Some);
+                return Ok(Some(caller.call(request.payload()).await?));
             }
             caller.send(request.payload()).await?;
-            caller.close().await;
-            Ok(None)
+            match tokio::time::timeout(patience, caller.close()).await {
+                Ok(()) => Ok(None),
+                Err(_) => bail!(
+                    "the server has not taken all of the request in {patience:?}; it may still arrive"
+                ),
+            }
         });
         match outcome {
             Ok(Some(reply)) => self.show(&reply, &request),
             Ok(None) if self.json => text::emit("{}\n"),
             Ok(None) => Ok(()),
-            Err(error) => Err(self.report(error.into())),
+            Err(error) => Err(self.report(error)),
         }
     }
 

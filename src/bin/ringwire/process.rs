@@ -1,6 +1,7 @@
 //! What the command needs from its own process: signals and descriptors.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -12,19 +13,34 @@ pub fn supervise<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Re
 }
 
 /// Ctrl-C and SIGTERM, which no longer end the process once this exists.
-pub struct Interrupts([Signal; 2]);
+pub struct Interrupts {
+    signals: [Signal; 2],
+    last_seen: [Option<Instant>; 2],
+}
 
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
-        let kinds = [SignalKind::interrupt(), SignalKind::terminate()];
-        Ok(Self([signal(kinds[0])?, signal(kinds[1])?]))
+        Ok(Self {
+            signals: [
+                signal(SignalKind::interrupt())?,
+                signal(SignalKind::terminate())?,
+            ],
+            last_seen: [None; 2],
+        })
     }
 
+    /// `timeout` signals its child and then its whole group, so an immediate repeat does not count.
     pub async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+        loop {
+            let [interrupt, terminate] = &mut self.signals;
+            let kind = tokio::select! {
+                _ = interrupt.recv() => 0,
+                _ = terminate.recv() => 1,
+            };
+            if self.last_seen[kind].is_none_or(|it| it.elapsed() > REPEAT_WITHIN) {
+                self.last_seen[kind] = Some(Instant::now());
+                return;
+            }
         }
     }
 }
@@ -37,3 +53,5 @@ pub fn raise_descriptor_limit() {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
 }
+
+const REPEAT_WITHIN: Duration = Duration::from_millis(100);

@@ -160,7 +160,9 @@ impl Core {
         let last = schedule.before(self.end.get()).max(next);
         let skipped = schedule.since(window.start, next..last);
         let why = "it was still waiting when the run was interrupted";
-        self.recorder.borrow_mut().skip(skipped, "interrupted", why);
+        self.recorder
+            .borrow_mut()
+            .skip(skipped, tally::INTERRUPTED, why);
         while self.in_flight.iter().any(|calls| calls.get() > 0) {
             self.ended.notified().await;
         }
@@ -213,12 +215,13 @@ impl Core {
         (outcome, now)
     }
 
-    /// Sends no more, and fails the calls that do not end soon.
+    /// Sends no more, and gives up the calls that do not end soon.
     async fn stop<T>(&self, mut load: impl Future<Output = T> + Unpin) -> T {
         self.send_no_more();
         if let Ok(finished) = timeout(PATIENCE, &mut load).await {
             return finished;
         }
+        self.recorder.borrow_mut().has_given_up = true;
         tokio::join!(self.close(), load).1
     }
 

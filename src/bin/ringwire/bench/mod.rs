@@ -109,7 +109,8 @@ impl Bench {
         if self.expect_code != [0] && workloads.iter().any(|load| load.scheme != Scheme::RocketMq) {
             return Err(misuse("--expect-code needs a rocketmq:// URL"));
         }
-        let outputs = Outputs::check(self.json, self.hdr.clone(), self.html.clone())?;
+        let (hdr, html) = (self.hdr.clone(), self.html.clone());
+        let outputs = Outputs::check(self.json, hdr, html, self.scenario.as_deref())?;
         if cfg!(debug_assertions) {
             text::remark("warning: this is a debug build; build with --release to measure");
         }

@@ -272,11 +272,9 @@ impl Run {
 
     /// Such as `Measured for 10s after 1s of warm-up, from 1 core on uring`.
     pub fn method(&self) -> String {
-        let millis = Duration::from_millis((self.load.duration.as_secs_f64() * 1e3).round() as u64);
-        let duration = if self.rounds > 1 {
-            millis
-        } else {
-            self.load.duration
+        let duration = match self.rounds == 1 && self.measured >= self.load.duration {
+            true => self.load.duration,
+            false => Duration::from_millis((self.measured.as_secs_f64() * 1e3).round() as u64),
         };
         let [duration, warmup] = [duration, self.load.warmup].map(humantime::format_duration);
         let (cores, backend) = (text::counted(self.cores, "core"), self.backend);

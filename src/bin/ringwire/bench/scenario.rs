@@ -126,11 +126,19 @@ impl Scenario {
 
     fn parse(name: &str, text: &str) -> Result<Self, Mistake> {
         let file: File = toml::from_str(text).map_err(|error| {
-            let why = match error.message().rsplit_once("\", expected ") {
+            let mut why = match error.message().rsplit_once("\", expected ") {
                 Some((_value, expected)) => format!("expected {expected}"),
                 None => error.message().into(),
             };
-            (error.span().unwrap_or(0..0), why)
+            let place = error.span().unwrap_or(0..0);
+            match text.get(place.clone()).unwrap_or_default() {
+                "[request]" => why += "; write [[request]]",
+                value if value.starts_with(['"', '\'']) && why.starts_with("expected") => {
+                    why += ", not text in quotes"
+                }
+                _ => {}
+            }
+            (place, why)
         })?;
         let (names, keys): (Vec<String>, Vec<Key>) = file.keys.into_iter().unzip();
         let (mut requests, mut weights) = (Vec::<Template>::new(), Vec::new());

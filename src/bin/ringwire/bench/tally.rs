@@ -82,6 +82,11 @@ impl Tally {
         }
     }
 
+    /// The calls that an interrupt kept from succeeding, which says nothing against the server.
+    pub fn interrupted(&self) -> u64 {
+        self.errors.get(INTERRUPTED).map_or(0, |group| group.count)
+    }
+
     /// From the scheduled time to the outcome, for the whole run.
     pub fn latency(&self) -> Histogram {
         let mut all = histogram();
@@ -220,6 +225,8 @@ pub struct Recorder {
     silent_since: Instant,
     /// When the last call ended, if it got no reply.
     failed_at: Option<Instant>,
+    /// The generator has closed its connections, so the calls that fail now have run out of time.
+    pub has_given_up: bool,
 }
 
 impl Recorder {
@@ -233,6 +240,7 @@ impl Recorder {
             in_flight: 0,
             silent_since: window.start,
             failed_at: None,
+            has_given_up: false,
         }
     }
 
@@ -271,6 +279,11 @@ impl Recorder {
         match outcome {
             Ok(None) => {}
             Ok(Some(reply)) => self.count_reply(kind, reply, ok),
+            Err(_) if self.has_given_up => {
+                self.count_error(INTERRUPTED.into(), 1, || {
+                    "it had no reply when the run was interrupted".into()
+                });
+            }
             Err(error) => self.count_error(error.kind().to_string(), 1, || error.to_string()),
         }
         let tally = &mut self.tally;
@@ -286,7 +299,9 @@ impl Recorder {
                 tally.ok += 1;
                 tally.successes.get_or_insert((now, now)).1 = now;
             }
-            Err(CallErrorKind::TimedOut) => tally.timed_out += 1,
+            Err(kind) if kind == CallErrorKind::TimedOut || self.has_given_up => {
+                tally.timed_out += 1
+            }
             Err(CallErrorKind::TooManyRequests) => tally.unsent += 1,
             _ => return tally.failed += 1,
         }
@@ -417,3 +432,5 @@ fn merge_groups<K: Ord>(ours: &mut BTreeMap<K, Group>, theirs: BTreeMap<K, Group
 const MAX_CODES: usize = 32;
 /// Calls that fail one after another are one silence, unless nothing is sent for this long.
 const LONGEST_GAP: Duration = Duration::from_millis(50);
+
+pub const INTERRUPTED: &str = "interrupted";

@@ -49,7 +49,8 @@ impl Thresholds {
 
     fn misses(&self, report: &Report, series: &Series) -> Vec<String> {
         let (name, run, mut misses) = (&series.name, report.headline(series), Vec::new());
-        let errors = 100.0 * (run.scheduled - run.tally.ok) as f64 / run.scheduled.max(1) as f64;
+        let judged = run.scheduled - run.tally.interrupted();
+        let errors = 100.0 * (judged - run.tally.ok) as f64 / judged.max(1) as f64;
         if series.runs.iter().all(|run| run.tally.ok == 0) {
             let mut replies = run.tally.replies.values();
             let hint = match replies.any(|group| group.label.starts_with("code")) {

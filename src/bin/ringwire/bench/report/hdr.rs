@@ -122,6 +122,12 @@ pub fn read(path: &Path) -> anyhow::Result<Log> {
 }
 
 impl Log {
+    /// In a log that names its origin, every run ends with a summary.
+    pub fn is_cut_off(&self) -> bool {
+        let is_open = |track: &Track| track.summarized < track.intervals.len();
+        self.origin.is_some() && self.tracks.values().any(is_open)
+    }
+
     /// Line by line, since the library's parser does not say where it has stopped.
     fn read_line(&mut self, line: &str, base: &mut Duration) -> anyhow::Result<()> {
         let comment = |start| {

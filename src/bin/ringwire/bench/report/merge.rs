@@ -33,11 +33,20 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(self) -> anyhow::Result<()> {
-        let outputs = Outputs::check(self.json, None, self.html)?;
+        let outputs = Outputs::check(self.json, None, self.html, None)?;
         let read = |path: &PathBuf| {
             hdr::read(path).map_err(|why| misuse(format!("{}: {why:#}", path.display())))
         };
         let logs: Vec<Log> = self.files.iter().map(read).collect::<Result<_, _>>()?;
+        for (path, _) in self
+            .files
+            .iter()
+            .zip(&logs)
+            .filter(|(_, log)| log.is_cut_off())
+        {
+            let path = text::line(&path.display().to_string());
+            text::remark(format!("warning: {path} ends in the middle of a run"));
+        }
         let mut tags = BTreeMap::<_, Vec<&Track>>::new();
         for (tag, track) in logs.iter().flat_map(|log| &log.tracks) {
             tags.entry(tag.as_str()).or_default().push(track);

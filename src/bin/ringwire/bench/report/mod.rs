@@ -8,6 +8,7 @@ mod merge;
 mod origin;
 mod terminal;
 
+use std::fmt::Display;
 use std::fs::{self, OpenOptions};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -240,25 +241,47 @@ pub struct Outputs {
 
 impl Outputs {
     /// Finds out now, not after the run, whether the files can be written, and leaves them as is.
-    pub fn check(json: bool, hdr: Option<PathBuf>, html: Option<PathBuf>) -> anyhow::Result<Self> {
+    pub fn check(
+        json: bool,
+        hdr: Option<PathBuf>,
+        html: Option<PathBuf>,
+        input: Option<&Path>,
+    ) -> anyhow::Result<Self> {
+        let mut in_use = Vec::from_iter(input.and_then(|it| it.canonicalize().ok()));
         for path in hdr.iter().chain(&html) {
+            let refuse =
+                |why: &dyn Display| misuse(format!("cannot write {}: {why}", path.display()));
             let existed = path.symlink_metadata().is_ok();
             let opened = OpenOptions::new().append(true).create(true).open(path);
-            opened.map_err(|error| misuse(format!("cannot write {}: {error}", path.display())))?;
+            opened.map_err(|error| refuse(&error))?;
+            let file = path.canonicalize().ok().filter(|it| it.is_file());
             if !existed {
                 fs::remove_file(path)?;
             }
+            if file.as_ref().is_some_and(|it| in_use.contains(it)) {
+                return Err(refuse(&"another flag names the same file"));
+            }
+            // As in `report --html *.hlog`, where the page's name was forgotten.
+            if html.as_ref() == Some(path) && path.is_file() && hdr::read(path).is_ok() {
+                return Err(refuse(
+                    &"it holds a latency log, and --html takes the name of the page",
+                ));
+            }
+            in_use.extend(file);
         }
         Ok(Self { json, hdr, html })
     }
 
+    /// One output that fails does not cost the others.
     pub fn write(&self, report: &Report) -> anyhow::Result<()> {
-        text::emit(match self.json {
+        let shown = text::emit(match self.json {
             true => text::json(json::render(report)),
             false => terminal::render(report),
-        })?;
-        save(self.hdr.as_deref(), || hdr::render(report))?;
-        self.save_page(|| html::render(report))
+        });
+        let logged = save(self.hdr.as_deref(), || hdr::render(report));
+        shown
+            .and(logged)
+            .and(self.save_page(|| html::render(report)))
     }
 
     fn save_page(&self, page: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<()> {
