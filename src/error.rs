@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::log::{Escaped, beginning};
+use crate::log::{Escaped, MAX_DETAIL, beginning};
+use crate::panic;
 use crate::protocol::{BadFrame, Refusal};
 
 /// What a handler fails with. The caller gets its text in the protocol's failure reply.
@@ -369,8 +370,6 @@ pub(crate) fn detail(error: &dyn std::error::Error) -> String {
         std::iter::successors(error.source(), |cause| (*cause).source())
             .try_for_each(|cause| write!(f, ": {cause}"))
     });
-    beginning(causes, MAX_DETAIL)
+    panic::catch(|| beginning(causes, MAX_DETAIL))
+        .unwrap_or_else(|message| format!("showing its error panicked: {message}"))
 }
-
-/// An error's text may quote the request, so only this much of it goes into replies and logs.
-pub(crate) const MAX_DETAIL: usize = 2048;

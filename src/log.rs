@@ -65,6 +65,9 @@ impl<W: Write> Write for Escaping<W> {
     }
 }
 
+/// An error's text may quote the request, so only this much of it goes into replies and logs.
+pub(crate) const MAX_DETAIL: usize = 2048;
+
 /// The first `max_bytes` of a text. The rest is not formatted, since a peer can make it megabytes long.
 pub(crate) fn beginning(text: impl Display, max_bytes: usize) -> String {
     struct Bounded(String, usize);

@@ -5,7 +5,7 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 
-use crate::log::{Escaped, limited};
+use crate::log::{Escaped, MAX_DETAIL, beginning, limited};
 
 /// Runs `code`, and returns the message of its panic if there is one.
 #[inline(always)]
@@ -46,7 +46,7 @@ pub(crate) fn discard<T>(value: T) {
 fn message(payload: Box<dyn Any + Send>) -> String {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or(payload.downcast_ref::<&str>().copied());
-    let text = text.unwrap_or("no message").to_owned();
+    let text = beginning(text.unwrap_or("no message"), MAX_DETAIL);
     // The payload is the user's value too.
     _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(mem::forget);
     text

@@ -184,7 +184,13 @@ pub trait Protocol: Default + Send + Sync + 'static {
         None
     }
 
-    /// Makes a request that is [forwarded](crate::Client::forward) say how much of that time is left.
+    /// The time by which a request that is being sent must have its outcome, if it carries one. That
+    /// takes the place of the default timeout, and limits a call's own.
+    fn deadline(_request: &Self::Request) -> Option<std::time::Instant> {
+        None
+    }
+
+    /// Makes a request that has a deadline or is [forwarded](crate::Client::forward) say how much time is left.
     fn set_timeout(_request: &mut Self::Request, _left: Duration) {}
 
     /// A request's `traceparent` or `tracestate`, if the protocol has a place for such text.

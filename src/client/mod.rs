@@ -195,10 +195,16 @@ impl<P: Protocol> Client<P> {
         (self.cluster()).change(|table| table.set_endpoints(endpoints));
     }
 
-    /// Changes the timeout of calls that name none. Zero changes nothing.
+    /// Changes the timeout of calls that name none, and an `attempt_timeout` that was set to the same. Zero
+    /// changes nothing.
     pub fn set_timeout(&self, timeout: Duration) {
         if !timeout.is_zero() {
             self.0.owner().set_timeout(timeout);
+            self.cluster().with(|table| {
+                if table.settings.attempt_timeout == table.settings.calls.timeout {
+                    table.attempt_timeout = timeout;
+                }
+            });
         }
     }
 
@@ -295,6 +301,10 @@ impl<P: Protocol> Client<P> {
     /// The runtime that it runs on.
     pub fn runtime(&self) -> &Runtime {
         self.0.shared.connections().runtime()
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.0.owner().timeout()
     }
 
     fn of(shared: Shared<P>) -> Self {

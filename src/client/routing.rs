@@ -104,7 +104,7 @@ impl<P: Protocol> Table<P> {
         let (peer, tries) = (&mut self.peers[key], &mut call.retry);
         tries.peer = Some(peer.address.clone());
         tries.attempt_timeout = if may_repeat {
-            self.settings.attempt_timeout
+            self.attempt_timeout
         } else {
             Duration::ZERO
         };
@@ -203,7 +203,10 @@ impl<P: Protocol> Table<P> {
         outcome: Delivery<P>,
     ) -> Option<ClientCall<P>> {
         let tries = &mut call.retry;
-        tries.may_have_run |= outcome.as_ref().is_err_and(CallError::may_have_run);
+        if outcome.as_ref().is_err_and(CallError::may_have_run) {
+            // An earlier busy reply would now say too much: that it has not run.
+            (tries.may_have_run, tries.busy) = (true, None);
+        }
         let Some(setback) = Setback::of::<P>(&outcome) else {
             if let (Ok(_), Some(peer), None) = (&outcome, &tries.peer, &tries.only) {
                 self.members.stick_to(&peer.text);

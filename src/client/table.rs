@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use slab::Slab;
 
@@ -19,6 +20,8 @@ use crate::{CallError, CallErrorKind, Protocol};
 /// a new call can come, which is what keeps their order through connects and failovers.
 pub(super) struct Table<P: Protocol> {
     pub(super) settings: Arc<ClientSettings>,
+    /// The setting, unless `set_timeout` has changed it.
+    pub(super) attempt_timeout: Duration,
     new_slots: NewSlots,
     pub(super) peers: Slab<Peer<ClientCall<P>>>,
     pub(super) keys: BTreeMap<Arc<str>, usize>,
@@ -59,6 +62,7 @@ impl<P: Protocol> Table<P> {
     pub(super) fn new(settings: Arc<ClientSettings>, discovers: bool, new_slots: NewSlots) -> Self {
         Self {
             budget: Budget::new(settings.retry_budget),
+            attempt_timeout: settings.attempt_timeout,
             settings,
             new_slots,
             peers: Slab::new(),

@@ -316,6 +316,11 @@ impl Protocol for Dubbo {
         request.attachments_mut().insert(key, value.to_owned());
     }
 
+    #[inline]
+    fn deadline(request: &Invocation) -> Option<std::time::Instant> {
+        request.deadline()
+    }
+
     fn set_timeout(request: &mut Invocation, left: Duration) {
         request.set_timeout(left);
     }

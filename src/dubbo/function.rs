@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use super::codec::bad_request;
 use super::signature::for_each_arity;
 use super::{Exception, Reply, Request, status};
+use crate::log::limited;
 use crate::{HandlerError, java};
 
 /// An async function of the shape that [`Method`](super::Method) describes. This trait is sealed.
@@ -66,6 +67,7 @@ impl<T: Serialize> IntoReply for T {
     fn into_reply(self) -> Reply {
         Reply::of(&self).unwrap_or_else(|error| {
             let message = format!("Java cannot express the result: {error}");
+            limited!(warn, "a request failed: {message}");
             Reply::failure(status::BAD_RESPONSE, message)
         })
     }
@@ -101,13 +103,12 @@ macro_rules! implement {
                 convert!(request, $open_ended, $($type),*)
             }
 
-            #[allow(unused_variables, reason = "not every function takes the request")]
             async fn invoke(
                 &self,
                 $request: Request,
                 ($($name,)*): Self::Arguments,
             ) -> Result<Reply, HandlerError> {
-                conclude(self($($passed,)? $($name),*).await)
+                conclude($request.is_oneway(), self($($passed,)? $($name),*).await)
             }
         }
 
@@ -120,7 +121,7 @@ macro_rules! implement {
         {
             fn invoke(&self, $request: Request) -> Result<Reply, HandlerError> {
                 match convert!(&$request, $open_ended, $($type),*) {
-                    Ok((($($name,)*), _)) => conclude(self($($passed,)? $($name),*)),
+                    Ok((($($name,)*), _)) => conclude($request.is_oneway(), self($($passed,)? $($name),*)),
                     Err(cause) => Ok(bad_request(&cause)),
                 }
             }
@@ -165,11 +166,19 @@ impl Cursor<'_> {
     }
 }
 
-/// An exception is a result. Other errors go to the engine, which logs and counts them.
+/// An exception is a result, if anybody hears of it. Other errors go to the engine, which logs and counts them.
 #[inline]
-fn conclude(outcome: Result<impl IntoReply, HandlerError>) -> Result<Reply, HandlerError> {
-    match outcome {
-        Ok(returned) => Ok(returned.into_reply()),
-        Err(error) => Ok(Reply::thrown(*error.into_inner().downcast::<Exception>()?)),
-    }
+fn conclude(
+    is_oneway: bool,
+    outcome: Result<impl IntoReply, HandlerError>,
+) -> Result<Reply, HandlerError> {
+    let reply = match outcome {
+        Ok(returned) => returned.into_reply(),
+        Err(error) if is_oneway => return Err(error),
+        Err(error) => Reply::thrown(*error.into_inner().downcast::<Exception>()?),
+    };
+    // Passed on, another provider's status would tell our caller that this method has not run.
+    reply
+        .received_failure()
+        .map_or(Ok(reply), |it| Err(it.into()))
 }

@@ -81,10 +81,11 @@ impl Invocation {
     /// Gives it only the time until `deadline`, such as [that of the request](crate::Request::deadline)
     /// which is being handled. A Java provider passes what is left of that on to its own calls.
     #[must_use]
-    pub fn with_deadline(self, deadline: impl Into<Option<std::time::Instant>>) -> Self {
+    pub fn with_deadline(mut self, deadline: impl Into<Option<std::time::Instant>>) -> Self {
         let Some(deadline) = deadline.into() else {
             return self;
         };
+        self.0.deadline = Some(deadline);
         let left = Instant::from(deadline) - now();
         self.with_attachment(Text::from_static("_TO"), left.as_millis().to_string())
     }
@@ -176,6 +177,7 @@ impl Invocation {
             generic: false,
             changed: false,
             fault: None,
+            deadline: None,
         });
         if count > INLINE_ARGUMENTS {
             parts.arguments.reserve_exact(count);
@@ -282,6 +284,11 @@ impl Invocation {
         self.0.generic && self.0.attachments.get("generic") != Some(RAW_RETURN)
     }
 
+    #[inline]
+    pub(super) fn deadline(&self) -> Option<std::time::Instant> {
+        self.0.deadline
+    }
+
     /// `_TO` is what is left of a timeout that counts down along a chain of calls.
     pub(super) fn timeout(&self) -> Option<Duration> {
         let attachments = &self.0.attachments;
@@ -352,6 +359,7 @@ struct Parts {
     changed: bool,
     /// Why it cannot be sent.
     fault: Option<Box<Error>>,
+    deadline: Option<std::time::Instant>,
 }
 
 /// A large value sees to its own freeing, but a body can be split into many that are just too small for that.
@@ -384,6 +392,7 @@ impl Parts {
             generic: false,
             changed: false,
             fault: None,
+            deadline: None,
         })
     }
 

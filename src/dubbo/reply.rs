@@ -54,7 +54,11 @@ impl Reply {
     #[track_caller]
     pub fn failure(status: u8, message: impl Into<Text>) -> Self {
         assert_ne!(status, status::OK, "a failure needs another status");
-        Self::with(Outcome::Failed(status, Box::new(message.into())))
+        Self::with(Outcome::Failed(
+            status,
+            Box::new(message.into()),
+            Origin::Own,
+        ))
     }
 
     /// Sets an attachment. Callers older than Dubbo 2.6.3 get none, and nor does a failure carry any.
@@ -68,7 +72,7 @@ impl Reply {
     #[inline]
     pub fn status(&self) -> u8 {
         match self.outcome {
-            Outcome::Failed(status, _) => status,
+            Outcome::Failed(status, ..) => status,
             Outcome::Denied(_) => status::SERVICE_ERROR,
             _ => status::OK,
         }
@@ -80,7 +84,7 @@ impl Reply {
         match &self.outcome {
             Outcome::Returned(value) => Ok(value),
             Outcome::Threw(exception) => Err(Error::Thrown(exception.clone())),
-            Outcome::Failed(_, message) | Outcome::Denied(message) => Err(Error::Status {
+            Outcome::Failed(_, message, _) | Outcome::Denied(message) => Err(Error::Status {
                 status: self.status(),
                 message: message.to_string(),
             }),
@@ -123,13 +127,19 @@ impl Reply {
         Self::with(Outcome::Denied(Box::new(message.into())))
     }
 
+    /// The error that it stands for, if it is another provider's status.
+    #[inline]
+    pub(super) fn received_failure(&self) -> Option<Error> {
+        matches!(self.outcome, Outcome::Failed(.., Origin::Received)).then(|| self.value().err())?
+    }
+
     /// An exception is the method's result, and so no failure of the server's.
     #[inline]
     pub(super) fn counts_as(&self) -> Option<Refusal> {
         match self.outcome {
             Outcome::Returned(_) | Outcome::Threw(_) => None,
             Outcome::Denied(_) => Some(Refusal::Rejected),
-            Outcome::Failed(status::THREADPOOL_EXHAUSTED, _) => Some(Refusal::Overloaded),
+            Outcome::Failed(status::THREADPOOL_EXHAUSTED, ..) => Some(Refusal::Overloaded),
             Outcome::Failed(..) => Some(Refusal::Failed),
         }
     }
@@ -138,7 +148,7 @@ impl Reply {
         let outcome = match &self.outcome {
             Outcome::Returned(value) => value.memory(),
             Outcome::Threw(thrown) => Value::from(thrown.object().clone()).memory(),
-            Outcome::Failed(_, message) | Outcome::Denied(message) => message.len(),
+            Outcome::Failed(_, message, _) | Outcome::Denied(message) => message.len(),
         };
         let body = self.received().map_or(0, |received| received.body.len());
         body.max(outcome + self.attachments().memory())
@@ -149,7 +159,7 @@ impl Reply {
         let outcome_is = match &self.outcome {
             Outcome::Returned(value) => value.is_slow_to_write(),
             Outcome::Threw(thrown) => Value::from(thrown.object().clone()).is_slow_to_write(),
-            Outcome::Failed(_, message) | Outcome::Denied(message) => message.len() > 1 << 20,
+            Outcome::Failed(_, message, _) | Outcome::Denied(message) => message.len() > 1 << 20,
         };
         outcome_is || self.attachments().is_slow_to_write()
     }
@@ -214,6 +224,7 @@ impl Reply {
         Ok(Self::with(Outcome::Failed(
             header.status,
             Box::new(message),
+            Origin::Received,
         )))
     }
 
@@ -233,7 +244,7 @@ impl Reply {
         };
         match (&self.outcome, self.must_be_generic(ticket)) {
             _ if let Some((body, position)) = kept => writer.continue_from(body, position),
-            (Outcome::Failed(_, message) | Outcome::Denied(message), _) => {
+            (Outcome::Failed(_, message, _) | Outcome::Denied(message), _) => {
                 return writer.write_string(message);
             }
             (Outcome::Returned(Value::Null), _) => writer.write_byte(NULL + offset),
@@ -319,9 +330,15 @@ enum Outcome {
     Returned(Value),
     Threw(Exception),
     /// The texts are boxed so that a reply is hardly larger than its value.
-    Failed(u8, Box<Text>),
+    Failed(u8, Box<Text>, Origin),
     /// Status 70, because the service has turned the call away.
     Denied(Box<Text>),
+}
+
+#[derive(Clone)]
+enum Origin {
+    Own,
+    Received,
 }
 
 #[derive(Clone, Default)]

@@ -160,7 +160,8 @@ impl Steering<Dubbo> for Rules {
                 .to_string()
                 .into()
         };
-        if self.term(provider, method, |it| it.counts_down) == Some(true) {
+        let counts_down = self.term(provider, method, |it| it.counts_down) == Some(true);
+        if counts_down || request.deadline().is_some() {
             attach("_TO", millis());
         } else if their_timeout.is_some() {
             attach("timeout", millis());

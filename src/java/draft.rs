@@ -15,6 +15,8 @@ pub(super) struct Draft {
     stack: Vec<Slot>,
     text: Vec<u8>,
     open_nodes: usize,
+    /// Where the thread's stack stood when [`CHECKED_FROM`] nodes were open.
+    stack_mark: usize,
 }
 
 /// A node that has begun.
@@ -33,6 +35,7 @@ impl Draft {
             stack: Vec::new(),
             text: Vec::new(),
             open_nodes: 0,
+            stack_mark: 0,
         }
     }
 
@@ -45,6 +48,9 @@ impl Draft {
     #[inline]
     pub(super) fn begin(&mut self) -> Result<Open> {
         self.open_nodes += 1;
+        if self.open_nodes >= CHECKED_FROM {
+            self.check_stack()?;
+        }
         let (number, first) = (self.nodes.begin()?, self.stack.len());
         Ok(Open { number, first })
     }
@@ -119,6 +125,25 @@ impl Draft {
         self.nodes.seal(root, true)
     }
 
+    /// A `Serialize` recurses as deep as its value goes, and no writer's `max_depth` is known yet. A level takes
+    /// ten times the stack in a debug build, so a count would be too low for one build or too high for the other.
+    #[cold]
+    #[inline(never)]
+    fn check_stack(&mut self) -> Result<()> {
+        let local = 0u8;
+        let position = (&raw const local).addr();
+        if self.open_nodes == CHECKED_FROM {
+            self.stack_mark = position;
+        }
+        match position.abs_diff(self.stack_mark) < MAX_STACK_BYTES {
+            true => Ok(()),
+            false => Err(Error::unwritable(format_args!(
+                "it nests over {} levels deep",
+                self.open_nodes
+            ))),
+        }
+    }
+
     #[inline(always)]
     fn push_slot(&mut self, slot: Slot) -> Result<()> {
         self.nodes.memory.push(&mut self.stack, slot)
@@ -126,3 +151,6 @@ impl Draft {
 }
 
 const FIRST_TEXT_BYTES: usize = 128;
+const CHECKED_FROM: usize = 128;
+/// Half of a thread's usual stack.
+const MAX_STACK_BYTES: usize = 1 << 20;

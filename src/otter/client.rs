@@ -68,19 +68,23 @@ impl<C: Carrier> Client<C> {
         if !target.is_empty() {
             client = C::apply_target(client, target)?;
         }
-        let mut all_attempts = Duration::ZERO;
+        let (mut retries, mut pauses) = (0, Duration::ZERO);
         let client = client.configure(|settings| {
             if settings.attempt_timeout.is_zero() {
                 settings.attempt_timeout = settings.calls.timeout;
             }
-            all_attempts = time_for_all_attempts(settings);
+            retries = settings.retries.min(MAX_TIMED_RETRIES);
+            pauses = (1..=retries)
+                .map(|it| settings.backoff.pause(it))
+                .fold(pauses, Duration::saturating_add);
         });
         let heart = pack::<C>(&Heart::default());
         let heart = heart.map_err(|error| crate::Error::Config(error.to_string()))?;
         let client = client.build()?;
         let checks = check_connections(client.clone(), heart.clone());
         let shared = Arc::new(Shared {
-            all_attempts,
+            attempts: retries + 1,
+            pauses,
             heart,
             _checks: client.runtime().own(checks),
         });
@@ -144,9 +148,14 @@ impl<C: Carrier> Client<C> {
         let address = self.address.clone();
         let call = call.map(|outcome| outcome.map_err(|kind| Error { kind, address }));
         match E::IDEMPOTENT {
-            true => call.idempotent().timeout(self.shared.all_attempts),
+            true => call.idempotent().timeout(self.time_for_all_attempts()),
             false => call,
         }
+    }
+
+    fn time_for_all_attempts(&self) -> Duration {
+        let attempts = self.client.timeout().saturating_mul(self.shared.attempts);
+        attempts.saturating_add(self.shared.pauses)
     }
 }
 
@@ -167,8 +176,10 @@ impl<C: Carrier> fmt::Debug for Client<C> {
 }
 
 struct Shared<C: Carrier> {
-    /// The timeout of an event that may be repeated.
-    all_attempts: Duration,
+    /// For an event that may be repeated.
+    attempts: u32,
+    /// Between those, together.
+    pauses: Duration,
     heart: C::Request,
     _checks: Owned<()>,
 }
@@ -185,13 +196,6 @@ fn decode<C: Carrier, E: Event>(reply: Result<C::Reply, CallError>) -> Result<E:
     let reply = reply?;
     let (value, limits) = (C::unpack_reply(&reply)?, C::reply_limits(&reply));
     Ok(java::from_value_with_limits(&value, limits)?)
-}
-
-fn time_for_all_attempts(settings: &ClientSettings) -> Duration {
-    let attempt = settings.calls.timeout;
-    let retry = |number| attempt.saturating_add(settings.backoff.pause(number));
-    let retries = (1..=settings.retries.min(MAX_TIMED_RETRIES)).map(retry);
-    retries.fold(attempt, Duration::saturating_add)
 }
 
 /// The outcomes need no attention: a connection on which calls keep timing out retires itself.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::{Carrier, Error};
 use crate::context::on_core;
 use crate::join::join_in_order;
-use crate::{Call, CallError, CallErrorKind, block_on, lock, panic};
+use crate::{Call, CallError, block_on, lock, panic};
 
 /// One event that is ready to go to several addresses.
 ///
@@ -34,18 +34,17 @@ impl<C: Carrier, T: Send + 'static> FanOut<C, T> {
         self,
         callback: impl FnOnce(Vec<Result<T, Error>>) + Send + 'static,
     ) -> Result<(), CallError> {
-        let (addresses, calls): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
         let gathering = Arc::new(Mutex::new(Gathering {
-            outcomes: Vec::from_iter(addresses.into_iter().map(|address| (address, None))),
+            outcomes: Vec::from_iter(self.0.iter().map(|_| None)),
             callback: Some(Box::new(callback)),
         }));
         let mut starts = Vec::new();
-        for (index, call) in calls.into_iter().enumerate() {
+        for (index, (address, call)) in self.0.into_iter().enumerate() {
             let share = gathering.clone();
-            let sent = call.then(move |outcome| lock(&share).outcomes[index].1 = Some(outcome));
+            let sent = call.then(move |outcome| lock(&share).outcomes[index] = Some(outcome));
             if let Err(refusal) = &sent {
-                let (address, outcome) = &mut lock(&gathering).outcomes[index];
-                *outcome = Some(failure(address.clone(), refusal.clone()));
+                let (kind, address) = (refusal.clone().into(), Some(address));
+                lock(&gathering).outcomes[index] = Some(Err(Error { kind, address }));
             }
             starts.push(sent);
         }
@@ -76,8 +75,7 @@ type Addressed<C, T> = (Arc<str>, Call<C, Outcome<T>>);
 
 /// Runs the callback when the last call lets go of it.
 struct Gathering<T> {
-    /// One is missing at the end if converting its reply has panicked.
-    outcomes: Vec<(Arc<str>, Option<Outcome<T>>)>,
+    outcomes: Vec<Option<Outcome<T>>>,
     callback: Option<Callback<T>>,
 }
 
@@ -85,18 +83,10 @@ type Callback<T> = Box<dyn FnOnce(Vec<Outcome<T>>) + Send>;
 
 impl<T> Drop for Gathering<T> {
     fn drop(&mut self) {
-        let panicked =
-            || CallError::new(CallErrorKind::BadReply, "converting it panicked").sent(true);
-        let outcomes = (self.outcomes.drain(..))
-            .map(|(address, outcome)| outcome.unwrap_or_else(|| failure(address, panicked())));
         if let Some(callback) = self.callback.take() {
-            // That panic may still be unwinding, and a second one would abort.
+            let outcomes =
+                (self.outcomes.drain(..)).map(|it| it.expect("every call has an outcome"));
             panic::contain("a callback", || callback(outcomes.collect()));
         }
     }
-}
-
-fn failure<T>(address: Arc<str>, error: CallError) -> Outcome<T> {
-    let (kind, address) = (error.into(), Some(address));
-    Err(Error { kind, address })
 }

@@ -9,7 +9,7 @@ use super::{Carrier, Event, Heart, error, event};
 use crate::dubbo::Exception;
 use crate::error::{FailedWith, detail};
 use crate::java::{self, Limits, Value};
-use crate::log::{Escaped, limited};
+use crate::log::{Escaped, MAX_DETAIL, beginning, limited};
 use crate::rpc::Copies;
 use crate::workers::NotRun;
 use crate::{Busy, HandlerError, PoolError, Request, Route, Router, lock, panic};
@@ -127,13 +127,14 @@ impl Handlers {
         };
         // A carrier's weight may be only that of the bytes, which any conversion multiplies.
         let (unshared, mut copied) = (event.memory(), 0);
-        match handler(event, C::event_limits(request), &mut copied) {
-            Ok(start) => Opened::Event(
+        match panic::catch(|| handler(event, C::event_limits(request), &mut copied)) {
+            Ok(Ok(start)) => Opened::Event(
                 name,
                 start,
                 request.charge_copies(copied.saturating_sub(unshared)),
             ),
-            Err(why) => refuse(error::mismatch(&name, why)),
+            Ok(Err(why)) => refuse(error::mismatch(&name, why)),
+            Err(panic) => refuse(failure(&name, &panicked(&panic))),
         }
     }
 
@@ -145,10 +146,9 @@ impl Handlers {
                 return Err(error);
             }
             Ok(Err(error)) => cause_of(error),
-            Err(panic) => Exception::runtime(format!("it panicked: {panic}")),
+            Err(panic) => panicked(&panic),
         };
-        limited!(warn, "the handler of {} failed: {cause}", Escaped(name));
-        Ok(Err(error::failed(name, &cause)))
+        Ok(Err(failure(name, &cause)))
     }
 }
 
@@ -208,4 +208,19 @@ fn cause_of(error: HandlerError) -> Exception {
         return exception.clone();
     }
     Exception::runtime(detail(&*error))
+}
+
+fn panicked(message: &str) -> Exception {
+    Exception::runtime(format!("it panicked: {message}"))
+}
+
+/// Logs a handler's failure, and makes the exception that tells its caller.
+fn failure(name: &str, cause: &Exception) -> Exception {
+    limited!(
+        warn,
+        "the handler of {} failed: {}",
+        Escaped(name),
+        beginning(cause, MAX_DETAIL)
+    );
+    error::failed(name, cause)
 }

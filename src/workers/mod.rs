@@ -53,7 +53,8 @@ impl Pool {
     ///
     /// A full pool refuses at once. A handler that passes that error on with `?` has failed, since it
     /// may have done something already; if it has not, it can return [`Busy`](crate::Busy) instead.
-    /// The handler of a one-way request has no caller to tell, so there the future waits for room.
+    /// The handler of a one-way request has no caller to tell, so there the future waits for room,
+    /// and must be kept until it has found some.
     pub fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
         &self,
         work: F,

@@ -1,5 +1,6 @@
 //! Dubbo: frames, providers and consumers. Real peers are in tests/dubbo_peers.
 
+mod chains;
 mod consumers;
 mod counting;
 mod exceptions;

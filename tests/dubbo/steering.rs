@@ -175,6 +175,41 @@ fn a_deadline_counts_down() {
     });
 }
 
+#[test]
+fn a_deadline_holds_whenever_and_however_the_call_is_sent() {
+    simulate(1, async |world| {
+        let (_servers, all) = providers(&world, &["", ""]);
+        let (consumer, second) = (
+            consumer(&world, &all, "sticky=true"),
+            Duration::from_secs(1),
+        );
+        let within = |method, seconds: u32| {
+            call(method).with_deadline((Instant::now() + second * seconds).into_std())
+        };
+        let early = within("left", 5);
+        sleep(2 * second).await;
+        let told = consumer.invoke(early).await.unwrap();
+        assert_eq!(told.decode::<String>().unwrap(), "3000");
+
+        let told = consumer.invoke(within("late_at_1", 5)).await.unwrap();
+        assert_eq!(
+            told.decode::<String>().unwrap(),
+            "4000",
+            "on the second attempt"
+        );
+
+        for (hang, seconds) in [
+            (consumer.invoke(within("hang", 2)).timeout(9 * second), 2),
+            (consumer.client().call(within("hang", 7).to("a.Hi")), 5),
+            (consumer.invoke(within("hang", 99)).timeout(second), 1),
+        ] {
+            let start = Instant::now();
+            assert_eq!(hang.await.unwrap_err().kind(), CallErrorKind::TimedOut);
+            assert_eq!(start.elapsed().as_secs_f64().round() as u32, seconds);
+        }
+    });
+}
+
 /// `ci/interop/zookeeper.sh` checks that Java makes the same choices.
 #[test]
 fn a_key_keeps_its_provider_unless_that_leaves() {
@@ -216,7 +251,11 @@ fn providers(world: &World, queries: &[&str]) -> (Vec<Server>, Vec<Endpoint>) {
             let attached = |key| request.attachments().get(key).unwrap_or("none");
             Ok(Reply::of(&match request.method() {
                 "port" => port.to_string(),
-                "left" => attached("_TO").into(),
+                "late_at_1" if port == 1 => {
+                    sleep(Duration::from_secs(1)).await;
+                    Err(ringwire::Busy)?
+                }
+                "left" | "late_at_1" => attached("_TO").into(),
                 "hang" => std::future::pending().await,
                 "busy_at_1" if port == 1 => Err(ringwire::Busy)?,
                 _ => format!("{} {}", request.service(), attached("token")),

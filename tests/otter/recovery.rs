@@ -15,6 +15,7 @@ on_each_carrier!(
     a_server_that_starts_during_the_pauses_is_reached,
     a_burst_during_a_restart_gets_all_its_attempts,
     only_an_idempotent_event_is_repeated_when_it_may_have_run,
+    a_changed_timeout_is_that_of_each_attempt,
     a_handler_that_failed_is_not_run_again,
     calls_stay_with_the_manager_that_answered,
     a_fan_out_is_concurrent_and_keeps_the_order_of_addresses,
@@ -76,6 +77,15 @@ async fn only_an_idempotent_event_is_repeated_when_it_may_have_run<P: Carrier>(w
     assert_eq!(silence(&error), CallErrorKind::TimedOut);
     assert_eq!(arrivals(), [0, 51, 103]);
     assert_eq!(started.elapsed().as_secs(), 153);
+}
+
+async fn a_changed_timeout_is_that_of_each_attempt<P: Carrier>(world: World) {
+    let ((handlers, arrivals), started) = (recording(Mood::Stuck), Instant::now());
+    let (_server, client) = (serve::<P>(&world, A, &handlers), client::<P>(&world, A));
+    client.client().set_timeout(secs(100));
+    client.call(&WHO_AGAIN).await.unwrap_err();
+    assert_eq!(arrivals(), [0, 101, 203]);
+    assert_eq!(started.elapsed().as_secs(), 303);
 }
 
 async fn a_handler_that_failed_is_not_run_again<P: Carrier>(world: World) {

@@ -319,9 +319,10 @@ impl Reference {
         *self.methods.get(method).unwrap_or(&self.options)
     }
 
-    /// Attachments that the invocation has already are kept, and its `timeout` is the call's.
+    /// Attachments that were set on the invocation are kept, and its `timeout` is the call's.
     pub(super) fn address(&self, invocation: Invocation) -> (Invocation, Options) {
         let mut options = self.options_of(invocation.method());
+        let is_readdressed = *invocation.service() != self.service;
         let mut invocation = invocation.to(self.service.clone());
         if self.generic {
             invocation = invocation.generic();
@@ -331,14 +332,18 @@ impl Reference {
         options.tells_timeout = asked.is_none() && (options.timeout.is_some() || self.has_timeout);
         options.timeout = asked.or(options.timeout);
         for (key, value) in &self.attachments {
-            // The `interface` that came with a call is that of the service which it was for.
-            let gives_way = || *key == "interface" && attachments.added(key).is_none();
-            if attachments
-                .get(key)
-                .is_none_or(|own| *value != own && gives_way())
-            {
+            // One that came with a call was meant for the service which received that.
+            if attachments.added(key).is_none() && attachments.get(key) != Some(value) {
                 attachments.insert(key.clone(), value.clone());
             }
+        }
+        let has_others_token =
+            attachments.added("token").is_none() && attachments.get("token").is_some();
+        if is_readdressed
+            && has_others_token
+            && self.attachments.iter().all(|(key, _)| *key != "token")
+        {
+            attachments.insert("token", "");
         }
         (invocation, options)
     }

@@ -4,8 +4,8 @@ use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use crate::error::{FailedWith, Forwarded, MAX_DETAIL, NotForwarded, detail};
-use crate::log::{Escaped, limited};
+use crate::error::{FailedWith, Forwarded, NotForwarded, detail};
+use crate::log::{Escaped, MAX_DETAIL, limited};
 use crate::metrics::Meter;
 use crate::protocol::Refusal;
 use crate::rpc::hook::{Handled, Hooks};

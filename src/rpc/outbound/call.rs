@@ -109,12 +109,21 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         Ok(())
     }
 
-    /// Like [`Self::map`], but a caller on a core has an outcome that `is_slow` converted off the core.
-    pub(crate) fn convert<U: Send + 'static>(
+    /// Like [`Self::map`], but a caller on a core has an outcome that `is_slow` converted off the core. A
+    /// panic in the user's `Deserialize` is the call's error, so that it still has an outcome.
+    pub(crate) fn convert<U: Send + 'static, E: From<CallError> + Send + 'static>(
         self,
         is_slow: impl FnOnce(&T) -> bool + Send + 'static,
-        convert: impl FnOnce(T) -> U + Send + 'static,
-    ) -> Call<P, U> {
+        convert: impl FnOnce(T) -> Result<U, E> + Send + 'static,
+    ) -> Call<P, Result<U, E>> {
+        let convert = |value| {
+            panic::catch(|| convert(value)).unwrap_or_else(|message| {
+                let why = format!("converting it panicked: {message}");
+                Err(CallError::new(CallErrorKind::BadReply, why)
+                    .sent(true)
+                    .into())
+            })
+        };
         self.adapt(|finished| match finished {
             Finished::Value(value) => match is_slow(&value) {
                 true => Finished::slow(|| convert(value)),
@@ -334,11 +343,13 @@ impl<P: Protocol> NewCall<'_, P> {
     ) -> BoxedAttempt<P, R> {
         let trace = trace::is_on().then(|| Trace::of_call::<P>(&mut self.request));
         let (options, weight) = (self.options, P::weight(&self.request));
-        let timeout = (options.timeout).unwrap_or_else(|| target.owner().timeout());
-        if options.tells_timeout {
+        let started = now();
+        let left = P::deadline(&self.request).map(|it| Instant::from(it) - started);
+        let own_timeout = options.timeout.into_iter().chain(left).min();
+        let timeout = own_timeout.unwrap_or_else(|| target.owner().timeout());
+        if options.tells_timeout || left.is_some() {
             P::set_timeout(&mut self.request, timeout);
         }
-        let started = now();
         let deadline = started + timeout;
         let from_hook = context::code() == Code::OutputHook;
         let boxed: BoxedAttempt<P, R> = Reusable::obtain(self.spare);
@@ -366,7 +377,7 @@ impl<P: Protocol> NewCall<'_, P> {
             request: self.request,
             terms,
             idempotent: options.idempotent,
-            has_own_timeout: options.timeout.is_some(),
+            has_own_timeout: own_timeout.is_some(),
             retries: options.retries,
             started,
             deadline,
