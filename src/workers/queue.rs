@@ -1,6 +1,7 @@
 //! The order in which jobs are taken. The bound on their number is the pool's.
 
 use std::collections::{HashMap, VecDeque};
+use std::iter;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam_queue::SegQueue;
@@ -44,6 +45,15 @@ impl Queue {
             }
         }
         true
+    }
+
+    /// Removes a key's first entries if the reaper has had their jobs, and returns how many. No worker would
+    /// get to them while the key's running job lasts.
+    pub(super) fn remove_expired(&self, key: u64) -> usize {
+        let is_expired =
+            |it: &mut Entry| matches!(&it.job, Claim::Contested(job) if lock(job).is_none());
+        let mut part = self.part(key);
+        iter::from_fn(|| part.get_mut(&key)?.pop_front_if(is_expired)).count()
     }
 
     /// Whether no entry can be taken now.

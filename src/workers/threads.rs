@@ -121,7 +121,7 @@ impl Workers {
     ) {
         let job = if may_expire {
             let job = Arc::new(Mutex::new(Some(job)));
-            self.reaper.watched.push((queued_at, job.clone()));
+            self.reaper.watched.push((queued_at, job.clone(), order));
             self.reaper
                 .start
                 .call_once(|| _ = self.spawn("reaper", Self::reap));
@@ -304,8 +304,8 @@ impl Workers {
         PoolError::Expired(format!("waited {waited} ms for pool {name}: {state}"))
     }
 
-    /// Refuses jobs as they grow too old, whatever the workers are doing. Their entries keep their
-    /// places in the queue until a worker gets to them, which keeps it bounded.
+    /// Refuses jobs as they grow too old, whatever the workers are doing. Entries without a key keep
+    /// their places in the queue until a worker gets to them, which keeps it bounded.
     fn reap(self: &Arc<Self>) {
         let Reaper {
             watched, sleepers, ..
@@ -316,18 +316,23 @@ impl Workers {
             jobs.extend(iter::from_fn(|| watched.pop()).take(watched.len()));
             // Jobs overtake one that waits for its key, and must not pile up here behind it.
             if jobs.len() > 2 * self.load.load(Relaxed) {
-                jobs.retain(|(_, job)| lock(job).is_some());
+                jobs.retain(|(_, job, _)| lock(job).is_some());
                 shrink(&mut jobs);
             }
-            let Some(((oldest, _), max_wait)) = jobs.front().zip(self.limits.max_wait()) else {
+            let Some(((oldest, ..), max_wait)) = jobs.front().zip(self.limits.max_wait()) else {
                 jobs.clear();
                 sleepers.sleep(FOREVER, has_work);
                 continue;
             };
             thread::sleep(REAPER_TICK.min(*oldest + max_wait - real_now()));
             let (now, max_wait) = (real_now(), self.limits.max_wait().unwrap_or(FOREVER));
-            while let Some((queued_at, job)) = jobs.pop_front_if(|(at, _)| now - *at >= max_wait) {
+            while let Some((queued_at, job, key)) =
+                jobs.pop_front_if(|(at, ..)| now - *at >= max_wait)
+            {
                 self.refuse_as_late(Claim::Contested(job), now - queued_at);
+                for _ in 0..key.map_or(0, |key| self.queue.remove_expired(key)) {
+                    drop(Place(self, now));
+                }
             }
         }
     }
@@ -440,8 +445,8 @@ impl Limits {
 
 struct Reaper {
     start: Once,
-    /// Jobs that can expire, oldest first.
-    watched: SegQueue<(Instant, Contested)>,
+    /// Jobs that can expire, oldest first, each with its key.
+    watched: SegQueue<(Instant, Contested, Option<u64>)>,
     sleepers: Sleepers,
 }
 

@@ -155,6 +155,24 @@ fn requests_with_one_key_run_in_order_while_other_keys_go_on() {
 }
 
 #[test]
+fn requests_that_expire_behind_a_stuck_key_leave_the_pool_to_other_keys() {
+    on_each_backend(|runtime| {
+        let (pool, latch) = pool(PoolSettings::fixed(2), |it| it.max_wait = PATIENCE);
+        let route = latch.route().on(&pool).in_order_by(|_| 0);
+        let server = serve(runtime, Router::new().with(WORK, route));
+        let mut peer = Raw::connect(server.local_addr());
+        (0..50).for_each(|n| peer.request(n, &Command::new(WORK)));
+        settles_at(&pool, (2, 1, 49));
+        let mut settings = PoolSettings::fixed(2);
+        settings.max_wait = Duration::from_millis(1);
+        pool.resize(settings).unwrap();
+        settles_at(&pool, (2, 1, 0));
+        assert_eq!(pool.metrics().expired, 49);
+        latch.open();
+    });
+}
+
+#[test]
 fn a_route_with_keys_has_a_pool_even_where_handlers_run_on_the_cores() {
     on_each_backend(|runtime| {
         let route = Route::blocking(|_| Ok(Command::new(current_core().is_some().into())));
