@@ -5,7 +5,6 @@
 //! runs, which costs a request two stores. Another thread does the judging, so that a handler which
 //! never returns is reported too.
 
-use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
@@ -14,6 +13,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 use std::{io, iter};
+
+use slab::Slab;
 
 use crate::lock;
 use crate::log::{Escaped, limited};
@@ -32,7 +33,7 @@ pub(crate) struct Activity {
     longest: [[AtomicU64; 2]; 2],
     /// The number of the route whose handler runs, counted from 1.
     route: AtomicU32,
-    routes: Mutex<HashMap<String, u32>>,
+    routes: Mutex<Slab<String>>,
     blocked: AtomicU64,
     signal: Arc<Signal>,
 }
@@ -77,10 +78,12 @@ impl Activity {
     }
 
     pub(crate) fn mark_for(self: &Arc<Self>, route: String) -> RouteMark {
-        let mut routes = lock(&self.routes);
-        let next = routes.len() as u32 + 1;
-        let number = *routes.entry(route).or_insert(next);
-        RouteMark(self.clone(), number)
+        let key = lock(&self.routes).insert(route);
+        RouteMark {
+            activity: self.clone(),
+            number: key as u32 + 1,
+            _name: Arc::new(RouteName(self.clone(), key)),
+        }
     }
 
     /// A turn that is still going on counts as far as it has come.
@@ -131,8 +134,8 @@ impl Activity {
     fn log_blocked(&self, core: usize, time: Duration) {
         self.blocked.fetch_add(1, Relaxed);
         let (number, millis) = (self.route.load(Relaxed), time.as_millis());
-        let route = (lock(&self.routes).iter())
-            .find_map(|(route, it)| (*it == number).then(|| route.clone()));
+        let route =
+            (number.checked_sub(1)).and_then(|key| lock(&self.routes).get(key as usize).cloned());
         match route.map(Escaped) {
             Some(route) => {
                 limited!(warn, core, %route, "a core has been blocked for {millis} ms so far, and is in this route's handler")
@@ -148,12 +151,16 @@ impl Activity {
 
 /// Tells the watchdog that one route's handler has the core.
 #[derive(Clone)]
-pub(crate) struct RouteMark(Arc<Activity>, u32);
+pub(crate) struct RouteMark {
+    activity: Arc<Activity>,
+    number: u32,
+    _name: Arc<RouteName>,
+}
 
 impl RouteMark {
     #[inline]
     pub(crate) fn activity(&self) -> &Activity {
-        &self.0
+        &self.activity
     }
 
     #[inline(always)]
@@ -168,9 +175,18 @@ impl RouteMark {
             }
         }
 
-        self.0.route.store(self.1, Relaxed);
-        let _unmark = Unmark(&self.0.route);
+        self.activity.route.store(self.number, Relaxed);
+        let _unmark = Unmark(&self.activity.route);
         handler()
+    }
+}
+
+/// Keeps a name among a core's routes.
+struct RouteName(Arc<Activity>, usize);
+
+impl Drop for RouteName {
+    fn drop(&mut self) {
+        lock(&self.0.routes).remove(self.1);
     }
 }
 

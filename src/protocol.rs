@@ -157,6 +157,11 @@ pub trait Protocol: Default + Send + Sync + 'static {
     /// [in order](Order), a heartbeat has its place like any call, and its answer is a [`Frame::Reply`].
     fn encode_signal(&self, _id: u64, _signal: Signal, _output: &mut Output) {}
 
+    /// [`Self::encode_signal`] on a connection's own value.
+    fn encode_signal_mut(&mut self, id: u64, signal: Signal, output: &mut Output) {
+        self.encode_signal(id, signal, output);
+    }
+
     /// How long a client stays silent before it sends [`Signal::Heartbeat`], unless its settings
     /// say otherwise. `None` means that the protocol has no heartbeat.
     fn heartbeat_interval(&self) -> Option<Duration> {

@@ -340,6 +340,7 @@ impl Protocol for RocketMq {
         match reply.code() {
             code::SYSTEM_ERROR => Some(Refusal::Failed),
             code::REQUEST_CODE_NOT_SUPPORTED => Some(Refusal::Unsupported),
+            code::NO_PERMISSION => Some(Refusal::Rejected),
             _ => Self::declined(reply).map(|_| Refusal::Overloaded),
         }
     }

@@ -93,7 +93,8 @@ impl Channel {
                 _ => self.post(Message::Watched),
             }
             changed.await;
-            is_behind = false;
+            // All who wait are woken together, and those ahead may have taken the room.
+            is_behind = self.0.mailbox.has_mail() && self.is_backed_up(usize::MAX);
         }
     }
 

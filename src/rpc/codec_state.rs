@@ -76,8 +76,10 @@ impl CodecState {
         signal: Signal,
         output: &mut Output,
     ) {
-        let protocol = self.own::<P>().map_or(shared, |own| own);
-        protocol.encode_signal(id, signal, output);
+        match self.own::<P>() {
+            Some(own) => own.encode_signal_mut(id, signal, output),
+            None => shared.encode_signal(id, signal, output),
+        }
     }
 
     #[inline(always)]

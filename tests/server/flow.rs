@@ -165,6 +165,60 @@ fn a_sender_that_awaits_writability_stays_within_a_low_limit_on_requests() {
 }
 
 #[test]
+fn senders_that_await_writability_on_one_channel_stay_within_its_limits() {
+    simulate(1, async |world| {
+        let (router, seen) = pausing_router();
+        let server = Server::builder().router(echo_router());
+        let server = simulated(&world, server.configure(|it| it.calls.max_oneway = 16));
+        let client = Client::builder().runtime(world.runtime()).router(router);
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        client.call(echo("")).await.unwrap();
+        let channel = server.channels().remove(0);
+        let senders = (1..=40).map(|sender| {
+            let channel = channel.clone();
+            tokio::task::spawn_local(async move {
+                for _ in 0..10 {
+                    channel.writable().await.unwrap();
+                    let message = numbered(sender).with_body(vec![0; 300_000]);
+                    channel.send(message).forget().unwrap();
+                }
+            })
+        });
+        for sender in Vec::from_iter(senders) {
+            sender.await.unwrap();
+        }
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(seen.len(), 400);
+    });
+}
+
+#[test]
+fn time_in_a_pause_is_waiting_for_all_that_had_been_read() {
+    simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(pausing_router().0));
+        let client = client_with(&server, |_| {});
+        client.connect().await.unwrap();
+        (0..=10).for_each(|number| client.send(numbered(number)).forget().unwrap());
+        sleep(Duration::from_secs(2)).await;
+        server.channels()[0].resume_reading();
+        sleep(Duration::from_secs(1)).await;
+        let route = server
+            .metrics()
+            .routes
+            .into_iter()
+            .find(|it| it.requests == 11)
+            .unwrap();
+        assert_eq!(
+            (
+                route.waiting.total().as_secs(),
+                route.handling.total().as_secs()
+            ),
+            (20, 0)
+        );
+    });
+}
+
+#[test]
 fn a_pause_ends_when_its_connection_fails() {
     simulate(1, async |world| {
         let (router, seen) = pausing_router();

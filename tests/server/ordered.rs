@@ -102,6 +102,8 @@ impl<const SERIAL: bool> Protocol for Lines<SERIAL> {
     fn encode_reply(&self, (): (), reply: &String, output: &mut Output) -> Result<(), BadFrame> {
         if reply.contains('\n') {
             return Err(BadFrame::Malformed("two lines".into()));
+        } else if reply == "quiet" {
+            return Ok(());
         }
         output
             .buffer()
@@ -119,7 +121,7 @@ impl<const SERIAL: bool> Protocol for Lines<SERIAL> {
             .map(|()| self.replies += 1)
     }
 
-    fn encode_signal(&self, _: u64, signal: Signal, output: &mut Output) {
+    fn encode_signal_mut(&mut self, _: u64, signal: Signal, output: &mut Output) {
         if signal == Signal::Heartbeat {
             output.buffer().extend(b"?heartbeat\n");
         }
@@ -357,6 +359,27 @@ fn a_heartbeat_waits_its_turn_among_the_replies_for_as_long_as_a_call_does() {
         let (slow, mine) = tokio::join!(slow, behind_heartbeat);
         assert_eq!([slow.unwrap(), mine.unwrap()], ["90", "mine"]);
         assert_eq!(client.metrics().unmatched_replies, 0);
+    });
+}
+
+#[test]
+fn a_reply_behind_a_slow_one_is_waiting_and_one_without_bytes_is_no_failure() {
+    simulate(1, async |world| {
+        let (server, ..) = serve::<false>(&world, |_| {});
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        stream.write_all(b"s5\nnquiet\n").await.unwrap();
+        sleep(Duration::from_secs(9)).await;
+        let quick = server
+            .metrics()
+            .routes
+            .into_iter()
+            .find(|it| it.route == "n")
+            .unwrap();
+        assert_eq!((quick.requests, quick.failed), (1, 0));
+        assert_eq!(
+            [quick.waiting, quick.handling].map(|it| it.total().as_secs()),
+            [5, 0]
+        );
     });
 }
 

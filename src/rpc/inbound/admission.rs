@@ -138,7 +138,7 @@ fn obstacle(
             || (has_others && bytes() >= limits.max_unanswered_bytes)
     };
     if !session.takes_requests() {
-        Some("its connection was closed on this side")
+        Some(CLOSED_HERE)
     } else if oneway {
         None
     } else if !transport.is_open() {
@@ -154,3 +154,4 @@ fn obstacle(
 }
 
 pub(super) const TOO_LATE: &str = "its reply could no longer be sent";
+pub(super) const CLOSED_HERE: &str = "its connection was closed on this side";

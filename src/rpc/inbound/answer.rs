@@ -72,7 +72,7 @@ pub(super) struct ReplyTo<P: Protocol> {
     /// What the request holds in memory.
     weight: u32,
     pub(super) arrived: Instant,
-    /// How much of the time since then came before its handler began.
+    /// How much of the time since then it has waited for others, as opposed to being handled.
     pub(super) waited_us: u32,
     /// Set if it has passed hooks, as its reply then must.
     pub(super) handled: Option<Box<Handled<P>>>,
@@ -112,6 +112,14 @@ impl<P: Protocol> ReplyTo<P> {
     #[inline]
     pub(super) fn end_wait(&mut self, now: Instant) {
         self.waited_us = self.micros_until(now);
+    }
+
+    /// For a reply that has been ready `since` then, and could not leave before `now`.
+    pub(super) fn add_wait(&mut self, since: Instant, now: Instant) {
+        let more = self
+            .micros_until(now)
+            .saturating_sub(self.micros_until(since));
+        self.waited_us = self.waited_us.saturating_add(more);
     }
 
     #[inline]

@@ -28,7 +28,7 @@ use crate::rpc::mailbox::Message;
 use crate::rpc::request::Request;
 use crate::rpc::session::{Backlog, REPLIES_WITHIN, Session};
 use crate::trace::{self, Trace};
-use crate::units::{self, Instant, earliest, limit_after};
+use crate::units::{self, Instant, earliest, limit_after, narrow};
 use crate::{CloseReason, Protocol, coop, panic, shrink};
 
 /// One connection's requests, until their handlers have started. They start in order of arrival, so a
@@ -202,7 +202,9 @@ impl<P: Protocol> Dispatcher<P> {
         let routes = service.routes(&turn.session.set.owner);
         let now = turn.session.transport.now();
         let mut last: Option<(&P::Route, &Rc<CoreRoute<P>>)> = None;
-        let mut waited_us = 0;
+        // Input can be left from an earlier turn, if reading was paused.
+        let arrived = turn.session.transport.last_read();
+        let mut waited_us = narrow(now.nanos_since(arrived) as usize / 1000);
         // While this holds, requests go straight to their handlers, and nothing is asked again.
         let mut is_clear = false;
         let mut clock_at = turn
@@ -232,7 +234,7 @@ impl<P: Protocol> Dispatcher<P> {
                 Taken::Other => continue,
                 Taken::Request(it) => (it.request, it.ticket, it.number, it.size),
                 Taken::Skipped(incoming) => {
-                    self.push_backlog(*incoming, now);
+                    self.push_backlog(*incoming, arrived);
                     continue;
                 }
                 Taken::Large(frame) => {
@@ -255,11 +257,11 @@ impl<P: Protocol> Dispatcher<P> {
                     number,
                     size,
                 };
-                self.push_backlog(incoming, now);
+                self.push_backlog(incoming, arrived);
                 continue;
             }
             let key = P::route(&request);
-            let to = &mut ReplyTo::new(ticket, number, size, weight, now);
+            let to = &mut ReplyTo::new(ticket, number, size, weight, arrived);
             if last.is_none_or(|(same, _)| same != key) {
                 cold_path();
                 let before = mem::replace(&mut last, routes.by_key.get_key_value(key));
@@ -361,7 +363,10 @@ impl<P: Protocol> Dispatcher<P> {
 
     #[inline(never)]
     fn serve_large(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>, frame: Bytes) {
-        let (now, calls_wait) = (turn.session.transport.now(), self.calls_wait(turn.session));
+        let (arrived, calls_wait) = (
+            turn.session.transport.last_read(),
+            self.calls_wait(turn.session),
+        );
         let reader = Reader {
             turn,
             replies: &mut self.replies,
@@ -371,9 +376,9 @@ impl<P: Protocol> Dispatcher<P> {
             Some(incoming)
                 if self.backlog.is_empty() && self.may_admit_apart(turn.session, &incoming) =>
             {
-                self.admit_apart(turn, routes, incoming, now);
+                self.admit_apart(turn, routes, incoming, arrived);
             }
-            Some(incoming) => self.push_backlog(incoming, now),
+            Some(incoming) => self.push_backlog(incoming, arrived),
             None => {}
         }
     }
@@ -511,7 +516,12 @@ impl<P: Protocol> Dispatcher<P> {
         };
         self.end_wait(turn.session, &mut to);
         if is_futile(&to) {
-            let refusal = route.info.refuse(Refusal::Overloaded, admission::TOO_LATE);
+            let why = if is_closed_by_user {
+                admission::CLOSED_HERE
+            } else {
+                admission::TOO_LATE
+            };
+            let refusal = route.info.refuse(Refusal::Overloaded, why);
             self.send_apart(turn, &route, &mut to, refusal);
         } else {
             self.begin(turn, &route, request, &mut to);

@@ -61,6 +61,8 @@ struct Held<P: Protocol> {
     place: Place,
     route: Arc<RouteInfo<P>>,
     to: ReplyTo<P>,
+    /// When it was made, if an earlier reply was missing then.
+    behind_since: Option<Instant>,
     /// It counts as a running request meanwhile, which is what bounds these.
     load: Load,
     answer: HookRun<Ready<P>>,
@@ -249,7 +251,9 @@ impl<P: Protocol> Replies<P> {
         };
         turn.session.charge(load);
         self.held_bytes += load.bytes;
+        let is_behind = P::ORDER.is_kept() && to.ticket.is_some() && to.number != self.oldest;
         let held = Held {
+            behind_since: is_behind.then(|| turn.session.transport.now()),
             place: turn.session.place(),
             route,
             to,
@@ -313,11 +317,14 @@ impl<P: Protocol> Replies<P> {
     fn write_held(
         &mut self,
         turn: &mut Turn<'_, '_>,
-        held: Held<P>,
+        mut held: Held<P>,
         answer: Result<Ready<P>, HookError>,
     ) {
         turn.session.release(held.load);
         self.held_bytes -= held.load.bytes;
+        if let Some(since) = held.behind_since {
+            held.to.add_wait(since, turn.session.transport.now());
+        }
         let (route, to) = (&held.route, &held.to);
         match answer.unwrap_or_else(|error| Ready::Answer(route.answer(Err(error.into())))) {
             Ready::Answer(answer) => self.write_answer(turn, route, to, &answer, held.written),
@@ -375,7 +382,7 @@ impl<P: Protocol> Replies<P> {
         let (sent, counts_as) = match to.ticket {
             None => (0, counts_as),
             Some(ticket) => match queue::<P>(session, to.weight(), ticket, encode) {
-                Ok(0) => (0, counts_as.or(Some(Refusal::BadReply))),
+                Ok(0) if !session.transport.is_open() => (0, counts_as.or(Some(Refusal::BadReply))),
                 Ok(sent) => {
                     if let Some(written) = written {
                         (self.confirmations).push_back((session.transport.queued(), written));
