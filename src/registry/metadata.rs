@@ -288,7 +288,7 @@ const MAX_PARAMETERS: usize = 64 << 10;
 const MAX_OFFERS: usize = 64;
 /// A consumer may ask for a revision that has just been replaced.
 const OLD_REVISIONS: usize = 64;
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[cfg(test)]
 mod tests {

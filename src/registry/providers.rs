@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Registry;
-use super::metadata::{self, Metadata, REVISION};
+use super::metadata::{self, FETCH_TIMEOUT, Metadata, REVISION};
 use super::offers::{self, Choice, millis_since_1970};
 use super::store::{Document, Instance, Offer};
 use crate::client::Discovering;
@@ -309,37 +309,48 @@ async fn fetch(
     revision: Revision,
     fetched: Arc<Fetched>,
 ) {
-    let attempt = async || {
+    let able = || {
+        let seen = seen.borrow();
+        let able = (seen.instances()).filter(|(own, it)| *own == revision && metadata::can_ask(it));
+        Vec::from_iter(able.map(|(_, it)| it.clone()))
+    };
+    let attempt = async |number: usize| {
         let _turn = turns.acquire().await;
-        let instance = {
-            let seen = seen.borrow();
-            let able = seen
-                .instances()
-                .filter(|(own, it)| *own == revision && metadata::can_ask(it));
-            fastrand::choice(Vec::from_iter(able)).ok_or(())?.1.clone()
-        };
+        let able = able();
+        let instance = &able[number.checked_rem(able.len()).ok_or(())?];
         let client = Discovering::current()
             .map(|it| it.sibling())
             .unwrap_or_default();
-        let metadata = Metadata::fetch(&*providers.registry.0.store, client, &instance).await;
+        let metadata = Metadata::fetch(&*providers.registry.0.store, client, instance).await;
         metadata.map_err(|error| {
             // That is no surprise, and is told once, when it is passed over.
-            if metadata::announces_triple(&instance) {
+            if metadata::announces_triple(instance) {
                 return;
             }
             let (application, host, port) = (Escaped(&revision.0), Escaped(&instance.host), instance.port);
             limited!(warn, %application, %host, port, "cannot get an instance's list of services; trying again: {}", Escaped(error));
         })
     };
+    let (start, mut pause) = (Instant::now(), Duration::ZERO);
+    // Consumers begin at different instances.
+    let first = fastrand::usize(..1 << 16);
     for failures in 1.. {
-        if fetched.metadata.get_or_try_init(&attempt).await.is_ok() {
+        if fetched
+            .metadata
+            .get_or_try_init(|| attempt(first + failures))
+            .await
+            .is_ok()
+        {
             break;
-        } else if failures >= QUICK_ATTEMPTS {
+        }
+        let are_all_slow = failures >= able().len() && start.elapsed() >= FETCH_TIMEOUT;
+        if failures >= QUICK_ATTEMPTS || are_all_slow {
             seen.send_if_modified(|_| {
                 _ = fetched.has_failed.set(());
-                failures == QUICK_ATTEMPTS
+                pause.is_zero()
             });
-            sleep(Duration::from_secs((failures - QUICK_ATTEMPTS + 1).min(10))).await;
+            pause = (pause + Duration::from_secs(1)).min(Duration::from_secs(10));
+            sleep(pause).await;
         }
     }
     seen.send_modify(|_| {});
@@ -348,6 +359,6 @@ async fn fetch(
 /// A list that lacks one level could lack the tagged providers. So the first waits for both, this long.
 const FIRST_LIST_WITHIN: Duration = Duration::from_millis(500);
 /// One instance of many may have just been killed.
-const QUICK_ATTEMPTS: u64 = 3;
+const QUICK_ATTEMPTS: usize = 3;
 const MAX_FETCHES: usize = 32;
 const MAX_APPLICATIONS: usize = 1024;

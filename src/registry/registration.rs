@@ -77,12 +77,12 @@ impl Registration {
         let all = server.attribute::<Registrations>();
         let joins = || all.join(registry, server, shared.clone());
         let instance = (mode != RegisterMode::Interface).then(joins).transpose()?;
-        if instance.is_none() {
-            // Consumers need it for the warm-up, and to tell us from a killed predecessor.
-            own.parameters
-                .entry("timestamp".into())
-                .or_insert(millis_since_1970().to_string());
-        }
+        // Consumers need it for the warm-up, and to tell us from a killed predecessor.
+        let started =
+            (instance.as_ref()).map_or_else(millis_since_1970, |(it, _)| lock(it).started);
+        own.parameters
+            .entry("timestamp".into())
+            .or_insert(started.to_string());
         let wish = Wish(Entry::Offer(own), None);
         let announce = || Announcement::start(registry.0.store.clone(), server, wish);
         let registration = Self(Arc::new(Parts {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Barrier;
 
-use ringwire::block_on;
-use ringwire::dubbo::Provider;
+use ringwire::dubbo::{Provider, Router};
+use ringwire::{Server, block_on};
 
 use super::inspect::{children, instance_metadata, read};
 use super::java::Java;
@@ -22,6 +22,43 @@ fn each_side_reads_the_metadata_of_the_other() {
     applications_share_a_mapping(&java);
     remote_metadata_is_read_both_ways(&java);
     a_second_service_changes_the_revision(&java);
+    a_live_replica_is_asked_although_others_have_crashed();
+    both_levels_have_our_start_time();
+}
+
+fn a_live_replica_is_asked_although_others_have_crashed() {
+    println!("a live replica is asked although others have crashed");
+    let (registry, service) = (ours::registry(BY_INSTANCE), ours::who("replicas", 30020));
+    // Only the first listens where it says. With one port they share a revision.
+    let _replicas = [(1, 30020), (2, 0), (3, 0)].map(|(host, port)| {
+        let server = Server::builder().router(Router::from(service.clone()));
+        let server = server.configure(|it| it.advertise = Some(format!("127.0.0.{host}:30020")));
+        let server = server.bind(("127.0.0.1", port)).unwrap().start().unwrap();
+        let registration =
+            ours::register(&registry, &server, &service, &[("application", "replicas")]);
+        (server, registration)
+    });
+    for _ in 0..20 {
+        let providers = registry
+            .providers(key("replicas", "1"))
+            .provided_by("replicas");
+        assert_eq!(block_on(providers.list()).len(), 3);
+    }
+}
+
+fn both_levels_have_our_start_time() {
+    println!("both levels have our start time");
+    let _provider = ours::provider(&ours::registry(""), "new", 30021, &[("application", "new")]);
+    let started = format!(
+        "timestamp%3D{}",
+        instance_metadata("new", 30021, "timestamp")
+    );
+    let urls = children("/dubbo/peer.Who/providers");
+    assert!(
+        urls.iter()
+            .any(|it| it.contains("30021") && it.contains(&started)),
+        "{urls:?}"
+    );
 }
 
 fn applications_share_a_mapping(java: &Java) {

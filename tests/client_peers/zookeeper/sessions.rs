@@ -136,7 +136,9 @@ fn provider(registry: &Registry, port: u16) -> (Server, Registration) {
 }
 
 fn register(registry: &Registry, server: &Server, port: u16) -> Registration {
-    let (service, parameters) = (ours::who("blue", port), [("application", "rust")]);
+    // With one start time, a successor's entry has its predecessor's name.
+    let parameters = [("application", "rust"), ("timestamp", "1")];
+    let service = ours::who("blue", port);
     let registration = ours::register(registry, server, &service, &parameters);
     assert!(owner(port).is_some());
     registration
