@@ -52,9 +52,7 @@ impl Properties {
                 continue;
             };
             let (key, value) = (key.trim_matches(blank), value.trim_matches(blank));
-            // Keys that we do not know are passed over, and this one could be the one that turns on TLS.
-            let is_our_toml = || toml::from_str::<Config>(&format!("{key}={value}")).is_ok();
-            if key.starts_with('[') || is_our_toml() {
+            if is_our_toml(key, value) {
                 return Err(refuse(
                     place,
                     "this looks like TOML, so name the file *.toml",
@@ -173,6 +171,19 @@ impl Properties {
         }
         Ok(())
     }
+}
+
+/// Unknown keys are passed over, and an application may have a `server.port` of its own. But ours would
+/// be lost with them, and those for security count even if their value is no TOML.
+fn is_our_toml(key: &str, value: &str) -> bool {
+    let starts = [
+        "[",
+        "server.tls",
+        "client.tls",
+        "server.require_authentication",
+    ];
+    starts.iter().any(|start| key.starts_with(start))
+        || toml::from_str::<Config>(&format!("{key}={value}")).is_ok()
 }
 
 /// The name that the writer of a key meant. Java takes quotes and dashes for part of the key, and

@@ -284,6 +284,11 @@ impl Invocation {
         self.0.generic && self.0.attachments.get("generic") != Some(RAW_RETURN)
     }
 
+    /// Whether it has been readdressed or made generic.
+    pub(super) fn is_changed(&self) -> bool {
+        self.0.changed
+    }
+
     #[inline]
     pub(super) fn deadline(&self) -> Option<std::time::Instant> {
         self.0.deadline

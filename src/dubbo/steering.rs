@@ -157,6 +157,8 @@ impl Steering<Dubbo> for Rules {
             their_timeout
                 .unwrap_or(timeout)
                 .as_millis()
+                // Java reads it as an `int`.
+                .min(i32::MAX as u128)
                 .to_string()
                 .into()
         };

@@ -14,8 +14,8 @@ pub(super) struct Draft {
     /// The children so far of the nodes that are open.
     stack: Vec<Slot>,
     text: Vec<u8>,
-    open_nodes: usize,
-    /// Where the thread's stack stood when [`CHECKED_FROM`] nodes were open.
+    depth: usize,
+    /// Where the thread's stack stood at the depth of [`CHECKED_FROM`].
     stack_mark: usize,
 }
 
@@ -34,7 +34,7 @@ impl Draft {
             nodes: Builder::new(Memory::new(&Limits::default())),
             stack: Vec::new(),
             text: Vec::new(),
-            open_nodes: 0,
+            depth: 0,
             stack_mark: 0,
         }
     }
@@ -47,12 +47,24 @@ impl Draft {
 
     #[inline]
     pub(super) fn begin(&mut self) -> Result<Open> {
-        self.open_nodes += 1;
-        if self.open_nodes >= CHECKED_FROM {
-            self.check_stack()?;
-        }
+        self.descend()?;
         let (number, first) = (self.nodes.begin()?, self.stack.len());
         Ok(Open { number, first })
+    }
+
+    /// Counts a level of nesting, which need not be a node.
+    #[inline]
+    pub(super) fn descend(&mut self) -> Result<()> {
+        self.depth += 1;
+        match self.depth < CHECKED_FROM {
+            true => Ok(()),
+            false => self.check_stack(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn ascend(&mut self) {
+        self.depth -= 1;
     }
 
     #[inline(always)]
@@ -92,7 +104,7 @@ impl Draft {
     /// Makes the node a child of the one that began before it, if there is one.
     pub(super) fn end(&mut self, node: Open, shape: Shape) -> Result<()> {
         let slot = (self.nodes).complete(node.number, shape, &mut self.stack, node.first)?;
-        self.open_nodes -= 1;
+        self.ascend();
         self.push_slot(slot)
     }
 
@@ -114,7 +126,7 @@ impl Draft {
         let Some(root) = self.stack.pop() else {
             return Ok(otherwise);
         };
-        if self.open_nodes > 0 {
+        if self.depth > 0 {
             return Err(Error::unwritable("its Serialize went on after an error"));
         }
         if !self.text.is_empty() {
@@ -132,14 +144,14 @@ impl Draft {
     fn check_stack(&mut self) -> Result<()> {
         let local = 0u8;
         let position = (&raw const local).addr();
-        if self.open_nodes == CHECKED_FROM {
+        if self.depth == CHECKED_FROM {
             self.stack_mark = position;
         }
         match position.abs_diff(self.stack_mark) < MAX_STACK_BYTES {
             true => Ok(()),
             false => Err(Error::unwritable(format_args!(
                 "it nests over {} levels deep",
-                self.open_nodes
+                self.depth
             ))),
         }
     }

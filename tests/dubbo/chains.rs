@@ -39,14 +39,19 @@ fn a_method_that_returns_another_providers_busy_reply_has_failed_and_runs_once()
 
 #[test]
 fn a_relayed_call_has_the_next_services_token_and_never_ours() {
-    for (query, expected) in [("?token=theirs", "theirs"), ("", "")] {
+    for (query, service, expected) in [
+        ("?token=theirs", "a.Relay", "theirs"),
+        ("", "a.Relay", ""),
+        ("", "a.Next", ""),
+    ] {
         simulate(1, async |world| {
             let token =
                 async |request: Request| Ok(request.attachments().get("token").map(String::from));
             let _next = serve(&world, 1, Service::new("a.Next").method("token", token));
             let next = consumer(&world, &format!("127.0.0.1:1/a.Next{query}"));
-            let relay =
-                async move |request: Request| Ok(next.invoke(request.into_message()).await?);
+            let relay = async move |request: Request| {
+                Ok(next.invoke(request.into_message().to(service)).await?)
+            };
             let _relay = serve(&world, 2, Service::new("a.Relay").method("token", relay));
             let relay = consumer(&world, "127.0.0.1:2/a.Relay?token=ours");
             assert_eq!(relay.call::<String>("token()", ()).await.unwrap(), expected);
@@ -85,6 +90,9 @@ fn a_result_too_deep_for_the_stack_and_an_error_that_cannot_be_shown_cost_one_ca
     #[derive(Serialize)]
     struct Link(Vec<Link>);
 
+    #[derive(Serialize)]
+    struct Wrapped(Option<&'static Wrapped>);
+
     impl Drop for Link {
         fn drop(&mut self) {
             while let Some(mut next) = self.0.pop() {
@@ -109,14 +117,16 @@ fn a_result_too_deep_for_the_stack_and_an_error_that_cannot_be_shown_cost_one_ca
             .method("deep", async || {
                 Ok((0..100_000).fold(Link(vec![]), |it, _| Link(vec![it])))
             })
+            .method("wrapped", async || {
+                Ok((0..100_000).fold(Wrapped(None), |it, _| Wrapped(Some(Box::leak(it.into())))))
+            })
             .method("fail", async || Err::<(), _>(Unshowable.into()));
         let server = serve(&world, 1, service);
         let consumer = consumer(&world, "127.0.0.1:1/a.S");
-        let deep = consumer
-            .invoke(Invocation::new("deep()", ()))
-            .await
-            .unwrap();
-        assert_eq!(deep.status(), status::BAD_RESPONSE);
+        for method in ["deep()", "wrapped()"] {
+            let reply = consumer.invoke(Invocation::new(method, ())).await.unwrap();
+            assert_eq!(reply.status(), status::BAD_RESPONSE);
+        }
         let error = consumer.call::<()>("fail()", ()).await.unwrap_err();
         assert!(error.to_string().contains("its error panicked"), "{error}");
         assert_eq!(server.metrics().connections_opened, 1);

@@ -119,7 +119,8 @@ fn files_as_people_save_them_give_the_same_settings() {
 #[test]
 fn a_file_in_the_other_format_than_its_name_says_is_refused() {
     for line in [
-        "server.require_authentication = true",
+        "server.require_authentication=True",
+        "server.tls.mode=enforcing",
         "server.tls = { cert = 'a', key = 'b' }",
         "listen = '127.0.0.1:1' # ours",
     ] {

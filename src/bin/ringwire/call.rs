@@ -21,7 +21,7 @@ use crate::{exception, flags, heart, process, text};
 pub struct Call {
     /// rocketmq://HOST:PORT, dubbo://HOST:PORT/SERVICE or zookeeper://HOST:PORT/SERVICE; several hosts take commas
     url: Url,
-    /// Expect no reply, and finish once the request is delivered
+    /// Expect no reply, and finish once the request is written
     #[arg(long)]
     oneway: bool,
     /// Send Otter's heart event to a node or manager, instead of a request
@@ -168,6 +168,7 @@ fn advice(reply: &Reply, request: &Request) -> Option<&'static str> {
         ),
         _ if reply.status() == dubbo::status::SERVICE_ERROR && request.chose_generic() => Some(
             "this was a generic call, so that the provider would convert the arguments' fields. \
+             It cannot do that for a record, which needs generic=false in the URL. \
              If it could not convert the result, the method has run, and \
              --attachment generic=raw.return has results sent as they are",
         ),

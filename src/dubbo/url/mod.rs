@@ -322,8 +322,8 @@ impl Reference {
     /// Attachments that were set on the invocation are kept, and its `timeout` is the call's.
     pub(super) fn address(&self, invocation: Invocation) -> (Invocation, Options) {
         let mut options = self.options_of(invocation.method());
-        let is_readdressed = *invocation.service() != self.service;
         let mut invocation = invocation.to(self.service.clone());
+        let is_readdressed = invocation.is_changed();
         if self.generic {
             invocation = invocation.generic();
         }

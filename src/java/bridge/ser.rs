@@ -79,6 +79,23 @@ impl<'a> Serializer<'a> {
             Self::Child(draft) => draft,
         }
     }
+
+    /// Converts what an `Option` or a newtype holds. Those are no nodes, but can nest as deep.
+    #[inline]
+    fn look_inside<T: Serialize + ?Sized>(mut self, inner: &T) -> Result<Made, Error> {
+        self.reborrow().draft().descend()?;
+        let made = inner.serialize(self.reborrow());
+        self.draft().ascend();
+        made
+    }
+
+    #[inline]
+    fn reborrow(&mut self) -> Serializer<'_> {
+        match self {
+            Self::Outermost(draft) => Serializer::Outermost(draft),
+            Self::Child(draft) => Serializer::Child(draft),
+        }
+    }
 }
 
 /// Adds a child to `parent`, and gives the JVM's letter for it if it is primitive.
@@ -181,7 +198,7 @@ impl<'a> ser::Serializer for Serializer<'a> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Made, Error> {
-        boxed(value.serialize(self)?.value)
+        boxed(self.look_inside(value)?.value)
     }
 
     #[inline]
@@ -220,14 +237,14 @@ impl<'a> ser::Serializer for Serializer<'a> {
             };
         }
         if !name.contains(['.', '[']) {
-            return inner.serialize(self);
+            return self.look_inside(inner);
         }
         if let Some(value) = as_literal(name, inner)? {
             return boxed(value);
         }
         let draft = self.draft();
         let (class, len) = (Text::from_static(name), draft.len());
-        match inner.serialize(Serializer::Child(draft))?.value {
+        match Serializer::Child(draft).look_inside(inner)?.value {
             // These were values already.
             Value::List(List(node)) | Value::Map(Map(node)) => {
                 let shape = Shape::collection(node.shape().is_map(), Some(class));
