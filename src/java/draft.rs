@@ -108,6 +108,14 @@ impl Draft {
         self.push_slot(slot)
     }
 
+    /// The class of the child at `index`, if that is an object.
+    pub(super) fn class_at(&self, index: usize) -> Option<&Text> {
+        match self.nodes.describe(*self.stack.get(index)?)? {
+            (Shape::Object(class), _) => Some(&class.name),
+            _ => None,
+        }
+    }
+
     /// Gives the last child this class if it is a list or map, and otherwise wraps it in an object of it.
     pub(super) fn name_last(&mut self, class: Text) -> Result<()> {
         let first = self.len() - 1;

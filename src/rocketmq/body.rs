@@ -30,7 +30,7 @@ impl Command {
         })
     }
 
-    /// Replaces the body with `value` in standard JSON.
+    /// Replaces the body with `value` in standard JSON, where NaN and the infinities are null.
     pub fn with_body_from(self, value: &impl Serialize) -> io::Result<Self> {
         Ok(self.with_body(serde_json::to_vec(value)?))
     }

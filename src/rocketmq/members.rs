@@ -44,12 +44,15 @@ enum Target<'a> {
 }
 
 impl Target<'_> {
-    /// Spelled as in JSON, where a number that is not finite is null.
-    fn float(self, number: impl Serialize) -> Result<(), Misfit> {
-        match &*serde_json::to_string(&number).map_err(ser::Error::custom)? {
-            "null" => self.serialize_none(),
-            text => self.serialize_str(text),
-        }
+    /// Spelled as in JSON, or as in Java if JSON has no such number.
+    fn float(self, number: impl Serialize + Into<f64>) -> Result<(), Misfit> {
+        let json = serde_json::to_string(&number).map_err(ser::Error::custom)?;
+        self.serialize_str(match number.into() {
+            f64::INFINITY => "Infinity",
+            f64::NEG_INFINITY => "-Infinity",
+            other if other.is_nan() => "NaN",
+            _ => &json,
+        })
     }
 
     #[cold]

@@ -195,6 +195,65 @@ fn an_enum_with_data_is_chosen_by_class() {
 }
 
 #[test]
+fn a_variant_never_arrives_as_another() {
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Person {
+        name: String,
+    }
+
+    #[derive(Debug, Serialize, Deserialize)]
+    enum Who {
+        Person(Person),
+        Admin(Person),
+        #[serde(rename = "a.Other")]
+        Other(Named),
+    }
+
+    let person = |name: &str| Person { name: name.into() };
+    for misnamed in [Who::Admin(person("Bo")), Who::Other(bo().named)] {
+        assert!(
+            to_value(&misnamed)
+                .unwrap_err()
+                .to_string()
+                .contains("named for that class")
+        );
+    }
+    assert!(matches!(
+        from_value(&to_value(&Who::Person(person("Admin"))).unwrap()),
+        Ok(Who::Person(_))
+    ));
+    assert!(error_of::<Who>(Object::new("a.B", [("name", "Admin")])).contains("a variant's class"));
+    assert!(error_of::<Result<String, String>>("Err").contains("a variant's class"));
+}
+
+#[test]
+fn a_hidden_field_and_a_wrapped_struct_are_read_as_they_were_written() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(rename = "a.Sub#1")]
+    struct Sub {
+        #[serde(rename = "super")]
+        named: Named,
+        id: i64,
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(rename = "a.Wrapper#1")]
+    struct Wrapper(Sub);
+
+    let wrapper = Wrapper(Sub {
+        named: bo().named,
+        id: 99,
+    });
+    for format in FORMATS {
+        let body = write_all(format, &[to_value(&wrapper).unwrap()]).unwrap();
+        assert_eq!(
+            Reader::new(format, body.into()).read::<Wrapper>().unwrap(),
+            wrapper
+        );
+    }
+}
+
+#[test]
 fn a_value_inside_a_serde_type_crosses_whole() {
     let cyclic = hessian("71 075b6f626a656374 5190");
     let list = to_value(&vec![cyclic.clone(), Value::Null]).unwrap();

@@ -56,6 +56,16 @@ fn a_struct_is_written_as_the_text_that_java_expects() {
 }
 
 #[test]
+fn floats_cross_exactly() {
+    let floats = BTreeMap::from([(1, 110.00000000000001), (2, 916.9871587083969)]);
+    let command = Command::new(1).with_body_from(&floats).unwrap();
+    assert_eq!(command.body_as::<BTreeMap<i32, f64>>().unwrap(), floats);
+    let floats = BTreeMap::from([(1, f64::NAN), (2, f64::NEG_INFINITY)]);
+    let read: BTreeMap<String, f64> = command.with_ext_from(&floats).unwrap().ext_as().unwrap();
+    assert!(read["1"].is_nan() && read["2"] == f64::NEG_INFINITY);
+}
+
+#[test]
 fn scalars_are_spelled_as_in_json() {
     #[derive(Serialize)]
     struct Scalars {
@@ -82,6 +92,7 @@ fn scalars_are_spelled_as_in_json() {
         [
             ("whole", "1.0"),
             ("tenth", "0.1"),
+            ("infinite", "Infinity"),
             ("letter", "é"),
             ("large", "18446744073709551616"),
             ("-1", "false"),

@@ -17,7 +17,7 @@ use crate::java::known::{Literal, literal_in, literal_of};
 use crate::java::limits::Expansion;
 use crate::java::types::{Decimal, Timestamp};
 use crate::java::value::to_char;
-use crate::java::{Error, Limits, List, Text, Value};
+use crate::java::{Error, Limits, List, Object, Text, Value};
 
 /// Converts a Java value to a serde type, the reverse of [`to_value`](super::to_value).
 ///
@@ -122,6 +122,17 @@ impl<'a> Deserializer<'a> {
             Some(inner) => self.inside.enter(&inner).map(drop).map(|()| inner),
             None => Ok(self.value.clone()),
         }
+    }
+
+    /// What a newtype that is named for an application's class has put in the one field `value`.
+    fn wrapped_as(self, name: &str) -> Option<Value> {
+        let class = match self.value {
+            Value::Object(object) if object.layout().field_count() == 1 => object.class(),
+            Value::Map(map) if map.len() == 2 => map.get_str("class")?,
+            _ => return None,
+        };
+        let is_wrapper = class == split_declaration(name).0 && Literal::named(name).is_none();
+        is_wrapper.then(|| self.value.get(VALUE))?
     }
 
     #[inline]
@@ -372,6 +383,9 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         if self.value.is_null() && name.contains('.') {
             return Err(self.mismatch(&name));
         }
+        if let Some(inner) = self.wrapped_as(name) {
+            return visitor.visit_newtype_struct(self.inside.enter(&inner)?);
+        }
         let millis = match self.value {
             Value::Date(millis)
                 if name != DATE && Literal::named(name).is_some_and(|of| of.is_millis) =>
@@ -435,7 +449,8 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         self.inside.expansion.search(self.value, fields.len())?;
         visitor.visit_map(Fields {
             of: self,
-            names: fields.iter(),
+            names: fields,
+            unread: fields.iter(),
             found: 0,
             current: ("", Field::Value(&Value::Null)),
         })
@@ -465,6 +480,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         };
         visitor.visit_enum(Variant {
             name,
+            is_constant: by_class.is_none() && constant.as_str().is_some(),
             contents: self,
         })
     }
@@ -614,7 +630,8 @@ impl<'de, I: Iterator<Item = (usize, (Value, Value))>> de::MapAccess<'de> for En
 /// The fields that a struct asks for and a value has.
 struct Fields<'a> {
     of: Deserializer<'a>,
-    names: slice::Iter<'static, &'static str>,
+    names: &'static [&'static str],
+    unread: slice::Iter<'static, &'static str>,
     found: usize,
     current: (&'static str, Field<'a>),
 }
@@ -633,7 +650,7 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        for &name in &mut self.names {
+        for &name in &mut self.unread {
             let Some(value) = self.of.field(name) else {
                 continue;
             };
@@ -653,7 +670,11 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
         let ((name, field), walk) = (self.current, self.of.inside);
         let value = match field {
             Field::Child(node, index) => walk.child(node, index, seed),
-            Field::Value(value) => walk.enter(value).and_then(|value| seed.deserialize(value)),
+            Field::Value(value) => {
+                let superclass = value.as_object().and_then(|it| uncover(it, self.names));
+                let value = walk.enter(superclass.as_ref().unwrap_or(value));
+                value.and_then(|value| seed.deserialize(value))
+            }
         };
         value.map_err(|error| error.in_field(name))
     }
@@ -661,12 +682,23 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
 
 struct Variant<'a> {
     name: &'a str,
+    /// Whether the name is the value's text, and not its class. That can choose only a unit variant.
+    is_constant: bool,
     contents: Deserializer<'a>,
 }
 
-impl<'de, 'a> de::EnumAccess<'de> for Variant<'a> {
+impl<'a> Variant<'a> {
+    fn contents(self) -> Result<Deserializer<'a>, Error> {
+        match self.is_constant {
+            true => Err(self.contents.mismatch(&"an object of a variant's class")),
+            false => Ok(self.contents),
+        }
+    }
+}
+
+impl<'de> de::EnumAccess<'de> for Variant<'_> {
     type Error = Error;
-    type Variant = Deserializer<'a>;
+    type Variant = Self;
 
     fn variant_seed<S: DeserializeSeed<'de>>(
         self,
@@ -674,12 +706,12 @@ impl<'de, 'a> de::EnumAccess<'de> for Variant<'a> {
     ) -> Result<(S::Value, Self::Variant), Error> {
         Ok((
             seed.deserialize(StrDeserializer::<Error>::new(self.name))?,
-            self.contents,
+            self,
         ))
     }
 }
 
-impl<'de> de::VariantAccess<'de> for Deserializer<'_> {
+impl<'de> de::VariantAccess<'de> for Variant<'_> {
     type Error = Error;
 
     fn unit_variant(self) -> Result<(), Error> {
@@ -688,16 +720,17 @@ impl<'de> de::VariantAccess<'de> for Deserializer<'_> {
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
         // A variant that holds its own enum would otherwise be entered for ever.
-        let Walk { expansion, depth } = self.inside;
+        let contents = self.contents()?;
+        let Walk { expansion, depth } = contents.inside;
         let inside = Walk {
             expansion,
             depth: expansion.descend(depth)?,
         };
-        seed.deserialize(Deserializer { inside, ..self })
+        seed.deserialize(Deserializer { inside, ..contents })
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value, Error> {
-        self.deserialize_tuple(len, visitor)
+        self.contents()?.deserialize_tuple(len, visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(
@@ -705,8 +738,24 @@ impl<'de> de::VariantAccess<'de> for Deserializer<'_> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        self.deserialize_struct("", fields, visitor)
+        self.contents()?.deserialize_struct("", fields, visitor)
     }
+}
+
+/// The object as its superclass sees it, if one of the subclass's `own` fields hides an inherited one.
+fn uncover(object: &Object, own: &[&str]) -> Option<Value> {
+    let class = object.layout();
+    let declared = || class.ancestry().flat_map(|it| &it.own_fields);
+    let repeated =
+        (own.iter()).filter(|name| declared().filter(|it| it.name == **name).count() > 1);
+    let hiding = Vec::from_iter(repeated.filter_map(|name| class.position(name)));
+    if hiding.is_empty() {
+        return None;
+    }
+    let fields = (0..).zip(class.fields().zip(object.fields()));
+    let others = fields.filter(|(index, _)| !hiding.contains(index));
+    let others = others.map(|(_, (field, (_, value)))| (field.name.clone(), value));
+    Some(Object::new(class.name.clone(), others).into())
 }
 
 /// Whether `text` spells a whole number in digits alone, and `parsed` is another one.

@@ -7,7 +7,7 @@ use serde::ser::{self, Impossible, Serialize};
 
 use super::layout::{Layout, enum_class};
 use super::{DATE, HANDOFF, Handoff, SUPER, WHOLE_VALUE};
-use crate::java::class::Class;
+use crate::java::class::{Class, split_declaration};
 use crate::java::draft::{Draft, Open};
 use crate::java::graph::{Node, Shape};
 use crate::java::known::Literal;
@@ -20,7 +20,7 @@ use crate::java::{Error, List, Map, Object, Text, Value};
 ///   an `Option` of one is boxed.
 /// - A unit variant is a constant of the Java enum that the Rust enum is named for. A struct
 ///   variant is an object of the class that the variant is named for; a newtype variant is its
-///   contents.
+///   contents, and is named for their class.
 /// - A newtype named for a Java class gives that class to the list or map inside it. Around a
 ///   string, it is an object with the one field `value`, which for a class such as
 ///   `java.time.LocalDate` is written as the instance that the string spells.
@@ -259,13 +259,23 @@ impl<'a> ser::Serializer for Serializer<'a> {
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
-        self,
-        _: &'static str,
+        mut self,
+        name: &'static str,
         _: u32,
-        _: &'static str,
+        variant: &'static str,
         inner: &T,
     ) -> Result<Made, Error> {
-        self.serialize_some(inner)
+        let (variant, index) = (split_declaration(variant).0, self.reborrow().draft().len());
+        let made = self.reborrow().serialize_some(inner)?;
+        // Only the class tells a reader the variant. An enum that merely wraps Java's classes is never read.
+        match self.draft().class_at(index) {
+            Some(class) if *class != variant && (variant.contains('.') || !class.contains('.')) => {
+                Err(Error::unwritable(format_args!(
+                    "{name}::{variant} holds a {class}, and must be named for that class"
+                )))
+            }
+            _ => Ok(made),
+        }
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Children<'a>, Error> {
