@@ -43,7 +43,8 @@ impl Directory {
                 format.set_len(0).await?;
                 format
                     .write_at(0, format!("format {FORMAT}\nlogs {logs}\nsalt {salt}\n"))
-                    .await?;
+                    .await
+                    .with_context(|| format!("cannot write {name:?}"))?;
                 (logs, salt)
             }
         };

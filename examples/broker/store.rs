@@ -175,10 +175,13 @@ impl Store {
         loop {
             has_work.notified().await;
             let mut batch = self.with(index, Partition::take_batch);
+            let is_empty = batch.bytes.is_empty();
             let result = log.append(mem::take(&mut batch.bytes), batch.syncs).await;
-            match (&result, mem::replace(&mut is_failing, result.is_err())) {
+            // To write nothing succeeds on a full disk too.
+            let still_fails = result.is_err() || (is_failing && is_empty);
+            match (&result, mem::replace(&mut is_failing, still_fails)) {
                 (Err(error), false) => tracing::error!("log {index} refuses messages: {error}"),
-                (Ok(()), true) => tracing::info!("log {index} takes messages again"),
+                (Ok(()), true) if !is_empty => tracing::info!("log {index} takes messages again"),
                 _ => {}
             }
             self.with(index, |partition| partition.conclude(batch, &result));
