@@ -88,6 +88,17 @@ impl Config {
         tls::read_named_files(&mut properties)?;
         rocketmq::apply(&mut properties, &mut config)?;
         tls::apply(&mut properties, &mut config)?;
+        // An application may have such keys of its own.
+        let is_like_ours = |key: &str| {
+            matches!(
+                key.split('.').next(),
+                Some("listen" | "runtime" | "server" | "client")
+            )
+        };
+        properties.warn_of_rest(
+            is_like_ours,
+            "has no effect on ringwire, whose own settings need a TOML file",
+        );
         config.warnings = properties.into_warnings();
         for warning in &config.warnings {
             tracing::warn!("{warning}");

@@ -52,7 +52,8 @@ impl Properties {
                 continue;
             };
             let (key, value) = (key.trim_matches(blank), value.trim_matches(blank));
-            if is_our_toml(key, value) {
+            // It would be passed over as unknown, and it could be the line that turns on TLS.
+            if key.starts_with('[') || toml::from_str::<Config>(&format!("{key}={value}")).is_ok() {
                 return Err(refuse(
                     place,
                     "this looks like TOML, so name the file *.toml",
@@ -171,19 +172,6 @@ impl Properties {
         }
         Ok(())
     }
-}
-
-/// Unknown keys are passed over, and an application may have a `server.port` of its own. But ours would
-/// be lost with them, and those for security count even if their value is no TOML.
-fn is_our_toml(key: &str, value: &str) -> bool {
-    let starts = [
-        "[",
-        "server.tls",
-        "client.tls",
-        "server.require_authentication",
-    ];
-    starts.iter().any(|start| key.starts_with(start))
-        || toml::from_str::<Config>(&format!("{key}={value}")).is_ok()
 }
 
 /// The name that the writer of a key meant. Java takes quotes and dashes for part of the key, and

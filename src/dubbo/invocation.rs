@@ -58,7 +58,7 @@ impl Invocation {
     pub fn to(mut self, service: impl Into<ServiceKey>) -> Self {
         let service = service.into();
         if *self.service() != service {
-            self.0.changed = true;
+            (self.0.changed, self.0.readdressed) = (true, true);
             Arc::make_mut(&mut self.0.target).key.service = service;
         }
         self
@@ -176,6 +176,7 @@ impl Invocation {
             attachments_at: None,
             generic: false,
             changed: false,
+            readdressed: false,
             fault: None,
             deadline: None,
         });
@@ -284,9 +285,8 @@ impl Invocation {
         self.0.generic && self.0.attachments.get("generic") != Some(RAW_RETURN)
     }
 
-    /// Whether it has been readdressed or made generic.
-    pub(super) fn is_changed(&self) -> bool {
-        self.0.changed
+    pub(super) fn is_readdressed(&self) -> bool {
+        self.0.readdressed
     }
 
     #[inline]
@@ -331,6 +331,7 @@ impl Invocation {
             if self.0.changed {
                 Arc::make_mut(&mut copy.0.target).key.service = self.service().clone();
                 (copy.0.generic, copy.0.changed) = (self.0.generic, true);
+                copy.0.readdressed = self.0.readdressed;
             }
             *self = copy;
         }
@@ -362,6 +363,8 @@ struct Parts {
     generic: bool,
     /// Whether the service or the kind of call differs from what `body` says.
     changed: bool,
+    /// Whether the service does.
+    readdressed: bool,
     /// Why it cannot be sent.
     fault: Option<Box<Error>>,
     deadline: Option<std::time::Instant>,
@@ -396,6 +399,7 @@ impl Parts {
             limits: Limits::default(),
             generic: false,
             changed: false,
+            readdressed: false,
             fault: None,
             deadline: None,
         })

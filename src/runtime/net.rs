@@ -131,11 +131,13 @@ fn open(address: SocketAddr, settings: &ConnectionSettings) -> io::Result<socket
     if !settings.tcp_keep_alive.is_zero() {
         keep_alive(&(&socket).into(), settings.tcp_keep_alive)?;
     }
+    // The kernel takes an `int`, and lowers it to its own limit.
+    let most = i32::MAX as usize;
     if settings.send_buffer > 0 {
-        socket.set_send_buffer_size(settings.send_buffer)?;
+        socket.set_send_buffer_size(settings.send_buffer.min(most))?;
     }
     if settings.receive_buffer > 0 {
-        socket.set_recv_buffer_size(settings.receive_buffer)?;
+        socket.set_recv_buffer_size(settings.receive_buffer.min(most))?;
     }
     Ok(socket)
 }
@@ -156,3 +158,19 @@ pub(super) fn reset_if_delivered(socket: &BorrowedFd<'_>) {
 /// A process that was just killed may hold its port for a moment longer.
 const BIND_ATTEMPTS: u32 = 10;
 const BIND_RETRY: Duration = Duration::from_millis(25);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_beyond_what_an_int_holds_is_the_largest_there_is() {
+        let sizes = |size| {
+            let mut settings = ConnectionSettings::default();
+            (settings.send_buffer, settings.receive_buffer) = (size, size);
+            let socket = open(([127, 0, 0, 1], 0).into(), &settings).unwrap();
+            [socket.send_buffer_size(), socket.recv_buffer_size()].map(Result::unwrap)
+        };
+        assert_eq!(sizes(1 << 40), sizes(1 << 30));
+    }
+}

@@ -48,12 +48,17 @@ impl Queue {
     }
 
     /// Removes a key's first entries if the reaper has had their jobs, and returns how many. No worker would
-    /// get to them while the key's running job lasts.
+    /// get to them while the key's running job lasts. The last stays, so that the pool's bound covers its key.
     pub(super) fn remove_expired(&self, key: u64) -> usize {
         let is_expired =
             |it: &mut Entry| matches!(&it.job, Claim::Contested(job) if lock(job).is_none());
         let mut part = self.part(key);
-        iter::from_fn(|| part.get_mut(&key)?.pop_front_if(is_expired)).count()
+        let next = || {
+            part.get_mut(&key)
+                .filter(|it| it.len() > 1)?
+                .pop_front_if(is_expired)
+        };
+        iter::from_fn(next).count()
     }
 
     /// Whether no entry can be taken now.

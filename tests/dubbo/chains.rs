@@ -60,6 +60,22 @@ fn a_relayed_call_has_the_next_services_token_and_never_ours() {
 }
 
 #[test]
+fn a_call_that_is_relayed_to_its_own_service_keeps_its_token() {
+    simulate(1, async |world| {
+        let guarded = Service::new("a.S")
+            .token("secret")
+            .method("one", async || Ok(1));
+        let _provider = serve(&world, 1, guarded);
+        let next = consumer(&world, "127.0.0.1:1/a.S");
+        let relay =
+            async move |request: Request| Ok(next.invoke(request.into_message().generic()).await?);
+        let _relay = serve(&world, 2, Service::new("a.S").method("one", relay));
+        let relay = consumer(&world, "127.0.0.1:2/a.S?token=secret");
+        assert_eq!(relay.call::<i32>("one()", ()).await.unwrap(), 1);
+    });
+}
+
+#[test]
 fn a_callback_runs_although_converting_its_reply_panics() {
     #[derive(Debug)]
     struct Unreadable;

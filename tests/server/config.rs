@@ -119,8 +119,7 @@ fn files_as_people_save_them_give_the_same_settings() {
 #[test]
 fn a_file_in_the_other_format_than_its_name_says_is_refused() {
     for line in [
-        "server.require_authentication=True",
-        "server.tls.mode=enforcing",
+        "server.require_authentication = true",
         "server.tls = { cert = 'a', key = 'b' }",
         "listen = '127.0.0.1:1' # ours",
     ] {
@@ -133,10 +132,19 @@ fn a_file_in_the_other_format_than_its_name_says_is_refused() {
         load("a.conf.bak", "brokerName=a").unwrap_err(),
         &["read as TOML"],
     );
-    let others = load("a.conf", "server.port=8080\nlisten=yes\naclEnabled=true").unwrap();
+    let others = load(
+        "a.conf",
+        "-DServer.tls.mode=enforcing\nlisten=a:1\naclEnabled=true",
+    )
+    .unwrap();
     assert_contains(
         others.warnings.concat(),
-        &["a.conf:3: aclEnabled", "is aclEnable"],
+        &[
+            "a.conf:3: aclEnabled",
+            "is aclEnable",
+            "a.conf:1: Server.tls.mode: has no effect",
+            "a.conf:2: listen",
+        ],
     );
 }
 

@@ -166,8 +166,8 @@ fn requests_that_expire_behind_a_stuck_key_leave_the_pool_to_other_keys() {
         let mut settings = PoolSettings::fixed(2);
         settings.max_wait = Duration::from_millis(1);
         pool.resize(settings).unwrap();
-        settles_at(&pool, (2, 1, 0));
-        assert_eq!(pool.metrics().expired, 49);
+        settles_at(&pool, (2, 1, 1));
+        eventually("all have expired", || pool.metrics().expired == 49);
         latch.open();
     });
 }

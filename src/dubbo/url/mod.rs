@@ -323,7 +323,7 @@ impl Reference {
     pub(super) fn address(&self, invocation: Invocation) -> (Invocation, Options) {
         let mut options = self.options_of(invocation.method());
         let mut invocation = invocation.to(self.service.clone());
-        let is_readdressed = invocation.is_changed();
+        let is_readdressed = invocation.is_readdressed();
         if self.generic {
             invocation = invocation.generic();
         }
