@@ -227,7 +227,7 @@ fn a_variant_never_arrives_as_another() {
 }
 
 #[test]
-fn a_hidden_field_and_a_wrapped_struct_are_read_as_they_were_written() {
+fn a_field_that_a_subclass_hides_keeps_its_own_value() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     #[serde(rename = "a.Sub#1")]
     struct Sub {
@@ -236,20 +236,11 @@ fn a_hidden_field_and_a_wrapped_struct_are_read_as_they_were_written() {
         id: i64,
     }
 
-    #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    #[serde(rename = "a.Wrapper#1")]
-    struct Wrapper(Sub);
-
-    let wrapper = Wrapper(Sub {
-        named: bo().named,
-        id: 99,
-    });
+    let (named, id) = (bo().named, 99);
+    let sub = Sub { named, id };
     for format in FORMATS {
-        let body = write_all(format, &[to_value(&wrapper).unwrap()]).unwrap();
-        assert_eq!(
-            Reader::new(format, body.into()).read::<Wrapper>().unwrap(),
-            wrapper
-        );
+        let body = write_all(format, &[to_value(&sub).unwrap()]).unwrap();
+        assert_eq!(Reader::new(format, body.into()).read::<Sub>().unwrap(), sub);
     }
 }
 

@@ -124,17 +124,6 @@ impl<'a> Deserializer<'a> {
         }
     }
 
-    /// What a newtype that is named for an application's class has put in the one field `value`.
-    fn wrapped_as(self, name: &str) -> Option<Value> {
-        let class = match self.value {
-            Value::Object(object) if object.layout().field_count() == 1 => object.class(),
-            Value::Map(map) if map.len() == 2 => map.get_str("class")?,
-            _ => return None,
-        };
-        let is_wrapper = class == split_declaration(name).0 && Literal::named(name).is_none();
-        is_wrapper.then(|| self.value.get(VALUE))?
-    }
-
     #[inline]
     fn integer(self, expected: &dyn de::Expected) -> Result<i128, Error> {
         match self.value.as_i64() {
@@ -382,9 +371,6 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         }
         if self.value.is_null() && name.contains('.') {
             return Err(self.mismatch(&name));
-        }
-        if let Some(inner) = self.wrapped_as(name) {
-            return visitor.visit_newtype_struct(self.inside.enter(&inner)?);
         }
         let millis = match self.value {
             Value::Date(millis)
@@ -754,7 +740,14 @@ fn uncover(object: &Object, own: &[&str]) -> Option<Value> {
     }
     let fields = (0..).zip(class.fields().zip(object.fields()));
     let others = fields.filter(|(index, _)| !hiding.contains(index));
-    let others = others.map(|(_, (field, (_, value)))| (field.name.clone(), value));
+    // A `Throwable` with no cause names itself, which the copy could not tell.
+    let whole = Value::from(object.clone());
+    let others = others.map(|(_, (field, (_, value)))| {
+        match field.name == "cause" && value.is_same(&whole) {
+            true => (field.name.clone(), Value::Null),
+            false => (field.name.clone(), value),
+        }
+    });
     Some(Object::new(class.name.clone(), others).into())
 }
 
