@@ -37,6 +37,11 @@ impl Members {
                 key,
             });
         self.list = members.collect();
+        // A debt from larger weights would take many rounds to pay off.
+        let total: i64 = self.list.iter().map(Member::weight).sum();
+        for member in &self.list {
+            member.credit.update(|credit| credit.clamp(-total, total));
+        }
         favourite.inspect(|address| self.stick_to(address));
     }
 

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 
 use super::cluster::Cluster;
-use super::dial::{Dialer, Resolver};
+use super::dial::Dialer;
+use super::lookup::Resolver;
 use super::{Client, ClientSettings, Discovery, Endpoint, Shared, Start, Steering};
 use crate::context::on_core;
 use crate::rpc::{Connections, OwnerSettings, Parts, Service};

@@ -16,12 +16,13 @@ use crate::{CallError, Protocol};
 impl<P: Protocol> Table<P> {
     /// Addresses that stay keep their connections. Those that leave get no new calls.
     pub(super) fn set_endpoints(&mut self, mut endpoints: Vec<Endpoint>) {
-        let mut listed = HashSet::new();
+        let (mut listed, given) = (HashSet::new(), endpoints.len());
         endpoints.retain(|endpoint| {
             let mut filter = self.settings.filter.iter();
             filter.all(|(key, value)| endpoint.metadata(key) == Some(value))
                 && listed.insert(endpoint.address.clone())
         });
+        self.filtered_out = if endpoints.is_empty() { given } else { 0 };
         let before = self.members.endpoints().into_iter();
         let left = before.filter(|old| !listed.contains(&old.address));
         let mut displaced = self.remove(left.map(|old| old.address));
@@ -35,14 +36,25 @@ impl<P: Protocol> Table<P> {
 
     /// Puts fresh peers in the place of one or all. With `hold`, they wait to be told to connect.
     pub(super) fn renew(&mut self, only: Option<&Endpoint>, hold: bool) {
-        let displaced = match only {
-            Some(only) => self.remove([only.address.clone()]),
-            None => self.remove(Vec::from_iter(self.keys.keys().cloned())),
+        let addresses = match only {
+            Some(only) => vec![only.address.clone()],
+            None => Vec::from_iter(self.keys.keys().cloned()),
         };
-        match only {
-            Some(only) if hold => _ = self.peer_at(only).inspect(|key| self.hold(*key)),
-            Some(_) => {}
-            None => self.disconnected = hold,
+        let idle = |address: &Arc<str>| self.peer(address).map_or(0, |it| it.idle_sweeps);
+        let idle_sweeps = Vec::from_iter(addresses.iter().map(idle));
+        let displaced = self.remove(addresses.iter().cloned());
+        if only.is_none() {
+            self.disconnected = hold;
+        }
+        // Also those that are on no list, or `reconnect` would only close their connections.
+        for (address, idle_sweeps) in addresses.iter().zip(idle_sweeps) {
+            let Some(key) = address.parse().ok().and_then(|it| self.peer_at(&it)) else {
+                continue;
+            };
+            self.peers[key].idle_sweeps = idle_sweeps;
+            if hold {
+                self.hold(key);
+            }
         }
         self.enlist(self.members.endpoints(), false);
         self.route_again(displaced);
@@ -131,6 +143,7 @@ impl<P: Protocol> Table<P> {
             let was_unused = mem::replace(is_unused, Arc::strong_count(meter) == 1);
             !(was_unused && *is_unused)
         });
+        (self.last_answers).retain(|address, _| self.keys.contains_key(address));
         self.limits.retain(|_, it| Arc::strong_count(it) > 1);
         self.route_again(displaced);
     }

@@ -10,8 +10,9 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout_at};
 
 use super::Endpoint;
-use super::dial::Dialer;
-use super::peer::Slot;
+use super::dial::{Dialer, History};
+use super::lookup::LastAnswer;
+use super::peer::{Peer, Slot};
 use super::reconnect::{Reconnector, Wanted};
 use super::table::Table;
 use crate::rpc::Message;
@@ -34,7 +35,8 @@ impl<P: Protocol> Cluster<P> {
         Arc::new_cyclic(|this: &Weak<Self>| {
             let (this, settings) = (this.clone(), dialer.settings.clone());
             let slots = dialer.clone();
-            let new_slots = move |to: &Endpoint| Self::new_slots(&this, &slots, to);
+            let new_slots =
+                move |to: &Endpoint, known: &_| Self::new_slots(&this, &slots, to, known);
             Self {
                 dialer,
                 table: Mutex::new(Table::new(settings, discovers, Box::new(new_slots))),
@@ -72,10 +74,10 @@ impl<P: Protocol> Cluster<P> {
         self.changed.notify_waiters();
     }
 
-    pub(super) async fn until<T>(&self, check: impl Fn(&Table<P>) -> Option<T>) -> T {
+    pub(super) async fn until<T>(&self, check: impl Fn(&mut Table<P>) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
-            match self.with(|table| check(table)) {
+            match self.with(&check) {
                 Some(found) => return found,
                 None => changed.await,
             }
@@ -84,14 +86,19 @@ impl<P: Protocol> Cluster<P> {
 
     /// Connects to one endpoint or to all, and returns when one has accepted or all have failed.
     pub(super) async fn connect(&self, only: Option<&Endpoint>) -> Result<(), CallError> {
-        let (endpoints, since) = self.with(|table| {
+        let since = self.with(|table| {
             table.connect(only);
-            let endpoints = only.map_or_else(|| table.members.endpoints(), |it| vec![it.clone()]);
-            (endpoints, table.next_number())
+            table.next_number()
         });
-        let outcome = |table: &Table<P>| {
+        let outcome = |table: &mut Table<P>| {
+            // Discovery or another `reconnect` may have put new peers in the place of those that were asked.
+            let is_unasked =
+                |peer: &Peer<_>| peer.last_attempt == 0 && !peer.slots.iter().any(Slot::is_wanted);
+            if table.peers_for(only).any(is_unasked) {
+                table.connect(only);
+            }
             let (mut connecting, mut failure) = (false, None);
-            for peer in endpoints.iter().filter_map(|it| table.peer(it.address())) {
+            for peer in table.peers_for(only) {
                 if peer.slots.iter().any(|slot| slot.usable().is_some()) {
                     return Some(Ok(()));
                 }
@@ -156,7 +163,12 @@ impl<P: Protocol> Cluster<P> {
     }
 
     /// Only an address's first slot logs its outages.
-    fn new_slots(this: &Weak<Self>, dialer: &Arc<Dialer>, to: &Endpoint) -> Vec<Slot> {
+    fn new_slots(
+        this: &Weak<Self>,
+        dialer: &Arc<Dialer>,
+        to: &Endpoint,
+        known: &LastAnswer,
+    ) -> Vec<Slot> {
         let new_slot = |(index, core)| {
             let wanted = Arc::<Wanted>::default();
             let (this, address, identity) = (this.clone(), to.address.clone(), wanted.clone());
@@ -165,7 +177,17 @@ impl<P: Protocol> Cluster<P> {
                     this.change(|table| table.apply(&address, &identity, change));
                 }
             });
-            let task = Reconnector::new(dialer, to, core, wanted.clone(), report, index == 0).run();
+            let history = History::new(known.clone());
+            let task = Reconnector::new(
+                dialer,
+                to,
+                core,
+                history,
+                wanted.clone(),
+                report,
+                index == 0,
+            )
+            .run();
             Slot::new(core, wanted, dialer.connections.runtime().own(task))
         };
         dialer.places().enumerate().map(new_slot).collect()

@@ -1,14 +1,13 @@
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 
-use super::lookup::Lookup;
+use super::lookup::{LastAnswer, Lookup, Resolver};
 use super::{ClientSettings, Endpoint};
 use crate::log::limited;
 use crate::rpc::{Connections, Message};
@@ -16,10 +15,7 @@ use crate::runtime::net::{self, Established};
 use crate::tls::{Connector, Tickets};
 use crate::transport::Opening;
 use crate::units::{Instant, now};
-use crate::{Channel, lock, panic};
-
-pub(super) type Resolver =
-    Arc<dyn Fn(String) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
+use crate::{Channel, lock};
 
 /// Makes a client's connections. Runs on a core.
 pub(super) struct Dialer {
@@ -53,115 +49,129 @@ impl Dialer {
         (0..cores * connections).map(move |index| per_core.then_some(index / connections))
     }
 
+    /// Tries the endpoint's addresses in turn, each with its share of the time to connect.
     pub(super) async fn dial(
         &self,
         endpoint: &Endpoint,
         core: Option<usize>,
         history: &mut History,
     ) -> Result<Dialed, String> {
-        let History {
-            known,
-            lookup,
-            tickets,
-        } = history;
         let limit = *lock(&self.connect_timeout);
         let deadline = now() + limit;
-        let tls = match &self.tls {
-            Some(tls) => Some(
-                tls.session(endpoint.host(), tickets)
-                    .await
-                    .map_err(|e| e.to_string())?,
-            ),
-            None => None,
-        };
-        let resolve_by = share_of(deadline, if known.is_empty() { 1 } else { 2 });
-        match self.resolve(endpoint, lookup, resolve_by).await {
-            Ok(found) => *known = found,
-            Err(error) if known.is_empty() => {
+        let mut addresses = self
+            .resolve(endpoint, &mut history.lookup, deadline)
+            .await?;
+        let failed = addresses
+            .iter()
+            .position(|it| Some(*it) == history.failed_handshake);
+        addresses.rotate_left(failed.map_or(0, |index| index + 1));
+        let mut failure = String::new();
+        for (tried, &address) in addresses.iter().enumerate() {
+            let tls = match &self.tls {
+                Some(tls) => Some(
+                    tls.session(endpoint.host(), &mut history.tickets)
+                        .await
+                        .map_err(|e| e.to_string())?,
+                ),
+                None => None,
+            };
+            let attempt = net::connect(
+                self.connections.runtime(),
+                address,
+                &self.settings.connection,
+            );
+            let by = share_of(deadline, addresses.len() - tried);
+            let established = match timeout_at(by.into(), attempt).await {
+                Ok(Ok(established)) => established,
+                Ok(Err(error)) if error.kind() != io::ErrorKind::TimedOut => {
+                    failure = error.to_string();
+                    continue;
+                }
+                _ => {
+                    failure = format!("no answer within {limit:?}");
+                    continue;
+                }
+            };
+            let opened = self.open(established, core, Opening::Dialed(tls));
+            let opened = timeout_at(deadline.into(), opened).await;
+            match opened.unwrap_or_else(|_| Err(format!("no TLS handshake within {limit:?}"))) {
+                Ok(channel) => return Ok(channel),
+                Err(why) => (failure, history.failed_handshake) = (why, Some(address)),
+            }
+            if now() >= deadline {
+                break;
+            }
+        }
+        Err(failure)
+    }
+
+    /// With an earlier answer to fall back on, it leaves half of the time for connecting.
+    async fn resolve(
+        &self,
+        endpoint: &Endpoint,
+        lookup: &mut Lookup,
+        deadline: Instant,
+    ) -> Result<Vec<SocketAddr>, String> {
+        let by = share_of(
+            deadline,
+            if lookup.last_answer().is_empty() {
+                1
+            } else {
+                2
+            },
+        );
+        let refreshed = timeout_at(
+            by.into(),
+            lookup.refresh(endpoint.address(), self.resolver.as_ref()),
+        )
+        .await;
+        let addresses = lookup.last_answer();
+        match refreshed.unwrap_or_else(|late| Err(late.into())) {
+            Ok(()) => {}
+            Err(error) if addresses.is_empty() => {
                 return Err(format!("cannot resolve the name: {error}"));
             }
             Err(error) => {
                 limited!(warn, %endpoint, %error, "cannot resolve; using the last answer")
             }
         }
-        let established =
-            self.connect(known, deadline)
-                .await
-                .map_err(|error| match error.kind() {
-                    io::ErrorKind::TimedOut => format!("no answer within {limit:?}"),
-                    _ => error.to_string(),
-                })?;
+        Ok(addresses)
+    }
+
+    async fn open(
+        &self,
+        established: Established,
+        core: Option<usize>,
+        opening: Opening,
+    ) -> Result<Dialed, String> {
         // It is wrapped on its core, so that it is closed even if nobody waits for it any more.
         let (adopted, channel) = oneshot::channel();
         let adopted = |channel: &Channel| _ = adopted.send(Dialed(channel.clone()));
-        (self.connections).adopt(established, core, Opening::Dialed(tls), adopted);
+        (self.connections).adopt(established, core, opening, adopted);
         let channel = channel.await.map_err(|_| "no core took the connection")?;
-        match timeout_at(deadline.into(), channel.opened()).await {
-            Ok(Ok(())) => Ok(channel),
-            Ok(Err(_)) if self.tls.is_none() => Ok(channel),
-            Ok(Err(reason)) => Err(format!("the handshake failed: {reason}")),
-            Err(_) => Err(format!("no TLS handshake within {limit:?}")),
+        match channel.opened().await {
+            Err(reason) if self.tls.is_some() => Err(format!("the handshake failed: {reason}")),
+            _ => Ok(channel),
         }
-    }
-
-    async fn resolve(
-        &self,
-        endpoint: &Endpoint,
-        lookup: &mut Lookup,
-        by: Instant,
-    ) -> io::Result<Vec<SocketAddr>> {
-        let address = endpoint.address();
-        let found = timeout_at(by.into(), async {
-            match (address.parse(), &self.resolver) {
-                (Ok(literal), _) => Ok(vec![literal]),
-                (_, Some(resolver)) => panic::catch_async(async { resolver(address.into()).await })
-                    .await
-                    .map_err(|panic| io::Error::other(format!("the resolver panicked: {panic}")))?,
-                (_, None) => {
-                    let name = address.to_owned();
-                    lookup
-                        .run(move || Ok(name.to_socket_addrs()?.collect()))
-                        .await
-                }
-            }
-        });
-        Some(found.await??)
-            .filter(|found| !found.is_empty())
-            .ok_or_else(|| io::Error::other("it has no address"))
-    }
-
-    /// Tries the addresses in turn, each with its share of the time.
-    async fn connect(
-        &self,
-        addresses: &[SocketAddr],
-        deadline: Instant,
-    ) -> io::Result<Established> {
-        let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-        for (tried, address) in addresses.iter().enumerate() {
-            let attempt = net::connect(
-                self.connections.runtime(),
-                *address,
-                &self.settings.connection,
-            );
-            let by = share_of(deadline, addresses.len() - tried);
-            outcome = timeout_at(by.into(), attempt)
-                .await
-                .unwrap_or_else(|late| Err(late.into()));
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        outcome
     }
 }
 
 /// What one connection to an address leaves for the next.
-#[derive(Default)]
 pub(super) struct History {
-    /// What the name last resolved to, which stands in if it does not resolve now.
-    known: Vec<SocketAddr>,
     lookup: Lookup,
+    /// The next attempt begins behind it, since a silent server takes all of an attempt's time.
+    failed_handshake: Option<SocketAddr>,
     tickets: Tickets,
+}
+
+impl History {
+    pub(super) fn new(last_answer: LastAnswer) -> Self {
+        Self {
+            lookup: Lookup::new(last_answer),
+            failed_handshake: None,
+            tickets: Tickets::default(),
+        }
+    }
 }
 
 /// A client's connection. Once this is dropped, it closes as soon as its calls have ended.

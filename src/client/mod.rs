@@ -161,8 +161,8 @@ impl<P: Protocol> Client<P> {
         }))
     }
 
-    /// Makes a call to every endpoint at once, and returns each one's outcome in list order. A client that
-    /// has been closed has no endpoints, and so yields none.
+    /// Makes a call to every endpoint at once, and returns each one's outcome in list order. It waits for
+    /// discovery as a call does. A client that has been closed has no endpoints, and so yields none.
     ///
     /// ```
     /// # use ringwire::rocketmq::{Client, Command};
@@ -176,6 +176,7 @@ impl<P: Protocol> Client<P> {
         &self,
         mut call: impl FnMut(Self) -> C,
     ) -> Vec<(Endpoint, C::Output)> {
+        self.await_list(self.timeout()).await;
         let endpoints = self.endpoints();
         let calls = endpoints
             .iter()
@@ -218,12 +219,10 @@ impl<P: Protocol> Client<P> {
     /// Connects to every endpoint, and returns when one has accepted or all have failed.
     pub async fn connect(&self) -> Result<(), CallError> {
         let (cluster, only) = (self.cluster(), self.0.only()?);
-        let has_list = |table: &Table<P>| {
-            let may_come = table.discovers && table.refusal.is_none();
-            (only.is_some() || !table.members.is_empty() || !may_come).then_some(())
-        };
-        let deadline = now() + *lock(&cluster.dialer.connect_timeout);
-        (self.runtime().within(deadline, cluster.until(has_list))).await;
+        if only.is_none() {
+            let patience = *lock(&cluster.dialer.connect_timeout);
+            self.await_list(patience).await;
+        }
         cluster.connect(only).await
     }
 
@@ -301,6 +300,18 @@ impl<P: Protocol> Client<P> {
     /// The runtime that it runs on.
     pub fn runtime(&self) -> &Runtime {
         self.0.shared.connections().runtime()
+    }
+
+    /// Waits while the list is empty and discovery may yet fill it.
+    async fn await_list(&self, patience: Duration) {
+        let is_settled = |table: &mut Table<P>| {
+            let may_come = table.discovers && table.refusal.is_none();
+            (!table.members.is_empty() || !may_come).then_some(())
+        };
+        if self.cluster().with(is_settled).is_none() {
+            let settled = self.cluster().until(is_settled);
+            self.runtime().within(now() + patience, settled).await;
+        }
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -9,6 +9,7 @@ use slab::Slab;
 use super::balance::Members;
 use super::budget::Budget;
 use super::call::{Address, ClientCall};
+use super::lookup::LastAnswer;
 use super::peer::{Peer, Slot};
 use super::{ClientSettings, Endpoint, Steering};
 use crate::metrics::CallMeter;
@@ -35,6 +36,10 @@ pub(super) struct Table<P: Protocol> {
     /// By address, for the calls that are bound to it. They cannot avoid a peer that freezes, so they must
     /// not take the room of others.
     pub(super) limits: BTreeMap<Arc<str>, Arc<Limits>>,
+    /// By address, so that each outlasts a peer that is renewed.
+    pub(super) last_answers: BTreeMap<Arc<str>, LastAnswer>,
+    /// How long the list was, if the filter has left nothing of it.
+    pub(super) filtered_out: usize,
     /// Whether an empty list may yet be filled.
     pub(super) discovers: bool,
     /// Whether the whole client was told to disconnect, which holds for new addresses too.
@@ -56,7 +61,7 @@ pub(super) struct Table<P: Protocol> {
 }
 
 /// Makes an endpoint's slots, which connect when they are asked to.
-pub(super) type NewSlots = Box<dyn Fn(&Endpoint) -> Vec<Slot> + Send>;
+pub(super) type NewSlots = Box<dyn Fn(&Endpoint, &LastAnswer) -> Vec<Slot> + Send>;
 
 impl<P: Protocol> Table<P> {
     pub(super) fn new(settings: Arc<ClientSettings>, discovers: bool, new_slots: NewSlots) -> Self {
@@ -72,6 +77,8 @@ impl<P: Protocol> Table<P> {
             meters: BTreeMap::new(),
             unrouted_meter: Arc::default(),
             limits: BTreeMap::new(),
+            last_answers: BTreeMap::new(),
+            filtered_out: 0,
             discovers,
             disconnected: false,
             refusal: None,
@@ -104,6 +111,19 @@ impl<P: Protocol> Table<P> {
         Some(&self.peers[*self.keys.get(address)?])
     }
 
+    /// The peer at one address, or else those on the list. A client with no list has only those of `at`.
+    pub(super) fn peers_for(
+        &self,
+        only: Option<&Endpoint>,
+    ) -> impl Iterator<Item = &Peer<ClientCall<P>>> {
+        let keys: Vec<usize> = match only {
+            Some(only) => self.keys.get(&only.address).copied().into_iter().collect(),
+            None if self.members.is_empty() => self.keys.values().copied().collect(),
+            None => self.members.untried(&[], &[]).collect(),
+        };
+        keys.into_iter().map(|key| &self.peers[key])
+    }
+
     /// Undoes a disconnect: has one address connect, or all that are known.
     pub(super) fn connect(&mut self, only: Option<&Endpoint>) {
         match only {
@@ -118,6 +138,13 @@ impl<P: Protocol> Table<P> {
     pub(super) fn no_endpoint(&self) -> CallError {
         match self.refusal {
             Some(why) => CallError::new(CallErrorKind::NotSent, why),
+            None if self.filtered_out > 0 => {
+                let why = format!(
+                    "the client has no endpoint, since its filter removes all {}",
+                    self.filtered_out
+                );
+                CallError::new(CallErrorKind::CannotConnect, why)
+            }
             None => CallError::new(CallErrorKind::CannotConnect, "the client has no endpoint"),
         }
     }
@@ -155,8 +182,8 @@ impl<P: Protocol> Table<P> {
         if let Some(key) = self.keys.get(&endpoint.address) {
             return *key;
         }
-        let slots = (self.new_slots)(endpoint);
         let text = endpoint.address.clone();
+        let slots = (self.new_slots)(endpoint, self.last_answers.entry(text.clone()).or_default());
         let meter = self.meters.entry(text.clone()).or_default().0.clone();
         let key = self
             .peers

@@ -179,6 +179,9 @@ fn explain(error: rustls::Error) -> CloseReason {
         AlertReceived(CertificateRequired) => {
             "; the server requires a client certificate, so set this client's cert and key"
         }
+        _ if is_refusal(&error) => {
+            "; the peer does not accept the certificate that this side presents"
+        }
         PeerIncompatible(_) | AlertReceived(ProtocolVersion) => {
             "; the peer needs TLS 1.3, or TLS 1.2 with ECDHE and AES-GCM or ChaCha20"
         }

@@ -203,6 +203,21 @@ fn round_robin_follows_the_weights_exactly_and_interleaves() {
 }
 
 #[test]
+fn round_robin_is_even_soon_after_the_weights_are_lowered() {
+    simulate(async |sim| {
+        let (_nodes, client) = weighted(&sim, Balance::RoundRobin, [100; 3]);
+        who(&client).await;
+        client.set_endpoints([A, B, C].map(|it| endpoint(it).with_weight(1)));
+        assert!(
+            shares(&client, 150)
+                .await
+                .iter()
+                .all(|it| it.abs_diff(50) <= 2)
+        );
+    });
+}
+
+#[test]
 fn random_follows_the_weights() {
     for balance in [Balance::Random, Balance::LeastActive] {
         simulate(async |sim| {
@@ -283,7 +298,10 @@ fn the_filter_keeps_endpoints_with_all_of_its_metadata() {
         assert_eq!(shares(&client, 6).await, [0, 6, 0]);
         client.set_endpoints([blue(C, "west")]);
         let error = at_once(client.call(ask())).await.unwrap_err();
-        assert!(error.to_string().contains("no endpoint"), "{error}");
+        assert!(
+            error.to_string().contains("its filter removes all 1"),
+            "{error}"
+        );
     });
 }
 

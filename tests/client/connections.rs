@@ -171,6 +171,63 @@ fn the_last_answer_stands_in_while_the_resolver_fails_or_hangs() {
 }
 
 #[test]
+fn an_answer_that_is_too_late_for_one_attempt_serves_the_next() {
+    for delay in [ms(1600), ms(3500)] {
+        simulate(async |sim| {
+            let (a, _b) = (sim.node(A), sim.node(B));
+            let zone = Arc::new(Mutex::new(socket(A)));
+            let records = zone.clone();
+            let client = sim.builder(&["name:9876"], |s| s.start = Start::Background);
+            let client = client.resolver(move |_| {
+                let answer = *records.lock().unwrap();
+                async move {
+                    sleep(delay).await;
+                    Ok(vec![answer])
+                }
+            });
+            let client = client.build().unwrap();
+            sleep(secs(10)).await;
+            assert_eq!(who(&client).await, A);
+            *zone.lock().unwrap() = socket(B);
+            a.stop().await;
+            sleep(secs(20)).await;
+            assert_eq!(who(&client).await, B);
+        });
+    }
+}
+
+#[test]
+fn reconnecting_keeps_the_last_answer_and_replaces_the_connections_of_at() {
+    simulate(async |sim| {
+        let (a, b) = (sim.node(A), sim.node(B));
+        let (client, zone) = named(&sim, &[A]);
+        who(&client).await;
+        who(&client.at(B)).await;
+        *zone.lock().unwrap() = Some(Vec::new());
+        client.reconnect().await.unwrap();
+        settle().await;
+        assert_eq!(
+            [&a, &b].map(|it| (it.accepted(), it.connections())),
+            [(2, 1); 2]
+        );
+    });
+}
+
+#[test]
+fn connecting_follows_a_list_that_changes_meanwhile() {
+    simulate(async |sim| {
+        let _b = sim.node(B);
+        sim.cut(A);
+        let client = sim.client(&[A], |_| {});
+        let (connected, ()) = tokio::join!(client.connect(), async {
+            settle().await;
+            client.set_endpoints(endpoints(&[B]));
+        });
+        connected.unwrap();
+    });
+}
+
+#[test]
 fn a_name_that_never_resolved_fails_with_the_cause() {
     simulate(async |sim| {
         let (client, _) = named(&sim, &[]);

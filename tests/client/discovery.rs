@@ -21,6 +21,18 @@ fn following(sim: &Sim) -> (Client, mpsc::Sender<Vec<Endpoint>>) {
 }
 
 #[test]
+fn a_broadcast_waits_for_the_first_list() {
+    simulate(async |sim| {
+        let (_a, (client, lists)) = (sim.node(A), following(&sim));
+        let (outcomes, ()) = tokio::join!(client.broadcast(|one| one.call(ask())), async {
+            sleep(secs(1)).await;
+            lists.send(endpoints(&[A])).await.unwrap();
+        });
+        assert_eq!(Vec::from_iter(outcomes.into_iter().map(|it| by(it.1))), [A]);
+    });
+}
+
+#[test]
 fn calls_wait_for_the_first_list_and_follow_later_ones() {
     simulate(async |sim| {
         let (a, b) = (sim.node(A), sim.node(B));

@@ -33,6 +33,26 @@ fn by_default_a_chain_that_the_system_does_not_trust_is_refused() {
 }
 
 #[test]
+fn a_names_next_address_is_tried_after_a_failed_handshake() {
+    let (ca, other) = (Authority::new("ca"), Authority::new("other"));
+    testing::simulate(1, async |world| {
+        let [untrusted, good] = [&other, &ca].map(|it| serve(world.runtime(), it.server_tls()));
+        let plain = simulated(&world, Server::builder().router(echo_router()));
+        for first in [&untrusted, &plain] {
+            let addresses = vec![first.local_addr(), good.local_addr()];
+            let client = Client::builder()
+                .runtime(world.runtime())
+                .addresses("localhost:1");
+            let client = client.resolver(move |_| std::future::ready(Ok(addresses.clone())));
+            let mut tls = ca.client_tls(None);
+            tls.server_name = Some("127.0.0.1".into());
+            let client = client.configure(|it| it.tls = Some(tls));
+            client.build().unwrap().call(echo("")).await.unwrap();
+        }
+    });
+}
+
+#[test]
 fn an_x509_v1_server_is_reached_only_without_verification() {
     let (ca, old) = (Authority::new("ca"), Identity::x509_v1());
     let mut careless = ClientTls::default();
