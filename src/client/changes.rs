@@ -40,20 +40,20 @@ impl<P: Protocol> Table<P> {
             Some(only) => vec![only.address.clone()],
             None => Vec::from_iter(self.keys.keys().cloned()),
         };
-        let idle = |address: &Arc<str>| self.peer(address).map_or(0, |it| it.idle_sweeps);
-        let idle_sweeps = Vec::from_iter(addresses.iter().map(idle));
-        let displaced = self.remove(addresses.iter().cloned());
-        if only.is_none() {
-            self.disconnected = hold;
+        // Those on no list come back too, or `reconnect` would only close the connections of `at`.
+        let in_use = (addresses.iter().filter_map(|it| self.peer(it)))
+            .filter(|peer| !(hold || peer.is_held && peer.is_unasked()))
+            .filter_map(|peer| Some((peer.address.text.parse().ok()?, peer.idle_sweeps)));
+        let in_use: Vec<(Endpoint, u32)> = in_use.collect();
+        let displaced = self.remove(addresses);
+        match only {
+            Some(only) if hold => _ = self.peer_at(only).inspect(|key| self.hold(*key)),
+            Some(_) => {}
+            None => self.disconnected = hold,
         }
-        // Also those that are on no list, or `reconnect` would only close their connections.
-        for (address, idle_sweeps) in addresses.iter().zip(idle_sweeps) {
-            let Some(key) = address.parse().ok().and_then(|it| self.peer_at(&it)) else {
-                continue;
-            };
-            self.peers[key].idle_sweeps = idle_sweeps;
-            if hold {
-                self.hold(key);
+        for (endpoint, idle_sweeps) in in_use {
+            if let Some(key) = self.peer_at(&endpoint) {
+                self.peers[key].idle_sweeps = idle_sweeps;
             }
         }
         self.enlist(self.members.endpoints(), false);

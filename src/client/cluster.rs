@@ -14,7 +14,7 @@ use super::dial::{Dialer, History};
 use super::lookup::LastAnswer;
 use super::peer::{Peer, Slot};
 use super::reconnect::{Reconnector, Wanted};
-use super::table::Table;
+use super::table::{DISCONNECTED, Table};
 use crate::rpc::Message;
 use crate::units::now;
 use crate::{CallError, Protocol, lock};
@@ -90,12 +90,14 @@ impl<P: Protocol> Cluster<P> {
             table.connect(only);
             table.next_number()
         });
+        let follow_until = now() + *lock(&self.dialer.connect_timeout);
         let outcome = |table: &mut Table<P>| {
             // Discovery or another `reconnect` may have put new peers in the place of those that were asked.
-            let is_unasked =
-                |peer: &Peer<_>| peer.last_attempt == 0 && !peer.slots.iter().any(Slot::is_wanted);
-            if table.peers_for(only).any(is_unasked) {
-                table.connect(only);
+            if now() < follow_until {
+                let unasked = table
+                    .peers_for(only)
+                    .filter(|it| !it.is_held && it.is_unasked());
+                unasked.for_each(Peer::connect);
             }
             let (mut connecting, mut failure) = (false, None);
             for peer in table.peers_for(only) {
@@ -105,7 +107,13 @@ impl<P: Protocol> Cluster<P> {
                 let why = peer.any_failure();
                 let is_wanted = peer.slots.iter().any(Slot::is_wanted);
                 connecting |= is_wanted && (peer.last_attempt < since || why.is_none());
-                failure = Some(peer.unreachable(why.unwrap_or("the connection ended at once")));
+                if why.is_some() || failure.is_none() {
+                    failure = Some(peer.unreachable(why.unwrap_or(match peer.is_unasked() {
+                        true if peer.is_held => DISCONNECTED,
+                        true => "it was listed too late to be tried",
+                        false => "the connection ended at once",
+                    })));
+                }
             }
             (!connecting).then(|| Err(failure.unwrap_or_else(|| table.no_endpoint())))
         };

@@ -1,11 +1,11 @@
-use std::io;
 use std::net::SocketAddr;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::oneshot;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 
 use super::lookup::{LastAnswer, Lookup, Resolver};
 use super::{ClientSettings, Endpoint};
@@ -58,51 +58,38 @@ impl Dialer {
     ) -> Result<Dialed, String> {
         let limit = *lock(&self.connect_timeout);
         let deadline = now() + limit;
-        let mut addresses = self
-            .resolve(endpoint, &mut history.lookup, deadline)
-            .await?;
-        let failed = addresses
-            .iter()
-            .position(|it| Some(*it) == history.failed_handshake);
+        let mut addresses = self.resolve(endpoint, &mut history.lookup, limit).await?;
+        let failed = history.failed_handshake.take();
+        let failed = addresses.iter().position(|it| Some(*it) == failed);
         addresses.rotate_left(failed.map_or(0, |index| index + 1));
-        let mut failure = String::new();
+        let (runtime, settings) = (self.connections.runtime(), &self.settings.connection);
+        let (mut failure, mut failed_handshake) = (format!("no answer within {limit:?}"), None);
         for (tried, &address) in addresses.iter().enumerate() {
-            let tls = match &self.tls {
-                Some(tls) => Some(
-                    tls.session(endpoint.host(), &mut history.tickets)
-                        .await
-                        .map_err(|e| e.to_string())?,
-                ),
-                None => None,
-            };
-            let attempt = net::connect(
-                self.connections.runtime(),
-                address,
-                &self.settings.connection,
-            );
             let by = share_of(deadline, addresses.len() - tried);
-            let established = match timeout_at(by.into(), attempt).await {
-                Ok(Ok(established)) => established,
-                Ok(Err(error)) if error.kind() != io::ErrorKind::TimedOut => {
-                    failure = error.to_string();
-                    continue;
-                }
-                _ => {
-                    failure = format!("no answer within {limit:?}");
-                    continue;
-                }
+            let established =
+                match timeout_at(by.into(), net::connect(runtime, address, settings)).await {
+                    Ok(Ok(established)) => established,
+                    Ok(Err(error)) => {
+                        failure = error.to_string();
+                        continue;
+                    }
+                    Err(_) => continue,
+                };
+            let opened = self.open(endpoint, established, core, &mut history.tickets);
+            let why = match timeout_at(deadline.into(), opened).await {
+                Ok(Ok(channel)) => return Ok(channel),
+                Ok(Err(why)) => why,
+                Err(_) => format!("no TLS handshake within {limit:?}"),
             };
-            let opened = self.open(established, core, Opening::Dialed(tls));
-            let opened = timeout_at(deadline.into(), opened).await;
-            match opened.unwrap_or_else(|_| Err(format!("no TLS handshake within {limit:?}"))) {
-                Ok(channel) => return Ok(channel),
-                Err(why) => (failure, history.failed_handshake) = (why, Some(address)),
-            }
+            failed_handshake = Some((address, why));
             if now() >= deadline {
                 break;
             }
         }
-        Err(failure)
+        // A server's refusal says more than the failure to reach another.
+        let (address, why) = failed_handshake.unzip();
+        history.failed_handshake = address;
+        Err(why.unwrap_or(failure))
     }
 
     /// With an earlier answer to fall back on, it leaves half of the time for connecting.
@@ -110,44 +97,43 @@ impl Dialer {
         &self,
         endpoint: &Endpoint,
         lookup: &mut Lookup,
-        deadline: Instant,
+        limit: Duration,
     ) -> Result<Vec<SocketAddr>, String> {
-        let by = share_of(
-            deadline,
-            if lookup.last_answer().is_empty() {
-                1
-            } else {
-                2
-            },
-        );
-        let refreshed = timeout_at(
-            by.into(),
-            lookup.refresh(endpoint.address(), self.resolver.as_ref()),
-        )
-        .await;
-        let addresses = lookup.last_answer();
-        match refreshed.unwrap_or_else(|late| Err(late.into())) {
-            Ok(()) => {}
-            Err(error) if addresses.is_empty() => {
-                return Err(format!("cannot resolve the name: {error}"));
+        let patience = if lookup.last_answer().is_empty() {
+            limit
+        } else {
+            limit / 2
+        };
+        let resolver =
+            (self.resolver.clone()).map(|it| (it, limit.saturating_mul(RESOLVER_ATTEMPTS)));
+        let answer = timeout(patience, lookup.refresh(endpoint.address(), resolver)).await;
+        let answer = answer.unwrap_or_else(|late| Err(late.into()));
+        answer.or_else(|error| match lookup.last_answer() {
+            none if none.is_empty() => Err(format!("cannot resolve the name: {error}")),
+            last => {
+                limited!(warn, %endpoint, %error, "cannot resolve; using the last answer");
+                Ok(last)
             }
-            Err(error) => {
-                limited!(warn, %endpoint, %error, "cannot resolve; using the last answer")
-            }
-        }
-        Ok(addresses)
+        })
     }
 
     async fn open(
         &self,
+        endpoint: &Endpoint,
         established: Established,
         core: Option<usize>,
-        opening: Opening,
+        tickets: &mut Tickets,
     ) -> Result<Dialed, String> {
+        let tls = OptionFuture::from(
+            self.tls
+                .as_ref()
+                .map(|it| it.session(endpoint.host(), tickets)),
+        );
+        let tls = tls.await.transpose().map_err(|error| error.to_string())?;
         // It is wrapped on its core, so that it is closed even if nobody waits for it any more.
         let (adopted, channel) = oneshot::channel();
         let adopted = |channel: &Channel| _ = adopted.send(Dialed(channel.clone()));
-        (self.connections).adopt(established, core, opening, adopted);
+        (self.connections).adopt(established, core, Opening::Dialed(tls), adopted);
         let channel = channel.await.map_err(|_| "no core took the connection")?;
         match channel.opened().await {
             Err(reason) if self.tls.is_some() => Err(format!("the handshake failed: {reason}")),
@@ -196,3 +182,6 @@ pub(super) fn share_of(deadline: Instant, parts: usize) -> Instant {
     let now = now();
     now + (deadline - now) / parts.max(1) as u32
 }
+
+/// For so many attempts' time a user's resolver is waited for. One that hangs would never be asked again.
+const RESOLVER_ATTEMPTS: u32 = 3;

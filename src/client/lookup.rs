@@ -24,7 +24,7 @@ type Answer = io::Result<Vec<SocketAddr>>;
 /// resolver does not make them pile up. Its answer counts even if nobody waits for it.
 pub(super) struct Lookup {
     last_answer: LastAnswer,
-    running: Option<Owned<io::Result<()>>>,
+    running: Option<Owned<Answer>>,
 }
 
 impl Lookup {
@@ -40,16 +40,16 @@ impl Lookup {
         lock(&self.last_answer).clone()
     }
 
-    /// Brings the last answer up to date.
+    /// A user's resolver comes with its time limit. The system's has its own.
     pub(super) async fn refresh(
         &mut self,
         name: &str,
-        resolver: Option<&Resolver>,
-    ) -> io::Result<()> {
+        resolver: Option<(Resolver, Duration)>,
+    ) -> Answer {
         let name = name.to_owned();
-        match (name.parse(), resolver.cloned()) {
+        match (name.parse(), resolver) {
             (Ok(literal), _) => keep(&self.last_answer, Ok(vec![literal])),
-            (_, Some(resolver)) => self.run(ask_resolver(resolver, name)).await,
+            (_, Some((resolver, limit))) => self.run(ask_resolver(resolver, name, limit)).await,
             (_, None) => {
                 self.run(on_a_thread(move || Ok(name.to_socket_addrs()?.collect())))
                     .await
@@ -57,7 +57,7 @@ impl Lookup {
         }
     }
 
-    async fn run(&mut self, ask: impl Future<Output = Answer> + Send + 'static) -> io::Result<()> {
+    async fn run(&mut self, ask: impl Future<Output = Answer> + Send + 'static) -> Answer {
         // One that has ended may be of any age.
         self.running.take_if(|it| it.0.is_finished());
         let last_answer = self.last_answer.clone();
@@ -68,17 +68,15 @@ impl Lookup {
     }
 }
 
-fn keep(last_answer: &LastAnswer, answer: Answer) -> io::Result<()> {
+fn keep(last_answer: &LastAnswer, answer: Answer) -> Answer {
     let found = Some(answer?).filter(|found| !found.is_empty());
-    *lock(last_answer) = found.ok_or_else(|| io::Error::other("it has no address"))?;
-    Ok(())
+    let found = found.ok_or_else(|| io::Error::other("it has no address"))?;
+    lock(last_answer).clone_from(&found);
+    Ok(found)
 }
 
-async fn ask_resolver(resolver: Resolver, name: String) -> Answer {
-    let answer = timeout(
-        RESOLVER_TIMEOUT,
-        panic::catch_async(async { resolver(name).await }),
-    );
+async fn ask_resolver(resolver: Resolver, name: String, limit: Duration) -> Answer {
+    let answer = timeout(limit, panic::catch_async(async { resolver(name).await }));
     (answer.await?).map_err(|panic| io::Error::other(format!("the resolver panicked: {panic}")))?
 }
 
@@ -98,8 +96,6 @@ thread_local! {
 }
 
 const MOST_THREADS: usize = 16;
-/// The system's resolver has a limit of its own. A user's that hangs would never be asked again.
-const RESOLVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[cfg(test)]
 mod tests {

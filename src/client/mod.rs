@@ -161,8 +161,9 @@ impl<P: Protocol> Client<P> {
         }))
     }
 
-    /// Makes a call to every endpoint at once, and returns each one's outcome in list order. It waits for
-    /// discovery as a call does. A client that has been closed has no endpoints, and so yields none.
+    /// Makes a call to every endpoint at once, and returns each one's outcome in list order. First it waits
+    /// for discovery to bring a list, for the client's timeout at most.
+    /// A client that has been closed has no endpoints, and so yields none.
     ///
     /// ```
     /// # use ringwire::rocketmq::{Client, Command};

@@ -28,6 +28,8 @@ pub(super) struct Peer<C> {
     pub(super) last_sent: u64,
     /// Sweeps of the table since the last call.
     pub(super) idle_sweeps: u32,
+    /// Whether it was made by a disconnect.
+    pub(super) is_held: bool,
     last_miss: Option<Instant>,
 }
 
@@ -41,8 +43,14 @@ impl<C> Peer<C> {
             last_attempt: 0,
             last_sent: 0,
             idle_sweeps: 0,
+            is_held: false,
             last_miss: None,
         }
+    }
+
+    /// Whether nobody has asked it to connect yet.
+    pub(super) fn is_unasked(&self) -> bool {
+        self.last_attempt == 0 && !self.slots.iter().any(Slot::is_wanted)
     }
 
     pub(super) fn calls_in_flight(&self) -> usize {

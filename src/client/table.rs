@@ -116,10 +116,11 @@ impl<P: Protocol> Table<P> {
         &self,
         only: Option<&Endpoint>,
     ) -> impl Iterator<Item = &Peer<ClientCall<P>>> {
+        let has_list = !self.members.is_empty() || self.discovers || self.filtered_out > 0;
         let keys: Vec<usize> = match only {
             Some(only) => self.keys.get(&only.address).copied().into_iter().collect(),
-            None if self.members.is_empty() => self.keys.values().copied().collect(),
-            None => self.members.untried(&[], &[]).collect(),
+            None if has_list => self.members.untried(&[], &[]).collect(),
+            None => self.keys.values().copied().collect(),
         };
         keys.into_iter().map(|key| &self.peers[key])
     }
@@ -199,9 +200,12 @@ impl<P: Protocol> Table<P> {
 
     /// Where calls may connect, a peer that has not been asked to is as good as disconnected.
     pub(super) fn hold(&mut self, key: usize) {
+        self.peers[key].is_held = true;
         for slot in (self.peers[key].slots.iter_mut()).filter(|_| !self.settings.reconnect_on_call)
         {
-            slot.failure = Some("the client was told to disconnect".into());
+            slot.failure = Some(DISCONNECTED.into());
         }
     }
 }
+
+pub(super) const DISCONNECTED: &str = "the client was told to disconnect";

@@ -228,6 +228,62 @@ fn connecting_follows_a_list_that_changes_meanwhile() {
 }
 
 #[test]
+fn connecting_ends_with_a_disconnect_and_in_time_however_the_list_changes() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        sim.cut(A);
+        let client = sim.client(&[A], |_| {});
+        let connecting = launch({
+            let client = client.clone();
+            async move { client.connect().await }
+        })
+        .await;
+        client.disconnect();
+        sim.mend(A);
+        assert!(
+            connecting
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("told to disconnect")
+        );
+        sleep(secs(10)).await;
+        assert_eq!(a.connections(), 0);
+
+        let churn = async {
+            for port in 1.. {
+                let address = format!("10.0.0.9:{port}");
+                sim.cut(&address);
+                client.set_endpoints(endpoints(&[&address]));
+                sleep(secs(2)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = churn => unreachable!(),
+            connected = taking(secs(4), client.connect()) => connected.unwrap_err(),
+        };
+    });
+}
+
+#[test]
+fn each_connection_takes_the_answer_of_its_own_look_up() {
+    simulate(async |sim| {
+        let (nodes, lookups) = ([A, B, C].map(|it| sim.node(it)), Record::new());
+        let client = sim
+            .builder(&["name:9876"], |s| s.connections = 3)
+            .resolver(move |_| {
+                lookups.push(());
+                std::future::ready(Ok(vec![socket([A, B, C][lookups.len() % 3])]))
+            });
+        let client = client.build().unwrap();
+        client.connect().await.unwrap();
+        settle().await;
+        assert_eq!(nodes.each_ref().map(Node::connections), [1; 3]);
+    });
+}
+
+#[test]
 fn a_name_that_never_resolved_fails_with_the_cause() {
     simulate(async |sim| {
         let (client, _) = named(&sim, &[]);
