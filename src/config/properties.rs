@@ -52,8 +52,7 @@ impl Properties {
                 continue;
             };
             let (key, value) = (key.trim_matches(blank), value.trim_matches(blank));
-            // It would be passed over as unknown, and it could be the line that turns on TLS.
-            if key.starts_with('[') || toml::from_str::<Config>(&format!("{key}={value}")).is_ok() {
+            if key.starts_with('[') || is_our_security_setting(&format!("{key}={value}")) {
                 return Err(refuse(
                     place,
                     "this looks like TOML, so name the file *.toml",
@@ -172,6 +171,11 @@ impl Properties {
         }
         Ok(())
     }
+}
+
+/// Whether a line is TOML of ours that must not be passed over, or the server would start unguarded.
+fn is_our_security_setting(line: &str) -> bool {
+    (line.contains("tls") || line.contains("require_")) && toml::from_str::<Config>(line).is_ok()
 }
 
 /// The name that the writer of a key meant. Java takes quotes and dashes for part of the key, and

@@ -121,7 +121,6 @@ fn a_file_in_the_other_format_than_its_name_says_is_refused() {
     for line in [
         "server.require_authentication = true",
         "server.tls = { cert = 'a', key = 'b' }",
-        "listen = '127.0.0.1:1' # ours",
     ] {
         assert_contains(
             load("a.conf", line).unwrap_err(),
@@ -134,7 +133,7 @@ fn a_file_in_the_other_format_than_its_name_says_is_refused() {
     );
     let others = load(
         "a.conf",
-        "-DServer.tls.mode=enforcing\nlisten=a:1\naclEnabled=true",
+        "-DServer.tls.mode=enforcing\nlisten='a:1'\naclEnabled=true",
     )
     .unwrap();
     assert_contains(
