@@ -74,10 +74,10 @@ impl<P: Protocol> Cluster<P> {
         self.changed.notify_waiters();
     }
 
-    pub(super) async fn until<T>(&self, check: impl Fn(&mut Table<P>) -> Option<T>) -> T {
+    pub(super) async fn until<T>(&self, check: impl Fn(&Table<P>) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
-            match self.with(&check) {
+            match self.with(|table| check(table)) {
                 Some(found) => return found,
                 None => changed.await,
             }
@@ -91,7 +91,7 @@ impl<P: Protocol> Cluster<P> {
             table.next_number()
         });
         let follow_until = now() + *lock(&self.dialer.connect_timeout);
-        let outcome = |table: &mut Table<P>| {
+        let outcome = |table: &Table<P>| {
             // Discovery or another `reconnect` may have put new peers in the place of those that were asked.
             if now() < follow_until {
                 let unasked = table

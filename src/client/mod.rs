@@ -162,8 +162,8 @@ impl<P: Protocol> Client<P> {
     }
 
     /// Makes a call to every endpoint at once, and returns each one's outcome in list order. First it waits
-    /// for discovery to bring a list, for the client's timeout at most.
-    /// A client that has been closed has no endpoints, and so yields none.
+    /// for discovery to bring a list, for the client's timeout at most. A client that has been closed has no
+    /// endpoints, and so yields none.
     ///
     /// ```
     /// # use ringwire::rocketmq::{Client, Command};
@@ -305,11 +305,11 @@ impl<P: Protocol> Client<P> {
 
     /// Waits while the list is empty and discovery may yet fill it.
     async fn await_list(&self, patience: Duration) {
-        let is_settled = |table: &mut Table<P>| {
+        let is_settled = |table: &Table<P>| {
             let may_come = table.discovers && table.refusal.is_none();
             (!table.members.is_empty() || !may_come).then_some(())
         };
-        if self.cluster().with(is_settled).is_none() {
+        if self.cluster().with(|table| is_settled(table)).is_none() {
             let settled = self.cluster().until(is_settled);
             self.runtime().within(now() + patience, settled).await;
         }

@@ -75,8 +75,8 @@ impl Channel {
 
     /// Waits until the peer has taken enough of what was sent on this channel to be sent more. A loop
     /// that awaits this before each one-way [`forget`](crate::Call::forget) goes at the peer's pace, if no
-    /// request takes over half of `calls.max_bytes`. It does not pace calls,
-    /// which hold their room until they are answered: await those.
+    /// request takes over half of `calls.max_bytes`. It does not pace calls, which hold their room until they are
+    /// answered: await those.
     ///
     /// # Errors
     ///

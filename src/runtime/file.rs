@@ -169,11 +169,18 @@ impl File {
             tokio::select! {
                 biased;
                 turn = &mut turn => turn,
-                () = done.closed() => match self.0.abandoned.try_acquire() {
-                    _ if is_read || is_sync => return unheard.failure = None,
-                    Ok(_place) => turn.await,
-                    Err(_) => return unheard.cause = "too many writes with dropped futures were waiting".into(),
-                },
+                () = done.closed() => {
+                    if is_read || is_sync {
+                        unheard.failure = None;
+                        return;
+                    }
+                    // Its caller cannot tell how far it has got, so it is made or else fails the file.
+                    let Ok(_place) = self.0.abandoned.try_acquire() else {
+                        unheard.cause = "too many writes with dropped futures were waiting".into();
+                        return;
+                    };
+                    turn.await
+                }
             }
         };
         if is_sync && let Err(error) = self.check() {

@@ -113,7 +113,8 @@ fn a_mistake_names_its_line_and_its_cause() {
         ("", 1, "no [[request]]"),
         ("[[request]]\ncode = 1\nwieght = 2", 3, "wieght"),
         ("[[request]]\ncode = 1\nweight = 0", 3, "above zero"),
-        ("[[request]]\ncode = 'send'", 2, "i32"),
+        ("[[request]]\ncode = 'send'", 2, "i32, not text"),
+        ("[request]\ncode = 1", 1, "write [[request]]"),
         (
             "[[request]]\ncode = 1\n\nsize = { min = 9, max = 1 }",
             4,
