@@ -177,11 +177,16 @@ impl Store {
             let mut batch = self.with(index, Partition::take_batch);
             let is_empty = batch.bytes.is_empty();
             let result = log.append(mem::take(&mut batch.bytes), batch.syncs).await;
-            // To write nothing succeeds on a full disk too.
-            let still_fails = result.is_err() || (is_failing && is_empty);
-            match (&result, mem::replace(&mut is_failing, still_fails)) {
-                (Err(error), false) => tracing::error!("log {index} refuses messages: {error}"),
-                (Ok(()), true) if !is_empty => tracing::info!("log {index} takes messages again"),
+            match &result {
+                Err(error) if !is_failing => {
+                    is_failing = true;
+                    tracing::error!("log {index} refuses messages: {error}");
+                }
+                // To write nothing succeeds on a full disk too.
+                Ok(()) if is_failing && !is_empty => {
+                    is_failing = false;
+                    tracing::info!("log {index} takes messages again");
+                }
                 _ => {}
             }
             self.with(index, |partition| partition.conclude(batch, &result));

@@ -14,7 +14,7 @@ use super::dial::{Dialer, History};
 use super::lookup::LastAnswer;
 use super::peer::{Peer, Slot};
 use super::reconnect::{Reconnector, Wanted};
-use super::table::{DISCONNECTED, Table};
+use super::table::Table;
 use crate::rpc::Message;
 use crate::units::now;
 use crate::{CallError, Protocol, lock};
@@ -104,15 +104,11 @@ impl<P: Protocol> Cluster<P> {
                 if peer.slots.iter().any(|slot| slot.usable().is_some()) {
                     return Some(Ok(()));
                 }
-                let why = peer.any_failure();
+                let has_failed = peer.any_failure().is_some();
                 let is_wanted = peer.slots.iter().any(Slot::is_wanted);
-                connecting |= is_wanted && (peer.last_attempt < since || why.is_none());
-                if why.is_some() || failure.is_none() {
-                    failure = Some(peer.unreachable(why.unwrap_or(match peer.is_unasked() {
-                        true if peer.is_held => DISCONNECTED,
-                        true => "it was listed too late to be tried",
-                        false => "the connection ended at once",
-                    })));
+                connecting |= is_wanted && (peer.last_attempt < since || !has_failed);
+                if has_failed || failure.is_none() {
+                    failure = Some(peer.unreachable(peer.why_unconnected()));
                 }
             }
             (!connecting).then(|| Err(failure.unwrap_or_else(|| table.no_endpoint())))

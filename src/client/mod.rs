@@ -309,6 +309,7 @@ impl<P: Protocol> Client<P> {
             let may_come = table.discovers && table.refusal.is_none();
             (!table.members.is_empty() || !may_come).then_some(())
         };
+        // `within` may yield with a list at hand, but a broadcast's calls take their places at its first poll.
         if self.cluster().with(|table| is_settled(table)).is_none() {
             let settled = self.cluster().until(is_settled);
             self.runtime().within(now() + patience, settled).await;

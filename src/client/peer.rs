@@ -183,6 +183,15 @@ impl<C> Peer<C> {
         self.slots.iter().find_map(|slot| slot.failure.as_deref())
     }
 
+    /// Why it has no connection and makes none.
+    pub(super) fn why_unconnected(&self) -> &str {
+        self.any_failure().unwrap_or(match self.is_unasked() {
+            true if self.is_held => DISCONNECTED,
+            true => "it was listed too late to be tried",
+            false => "the connection ended at once",
+        })
+    }
+
     pub(super) fn unreachable(&self, why: &str) -> CallError {
         CallError::new(CallErrorKind::CannotConnect, why).at(&self.address.text)
     }
@@ -270,6 +279,7 @@ impl Slot {
     }
 }
 
+pub(super) const DISCONNECTED: &str = "the client was told to disconnect";
 const MAX_MISSES: u32 = 5;
 const PASS_OVER: Backoff = Backoff::Exponential(Duration::from_secs(1));
 const LONGEST_PASS: Duration = Duration::from_secs(60);

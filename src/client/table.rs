@@ -10,7 +10,7 @@ use super::balance::Members;
 use super::budget::Budget;
 use super::call::{Address, ClientCall};
 use super::lookup::LastAnswer;
-use super::peer::{Peer, Slot};
+use super::peer::{DISCONNECTED, Peer, Slot};
 use super::{ClientSettings, Endpoint, Steering};
 use crate::metrics::CallMeter;
 use crate::rpc::{Delivery, Limits};
@@ -207,5 +207,3 @@ impl<P: Protocol> Table<P> {
         }
     }
 }
-
-pub(super) const DISCONNECTED: &str = "the client was told to disconnect";

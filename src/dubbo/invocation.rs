@@ -58,7 +58,7 @@ impl Invocation {
     pub fn to(mut self, service: impl Into<ServiceKey>) -> Self {
         let service = service.into();
         if *self.service() != service {
-            (self.0.changed, self.0.readdressed) = (true, true);
+            self.0.readdressed = true;
             Arc::make_mut(&mut self.0.target).key.service = service;
         }
         self
@@ -67,7 +67,7 @@ impl Invocation {
     /// Makes it a generic call, in which objects travel both ways as maps with a `class` key.
     #[must_use]
     pub fn generic(mut self) -> Self {
-        self.0.changed |= !mem::replace(&mut self.0.generic, true);
+        self.0.made_generic |= !mem::replace(&mut self.0.generic, true);
         self
     }
 
@@ -175,7 +175,7 @@ impl Invocation {
             body: Some((format, body)),
             attachments_at: None,
             generic: false,
-            changed: false,
+            made_generic: false,
             readdressed: false,
             fault: None,
             deadline: None,
@@ -259,13 +259,13 @@ impl Invocation {
     #[inline]
     fn kept_arguments(&self) -> Option<(&Bytes, Position)> {
         let (parts, position) = (&*self.0, self.0.attachments_at?);
-        let is_readdressed = parts.changed || parts.attachments.added("interface").is_some();
+        let is_readdressed = parts.is_changed() || parts.attachments.added("interface").is_some();
         Some((self.body().filter(|_| !is_readdressed)?.1, position))
     }
 
     /// The received body, if that still says it all.
     pub(super) fn verbatim(&self) -> Option<(Format, &Bytes)> {
-        let unchanged = !self.0.changed && self.0.attachments.is_as_received(self.0.stamp);
+        let unchanged = !self.0.is_changed() && self.0.attachments.is_as_received(self.0.stamp);
         self.body().filter(|_| unchanged)
     }
 
@@ -328,9 +328,9 @@ impl Invocation {
             let read = mem::replace(&mut copy.0.attachments, mem::take(&mut self.0.attachments));
             copy.0.attachments.detach(self.0.stamp, read);
             copy.0.stamp = self.0.stamp;
-            if self.0.changed {
+            if self.0.is_changed() {
                 Arc::make_mut(&mut copy.0.target).key.service = self.service().clone();
-                (copy.0.generic, copy.0.changed) = (self.0.generic, true);
+                (copy.0.generic, copy.0.made_generic) = (self.0.generic, self.0.made_generic);
                 copy.0.readdressed = self.0.readdressed;
             }
             *self = copy;
@@ -361,8 +361,8 @@ struct Parts {
     attachments_at: Option<Position>,
     limits: Limits,
     generic: bool,
-    /// Whether the service or the kind of call differs from what `body` says.
-    changed: bool,
+    /// Whether the kind of call differs from what `body` says.
+    made_generic: bool,
     /// Whether the service does.
     readdressed: bool,
     /// Why it cannot be sent.
@@ -381,6 +381,11 @@ impl Drop for Parts {
 }
 
 impl Parts {
+    #[inline]
+    fn is_changed(&self) -> bool {
+        self.made_generic || self.readdressed
+    }
+
     fn new(signature: &str, arguments: impl Arguments) -> Result<Self, Error> {
         let (target, arguments) = (Target::of(signature)?, arguments.into_values()?);
         if target.parameters != arguments.len() {
@@ -398,7 +403,7 @@ impl Parts {
             attachments_at: None,
             limits: Limits::default(),
             generic: false,
-            changed: false,
+            made_generic: false,
             readdressed: false,
             fault: None,
             deadline: None,

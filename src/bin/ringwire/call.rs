@@ -61,7 +61,7 @@ impl Call {
             Err(ringwire::Error::Connect(error)) => Err(error),
             other => Ok(other?),
         };
-        let patience = self.dial.settings(&self.url).calls.timeout;
+        let patience = request.settings.calls.timeout;
         let outcome = process::supervise(async {
             let caller = caller?;
             if !self.oneway {

@@ -116,15 +116,12 @@ impl<P: Protocol> ReplyTo<P> {
 
     /// For a reply that has been ready `since` then, and could not leave before `now`.
     pub(super) fn add_wait(&mut self, since: Instant, now: Instant) {
-        let more = self
-            .micros_until(now)
-            .saturating_sub(self.micros_until(since));
-        self.waited_us = self.waited_us.saturating_add(more);
+        self.waited_us = self.waited_us.saturating_add(micros_between(since, now));
     }
 
     #[inline]
     pub(super) fn micros_until(&self, time: Instant) -> u32 {
-        narrow(time.nanos_since(self.arrived) as usize / 1000)
+        micros_between(self.arrived, time)
     }
 
     pub(super) fn raise_weight(&mut self, to: usize) {
@@ -145,6 +142,11 @@ impl<P: Protocol> ReplyTo<P> {
             ..*self
         }
     }
+}
+
+#[inline]
+pub(super) fn micros_between(start: Instant, end: Instant) -> u32 {
+    narrow(end.nanos_since(start) as usize / 1000)
 }
 
 /// What the replies of one route on one core are made and counted with. Each core has its own, so

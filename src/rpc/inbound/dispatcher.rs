@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::admission;
-use super::answer::{Answer, ReplyTo};
+use super::answer::{Answer, ReplyTo, micros_between};
 use super::frames::{self, Decoding, Incoming, Reader, Taken};
 use super::handler::Started;
 use super::reply::{Replies, Turn};
@@ -28,7 +28,7 @@ use crate::rpc::mailbox::Message;
 use crate::rpc::request::Request;
 use crate::rpc::session::{Backlog, REPLIES_WITHIN, Session};
 use crate::trace::{self, Trace};
-use crate::units::{self, Instant, earliest, limit_after, narrow};
+use crate::units::{self, Instant, earliest, limit_after};
 use crate::{CloseReason, Protocol, coop, panic, shrink};
 
 /// One connection's requests, until their handlers have started. They start in order of arrival, so a
@@ -204,7 +204,7 @@ impl<P: Protocol> Dispatcher<P> {
         let mut last: Option<(&P::Route, &Rc<CoreRoute<P>>)> = None;
         // Input can be left from an earlier turn, if reading was paused.
         let arrived = turn.session.transport.last_read();
-        let mut waited_us = narrow(now.nanos_since(arrived) as usize / 1000);
+        let mut waited_us = micros_between(arrived, now);
         // While this holds, requests go straight to their handlers, and nothing is asked again.
         let mut is_clear = false;
         let mut clock_at = turn
