@@ -34,29 +34,28 @@ impl<P: Protocol> Table<P> {
         self.end_outage(displaced);
     }
 
-    /// Puts fresh peers in the place of one or all. With `hold`, they wait to be told to connect.
+    /// Gives one peer or all fresh slots, which wait to be told to connect. With `hold`, only a user tells them.
     pub(super) fn renew(&mut self, only: Option<&Endpoint>, hold: bool) {
-        let addresses = match only {
-            Some(only) => vec![only.address.clone()],
-            None => Vec::from_iter(self.keys.keys().cloned()),
+        let keys = match only {
+            Some(only) => Vec::from_iter(self.peer_at(only)),
+            None => {
+                self.disconnected = hold;
+                Vec::from_iter(self.keys.values().copied())
+            }
         };
-        // Those on no list come back too, or `reconnect` would only close the connections of `at`.
-        let in_use = (addresses.iter().filter_map(|it| self.peer(it)))
-            .filter(|peer| !(hold || peer.is_held && peer.is_unasked()))
-            .filter_map(|peer| Some((peer.address.text.parse().ok()?, peer.idle_sweeps)));
-        let in_use: Vec<(Endpoint, u32)> = in_use.collect();
-        let displaced = self.remove(addresses);
-        match only {
-            Some(only) if hold => _ = self.peer_at(only).inspect(|key| self.hold(*key)),
-            Some(_) => {}
-            None => self.disconnected = hold,
-        }
-        for (endpoint, idle_sweeps) in in_use {
-            if let Some(key) = self.peer_at(&endpoint) {
-                self.peers[key].idle_sweeps = idle_sweeps;
+        let mut displaced = Vec::new();
+        for key in keys {
+            let peer = &mut self.peers[key];
+            peer.renew((self.new_slots)(&peer.endpoint, &peer.last_answer));
+            if hold {
+                peer.hold(self.settings.reconnect_on_call);
+            }
+            // On another peer's connection they would come after later calls, so they stay if they can.
+            match peer.failure() {
+                None => routing::send_waiting(peer),
+                Some(_) => displaced.extend(peer.waiting.drain(..)),
             }
         }
-        self.enlist(self.members.endpoints(), false);
         self.route_again(displaced);
     }
 
@@ -80,19 +79,16 @@ impl<P: Protocol> Table<P> {
             }
             _ => {}
         }
-        slot.apply(&change);
+        slot.apply(&change, number);
         // The end of one core's connection says nothing about those that the others wait for.
         let only_of = slot.core.filter(|_| matches!(change, Change::Ended { .. }));
         if let Change::Dialed(_) = change {
-            (peer.last_attempt, peer.last_sent) = (number, 0);
+            peer.last_sent = 0;
             // If the connection has ended already, the calls move on when its slot says so.
             routing::send_waiting(peer);
         }
-        let is_connecting = |slot: &Slot| slot.failure.is_none() && slot.is_wanted();
         let error = match change {
-            Change::Dialed(Err(why)) if !peer.slots.iter().any(is_connecting) => {
-                peer.unreachable(&why)
-            }
+            Change::Dialed(Err(why)) if !peer.is_connecting(0) => peer.unreachable(&why),
             Change::Dialed(Ok(_)) => return self.end_outage(Vec::new()),
             Change::Ended { reason, .. } => CallError::stale(Some(&reason)),
             _ => return,
@@ -143,7 +139,6 @@ impl<P: Protocol> Table<P> {
             let was_unused = mem::replace(is_unused, Arc::strong_count(meter) == 1);
             !(was_unused && *is_unused)
         });
-        (self.last_answers).retain(|address, _| self.keys.contains_key(address));
         self.limits.retain(|_, it| Arc::strong_count(it) > 1);
         self.route_again(displaced);
     }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout_at};
 use super::Endpoint;
 use super::dial::{Dialer, History};
 use super::lookup::LastAnswer;
-use super::peer::{Peer, Slot};
+use super::peer::Slot;
 use super::reconnect::{Reconnector, Wanted};
 use super::table::Table;
 use crate::rpc::Message;
@@ -74,10 +74,10 @@ impl<P: Protocol> Cluster<P> {
         self.changed.notify_waiters();
     }
 
-    pub(super) async fn until<T>(&self, check: impl Fn(&Table<P>) -> Option<T>) -> T {
+    pub(super) async fn until<T>(&self, check: impl Fn(&mut Table<P>) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
-            match self.with(|table| check(table)) {
+            match self.with(&check) {
                 Some(found) => return found,
                 None => changed.await,
             }
@@ -91,23 +91,28 @@ impl<P: Protocol> Cluster<P> {
             table.next_number()
         });
         let follow_until = now() + *lock(&self.dialer.connect_timeout);
-        let outcome = |table: &Table<P>| {
-            // Discovery or another `reconnect` may have put new peers in the place of those that were asked.
+        let outcome = |table: &mut Table<P>| {
+            // A change of the list may have removed those that were asked, or added others.
             if now() < follow_until {
-                let unasked = table
-                    .peers_for(only)
-                    .filter(|it| !it.is_held && it.is_unasked());
-                unasked.for_each(Peer::connect);
+                only.map(|only| table.peer_at(only));
+                for key in table.keys_for(only) {
+                    let peer = &mut table.peers[key];
+                    if !peer.is_held && peer.is_unasked() {
+                        peer.connect();
+                    }
+                }
             }
             let (mut connecting, mut failure) = (false, None);
-            for peer in table.peers_for(only) {
+            for peer in table
+                .keys_for(only)
+                .into_iter()
+                .map(|key| &table.peers[key])
+            {
                 if peer.slots.iter().any(|slot| slot.usable().is_some()) {
                     return Some(Ok(()));
                 }
-                let has_failed = peer.any_failure().is_some();
-                let is_wanted = peer.slots.iter().any(Slot::is_wanted);
-                connecting |= is_wanted && (peer.last_attempt < since || !has_failed);
-                if has_failed || failure.is_none() {
+                connecting |= peer.is_connecting(since);
+                if peer.any_failure().is_some() || failure.is_none() {
                     failure = Some(peer.unreachable(peer.why_unconnected()));
                 }
             }

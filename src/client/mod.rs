@@ -32,6 +32,7 @@ pub use self::endpoint::{Discovery, Endpoint};
 pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
+use crate::context::{self, Code};
 use crate::error::{Forwarded, NotForwarded};
 use crate::join::join_in_order;
 use crate::owned::Owned;
@@ -230,13 +231,15 @@ impl<P: Protocol> Client<P> {
     /// Replaces every connection. Calls in flight finish on the old ones.
     pub async fn reconnect(&self) -> Result<(), CallError> {
         let only = self.0.only()?;
-        // Nobody is told until `connect` has asked for the new ones.
-        self.cluster().with(|table| table.renew(only, false));
+        self.cluster().change(|table| {
+            table.renew(only, false);
+            table.connect(only);
+        });
         self.connect().await
     }
 
     /// Closes every connection once its calls have ended, and stops reconnecting in the background.
-    /// [`connect`](Self::connect) undoes it, and so does a call under `reconnect_on_call`.
+    /// [`connect`](Self::connect) undoes it, and under `reconnect_on_call` so does a call, for its address.
     pub fn disconnect(&self) {
         if let Ok(only) = self.0.only() {
             self.cluster().change(|table| table.renew(only, true));
@@ -305,12 +308,12 @@ impl<P: Protocol> Client<P> {
 
     /// Waits while the list is empty and discovery may yet fill it.
     async fn await_list(&self, patience: Duration) {
-        let is_settled = |table: &Table<P>| {
+        let is_settled = |table: &mut Table<P>| {
             let may_come = table.discovers && table.refusal.is_none();
             (!table.members.is_empty() || !may_come).then_some(())
         };
         // `within` may yield with a list at hand, but a broadcast's calls take their places at its first poll.
-        if self.cluster().with(|table| is_settled(table)).is_none() {
+        if self.cluster().with(is_settled).is_none() {
             let settled = self.cluster().until(is_settled);
             self.runtime().within(now() + patience, settled).await;
         }
@@ -374,6 +377,14 @@ impl<P: Protocol> Target<P> for Handle<P> {
         };
         let addresses: Vec<&str> = endpoints.iter().map(Endpoint::address).collect();
         addresses.join(",")
+    }
+
+    fn check_open(&self) -> Result<(), CallError> {
+        let from_hook = context::code() == Code::OutputHook;
+        (self.shared.cluster).with(|table| match table.takes_call(from_hook) {
+            true => Ok(()),
+            false => Err(table.no_endpoint()),
+        })
     }
 
     fn count_refusal(&self) {

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Backoff;
 use super::call::Address;
+use super::lookup::LastAnswer;
 use super::reconnect::{Change, Doubt, Wanted};
+use super::{Backoff, Endpoint};
 use crate::owned::Owned;
 use crate::units::{Instant, now};
 use crate::{CallError, CallErrorKind, Channel};
 
 /// `C` is a call.
 pub(super) struct Peer<C> {
+    pub(super) endpoint: Endpoint,
+    pub(super) last_answer: LastAnswer,
     /// Each call in flight holds a reference, which is how they are counted.
     pub(super) address: Arc<Address>,
     pub(super) slots: Vec<Slot>,
@@ -22,25 +25,29 @@ pub(super) struct Peer<C> {
     /// Calls that found no connection, in order. None stays here while there is one that it could take,
     /// so no call overtakes.
     pub(super) waiting: VecDeque<C>,
-    /// The number of the last attempt to connect that has ended, among all of the client's.
-    pub(super) last_attempt: u64,
     /// The highest number of the calls that its newest connection has been given.
     pub(super) last_sent: u64,
     /// Sweeps of the table since the last call.
     pub(super) idle_sweeps: u32,
-    /// Whether it was made by a disconnect.
+    /// Whether it was told to disconnect, and not since to connect.
     pub(super) is_held: bool,
     last_miss: Option<Instant>,
 }
 
 impl<C> Peer<C> {
-    pub(super) fn new(address: Address, slots: Vec<Slot>) -> Self {
+    pub(super) fn new(
+        endpoint: Endpoint,
+        address: Address,
+        last_answer: LastAnswer,
+        slots: Vec<Slot>,
+    ) -> Self {
         Self {
+            endpoint,
+            last_answer,
             address: address.into(),
             slots,
             turn: 0,
             waiting: VecDeque::new(),
-            last_attempt: 0,
             last_sent: 0,
             idle_sweeps: 0,
             is_held: false,
@@ -48,9 +55,23 @@ impl<C> Peer<C> {
         }
     }
 
+    /// The old slots' connections close once their calls have ended.
+    pub(super) fn renew(&mut self, slots: Vec<Slot>) {
+        (self.slots, self.last_sent, self.last_miss) = (slots, 0, None);
+        self.address.clear_misses();
+    }
+
+    /// For fresh slots. Where calls `may_connect`, one that has not been asked to is as good as disconnected.
+    pub(super) fn hold(&mut self, may_connect: bool) {
+        self.is_held = true;
+        for slot in self.slots.iter_mut().filter(|_| !may_connect) {
+            slot.failure = Some(DISCONNECTED.into());
+        }
+    }
+
     /// Whether nobody has asked it to connect yet.
     pub(super) fn is_unasked(&self) -> bool {
-        self.last_attempt == 0 && !self.slots.iter().any(Slot::is_wanted)
+        (self.slots.iter()).all(|slot| slot.last_attempt == 0 && !slot.is_wanted())
     }
 
     pub(super) fn calls_in_flight(&self) -> usize {
@@ -167,9 +188,18 @@ impl<C> Peer<C> {
     }
 
     /// Has every slot connect, failed or not.
-    pub(super) fn connect(&self) {
-        let unusable = self.slots.iter().filter(|slot| slot.usable().is_none());
-        unusable.for_each(Slot::want);
+    pub(super) fn connect(&mut self) {
+        self.is_held = false;
+        for slot in self.slots.iter_mut().filter(|it| it.usable().is_none()) {
+            slot.failure.take_if(|why| why == DISCONNECTED);
+            slot.want();
+        }
+    }
+
+    /// Whether a slot is at work that has not failed `since` then.
+    pub(super) fn is_connecting(&self, since: u64) -> bool {
+        let may_succeed = |slot: &Slot| slot.failure.is_none() || slot.last_attempt < since;
+        (self.slots.iter()).any(|slot| slot.is_wanted() && may_succeed(slot))
     }
 
     /// The error of a call that will find no connection here, because every slot has failed.
@@ -216,6 +246,8 @@ pub(super) struct Slot {
     /// Why it is set aside, until it has a connection again.
     pub(super) failure: Option<String>,
     pub(super) has_connected: bool,
+    /// The number of its last attempt to connect that has ended, among all of the client's.
+    last_attempt: u64,
     /// As its reconnector last said.
     doubt: Option<Doubt>,
     /// Changed only under the table's lock.
@@ -231,6 +263,7 @@ impl Slot {
             channel: None,
             failure: None,
             has_connected: false,
+            last_attempt: 0,
             doubt: None,
             wanted,
             _reconnector: reconnector,
@@ -252,13 +285,14 @@ impl Slot {
         (self.wanted).update_if(|wanted| !mem::replace(wanted, true));
     }
 
-    pub(super) fn is_wanted(&self) -> bool {
+    fn is_wanted(&self) -> bool {
         *self.wanted.get()
     }
 
-    pub(super) fn apply(&mut self, change: &Change) {
+    pub(super) fn apply(&mut self, change: &Change, number: u64) {
         match change {
             Change::Dialed(outcome) => {
+                self.last_attempt = number;
                 self.has_connected |= outcome.is_ok();
                 self.channel = outcome.as_ref().ok().cloned();
                 self.failure = outcome.as_ref().err().cloned();
@@ -279,7 +313,7 @@ impl Slot {
     }
 }
 
-pub(super) const DISCONNECTED: &str = "the client was told to disconnect";
+const DISCONNECTED: &str = "the client was told to disconnect";
 const MAX_MISSES: u32 = 5;
 const PASS_OVER: Backoff = Backoff::Exponential(Duration::from_secs(1));
 const LONGEST_PASS: Duration = Duration::from_secs(60);

@@ -18,11 +18,16 @@ impl<P: Protocol> Table<P> {
     pub(super) fn start(&mut self, mut call: ClientCall<P>) {
         self.budget.earn();
         call.retry.number = self.next_number();
-        // A request that came before the close may be waiting for its hook's call.
-        match self.refusal.is_some() && (self.is_closed || !call.call.terms.from_hook) {
-            true => self.end(call, Err(self.no_endpoint())),
-            false => self.route(call),
+        match self.takes_call(call.call.terms.from_hook) {
+            true => self.route(call),
+            false => self.end(call, Err(self.no_endpoint())),
         }
+    }
+
+    /// A request that came before the close may be waiting for its hook's call.
+    #[inline]
+    pub(super) fn takes_call(&self, from_hook: bool) -> bool {
+        self.refusal.is_none() || (from_hook && !self.is_closed)
     }
 
     /// Acts on the outcome of an attempt.

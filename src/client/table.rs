@@ -10,7 +10,7 @@ use super::balance::Members;
 use super::budget::Budget;
 use super::call::{Address, ClientCall};
 use super::lookup::LastAnswer;
-use super::peer::{DISCONNECTED, Peer, Slot};
+use super::peer::{Peer, Slot};
 use super::{ClientSettings, Endpoint, Steering};
 use crate::metrics::CallMeter;
 use crate::rpc::{Delivery, Limits};
@@ -23,7 +23,7 @@ pub(super) struct Table<P: Protocol> {
     pub(super) settings: Arc<ClientSettings>,
     /// The setting, unless `set_timeout` has changed it.
     pub(super) attempt_timeout: Duration,
-    new_slots: NewSlots,
+    pub(super) new_slots: NewSlots,
     pub(super) peers: Slab<Peer<ClientCall<P>>>,
     pub(super) keys: BTreeMap<Arc<str>, usize>,
     pub(super) members: Members,
@@ -36,8 +36,6 @@ pub(super) struct Table<P: Protocol> {
     /// By address, for the calls that are bound to it. They cannot avoid a peer that freezes, so they must
     /// not take the room of others.
     pub(super) limits: BTreeMap<Arc<str>, Arc<Limits>>,
-    /// By address, so that each outlasts a peer that is renewed.
-    pub(super) last_answers: BTreeMap<Arc<str>, LastAnswer>,
     /// How long the list was, if the filter has left nothing of it.
     pub(super) filtered_out: usize,
     /// Whether an empty list may yet be filled.
@@ -77,7 +75,6 @@ impl<P: Protocol> Table<P> {
             meters: BTreeMap::new(),
             unrouted_meter: Arc::default(),
             limits: BTreeMap::new(),
-            last_answers: BTreeMap::new(),
             filtered_out: 0,
             discovers,
             disconnected: false,
@@ -112,26 +109,22 @@ impl<P: Protocol> Table<P> {
     }
 
     /// The peer at one address, or else those on the list. A client with no list has only those of `at`.
-    pub(super) fn peers_for(
-        &self,
-        only: Option<&Endpoint>,
-    ) -> impl Iterator<Item = &Peer<ClientCall<P>>> {
+    pub(super) fn keys_for(&self, only: Option<&Endpoint>) -> Vec<usize> {
         let has_list = !self.members.is_empty() || self.discovers || self.filtered_out > 0;
-        let keys: Vec<usize> = match only {
+        match only {
             Some(only) => self.keys.get(&only.address).copied().into_iter().collect(),
             None if has_list => self.members.untried(&[], &[]).collect(),
             None => self.keys.values().copied().collect(),
-        };
-        keys.into_iter().map(|key| &self.peers[key])
+        }
     }
 
     /// Undoes a disconnect: has one address connect, or all that are known.
     pub(super) fn connect(&mut self, only: Option<&Endpoint>) {
         match only {
-            Some(only) => _ = self.peer_at(only).inspect(|key| self.peers[*key].connect()),
+            Some(only) => _ = self.peer_at(only).map(|key| self.peers[key].connect()),
             None => {
                 self.disconnected = false;
-                self.peers.iter().for_each(|(_, peer)| peer.connect());
+                self.peers.iter_mut().for_each(|(_, peer)| peer.connect());
             }
         }
     }
@@ -183,27 +176,22 @@ impl<P: Protocol> Table<P> {
         if let Some(key) = self.keys.get(&endpoint.address) {
             return *key;
         }
-        let text = endpoint.address.clone();
-        let slots = (self.new_slots)(endpoint, self.last_answers.entry(text.clone()).or_default());
+        let (text, last_answer) = (endpoint.address.clone(), LastAnswer::default());
+        let slots = (self.new_slots)(endpoint, &last_answer);
         let meter = self.meters.entry(text.clone()).or_default().0.clone();
-        let key = self
-            .peers
-            .insert(Peer::new(Address::new(text, meter), slots));
-        self.keys.insert(endpoint.address.clone(), key);
+        let mut peer = Peer::new(
+            endpoint.clone(),
+            Address::new(text, meter),
+            last_answer,
+            slots,
+        );
         if connect {
-            self.peers[key].connect();
+            peer.connect();
         } else if self.disconnected {
-            self.hold(key);
+            peer.hold(self.settings.reconnect_on_call);
         }
+        let key = self.peers.insert(peer);
+        self.keys.insert(endpoint.address.clone(), key);
         key
-    }
-
-    /// Where calls may connect, a peer that has not been asked to is as good as disconnected.
-    pub(super) fn hold(&mut self, key: usize) {
-        self.peers[key].is_held = true;
-        for slot in (self.peers[key].slots.iter_mut()).filter(|_| !self.settings.reconnect_on_call)
-        {
-            slot.failure = Some(DISCONNECTED.into());
-        }
     }
 }

@@ -17,12 +17,16 @@ use crate::waiters::Waiters;
 /// | 7/8, less a quarter of what it holds itself | A connection that holds much gets no more |
 /// | 8/8 | No connection does |
 ///
-/// That cannot deadlock. Requests and output go away by themselves, and partial frames count as half
-/// at most, so there is always room again for the next frame to finish.
+/// That cannot deadlock. Requests and replies go away by themselves, partial frames count as half at
+/// most and our own calls as a quarter, so there is always room again for the next frame to finish.
+///
+/// Those calls are held back by their own total alone. A handler may have to make one before it can end.
 pub(super) struct MemoryBudget {
     eighth: usize,
-    /// Decoded requests, whether or not their connections are still there, and unsent output.
+    /// Decoded requests, whether or not their connections are still there, and unsent replies.
     requests: Total,
+    /// The server's own calls and one-way requests, queued or encoded.
+    calls: Total,
     /// Input that has not been decoded.
     frames: Total,
     /// The one frame that grows beyond the budget, which is held against nobody.
@@ -42,6 +46,7 @@ impl MemoryBudget {
         Arc::new(Self {
             eighth: limit / 8,
             requests: Total::default(),
+            calls: Total::default(),
             frames: Total::default(),
             finishing: Total::default(),
             is_finishing: AtomicBool::new(false),
@@ -53,7 +58,7 @@ impl MemoryBudget {
     }
 
     pub(super) fn held(&self) -> usize {
-        self.requests.get() + self.frames.get() + self.finishing.get()
+        self.requests.get() + self.calls.get() + self.frames.get() + self.finishing.get()
     }
 
     /// For a request that has outlived its session.
@@ -101,12 +106,24 @@ impl MemoryBudget {
     pub(super) fn has_room(&self, more: usize, eighths: usize, own_input: usize) -> bool {
         let frames = self.frames.get().saturating_sub(own_input);
         self.is_plentiful()
-            || self.requests.get() + more + frames.min(4 * self.eighth) <= eighths * self.eighth
+            || self.taken() + more + frames.min(4 * self.eighth) <= eighths * self.eighth
+    }
+
+    /// Whether a channel whose calls hold `own` bytes may make more, up to so many `eighths` for all. It
+    /// stops when it holds what is left, so that those whose peers lag leave room for the others.
+    pub(super) fn has_room_for_calls(&self, own: usize, eighths: usize) -> bool {
+        self.calls.get() + own <= eighths * self.eighth
+    }
+
+    /// What counts against a peer, beside frames.
+    fn taken(&self) -> usize {
+        self.requests.get() + self.calls.get().min(CALLS_SLOW_AT * self.eighth)
     }
 
     /// Replaces what one connection has added to the totals.
     pub(super) fn recharge(&self, from: Charged, to: Charged) {
         self.change(&self.requests, from.requests, to.requests);
+        self.change(&self.calls, from.calls, to.calls);
         self.change(&self.frames, from.frames, to.frames);
         self.change(&self.finishing, from.finishing, to.finishing);
         // Reuse is quicker than fresh pages, so the allocator is left alone while memory is plentiful.
@@ -123,7 +140,7 @@ impl MemoryBudget {
 
     /// In one step, or each core could take the last of the room, and with it that of modest frames.
     fn let_frames_grow(&self, more: usize) -> bool {
-        let room = (4 * self.eighth).min((6 * self.eighth).saturating_sub(self.requests.get()));
+        let room = (4 * self.eighth).min((6 * self.eighth).saturating_sub(self.taken()));
         let grow =
             |held: isize| (held.max(0) as usize + more <= room).then_some(held + more as isize);
         self.frames.0.fetch_update(SeqCst, SeqCst, grow).is_ok()
@@ -133,13 +150,14 @@ impl MemoryBudget {
     /// slowly if its peers have vanished, since each is found out only when its turn comes.
     pub(super) fn is_modest(&self, frame_len: usize) -> bool {
         let frames = self.frames.get() + frame_len.saturating_mul(16);
-        frames <= 6 * self.eighth && frames + self.requests.get() <= 7 * self.eighth
+        frames <= 6 * self.eighth && frames + self.taken() <= 7 * self.eighth
     }
 
     /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
     pub(super) fn is_short(&self) -> bool {
         let is_overrun = self.frames.get() > 7 * self.eighth;
-        is_overrun || !self.waiters.is_empty() || !self.has_room(SMALL, 7, 0)
+        let has_room = self.has_room(SMALL, 7, 0) && self.has_room_for_calls(0, CALLS_STOP_AT);
+        is_overrun || !self.waiters.is_empty() || !has_room
     }
 
     /// Waits in line until a frame may grow by `more`. Yields what it has charged for that, or a permit if
@@ -178,6 +196,7 @@ impl Budget for MemoryBudget {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Charged {
     pub(super) requests: usize,
+    pub(super) calls: usize,
     pub(super) frames: usize,
     pub(super) finishing: usize,
 }
@@ -229,6 +248,9 @@ impl Total {
 
 /// The most that a frame, or all that a connection holds, can be and still count as small.
 pub(super) const SMALL: usize = 32 << 10;
+/// The eighths in the server's own calls from which `writable` waits sooner, and `forget` fails sooner.
+pub(super) const CALLS_SLOW_AT: usize = 2;
+pub(super) const CALLS_STOP_AT: usize = 4;
 
 #[cfg(test)]
 mod tests {

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use once_cell::race::OnceBox;
 use tokio::sync::Notify;
 
+use super::budget::{CALLS_SLOW_AT, CALLS_STOP_AT, SMALL};
 use super::extensions::Extensions;
 use super::limits::Limits;
 use super::load::Load;
@@ -207,9 +208,13 @@ impl Channel {
         }
     }
 
-    /// See [`Limits::is_backed_up`].
+    /// See [`Limits::is_backed_up`]. Far less will do while many channels are.
     pub(super) fn is_backed_up(&self, bytes: usize) -> bool {
-        (self.0.extras().limits.get()).is_some_and(|it| it.is_backed_up(bytes))
+        self.0.extras().limits.get().is_some_and(|limits| {
+            let (own, budget) = (limits.memory_of(true), &self.0.owner.budget);
+            limits.is_backed_up(bytes)
+                || (own > SMALL && !budget.has_room_for_calls(own, CALLS_SLOW_AT))
+        })
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -432,6 +437,20 @@ impl Shared {
     /// Each connection has its own, so that one frozen peer cannot hold up calls to the others.
     pub(super) fn limits(&self) -> &Arc<Limits> {
         (self.extras().limits).get_or_init(|| Limits::new(&self.owner.calls))
+    }
+
+    #[inline]
+    pub(super) fn call_memory(&self) -> usize {
+        let limits = self.extras.get().and_then(|it| it.limits.get());
+        limits.map_or(0, |it| it.memory())
+    }
+
+    /// Whether its calls of one kind have had their part of the memory budget. Near the watermark they never
+    /// have, since `writable` may just have said that there is room.
+    pub(super) fn is_over_budget(&self, oneway: bool) -> bool {
+        let own = self.limits().memory_of(oneway);
+        own / 2 > self.owner.connection.high_watermark
+            && !self.owner.budget.has_room_for_calls(own, CALLS_STOP_AT)
     }
 
     /// Why it takes no more calls.

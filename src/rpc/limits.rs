@@ -103,6 +103,16 @@ impl Limits {
         }
     }
 
+    /// About the memory of the calls that have not ended, but for those that wait in their callers'.
+    pub(super) fn memory(&self) -> usize {
+        self.memory_of(false) + self.memory_of(true)
+    }
+
+    pub(super) fn memory_of(&self, oneway: bool) -> usize {
+        let used = self.kinds[usize::from(oneway)].accepted.used.load(SeqCst);
+        (used % ONE_CALL) as usize + (used / ONE_CALL) as usize * CALL_SIZE
+    }
+
     /// Whether the one-way requests that have not been written hold `bytes`, or half of either limit.
     pub(super) fn is_backed_up(&self, bytes: usize) -> bool {
         let accepted = &self.kinds[1].accepted;

@@ -798,7 +798,12 @@ impl Session {
         // Without a socket it may be under no cap on connections, so it counts for one step at least.
         let itself = usize::from(self.transport.is_finished()) * GRANULE;
         let requests = self.load_memory() + self.backlog.bytes + itself;
-        self.share.charge(&self.transport, requests);
+        // A call's room may be given back off the core, where no turn follows. A scan does while any is left.
+        let calls = match self.has_calls() {
+            true => self.channel.0.call_memory(),
+            false => 0,
+        };
+        self.share.charge(&self.transport, requests, calls);
     }
 }
 

@@ -58,13 +58,23 @@ impl Share {
             || (own + more <= SMALL && budget.has_room(more, 8, input))
     }
 
-    /// Sets what the connection holds: the transport's buffers, and this much in requests.
+    /// Sets what the connection holds: the transport's buffers, and this much in requests and in calls.
     #[inline]
-    pub(super) fn charge(&mut self, transport: &Transport, requests: usize) {
-        let requests = (requests + transport.output_memory()) / GRANULE * GRANULE;
-        let input = transport.input_memory() / GRANULE * GRANULE;
-        if requests | input != 0 || self.claim.is_some() {
-            self.set(requests, input);
+    pub(super) fn charge(&mut self, transport: &Transport, requests: usize, calls: usize) {
+        let output = transport.output_memory();
+        let replies = match transport.unsent_requests() {
+            0 => output,
+            _ => output.min(transport.unsent_replies()),
+        };
+        // A call that has been encoded is in both of its terms, and mostly shares its body with the output.
+        let held = [
+            requests + replies,
+            calls.max(output - replies),
+            transport.input_memory(),
+        ];
+        let [requests, calls, input] = held.map(|bytes| bytes / GRANULE * GRANULE);
+        if requests | calls | input != 0 || self.claim.is_some() {
+            self.set(requests, calls, input);
             if input > SMALL && self.budget.is_tight() {
                 transport.buffers().ration_for(self.budget.clone());
             }
@@ -73,7 +83,7 @@ impl Share {
 
     /// Leaves these bytes of requests charged, for [`MemoryBudget::release`], and nothing else.
     pub(super) fn leave(&mut self, requests: usize) {
-        self.set(requests, 0);
+        self.set(requests, 0, 0);
     }
 
     /// Whether [`Self::pace`] has anything to do.
@@ -170,10 +180,11 @@ impl Share {
         None
     }
 
-    fn set(&mut self, requests: usize, input: usize) {
+    fn set(&mut self, requests: usize, calls: usize, input: usize) {
         let finishing = self.finishing().map_or(0, |_| input);
         let charged = Charged {
             requests,
+            calls,
             frames: input - finishing,
             finishing,
         };
@@ -181,7 +192,7 @@ impl Share {
         if claim.charged != charged {
             (self.budget).recharge(mem::replace(&mut claim.charged, charged), charged);
         }
-        if requests | input == 0 && claim.growth.is_none() {
+        if charged == Charged::default() && claim.growth.is_none() {
             self.claim = None;
         }
     }

@@ -307,9 +307,14 @@ impl Transport {
         self.outbox.unsent_replies()
     }
 
+    #[inline]
+    pub(crate) fn unsent_requests(&self) -> usize {
+        self.outbox.unsent_requests()
+    }
+
     /// Whether our own unsent requests are below the high watermark.
     pub(crate) fn takes_requests(&self) -> bool {
-        self.is_open() && self.outbox.unsent_requests() < self.settings.high_watermark
+        self.is_open() && self.unsent_requests() < self.settings.high_watermark
     }
 
     /// Whether everything unsent is below the high watermark.
@@ -374,7 +379,7 @@ pub(crate) enum Opening {
 struct Handshake {
     /// `None` once it is known whether TLS follows.
     preamble: Option<Preamble>,
-    /// An accepted connection that has not sent a byte has none: it is merely idle.
+    /// An accepted connection that has sent nothing, or only a whole PROXY header, has none: it is merely idle.
     started: Option<Instant>,
     origin: Option<SocketAddr>,
 }

@@ -102,6 +102,7 @@ impl Outbox {
         self.replies[0] + self.replies[1]
     }
 
+    #[inline]
     pub(super) fn unsent_requests(&self) -> usize {
         self.unsent().saturating_sub(self.unsent_replies())
     }

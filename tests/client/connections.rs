@@ -4,9 +4,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringwire::rocketmq::{Client, Command, Router};
-use ringwire::{CallErrorKind, Endpoint, Runtime, RuntimeSettings, Server, Start};
+use ringwire::{CallErrorKind, Discovery, Endpoint, Runtime, RuntimeSettings, Server, Start};
 
 use crate::sim::*;
 use crate::support::{self, PATIENCE, echo, echo_router, eventually, on_each_backend, serve};
@@ -263,6 +264,83 @@ fn connecting_ends_with_a_disconnect_and_in_time_however_the_list_changes() {
             () = churn => unreachable!(),
             connected = taking(secs(4), client.connect()) => connected.unwrap_err(),
         };
+    });
+}
+
+#[test]
+fn connecting_undoes_a_disconnect_also_for_addresses_on_no_list() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        let client = sim.client(&[], |s| s.reconnect_on_call = false);
+        assert_eq!(who(&client.at(A)).await, A);
+        client.disconnect();
+        settle().await;
+        assert_eq!(a.connections(), 0);
+        let at = client.at(A);
+        let (connected, answer) = tokio::join!(biased; client.connect(), who(&at));
+        assert_eq!((connected.is_ok(), &*answer), (true, A));
+    });
+}
+
+#[test]
+fn connecting_waits_for_every_connection_of_an_address() {
+    simulate(async |sim| {
+        let (_a, lookups) = (sim.node(A), Record::new());
+        let client = sim.builder(&["name:9876"], |s| s.connections = 2);
+        let client = client.resolver(move |_| {
+            lookups.push(());
+            let is_first = lookups.len() == 1;
+            async move {
+                sleep(ms(if is_first { 0 } else { 5 })).await;
+                Ok(vec![socket(if is_first { B } else { A })])
+            }
+        });
+        client.build().unwrap().connect().await.unwrap();
+    });
+}
+
+#[test]
+fn connecting_to_one_address_goes_on_if_that_leaves_the_list() {
+    simulate(async |sim| {
+        let _a = sim.node(A);
+        sim.cut(A);
+        let client = sim.client(&[A], |_| {});
+        let at = client.at(A);
+        let connecting = launch(async move { at.connect().await }).await;
+        client.set_endpoints(endpoints(&[B]));
+        sim.mend(A);
+        connecting.await.unwrap();
+    });
+}
+
+#[test]
+fn a_reconnect_that_is_dropped_still_replaces_the_connections() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        let client = sim.builder(&[], |_| {}).discovery(Silent).build().unwrap();
+        client.at(A).connect().await.unwrap();
+        assert!(client.reconnect().now_or_never().is_none());
+        sleep(secs(2)).await;
+        assert_eq!((a.accepted(), a.connections()), (2, 1));
+    });
+
+    struct Silent;
+
+    impl Discovery for Silent {
+        async fn watch(self, _: impl Fn(Vec<Endpoint>) + Send + Sync + 'static) {
+            std::future::pending().await
+        }
+    }
+}
+
+#[test]
+fn forgetting_a_request_on_a_closed_client_fails() {
+    simulate(async |sim| {
+        let client = sim.client(&[A], |_| {});
+        client.close().await;
+        let error = client.send(ask()).forget().unwrap_err();
+        assert_eq!(error.kind(), CallErrorKind::NotSent);
+        assert!(error.to_string().contains("closed"), "{error}");
     });
 }
 

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use ringwire::rocketmq::{Client, Command, Router, code};
-use ringwire::testing::simulate;
+use ringwire::testing::{RawStream, World, simulate};
 use ringwire::{CloseReason, Server, block_on};
 use tokio::time::{sleep, timeout};
 
-use crate::kit::{Record, WORK, client_with, simulated};
+use crate::kit::{Record, WORK, assert_contains, client_with, simulated};
 use crate::support::{
     PATIENCE, echo, echo_router, eventually, on_each_backend, request_frame, serve,
 };
@@ -189,6 +189,67 @@ fn senders_that_await_writability_on_one_channel_stay_within_its_limits() {
         }
         sleep(Duration::from_secs(1)).await;
         assert_eq!(seen.len(), 400);
+    });
+}
+
+/// A server with this budget, and so many peers that read nothing.
+async fn with_deaf_peers(world: &World, budget: usize, peers: usize) -> (Server, Vec<RawStream>) {
+    let server = Server::builder().router(echo_router());
+    let server = simulated(world, server.configure(|it| it.memory_budget = budget));
+    let mut deaf = Vec::new();
+    for _ in 0..peers {
+        deaf.push(world.connect(server.local_addr()).await.unwrap());
+    }
+    sleep(Duration::from_secs(1)).await;
+    (server, deaf)
+}
+
+#[test]
+fn pushes_to_many_peers_that_lag_leave_the_budget_to_callers() {
+    for (size, most) in [(64 << 10, 20 << 20), (1 << 20, 64 << 20)] {
+        simulate(1, async |world| {
+            let (server, _deaf) = with_deaf_peers(&world, 32 << 20, 50).await;
+            for channel in server.channels() {
+                tokio::task::spawn_local(async move {
+                    while channel.writable().await.is_ok() {
+                        let send = channel.send(echo(vec![0; size]));
+                        send.timeout(Duration::MAX).forget().unwrap();
+                        sleep(Duration::from_millis(1)).await;
+                    }
+                });
+            }
+            sleep(Duration::from_secs(1)).await;
+            let held = server.metrics().memory_bytes;
+            assert!((4 << 20..most).contains(&held), "{held}");
+            let client = client_with(&server, |_| {});
+            let reply = client.call(echo(vec![0; 1 << 20])).await.unwrap();
+            assert_eq!(reply.body_len(), 1 << 20);
+        });
+    }
+}
+
+#[test]
+fn pushes_that_wait_count_as_memory_and_are_refused_at_half_of_the_budget() {
+    simulate(1, async |world| {
+        let (server, _deaf) = with_deaf_peers(&world, 64 << 20, 4).await;
+        let mut accepted = Vec::new();
+        for channel in server.channels() {
+            let mut count = 0;
+            let refusal = loop {
+                let send = channel.send(echo(vec![0; 1 << 20]));
+                match send.timeout(Duration::MAX).forget() {
+                    Ok(()) => count += 1,
+                    Err(refusal) => break refusal,
+                }
+                sleep(Duration::from_millis(1)).await;
+            };
+            assert_contains(refusal, &["memory_budget"]);
+            accepted.push(count);
+        }
+        assert_eq!(accepted, [16, 8, 4, 2]);
+        assert_eq!(server.metrics().memory_bytes >> 20, 30);
+        server.stop().await;
+        assert_eq!(server.metrics().memory_bytes, 0);
     });
 }
 

@@ -84,6 +84,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             let detail = "the threads that run callbacks have been shut down";
             return Err(CallError::new(CallErrorKind::NotSent, detail).at(self.target.describe()));
         }
+        self.target.check_memory(self.options.oneway)?;
         let mut permit = self.permit();
         if !permit.is_accepted() && !permit.try_overflow() {
             return Err(self.refusal());
@@ -99,8 +100,14 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         Ok(())
     }
 
-    /// Sends the request if there is room right now, and never waits. A later failure is logged.
+    /// Sends the request and never waits. A later failure is logged.
+    ///
+    /// # Errors
+    ///
+    /// If there is no room right now, or its client is closing or closed.
     pub fn forget(self) -> Result<(), CallError> {
+        self.target.check_open()?;
+        self.target.check_memory(self.options.oneway)?;
         let permit = self.permit();
         if !permit.is_accepted() {
             return Err(self.refusal());
@@ -397,6 +404,16 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
     /// The peer or peers, for errors.
     fn describe(&self) -> String;
 
+    /// Fails if it has been told to take no more calls.
+    fn check_open(&self) -> Result<(), CallError> {
+        Ok(())
+    }
+
+    /// Fails if there is no memory for a call that no caller waits with.
+    fn check_memory(&self, _oneway: bool) -> Result<(), CallError> {
+        Ok(())
+    }
+
     /// Takes note of a call that had no room, and so never started.
     fn count_refusal(&self) {}
 
@@ -430,6 +447,14 @@ impl<P: Protocol> Target<P> for Shared {
 
     fn describe(&self) -> String {
         self.addresses.both()[1].to_string()
+    }
+
+    fn check_memory(&self, oneway: bool) -> Result<(), CallError> {
+        if !self.is_over_budget(oneway) {
+            return Ok(());
+        }
+        let why = "calls to peers that lag hold half of the server's memory_budget";
+        Err(CallError::new(CallErrorKind::TooManyRequests, why).at(self.addresses.both()[1]))
     }
 
     fn start(&self, call: NewCall<'_, P>) {
