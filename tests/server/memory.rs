@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 
 use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Command, Request, RocketMq, Router, code};
+use ringwire::testing::simulate;
 use ringwire::{Body, CloseReason, Handled, Hook, Route, Runtime, Server, block_on};
 
 use crate::kit::{
     Latch, PARK, Record, WORK, assert_contains, client_with, closed_count, closes_of,
-    parking_router, unanswered,
+    parking_router, simulated, unanswered,
 };
 use crate::pki::Authority;
 use crate::support::{
@@ -156,6 +157,22 @@ fn one_way_uploads_wait_for_the_budget_and_none_is_lost() {
         assert!(server.metrics().memory_bytes <= 7 * MIB);
         latch.open();
         assert_eq!(handled.take_at(48), [MIB / 2; 48]);
+    });
+}
+
+#[test]
+fn one_peer_s_large_one_way_requests_leave_room_for_others_calls() {
+    simulate(1, async |world| {
+        let latch = Latch::default();
+        let server = Server::builder().router(echo_after(&latch));
+        let server = simulated(&world, server.configure(|it| it.memory_budget = 8 * MIB));
+        let (greedy, other) = (client_with(&server, |_| {}), client_with(&server, |_| {}));
+        let request = Command::new(WORK).with_body(pattern(1, MIB));
+        (0..10).for_each(|_| greedy.send(request.clone()).forget().unwrap());
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let reply = other.call(echo(pattern(1, 64 << 10))).await.unwrap();
+        assert_eq!(reply.body_len(), 64 << 10);
+        latch.open();
     });
 }
 

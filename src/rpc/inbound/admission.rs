@@ -66,11 +66,14 @@ pub(super) fn admits_any(session: &Session) -> bool {
 
 /// Whether a one-way request may start now. It is in memory already, so the budget can gain nothing
 /// by holding back a connection's only one, but for the copies that its handler may make.
+///
+/// Once it has started, the next is read whatever the budget says. So there must be room for two of its `weight`.
 #[inline]
-pub(super) fn has_room_for_oneway(session: &Session) -> bool {
+pub(super) fn has_room_for_oneway(session: &Session, weight: usize) -> bool {
     let is_alone = session.load(true).memory() == 0;
     is_below_oneway_limits(session)
-        && ((is_alone && session.set.owner.budget.takes_copies()) || session.has_memory_for(0))
+        && ((is_alone && session.set.owner.budget.takes_copies())
+            || session.has_memory_for(2 * weight))
 }
 
 #[inline]

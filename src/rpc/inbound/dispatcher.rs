@@ -427,7 +427,7 @@ impl<P: Protocol> Dispatcher<P> {
     #[inline]
     fn may_admit(&self, session: &Session, oneway: bool, number: u32, weight: usize) -> bool {
         let has_room = || match oneway {
-            true => admission::has_room_for_oneway(session),
+            true => admission::has_room_for_oneway(session, weight),
             false => {
                 (self.replies.oldest_owed()).is_none_or(|oldest| oldest == number)
                     || (!self.replies.is_full(session)
