@@ -70,7 +70,7 @@ impl ServerSettings {
         let parse = |text: &String| {
             let network = text.trim().parse().ok();
             let address = || text.trim().parse::<IpAddr>().ok().map(IpNet::from);
-            network.or_else(address).ok_or_else(|| {
+            network.or_else(address).map(unmapped).ok_or_else(|| {
                 Error::Config(format!(
                     "trusted_proxies: {} is no IP address or network",
                     Redacted(text)
@@ -98,6 +98,13 @@ impl Default for ServerSettings {
             tls: ServerTls::default(),
         }
     }
+}
+
+/// Senders are compared as IPv4 also where they reach an IPv6 socket, as `::ffff:10.0.0.1`.
+fn unmapped(network: IpNet) -> IpNet {
+    let address = network.addr().to_canonical();
+    let bits = (network.prefix_len().checked_sub(96)).filter(|_| address != network.addr());
+    (bits.and_then(|bits| IpNet::new(address, bits).ok())).unwrap_or(network)
 }
 
 pub(crate) fn is_host_and_port(address: &str) -> bool {

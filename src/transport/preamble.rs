@@ -31,7 +31,11 @@ impl Preamble {
         origin: &mut Option<SocketAddr>,
     ) -> Result<Next, CloseReason> {
         let head = intake.bytes();
-        if self.proxy && (agrees(head, PROXY_V1) || agrees(head, PROXY_V2)) {
+        if self.proxy
+            && let Some(len) = local_header_len(head)
+        {
+            intake.skip(len);
+        } else if self.proxy && (agrees(head, PROXY_V1) || agrees(head, PROXY_V2)) {
             match ProxyHeader::parse(head, ParseConfig::default()) {
                 Ok((header, len)) => {
                     *origin = header.proxied_address().map(|it| it.source);
@@ -78,6 +82,11 @@ pub(crate) fn diagnose(head: &[u8], cause: BadFrame) -> CloseReason {
     CloseReason::BadFrame(BadFrame::Malformed(text))
 }
 
+/// A proxy that speaks for itself may name an address family and give no address, which the parser refuses.
+fn local_header_len(head: &[u8]) -> Option<usize> {
+    matches!(head.strip_prefix(PROXY_V2)?, [LOCAL, _, 0, 0, ..]).then_some(PROXY_V2.len() + 4)
+}
+
 fn agrees(head: &[u8], signature: &[u8]) -> bool {
     head.iter().zip(signature).all(|(a, b)| a == b)
 }
@@ -90,6 +99,7 @@ const NO_HEADER: &str = "the peer is in trusted_proxies and sent no PROXY header
     have it send one, or turn require_proxy_header off";
 const PROXY_V1: &[u8] = b"PROXY ";
 const PROXY_V2: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
+const LOCAL: u8 = 0x20;
 const TLS_HANDSHAKE: u8 = 0x16;
 const TLS_ALERT: u8 = 0x15;
 const HTTP: [&[u8; 4]; 9] = [

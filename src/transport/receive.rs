@@ -282,7 +282,10 @@ impl Transport {
         };
         handshake.started.get_or_insert(self.times.now);
         match preamble.read(&mut self.intake, &mut handshake.origin)? {
-            Next::Unknown => return Ok(()),
+            Next::Unknown => {
+                (handshake.started).take_if(|_| self.intake.bytes().is_empty());
+                return Ok(());
+            }
             Next::Plain => self.phase = Phase::Open,
             Next::Tls(tls) => self.tls = Some(tls),
         }

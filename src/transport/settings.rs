@@ -64,8 +64,8 @@ impl ConnectionSettings {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let heartbeats = self.heartbeat.zip(self.heartbeat_timeout);
         Error::unless(
-            self.low_watermark < self.high_watermark,
-            "low_watermark must be below high_watermark",
+            self.low_watermark.max(1) <= self.high_watermark,
+            "low_watermark must not be above high_watermark, which must be above zero",
         )?;
         Error::unless(
             self.max_unanswered > 0 && self.max_unanswered_bytes > 0,

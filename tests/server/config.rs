@@ -241,7 +241,7 @@ fn a_bad_property_is_refused_with_file_key_and_reason() {
         (
             "writeBufferHighWaterMark=1\nwriteBufferLowWaterMark=2",
             "2: writeBufferLowWaterMark",
-            "below",
+            "not be above",
         ),
         (
             "com.rocketmq.remoting.frameMaxLength=0",

@@ -1,11 +1,15 @@
 //! The PROXY protocol.
 
 use std::io::{Read, Write};
+use std::time::Duration;
 
 use ringwire::rocketmq::{Command, Router};
+use ringwire::testing::simulate;
 use ringwire::tls::TlsMode;
 use ringwire::{Runtime, Server};
+use tokio::time::sleep;
 
+use crate::kit::simulated;
 use crate::kit::{WORK, assert_contains, closed_count, closes_of};
 use crate::pki::Authority;
 use crate::support::{Raw, eventually, on_each_backend, request_frame, start, uninterrupted};
@@ -17,7 +21,7 @@ const V2: &[u8] =
 const LOCAL: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0";
 
 /// Headers, and the peer that each announces.
-const HEADERS: [(&[u8], Option<&str>); 6] = [
+const HEADERS: [(&[u8], Option<&str>); 7] = [
     (V1, Some("192.0.2.7:4000")),
     (
         b"PROXY TCP6 2001:db8::7 2001:db8::1 4000 10911\r\n",
@@ -26,6 +30,7 @@ const HEADERS: [(&[u8], Option<&str>); 6] = [
     (V2, Some("192.0.2.7:4000")),
     (b"PROXY UNKNOWN\r\n", None),
     (LOCAL, None),
+    (b"\r\n\r\n\0\r\nQUIT\n\x20\x11\0\0", None),
     (b"", None),
 ];
 
@@ -44,7 +49,7 @@ fn a_trusted_header_names_the_peer_whether_it_comes_in_pieces_or_with_the_reques
                 .chunks(piece)
             {
                 peer.0.write_all(piece).unwrap();
-                std::thread::sleep(std::time::Duration::from_micros(200));
+                std::thread::sleep(Duration::from_micros(200));
             }
             let own = peer.0.local_addr().unwrap().to_string();
             assert_eq!(peer.reply().1.remark(), origin.or(Some(&own)));
@@ -150,6 +155,37 @@ fn a_balancers_health_check_counts_as_a_probe() {
             eventually("it is counted", || !closed().is_empty());
             assert_eq!(closed(), [("probe", 1)].into());
         }
+    });
+}
+
+#[test]
+fn a_proxy_may_be_trusted_under_its_mapped_address() {
+    on_each_backend(|runtime| {
+        for trusted in ["::ffff:127.0.0.1", "::ffff:127.0.0.0/104"] {
+            let server = start(runtime, builder(&[trusted]));
+            let mut peer = Raw::connect(server.local_addr());
+            peer.0.write_all(V1).unwrap();
+            let reply = peer.call(&Command::new(WORK));
+            assert_eq!(reply.remark(), Some("192.0.2.7:4000"));
+        }
+    });
+}
+
+#[test]
+fn a_peer_that_is_quiet_after_its_header_has_begun_no_handshake() {
+    let ca = Authority::new("ca");
+    simulate(1, async |world| {
+        let server = builder(&["0.0.0.0/0"]).configure(|it| {
+            it.tls = ca.server_tls();
+            it.tls.mode = Some(TlsMode::Permissive);
+        });
+        let server = simulated(&world, server);
+        let peer = world.connect(server.local_addr()).await.unwrap();
+        peer.write_all(V1).await.unwrap();
+        sleep(Duration::from_secs(119)).await;
+        assert_eq!(server.metrics().connections_closed, [].into());
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!(server.metrics().connections_closed, [("idle", 1)].into());
     });
 }
 
