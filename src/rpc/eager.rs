@@ -73,6 +73,12 @@ impl<T: 'static> HookRun<T> {
         })))
     }
 
+    /// For work off the core that takes the place of hooks, and yields its panic as the message.
+    pub(super) fn of_job(job: impl Future<Output = Result<T, String>> + 'static) -> Self {
+        let job = async { job.await.map_err(HookError::ConversionPanicked) };
+        Self::Waiting(Owned(spawn_local(job)))
+    }
+
     /// Like [`Self::poll`], but keeps the result.
     pub(super) fn is_done(&mut self, cx: &mut Context<'_>) -> bool {
         if let Self::Waiting(_) = self
@@ -98,6 +104,8 @@ impl<T: 'static> HookRun<T> {
 pub(super) enum HookError {
     #[error("a hook panicked: {0}")]
     Panicked(String),
+    #[error("converting it panicked: {0}")]
+    ConversionPanicked(String),
     #[error("a hook took too long")]
     TooSlow,
 }

@@ -75,17 +75,32 @@ fn a_call_that_is_relayed_to_its_own_service_keeps_its_token() {
     });
 }
 
+#[derive(Debug)]
+struct Unreadable;
+
+impl<'de> Deserialize<'de> for Unreadable {
+    fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        panic!("as asked")
+    }
+}
+
+#[test]
+fn a_panic_in_converting_a_large_argument_is_named_as_that() {
+    simulate(1, async |world| {
+        let service = Service::new("a.S").method("take", async |_: Unreadable| Ok(()));
+        let _server = serve(&world, 1, service);
+        let consumer = consumer(&world, "127.0.0.1:1/a.S");
+        let call = consumer.call::<()>("take(java.util.List)", (vec![1; 100_000],));
+        let error = call.await.unwrap_err().to_string();
+        assert!(
+            error.contains("converting it panicked: as asked"),
+            "{error}"
+        );
+    });
+}
+
 #[test]
 fn a_callback_runs_although_converting_its_reply_panics() {
-    #[derive(Debug)]
-    struct Unreadable;
-
-    impl<'de> Deserialize<'de> for Unreadable {
-        fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
-            panic!("as asked")
-        }
-    }
-
     simulate(1, async |world| {
         let _server = serve(&world, 1, Service::new("a.S").method("one", async || Ok(1)));
         let (done, outcome) = tokio::sync::oneshot::channel();

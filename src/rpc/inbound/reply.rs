@@ -301,9 +301,9 @@ impl<P: Protocol> Replies<P> {
             let answer = match answer {
                 Ok(Ready::Answer(answer)) if is_slow::<P>(&answer) => {
                     let (route, ticket) = (first.route.clone(), first.to.ticket);
-                    let job = (turn.session.channel)
+                    let job = (turn.session.set.owner.runtime)
                         .off_core(move || encode_apart(&route, ticket, answer));
-                    first.answer = HookRun::start(Code::Other, None, job);
+                    first.answer = HookRun::of_job(job);
                     continue;
                 }
                 other => other,

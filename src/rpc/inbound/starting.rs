@@ -6,7 +6,6 @@ use std::task::{Context, Poll, ready};
 use super::answer::{Answer, ReplyTo};
 use super::service::CoreRoute;
 use crate::Protocol;
-use crate::context::Code;
 use crate::protocol::Refusal;
 use crate::rpc::eager::{HookError, HookRun};
 use crate::rpc::request::Request;
@@ -71,14 +70,15 @@ impl<P: Protocol> Starting<P> {
             return Poll::Ready(Ok((request, refusal)));
         };
         if has_room() {
-            let job = request.channel().clone().off_core(move || {
+            let owner = request.channel().0.owner.clone();
+            let job = owner.runtime.off_core(move || {
                 // Other connections' jobs may have taken the room while this one was queued.
                 if request.channel().0.owner.budget.takes_copies() {
                     convert(&mut request);
                 }
                 (request, None)
             });
-            (self.run, self.awaits_memory) = (HookRun::start(Code::Other, None, job), false);
+            (self.run, self.awaits_memory) = (HookRun::of_job(job), false);
             self.poll(has_room, cx)
         } else if request.is_oneway() {
             (self.run, self.awaits_memory) = (HookRun::done((request, None)), true);

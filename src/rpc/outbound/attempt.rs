@@ -332,8 +332,8 @@ type Verdict<P> = Result<Box<Hooked<P>>, Box<Option<<P as Protocol>::Reply>>>;
 
 fn hook_failed(error: HookError, if_panicked: CallErrorKind) -> CallError {
     match error {
-        HookError::Panicked(_) => CallError::new(if_panicked, error),
         HookError::TooSlow => CallError::new(CallErrorKind::TimedOut, error),
+        _ => CallError::new(if_panicked, error),
     }
 }
 
