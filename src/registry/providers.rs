@@ -343,8 +343,11 @@ async fn fetch(
         {
             break;
         }
-        let are_all_slow = failures >= able().len() && start.elapsed() >= FETCH_TIMEOUT;
-        if failures >= QUICK_ATTEMPTS || are_all_slow {
+        let enough = match start.elapsed() < FETCH_TIMEOUT {
+            true => able().len().clamp(FEWEST_ATTEMPTS, MOST_ATTEMPTS),
+            false => able().len().min(FEWEST_ATTEMPTS),
+        };
+        if failures >= enough {
             seen.send_if_modified(|_| {
                 _ = fetched.has_failed.set(());
                 pause.is_zero()
@@ -358,7 +361,8 @@ async fn fetch(
 
 /// A list that lacks one level could lack the tagged providers. So the first waits for both, this long.
 const FIRST_LIST_WITHIN: Duration = Duration::from_millis(500);
-/// One instance of many may have just been killed.
-const QUICK_ATTEMPTS: usize = 3;
+/// Before a revision counts as failed. Some of its instances may have just been killed.
+const FEWEST_ATTEMPTS: usize = 3;
+const MOST_ATTEMPTS: usize = 32;
 const MAX_FETCHES: usize = 32;
 const MAX_APPLICATIONS: usize = 1024;
