@@ -399,6 +399,19 @@ fn a_failed_send_counts_as_unwritten_and_the_input_is_still_read() {
     assert!(transport.poll_receive().is_none() && transport.is_finished());
 }
 
+#[test]
+fn a_disk_that_gives_nothing_is_named_as_the_cause_and_not_the_peer() {
+    let (mut transport, mut body) = (open(), crate::Body::default());
+    body.push_file(tempfile::tempfile().unwrap().into(), 0..10);
+    let Ok(_) = transport.write(Traffic::Reply, |output| {
+        output.put_body(&body);
+        Ok::<_, Infallible>(())
+    });
+    let _with_the_disk = transmit(&mut transport);
+    assert_eq!(expire(&mut transport), STALL);
+    assert!(reason(&transport).contains("our disk"));
+}
+
 fn received(received: u64) -> Option<Progress> {
     Some(Progress {
         received,

@@ -35,6 +35,18 @@ fn the_last_error_remembers_that_an_earlier_attempt_may_have_run() {
 }
 
 #[test]
+fn a_busy_reply_is_not_the_outcome_of_a_call_that_may_have_run_since() {
+    simulate(async |sim| {
+        let (a, b) = (sim.node(A), sim.node(B));
+        a.set(BUSY);
+        b.set(Mood::HangUp);
+        let call = sim.client(&[A, B, C], |_| {}).call(ask()).idempotent();
+        assert!(call.await.unwrap_err().may_have_run());
+        assert_eq!((a.seen.len(), b.seen.len()), (1, 1));
+    });
+}
+
+#[test]
 fn an_attempt_timeout_leaves_an_idempotent_call_time_for_another_endpoint() {
     simulate(async |sim| {
         let (a, b) = (sim.node(A), sim.node(B));

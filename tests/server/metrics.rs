@@ -78,8 +78,12 @@ fn removed_routes_keep_their_counts_up_to_a_limit() {
 #[test]
 fn a_hooks_refusal_and_a_handlers_own_busy_reply_are_not_successes() {
     on_each_backend(|runtime| {
-        let busy = || Router::new().route(WORK, async |_| Ok(Command::new(code::SYSTEM_BUSY)));
-        for router in [busy(), busy().hook(Arc::new(AclVerifier::new(|_| None)))] {
+        let answering = |code| Router::new().route(WORK, async move |_| Ok(Command::new(code)));
+        for router in [
+            answering(code::SYSTEM_BUSY),
+            answering(code::NO_PERMISSION),
+            answering(0).hook(Arc::new(AclVerifier::new(|_| None))),
+        ] {
             let server = serve(runtime, router);
             assert_ne!(
                 Raw::connect(server.local_addr())

@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
+use ringwire::dubbo::{Dubbo, Exception};
 use ringwire::rocketmq::{AclVerifier, Command};
-use ringwire::{Route, Server};
+use ringwire::{Route, Server, otter};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
 
 use crate::kit::{Record, WORK, assert_contains, closed_count, in_own_process};
 use crate::pki::Authority;
@@ -181,6 +183,29 @@ fn a_peers_text_cannot_forge_a_log_line() {
             assert_contains(&lines[0], &[r"x\r\nERROR forged\u{1b}[2J"]);
             assert!(!lines[0].trim_end().contains(char::is_control));
         }
+    });
+}
+
+#[test]
+fn the_log_takes_only_the_beginning_of_an_otter_handler_s_exception() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename = "a.Fail#1")]
+    struct Fail;
+
+    impl otter::Event for Fail {
+        const NAME: &str = "fail";
+        type Reply = ();
+    }
+
+    in_own_process(|log| {
+        let fail = async |_: Fail| Err(Exception::runtime("x".repeat(100_000)).into());
+        let router = otter::Handlers::new().with(fail).router::<Dubbo>();
+        let server = Server::builder().router(router);
+        let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
+        let client = otter::Client::<Dubbo>::new(server.advertised_addr()).unwrap();
+        client.call(&Fail).wait().unwrap_err();
+        let lines = about(&log, "the handler of fail failed");
+        assert!((2000..3000).contains(&lines[0].len()));
     });
 }
 
