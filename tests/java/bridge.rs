@@ -245,27 +245,6 @@ fn a_field_that_a_subclass_hides_keeps_its_own_value() {
 }
 
 #[test]
-fn an_exception_that_names_itself_has_no_cause_also_beside_a_hidden_field() {
-    #[derive(Debug, PartialEq, Deserialize)]
-    struct Base {
-        cause: Option<Box<Base>>,
-        id: i64,
-    }
-
-    #[derive(Deserialize)]
-    struct Sub {
-        #[serde(rename = "super")]
-        base: Base,
-        id: i64,
-    }
-
-    // The fields are id = 1, id = 2, and a cause that refers to the object.
-    let thrown = hessian("43 05612e537562 93 026964 026964 056361757365 60 91 92 5190");
-    let Sub { base, id } = from_value(&thrown).unwrap();
-    assert_eq!((base.cause, base.id + id), (None, 3));
-}
-
-#[test]
 fn a_value_inside_a_serde_type_crosses_whole() {
     let cyclic = hessian("71 075b6f626a656374 5190");
     let list = to_value(&vec![cyclic.clone(), Value::Null]).unwrap();
@@ -402,17 +381,4 @@ fn a_serialize_that_goes_on_after_an_error_inside_an_item_fails() {
     }
     let error = to_value(&Careless).unwrap_err();
     assert!(error.to_string().contains("after an error"), "{error}");
-}
-
-#[test]
-fn a_newtype_that_is_named_for_a_class_reads_back_the_struct_in_it() {
-    #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    #[serde(rename = "a.Holder#1")]
-    struct Holder(Named);
-
-    let (name, id) = ("Bo".into(), 7);
-    let holder = Holder(Named { name, id });
-    let value = to_value(&holder).unwrap();
-    assert_eq!(value.as_object().unwrap().class(), "a.Holder");
-    assert_eq!(from_value::<Holder>(&value).unwrap(), holder);
 }

@@ -124,16 +124,6 @@ impl<'a> Deserializer<'a> {
         }
     }
 
-    /// The object in the one field of this one, if it is what a newtype of that name is written as.
-    #[inline]
-    fn wrapped_object(self, declaration: &str) -> Option<Value> {
-        let object = self.value.as_object()?;
-        let is_wrapper = object.layout().field_count() == 1
-            && declaration.contains('.')
-            && object.class() == split_declaration(declaration).0;
-        (is_wrapper.then(|| object.get(VALUE))?).filter(|inner| inner.as_object().is_some())
-    }
-
     #[inline]
     fn integer(self, expected: &dyn de::Expected) -> Result<i128, Error> {
         match self.value.as_i64() {
@@ -381,9 +371,6 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
         }
         if self.value.is_null() && name.contains('.') {
             return Err(self.mismatch(&name));
-        }
-        if let Some(inner) = self.wrapped_object(name) {
-            return visitor.visit_newtype_struct(self.inside.enter(&inner)?);
         }
         let millis = match self.value {
             Value::Date(millis)
