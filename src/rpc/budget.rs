@@ -25,7 +25,8 @@ pub(super) struct MemoryBudget {
     eighth: usize,
     /// Decoded requests, whether or not their connections are still there, and unsent replies.
     requests: Total,
-    /// The server's own calls and one-way requests, queued or encoded.
+    /// The server's own calls and one-way requests, queued or encoded. A body that many channels share counts
+    /// for each, so this can be far more than is held.
     calls: Total,
     /// Input that has not been decoded.
     frames: Total,
@@ -112,7 +113,7 @@ impl MemoryBudget {
     /// Whether a channel whose calls hold `own` bytes may make more, up to so many `eighths` for all. It
     /// stops when it holds what is left, so that those whose peers lag leave room for the others.
     pub(super) fn has_room_for_calls(&self, own: usize, eighths: usize) -> bool {
-        self.calls.get() + own <= eighths * self.eighth
+        own <= SMALL || self.calls.get() + own <= eighths * self.eighth
     }
 
     /// What counts against a peer, beside frames.
@@ -156,8 +157,7 @@ impl MemoryBudget {
     /// Whether anybody waits for memory or would be refused it, or small frames have overrun it.
     pub(super) fn is_short(&self) -> bool {
         let is_overrun = self.frames.get() > 7 * self.eighth;
-        let has_room = self.has_room(SMALL, 7, 0) && self.has_room_for_calls(0, CALLS_STOP_AT);
-        is_overrun || !self.waiters.is_empty() || !has_room
+        is_overrun || !self.waiters.is_empty() || !self.has_room(SMALL, 7, 0)
     }
 
     /// Waits in line until a frame may grow by `more`. Yields what it has charged for that, or a permit if
@@ -248,7 +248,7 @@ impl Total {
 
 /// The most that a frame, or all that a connection holds, can be and still count as small.
 pub(super) const SMALL: usize = 32 << 10;
-/// The eighths in the server's own calls from which `writable` waits sooner, and `forget` fails sooner.
+/// The eighths in the server's own calls from which `writable` waits sooner, and `forget` fails for a peer that lags.
 pub(super) const CALLS_SLOW_AT: usize = 2;
 pub(super) const CALLS_STOP_AT: usize = 4;
 

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use once_cell::race::OnceBox;
 use tokio::sync::Notify;
 
-use super::budget::{CALLS_SLOW_AT, CALLS_STOP_AT, SMALL};
+use super::budget::{CALLS_SLOW_AT, CALLS_STOP_AT};
 use super::extensions::Extensions;
 use super::limits::Limits;
 use super::load::Load;
@@ -212,8 +212,7 @@ impl Channel {
     pub(super) fn is_backed_up(&self, bytes: usize) -> bool {
         self.0.extras().limits.get().is_some_and(|limits| {
             let (own, budget) = (limits.memory_of(true), &self.0.owner.budget);
-            limits.is_backed_up(bytes)
-                || (own > SMALL && !budget.has_room_for_calls(own, CALLS_SLOW_AT))
+            limits.is_backed_up(bytes) || !budget.has_room_for_calls(own, CALLS_SLOW_AT)
         })
     }
 
@@ -280,6 +279,7 @@ impl Channel {
             codec: OnceLock::new(),
             extras: OnceBox::new(),
             writable: AtomicBool::new(true),
+            lags: AtomicBool::new(false),
             heard: AtomicBool::new(false),
             flushing: AtomicBool::new(false),
             going_away: AtomicBool::new(false),
@@ -334,6 +334,7 @@ impl Channel {
     pub(super) fn publish(&self, gauges: Gauges) {
         let flags = [
             (&self.0.writable, gauges.writable),
+            (&self.0.lags, gauges.lags),
             (&self.0.heard, gauges.heard),
             (&self.0.flushing, gauges.flushing),
         ];
@@ -354,6 +355,7 @@ impl Channel {
         let [calls, unanswered, unfinished] = self.0.counts.each_ref().map(|n| n.load(Relaxed));
         Gauges {
             writable: self.is_writable(),
+            lags: self.0.lags.load(Relaxed),
             heard: self.has_heard(),
             flushing: self.0.flushing.load(Relaxed),
             calls,
@@ -410,6 +412,7 @@ pub(super) struct Shared {
     pub(super) mailbox: Mailbox,
     counts: [AtomicU32; 3],
     writable: AtomicBool,
+    lags: AtomicBool,
     heard: AtomicBool,
     flushing: AtomicBool,
     status: AtomicU8,
@@ -445,12 +448,10 @@ impl Shared {
         limits.map_or(0, |it| it.memory())
     }
 
-    /// Whether its calls of one kind have had their part of the memory budget. Near the watermark they never
-    /// have, since `writable` may just have said that there is room.
-    pub(super) fn is_over_budget(&self, oneway: bool) -> bool {
-        let own = self.limits().memory_of(oneway);
-        own / 2 > self.owner.connection.high_watermark
-            && !self.owner.budget.has_room_for_calls(own, CALLS_STOP_AT)
+    /// Whether it lags, and its calls have had their part of the memory budget.
+    pub(super) fn is_over_budget(&self) -> bool {
+        self.lags.load(Relaxed)
+            && !(self.owner.budget).has_room_for_calls(self.call_memory(), CALLS_STOP_AT)
     }
 
     /// Why it takes no more calls.
@@ -536,6 +537,8 @@ pub(super) enum Status {
 #[derive(Clone, Copy)]
 pub(super) struct Gauges {
     pub(super) writable: bool,
+    /// Whether a call has long been waiting to be encoded.
+    pub(super) lags: bool,
     pub(super) heard: bool,
     /// Whether it is closing, with output left to write.
     pub(super) flushing: bool,

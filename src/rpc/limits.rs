@@ -105,7 +105,8 @@ impl Limits {
 
     /// About the memory of the calls that have not ended, but for those that wait in their callers'.
     pub(super) fn memory(&self) -> usize {
-        self.memory_of(false) + self.memory_of(true)
+        let overflow = self.overflow.used.load(SeqCst) % ONE_CALL;
+        self.memory_of(false) + self.memory_of(true) + overflow as usize
     }
 
     pub(super) fn memory_of(&self, oneway: bool) -> usize {

@@ -758,6 +758,7 @@ impl Session {
         let ([calls, oneway], transport) = (&self.loads, &self.transport);
         let gauges = Gauges {
             writable: transport.is_writable(),
+            lags: (self.calls.as_mut()).is_some_and(|calls| calls.lags(transport.now())),
             heard: transport.has_heard(),
             flushing: transport.is_flushing(),
             calls: self

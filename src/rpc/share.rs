@@ -61,15 +61,11 @@ impl Share {
     /// Sets what the connection holds: the transport's buffers, and this much in requests and in calls.
     #[inline]
     pub(super) fn charge(&mut self, transport: &Transport, requests: usize, calls: usize) {
-        let output = transport.output_memory();
-        let replies = match transport.unsent_requests() {
-            0 => output,
-            _ => output.min(transport.unsent_replies()),
-        };
+        let encoded = transport.request_memory();
         // A call that has been encoded is in both of its terms, and mostly shares its body with the output.
         let held = [
-            requests + replies,
-            calls.max(output - replies),
+            requests + transport.output_memory() - encoded,
+            calls.max(encoded),
             transport.input_memory(),
         ];
         let [requests, calls, input] = held.map(|bytes| bytes / GRANULE * GRANULE);

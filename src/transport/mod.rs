@@ -307,14 +307,9 @@ impl Transport {
         self.outbox.unsent_replies()
     }
 
-    #[inline]
-    pub(crate) fn unsent_requests(&self) -> usize {
-        self.outbox.unsent_requests()
-    }
-
     /// Whether our own unsent requests are below the high watermark.
     pub(crate) fn takes_requests(&self) -> bool {
-        self.is_open() && self.unsent_requests() < self.settings.high_watermark
+        self.is_open() && self.outbox.unsent_requests() < self.settings.high_watermark
     }
 
     /// Whether everything unsent is below the high watermark.
@@ -332,6 +327,12 @@ impl Transport {
     #[inline]
     pub(crate) fn output_memory(&self) -> usize {
         self.outbox.memory()
+    }
+
+    /// The part of that which is our own requests.
+    #[inline]
+    pub(crate) fn request_memory(&self) -> usize {
+        self.outbox.request_memory()
     }
 
     #[inline]

@@ -27,7 +27,9 @@ pub(super) struct Outbox {
     replies: [usize; 2],
     /// What the older batch took at first. It may keep all that until its last byte has left.
     older_memory: u32,
-    /// The same for the records that were made last.
+    /// How much of that was our own requests.
+    older_requests: u32,
+    /// What the records took that were made last.
     sealed_memory: u32,
     end: u64,
     /// Up to here bytes have been given to the driver or to TLS.
@@ -47,6 +49,7 @@ impl Outbox {
             away: None,
             replies: [0; 2],
             older_memory: 0,
+            older_requests: 0,
             sealed_memory: 0,
             end: 0,
             released: 0,
@@ -97,12 +100,22 @@ impl Outbox {
         self.older_memory as usize + self.sealed_memory as usize + filling
     }
 
+    /// The part of that which is our own requests.
+    #[inline]
+    pub(super) fn request_memory(&self) -> usize {
+        (self.older_requests as usize + self.newer_requests()).min(self.memory())
+    }
+
+    #[inline]
+    fn newer_requests(&self) -> usize {
+        (self.filling.as_ref()).map_or(0, |output| output.len() - self.replies[0])
+    }
+
     #[inline]
     pub(super) fn unsent_replies(&self) -> usize {
         self.replies[0] + self.replies[1]
     }
 
-    #[inline]
     pub(super) fn unsent_requests(&self) -> usize {
         self.unsent().saturating_sub(self.unsent_replies())
     }
@@ -129,6 +142,7 @@ impl Outbox {
             return None;
         }
         if self.leaving.is_none() && self.sealed.is_none() {
+            self.older_requests = narrow(self.newer_requests());
             self.leaving = (self.filling.take()).and_then(|output| self.keep_if_unsent(output));
             self.replies = [0, self.replies[0]];
             self.older_memory = narrow(self.leaving.as_ref().map_or(0, |it| it.footprint()));

@@ -34,6 +34,9 @@ impl Preamble {
         if self.proxy
             && let Some(len) = local_header_len(head)
         {
+            if len > head.len() {
+                return Ok(Next::Unknown);
+            }
             intake.skip(len);
         } else if self.proxy && (agrees(head, PROXY_V1) || agrees(head, PROXY_V2)) {
             match ProxyHeader::parse(head, ParseConfig::default()) {
@@ -84,7 +87,8 @@ pub(crate) fn diagnose(head: &[u8], cause: BadFrame) -> CloseReason {
 
 /// A proxy that speaks for itself may name an address family and give no address, which the parser refuses.
 fn local_header_len(head: &[u8]) -> Option<usize> {
-    matches!(head.strip_prefix(PROXY_V2)?, [LOCAL, _, 0, 0, ..]).then_some(PROXY_V2.len() + 4)
+    let [command, _, len @ ..] = *head.strip_prefix(PROXY_V2)?.first_chunk::<4>()?;
+    (command == LOCAL).then(|| PROXY_V2.len() + 4 + usize::from(u16::from_be_bytes(len)))
 }
 
 fn agrees(head: &[u8], signature: &[u8]) -> bool {

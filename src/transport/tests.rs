@@ -52,6 +52,21 @@ fn a_short_write_resumes_where_it_stopped_and_newer_frames_wait() {
 }
 
 #[test]
+fn what_has_been_written_of_a_batch_stays_the_memory_of_its_own_kind() {
+    for (older, newer, of_requests) in [
+        (Traffic::Reply, Traffic::Request, 1),
+        (Traffic::Request, Traffic::Reply, 1000),
+    ] {
+        let mut transport = open();
+        queue(&mut transport, older, &[0; 1000]);
+        send(&mut transport, 990);
+        queue(&mut transport, newer, &[0]);
+        let memory = (transport.output_memory(), transport.request_memory());
+        assert_eq!(memory, (1001, of_requests));
+    }
+}
+
+#[test]
 fn the_peers_end_of_stream_leaves_our_side_open() {
     let mut transport = open();
     end_stream(&mut transport);

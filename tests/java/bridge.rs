@@ -245,6 +245,27 @@ fn a_field_that_a_subclass_hides_keeps_its_own_value() {
 }
 
 #[test]
+fn an_exception_that_names_itself_has_no_cause_also_beside_a_hidden_field() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Base {
+        cause: Option<Box<Base>>,
+        id: i64,
+    }
+
+    #[derive(Deserialize)]
+    struct Sub {
+        #[serde(rename = "super")]
+        base: Base,
+        id: i64,
+    }
+
+    // The fields are id = 1, id = 2, and a cause that refers to the object.
+    let thrown = hessian("43 05612e537562 93 026964 026964 056361757365 60 91 92 5190");
+    let Sub { base, id } = from_value(&thrown).unwrap();
+    assert_eq!((base.cause, base.id + id), (None, 3));
+}
+
+#[test]
 fn a_value_inside_a_serde_type_crosses_whole() {
     let cyclic = hessian("71 075b6f626a656374 5190");
     let list = to_value(&vec![cyclic.clone(), Value::Null]).unwrap();

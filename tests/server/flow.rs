@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ringwire::rocketmq::{Client, Command, Router, code};
 use ringwire::testing::{RawStream, World, simulate};
-use ringwire::{CloseReason, Server, block_on};
+use ringwire::{Channel, CloseReason, Server, block_on};
 use tokio::time::{sleep, timeout};
 
 use crate::kit::{Record, WORK, assert_contains, client_with, simulated};
@@ -229,25 +229,25 @@ fn pushes_to_many_peers_that_lag_leave_the_budget_to_callers() {
 }
 
 #[test]
-fn pushes_that_wait_count_as_memory_and_are_refused_at_half_of_the_budget() {
+fn with_half_of_the_budget_in_pushes_only_a_peer_that_lags_is_refused_more() {
     simulate(1, async |world| {
-        let (server, _deaf) = with_deaf_peers(&world, 64 << 20, 4).await;
-        let mut accepted = Vec::new();
-        for channel in server.channels() {
-            let mut count = 0;
-            let refusal = loop {
-                let send = channel.send(echo(vec![0; 1 << 20]));
-                match send.timeout(Duration::MAX).forget() {
-                    Ok(()) => count += 1,
-                    Err(refusal) => break refusal,
-                }
-                sleep(Duration::from_millis(1)).await;
-            };
-            assert_contains(refusal, &["memory_budget"]);
-            accepted.push(count);
+        let (server, _deaf) = with_deaf_peers(&world, 32 << 20, 2).await;
+        let [first, second] = <[_; 2]>::try_from(server.channels()).unwrap();
+        let push = |to: &Channel| {
+            let send = to.send(echo(vec![0; 1 << 20]));
+            send.timeout(Duration::MAX).forget()
+        };
+        (0..20).for_each(|_| push(&first).unwrap());
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(server.metrics().memory_bytes >> 20, 20);
+        // It takes a turn to find that out.
+        _ = push(&first);
+        for _ in 0..10 {
+            sleep(Duration::from_millis(10)).await;
+            assert_contains(push(&first).unwrap_err(), &["lags", "memory_budget"]);
+            push(&second).unwrap();
         }
-        assert_eq!(accepted, [16, 8, 4, 2]);
-        assert_eq!(server.metrics().memory_bytes >> 20, 30);
+        assert!(first.is_connected());
         server.stop().await;
         assert_eq!(server.metrics().memory_bytes, 0);
     });

@@ -30,7 +30,7 @@ const HEADERS: [(&[u8], Option<&str>); 7] = [
     (V2, Some("192.0.2.7:4000")),
     (b"PROXY UNKNOWN\r\n", None),
     (LOCAL, None),
-    (b"\r\n\r\n\0\r\nQUIT\n\x20\x11\0\0", None),
+    (b"\r\n\r\n\0\r\nQUIT\n\x20\x11\0\x04\xe7\0\x01a", None),
     (b"", None),
 ];
 

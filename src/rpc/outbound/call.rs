@@ -84,7 +84,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             let detail = "the threads that run callbacks have been shut down";
             return Err(CallError::new(CallErrorKind::NotSent, detail).at(self.target.describe()));
         }
-        self.target.check_memory(self.options.oneway)?;
+        self.target.check_memory()?;
         let mut permit = self.permit();
         if !permit.is_accepted() && !permit.try_overflow() {
             return Err(self.refusal());
@@ -107,7 +107,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     /// If there is no room right now, or its client is closing or closed.
     pub fn forget(self) -> Result<(), CallError> {
         self.target.check_open()?;
-        self.target.check_memory(self.options.oneway)?;
+        self.target.check_memory()?;
         let permit = self.permit();
         if !permit.is_accepted() {
             return Err(self.refusal());
@@ -410,7 +410,7 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
     }
 
     /// Fails if there is no memory for a call that no caller waits with.
-    fn check_memory(&self, _oneway: bool) -> Result<(), CallError> {
+    fn check_memory(&self) -> Result<(), CallError> {
         Ok(())
     }
 
@@ -449,11 +449,12 @@ impl<P: Protocol> Target<P> for Shared {
         self.addresses.both()[1].to_string()
     }
 
-    fn check_memory(&self, oneway: bool) -> Result<(), CallError> {
-        if !self.is_over_budget(oneway) {
+    fn check_memory(&self) -> Result<(), CallError> {
+        if !self.is_over_budget() {
             return Ok(());
         }
-        let why = "calls to peers that lag hold half of the server's memory_budget";
+        let why =
+            "the peer lags by a second, and the server's calls hold half of its memory_budget";
         Err(CallError::new(CallErrorKind::TooManyRequests, why).at(self.addresses.both()[1]))
     }
 

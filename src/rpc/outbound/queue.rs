@@ -57,6 +57,12 @@ impl Calls {
         !self.queue.is_empty()
     }
 
+    /// Whether the head of the queue has waited for longer than a burst takes to leave.
+    #[inline]
+    pub(in crate::rpc) fn lags(&mut self, now: Instant) -> bool {
+        (self.queue.front_mut()).is_some_and(|(_, call)| call.terms().queued + LAG <= now)
+    }
+
     /// See [`CallTable::expects_replies`].
     pub(in crate::rpc) fn expects_replies(&self, since: Option<Instant>) -> bool {
         self.table.expects_replies(since)
@@ -319,6 +325,7 @@ fn time_out(mut call: Box<dyn PendingCall>, waited_for_room: bool) {
     call.finish(Err(error));
 }
 
+const LAG: Duration = Duration::from_secs(1);
 /// The least time between scans, which bounds their cost when many calls expire in a row.
 const SCAN_GAP: Duration = Duration::from_millis(5);
 /// A scan also frees what a burst of calls has left, which must not wait for a very long timeout.
