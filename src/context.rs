@@ -32,6 +32,7 @@ pub(crate) enum Code {
     Oneway,
     /// A hook that holds up the connection's output. Its own calls cannot wait their turn.
     OutputHook,
+    Callback,
 }
 
 /// Marks this thread for the duration of `run`.

@@ -19,6 +19,7 @@ pub struct ClientBuilder<P: Protocol> {
     parts: Parts,
     settings: ClientSettings,
     router: Router<P>,
+    serves: bool,
     protocol: Option<P>,
     endpoints: Result<Vec<Endpoint>, Error>,
     discovery: Option<Watch<P>>,
@@ -79,7 +80,7 @@ impl<P: Protocol> ClientBuilder<P> {
     /// The router's hooks join the client's. So do its protocol settings, unless
     /// [`protocol`](Self::protocol) gives others.
     pub fn router(mut self, router: impl Into<Router<P>>) -> Self {
-        self.router = router.into().behind(&self.router);
+        (self.router, self.serves) = (router.into().behind(&self.router), true);
         self
     }
 
@@ -142,6 +143,7 @@ impl<P: Protocol> ClientBuilder<P> {
             connect_timeout: Mutex::new(settings.connect_timeout),
             tls: settings.tls.as_ref().map(Connector::new).transpose()?,
             resolver: self.resolver,
+            serves: self.serves,
             settings: Arc::new(settings),
         };
         let cluster = Cluster::new(dialer, self.discovery.is_some());
@@ -185,6 +187,7 @@ impl<P: Protocol> Default for ClientBuilder<P> {
             parts: Parts::default(),
             settings: ClientSettings::default(),
             router: Router::new(),
+            serves: false,
             protocol: None,
             endpoints: Ok(Vec::new()),
             discovery: None,

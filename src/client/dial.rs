@@ -24,6 +24,8 @@ pub(super) struct Dialer {
     pub(super) connect_timeout: Mutex<Duration>,
     pub(super) tls: Option<Arc<Connector>>,
     pub(super) resolver: Option<Resolver>,
+    /// Whether the client has a router, and so needs its connections even if it makes no call.
+    pub(super) serves: bool,
 }
 
 impl Dialer {

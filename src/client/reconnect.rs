@@ -86,7 +86,9 @@ impl Reconnector {
             ));
             match dialed {
                 Ok(channel) => {
-                    if let CloseReason::Idle(_) = self.attend(channel).await {
+                    if let CloseReason::Idle(_) = self.attend(channel).await
+                        && !self.dialer.serves
+                    {
                         continue;
                     }
                 }

@@ -20,6 +20,7 @@ use super::mailbox::{Mailbox, Message};
 use super::owner::Owner;
 use crate::driver::prefetch;
 use crate::transport::Transport;
+use crate::waiters::Waiters;
 use crate::{CloseReason, lock, panic};
 
 /// A handle to one connection, on a server or a client, usable from any thread.
@@ -77,27 +78,24 @@ impl Channel {
     /// Waits until the peer has taken enough of what was sent on this channel to be sent more. A loop
     /// that awaits this before each one-way [`forget`](crate::Call::forget) goes at the peer's pace, if no
     /// request takes over half of `calls.max_bytes`. It does not pace calls, which hold their room until they are
-    /// answered: await those.
+    /// answered: await those. Several such loops on one channel take turns.
     ///
     /// # Errors
     ///
     /// If the connection closes first, which it does when the peer takes nothing for
     /// [`stall_timeout`](crate::ConnectionSettings::stall_timeout).
     pub async fn writable(&self) -> Result<(), CloseReason> {
-        // The flag alone knows nothing of what has been sent since the session's last turn.
-        let mut is_behind = self.is_backed_up(self.0.owner.connection.high_watermark);
         let extras = self.0.extras();
-        loop {
-            let changed = extras.changed.notified();
-            match self.0.retired() {
-                Some(reason) if !self.is_connected() => return Err(reason.clone()),
-                _ if self.is_writable() && !is_behind => return Ok(()),
-                _ => self.post(Message::Watched),
-            }
-            changed.await;
-            // All who wait are woken together, and those ahead may have taken the room.
-            is_behind = self.0.mailbox.has_mail() && self.is_backed_up(usize::MAX);
+        let look = || match self.0.ended() {
+            Some(reason) => Some(Err(reason.clone())),
+            None => self.has_room().then_some(Ok(())),
+        };
+        let senders = extras.senders.get_or_init(Box::default);
+        if let Some(outcome) = senders.is_empty().then(look).flatten() {
+            return outcome;
         }
+        let watch = || self.post(Message::Watched);
+        senders.wait(|| look().ok_or_else(watch).ok()).await
     }
 
     /// Starts no more of the peer's requests until [`resume_reading`](Self::resume_reading). Reading
@@ -208,6 +206,17 @@ impl Channel {
         }
     }
 
+    /// For the first in the line of [`Self::writable`], whose turn this uses up.
+    fn has_room(&self) -> bool {
+        // The flags alone know nothing of what has been sent since the session's last turn.
+        match self.0.extras().is_watchers_turn.swap(false, SeqCst) {
+            true => !(self.0.mailbox.has_mail() && self.is_backed_up(usize::MAX)),
+            false => {
+                self.is_writable() && !self.is_backed_up(self.0.owner.connection.high_watermark)
+            }
+        }
+    }
+
     /// See [`Limits::is_backed_up`]. Far less will do while many channels are.
     pub(super) fn is_backed_up(&self, bytes: usize) -> bool {
         self.0.extras().limits.get().is_some_and(|limits| {
@@ -305,10 +314,16 @@ impl Channel {
         self.0.paused.load(Relaxed)
     }
 
-    pub(super) fn tell_watchers(&self) {
+    pub(super) fn set_turn_of_watcher(&self) {
+        self.0.extras().is_watchers_turn.store(true, SeqCst);
+        self.tell_watchers();
+    }
+
+    fn tell_watchers(&self) {
         fence(SeqCst);
         if let Some(extras) = self.0.extras.get() {
             extras.changed.notify_waiters();
+            extras.senders.get().inspect(|it| it.notify());
         }
     }
 
@@ -459,6 +474,12 @@ impl Shared {
         self.extras.get()?.retired.get()
     }
 
+    /// The same, once not even those that are made on the channel itself can leave.
+    pub(super) fn ended(&self) -> Option<&CloseReason> {
+        self.retired()
+            .filter(|_| self.status.load(Acquire) == Status::Closing as u8)
+    }
+
     fn closed(&self) -> Option<&CloseReason> {
         self.extras.get()?.closed.get()
     }
@@ -514,6 +535,9 @@ struct Extras {
     retired: OnceBox<CloseReason>,
     closed: OnceBox<CloseReason>,
     limits: OnceLock<Arc<Limits>>,
+    /// Those who await [`Channel::writable`].
+    senders: OnceBox<Waiters>,
+    is_watchers_turn: AtomicBool,
     /// `None` once they have been dropped.
     attributes: Mutex<Option<Extensions>>,
 }

@@ -32,7 +32,8 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CutOff {
-    /// Requests that had been read, and were unanswered or still running.
+    /// Requests that had been read, and were unanswered or still running. Callbacks of the server's own
+    /// calls that had yet to return count too.
     pub requests: usize,
     /// Connections that were still open, still writing, or given up with data on its way. More requests
     /// may have been on their way on them.
@@ -47,6 +48,8 @@ pub(crate) struct ChannelSet {
     end_stream_at: OnceLock<Instant>,
     /// Each stays until its work has ended, which can be long after its socket has.
     channels: Watched<BTreeSet<Channel>>,
+    /// How many of them are [`Resting`]. It changes under their lock.
+    resting: AtomicUsize,
     /// Connections from their accept or connect until their socket is gone and their last event heard.
     /// One that leaves requests in a full budget counts for longer.
     connections: Arc<Watched<usize>>,
@@ -67,6 +70,7 @@ impl ChannelSet {
             stage: Watched::new(Stage::Serving),
             end_stream_at: OnceLock::new(),
             channels: Watched::default(),
+            resting: AtomicUsize::new(0),
             connections: Arc::default(),
             delivering: Arc::default(),
             cut_off: AtomicUsize::new(0),
@@ -129,9 +133,14 @@ impl ChannelSet {
     /// Waits until all accepted work has ended, or returns what is left of it at the deadline or was lost before.
     pub(crate) async fn drained(&self, deadline: Instant) -> Option<CutOff> {
         let ended = async {
-            // In this order, because a connection is counted before it has a channel.
+            (self.channels)
+                .until(|all| all.len() == self.resting.load(Relaxed))
+                .await;
+            self.all().iter().for_each(|it| it.post(Message::AllAtRest));
+            // In this order, because a connection is counted before it has a channel, and a callback before that goes.
             self.connections.until(|count| *count == 0).await;
             self.channels.until(BTreeSet::is_empty).await;
+            self.owner.callbacks.until(|count| *count == 0).await;
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
         (ended.is_none() || self.cut_off.load(Relaxed) > 0).then(|| self.left())
@@ -154,7 +163,7 @@ impl ChannelSet {
         let unfinished = channels.iter().map(|it| it.gauges().unfinished as usize);
         let is_in_use = |it: &&Channel| !it.is_closed() || it.gauges().flushing;
         CutOff {
-            requests: unfinished.sum(),
+            requests: unfinished.sum::<usize>() + *self.owner.callbacks.get(),
             connections: channels.iter().filter(is_in_use).count() + self.cut_off.load(Relaxed),
         }
     }
@@ -194,7 +203,7 @@ type Listener<T> = Box<dyn Fn(&Channel, T) + Send + Sync>;
 pub(super) struct Counted(Arc<Watched<usize>>);
 
 impl Counted {
-    fn new(count: &Arc<Watched<usize>>) -> Self {
+    pub(super) fn new(count: &Arc<Watched<usize>>) -> Self {
         count.update(|count| *count += 1);
         Self(count.clone())
     }
@@ -203,6 +212,22 @@ impl Counted {
 impl Drop for Counted {
     fn drop(&mut self) {
         self.0.update(|count| *count -= 1);
+    }
+}
+
+/// A draining connection that stays only because others' requests may yet have it pushed to.
+pub(super) struct Resting(Arc<ChannelSet>);
+
+impl Resting {
+    pub(super) fn new(set: Arc<ChannelSet>) -> Self {
+        set.channels.update(|_| set.resting.fetch_add(1, Relaxed));
+        Self(set)
+    }
+}
+
+impl Drop for Resting {
+    fn drop(&mut self) {
+        (self.0.channels).update(|_| self.0.resting.fetch_sub(1, Relaxed));
     }
 }
 

@@ -41,6 +41,8 @@ pub(crate) enum Message {
     Retire,
     /// The server is draining. A peer that still sends at this time gets our end of stream.
     Drain(Instant),
+    /// No connection of a draining server has work left that could push to this one.
+    AllAtRest,
     /// The server stops, or the client closes.
     Stop,
     /// Close now, whatever is lost.

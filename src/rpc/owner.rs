@@ -11,8 +11,10 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::budget::MemoryBudget;
+use super::channel_set::Counted;
 use super::limits::CallSettings;
 use crate::units::nanos;
+use crate::watched::Watched;
 use crate::{ConnectionSettings, Error, Pool, Runtime, lock};
 
 /// The server or client that a connection belongs to.
@@ -25,6 +27,8 @@ pub(crate) struct Owner {
     /// Whether it makes its connections, and so can replace one with another.
     pub(super) dials: bool,
     pub(super) budget: Arc<MemoryBudget>,
+    /// A server's callbacks that have their outcomes and have not returned.
+    pub(super) callbacks: Arc<Watched<usize>>,
     timeout_ns: AtomicU64,
     pub(super) opened: AtomicU64,
     pub(super) closed: Mutex<BTreeMap<&'static str, u64>>,
@@ -45,6 +49,7 @@ impl Owner {
             runtime,
             dials: settings.dials,
             budget: MemoryBudget::new(settings.memory_budget),
+            callbacks: Arc::default(),
             timeout_ns: AtomicU64::new(nanos(settings.calls.timeout)),
             opened: AtomicU64::new(0),
             closed: Mutex::default(),
@@ -75,6 +80,11 @@ impl Owner {
     pub(super) fn callback_pool(&self) -> Option<&Pool> {
         let on_core = matches!(self.dispatch, Some(Dispatch::Direct | Dispatch::Execution));
         (!on_core).then_some(&self.workers)
+    }
+
+    /// Only a drain waits for them.
+    pub(super) fn count_callback(&self) -> Option<Counted> {
+        (!self.dials).then(|| Counted::new(&self.callbacks))
     }
 
     pub(super) fn runs_callbacks(&self) -> bool {

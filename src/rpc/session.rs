@@ -9,7 +9,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
-use super::channel_set::{ChannelSet, Counted, Stage};
+use super::channel_set::{ChannelSet, Counted, Resting, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
 use super::liveness::{Lapse, Liveness};
@@ -51,8 +51,6 @@ pub(super) struct Session {
     listener_deadline: Option<Instant>,
     /// Whether the application has paused its requests.
     is_paused: bool,
-    /// Whether somebody waits until it is writable.
-    is_watched: bool,
     /// Whether `Channel::close` has been called, after which no more requests begin.
     pub(super) is_closed_by_user: bool,
     /// Why it ends, if the transport was not the first to know.
@@ -89,6 +87,9 @@ struct WindDown {
     since: Instant,
     /// In a drain, when a peer that still sends gets our end of stream.
     drain: Option<Instant>,
+    /// Whether the requests of other connections may yet have this one pushed to.
+    others_work: bool,
+    resting: Option<Resting>,
 }
 
 /// What the dispatcher holds, as of its last turn.
@@ -307,13 +308,18 @@ impl Session {
             }
             Message::Heard => self.listener_deadline = None,
             Message::Toggled => self.is_paused = self.channel.is_paused(),
-            Message::Watched => self.is_watched = true,
+            Message::Watched => self.calls().watch(),
             Message::Close => {
                 self.is_closed_by_user = true;
                 self.close(CloseReason::Local);
             }
             Message::Retire => self.wind_down(CloseReason::Local, None),
             Message::Drain(at) => self.wind_down(CloseReason::Stopped, Some(at)),
+            Message::AllAtRest => {
+                if let State::WindingDown(it) = &mut self.state {
+                    it.others_work = false;
+                }
+            }
             // A client's last requests are written. A server has its drain for that.
             Message::Stop if self.set.owner.dials => self.close(CloseReason::Local),
             Message::Stop => self.stop(),
@@ -363,7 +369,6 @@ impl Session {
             signal: None,
             listener_deadline: None,
             is_paused: false,
-            is_watched: false,
             is_closed_by_user: false,
             reason: None,
             timer_covers_limits: false,
@@ -481,6 +486,8 @@ impl Session {
             reason,
             since,
             drain,
+            others_work: drain.is_some(),
+            resting: None,
         });
         match self.state {
             State::Opening(None) => self.state = State::Opening(Some(wind_down)),
@@ -599,6 +606,12 @@ impl Session {
         {
             it.drain = it.drain.map(|at| at.max(now + QUIET));
         }
+        let rests = matches!(&self.state, State::WindingDown(it) if self.rests(it));
+        if let State::WindingDown(it) = &mut self.state
+            && rests != it.resting.is_some()
+        {
+            it.resting = rests.then(|| Resting::new(self.set.clone()));
+        }
         if let State::Opening(Some(it)) | State::WindingDown(it) = &self.state
             && self.wind_down_deadline(it).is_some_and(|at| at <= now)
         {
@@ -662,23 +675,34 @@ impl Session {
             return None;
         }
         let Some(end_stream_at) = wind_down.drain else {
-            return (!self.has_requests()).then_some(wind_down.since);
+            // A peer that pushes one-way requests may never leave a gap. Those are handled while it lingers.
+            return Some(wind_down.since + REPLIES_WITHIN * self.has_requests().into());
         };
-        // A request may be in transit until the peer has been quiet for a while, and that cannot be
-        // told while we do not read.
-        let silent_since = self
-            .transport
-            .silent_since()
-            .unwrap_or(self.transport.now());
-        let quiet_at = wind_down.since.max(silent_since) + QUIET;
-        let mid_request = self.backlog.is_behind || self.transport.is_mid_frame();
         // Java closes its connection at our end of stream, with whatever calls it has in flight. So
         // that comes early only to a peer that would otherwise never learn of the drain.
-        let still_sends = mid_request || quiet_at > end_stream_at;
-        earliest(
-            (!mid_request && !self.has_requests()).then_some(quiet_at),
-            still_sends.then_some(end_stream_at),
-        )
+        let quiet_at = self.quiet_at(wind_down);
+        match quiet_at.filter(|at| *at <= end_stream_at) {
+            Some(_) if self.has_requests() => None,
+            Some(at) if !self.rests(wind_down) => Some(at),
+            _ => Some(end_stream_at),
+        }
+    }
+
+    /// When no request can still be in transit, unless one has begun to arrive. That cannot be told while we do
+    /// not read.
+    fn quiet_at(&self, wind_down: &WindDown) -> Option<Instant> {
+        let silent_since = (self.transport.silent_since()).unwrap_or(self.transport.now());
+        let mid_request = self.backlog.is_behind || self.transport.is_mid_frame();
+        (!mid_request).then(|| wind_down.since.max(silent_since) + QUIET)
+    }
+
+    /// Whether it has no work of its own, and stays for that of others because it has been pushed to before.
+    fn rests(&self, wind_down: &WindDown) -> bool {
+        let now = self.transport.now();
+        wind_down.others_work
+            && (self.calls.as_ref()).is_some_and(|calls| calls.has_had_any())
+            && !self.has_requests()
+            && self.quiet_at(wind_down).is_some_and(|at| at <= now)
     }
 
     fn report_closed(&mut self, until: Instant) {
@@ -772,14 +796,10 @@ impl Session {
         // Requests count against their limits until they are written, also below the watermark.
         let has_room =
             || transport.written() == transport.queued() || !self.channel.is_backed_up(usize::MAX);
-        if self.is_watched
-            && gauges.writable
-            && !self.has_unsent_calls()
-            && transport.is_open()
-            && has_room()
+        if let Some(calls) = &mut self.calls
+            && calls.take_watcher(gauges.writable, || transport.is_open() && has_room())
         {
-            self.is_watched = false;
-            self.channel.tell_watchers();
+            self.channel.set_turn_of_watcher();
         }
         self.account_memory();
 

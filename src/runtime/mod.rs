@@ -61,9 +61,15 @@ impl Runtime {
     pub fn new(settings: RuntimeSettings) -> Result<Self, Error> {
         settings.check()?;
         let workers = Pool::with_threads("public", &settings.workers, true)?;
+        let callbacks = Pool::with_threads("callbacks", &settings.workers, true)?;
         let disk = fixed_pool("disk", settings.disk_threads, true);
         let started = threads::start(&settings, &disk)?;
-        Ok(Self::assemble(started, workers, disk, None, true))
+        Ok(Self::assemble(
+            started,
+            [workers, callbacks, disk],
+            None,
+            true,
+        ))
     }
 
     /// The back end in use, which is never [`Backend::Auto`].
@@ -118,6 +124,7 @@ impl Runtime {
         self.0.stop();
         let pools = [
             &self.0.workers,
+            &self.0.callbacks,
             &self.0.events,
             &self.0.codecs,
             &self.0.disk,
@@ -154,8 +161,9 @@ impl Runtime {
             threads: Vec::new(),
             watchdog: None,
         };
-        let workers = fixed_pool("public", settings.workers.threads, real);
-        Self::assemble(started, workers, disk, Some(simulated), real)
+        let [workers, callbacks] =
+            ["public", "callbacks"].map(|name| fixed_pool(name, settings.workers.threads, real));
+        Self::assemble(started, [workers, callbacks, disk], Some(simulated), real)
     }
 
     #[cfg(feature = "testing")]
@@ -167,6 +175,11 @@ impl Runtime {
     #[inline]
     pub(crate) fn current_core(&self) -> Option<usize> {
         self.0.cores.current()
+    }
+
+    /// For the callbacks that a worker may be waiting for.
+    pub(crate) fn callbacks(&self) -> &Pool {
+        &self.0.callbacks
     }
 
     /// The one thread that delivers connection events in order.
@@ -253,8 +266,7 @@ impl Runtime {
 
     fn assemble(
         started: threads::Started,
-        workers: Pool,
-        disk: Pool,
+        [workers, callbacks, disk]: [Pool; 3],
         simulated: Option<Simulated>,
         real: bool,
     ) -> Self {
@@ -266,6 +278,7 @@ impl Runtime {
             threads: Mutex::new(started.threads),
             watchdog: started.watchdog,
             workers,
+            callbacks,
             events: fixed_pool("events", 1, real),
             disk,
             simulated,
@@ -305,6 +318,7 @@ struct Shared {
     threads: Mutex<Vec<JoinHandle<()>>>,
     watchdog: Option<Arc<Signal>>,
     workers: Pool,
+    callbacks: Pool,
     events: Pool,
     codecs: Pool,
     disk: Pool,

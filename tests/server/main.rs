@@ -30,6 +30,7 @@ mod per_core;
 mod pools;
 mod process;
 mod proxy;
+mod pushes;
 #[cfg(feature = "rustls-0_23")]
 mod record_limit;
 #[cfg(feature = "config")]

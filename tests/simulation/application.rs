@@ -127,7 +127,8 @@ async fn say_farewell(request: Request, responder: Responder) {
     wait(ledger::spec(number).delay).await;
     let send = || {
         let (number, notice) = ledger::open(Spec::oneway(Code::Async));
-        channel.send(notice).forget().unwrap();
+        let sent = channel.send(notice).forget();
+        assert!(sent.is_ok() || !channel.is_connected());
         // Only the raw peer can tell what became of it.
         ledger::close(number, Outcome::Abandoned);
     };

@@ -10,6 +10,7 @@
 use super::answer::{Answer, ReplyTo};
 use super::responder::panicked;
 use super::service::CoreRoute;
+use crate::log::limited;
 use crate::protocol::Refusal;
 use crate::rpc::budget::SMALL;
 use crate::rpc::request::Request;
@@ -118,10 +119,20 @@ pub(super) fn is_congested(session: &Session, stuck: bool) -> bool {
 /// what the peer sent behind them: replies, and the heartbeats of a new connection.
 pub(super) fn may_read_ahead(session: &Session, requests: usize, bytes: usize) -> bool {
     let limits = session.transport.settings();
-    (session.expects_replies() || session.awaits_listener())
-        && requests < limits.max_unanswered
-        && bytes < limits.max_unanswered_bytes
-        && session.has_memory_for(bytes)
+    let has_room = || {
+        requests < limits.max_unanswered
+            && bytes < limits.max_unanswered_bytes
+            && session.has_memory_for(bytes)
+    };
+    if !session.expects_replies() {
+        return session.awaits_listener() && has_room();
+    }
+    let has_room = has_room();
+    if !has_room {
+        let peer = session.channel.peer_addr();
+        limited!(warn, %peer, requests, bytes, "replies to our calls wait behind requests that have no room");
+    }
+    has_room
 }
 
 #[inline]

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::FutureExt;
 
 use super::outcome::Sender;
-use crate::context::Code;
+use crate::context::{self, Code};
 use crate::log::limited;
 use crate::protocol::{BadFrame, Output, Refusal};
 use crate::reusable::Reusable;
@@ -23,7 +23,7 @@ use crate::rpc::mailbox::{Encoding, Message, PendingCall, Terms};
 use crate::rpc::owner::Owner;
 use crate::trace::Trace;
 use crate::units::Instant;
-use crate::{CallError, CallErrorKind, Protocol, Runtime, panic};
+use crate::{CallError, CallErrorKind, Pool, Protocol, Runtime, panic};
 
 /// A reply, or none for a one-way request that was written.
 pub(crate) type Delivery<P> = Result<Option<<P as Protocol>::Reply>, CallError>;
@@ -346,28 +346,41 @@ pub(super) enum Caller<P: Protocol> {
 
 /// Runs its function exactly once, even if the call is dropped.
 pub(super) struct Callback<P: Protocol> {
-    pub(super) owner: Arc<Owner>,
-    pub(super) run: Option<Box<dyn FnOnce(Delivery<P>) + Send>>,
+    owner: Arc<Owner>,
+    /// Whether it must keep off the workers, one of which may be waiting for it.
+    is_apart: bool,
+    run: Option<Box<dyn FnOnce(Delivery<P>) + Send>>,
 }
 
 impl<P: Protocol> Callback<P> {
+    pub(super) fn new(owner: Arc<Owner>, run: Box<dyn FnOnce(Delivery<P>) + Send>) -> Self {
+        let is_handler = |pool: &Pool| pool.is_current() && context::code() != Code::Callback;
+        let is_apart = (owner.callback_pool())
+            .is_some_and(|pool| is_handler(pool) || owner.runtime.callbacks().is_current());
+        Self {
+            owner,
+            is_apart,
+            run: Some(run),
+        }
+    }
+
     /// The call counts as in flight until the function has returned, which bounds their backlog.
     fn fire(&mut self, outcome: Delivery<P>, permit: Option<Permit>, on_core: bool) {
         let Some(run) = self.run.take() else {
             return;
         };
+        let counted = self.owner.count_callback();
         let job = move |outcome| {
+            let _mark = context::mark(Code::Callback);
             panic::contain("a callback", || run(outcome));
-            drop(permit);
+            drop((permit, counted));
         };
         match self.owner.callback_pool() {
+            Some(_) if self.is_apart => self.owner.runtime.callbacks().insist(|| job(outcome)),
             Some(pool) => pool.insist(|| job(outcome)),
             None if on_core => job(outcome),
             None => {
-                let mut later = Self {
-                    owner: self.owner.clone(),
-                    run: Some(Box::new(job)),
-                };
+                let mut later = Self::new(self.owner.clone(), Box::new(job));
                 (self.owner.runtime).detach(async move { later.fire(outcome, None, true) });
             }
         }

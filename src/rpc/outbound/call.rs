@@ -73,6 +73,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
 
     /// Sends the request and returns. `callback` then runs exactly once, on the workers unless the
     /// [`Dispatch`](crate::Dispatch) mode says otherwise, and the call counts as in flight until it has.
+    /// A handler on those workers may block until then, so the callbacks of its calls get other threads.
     ///
     /// # Errors
     ///
@@ -94,8 +95,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             let run = move |outcome| {
                 Trace::around(trace.as_ref(), || callback(finish(outcome).into_value()))
             };
-            let run = Some(Box::new(run) as _);
-            Caller::Callback(Box::new(Callback { owner, run }))
+            Caller::Callback(Box::new(Callback::new(owner, Box::new(run))))
         });
         Ok(())
     }
@@ -104,7 +104,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     ///
     /// # Errors
     ///
-    /// If there is no room right now, or its client is closing or closed.
+    /// If there is no room right now, or its client or channel is closing or closed.
     pub fn forget(self) -> Result<(), CallError> {
         self.target.check_open()?;
         self.target.check_memory()?;
@@ -404,10 +404,8 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
     /// The peer or peers, for errors.
     fn describe(&self) -> String;
 
-    /// Fails if it has been told to take no more calls.
-    fn check_open(&self) -> Result<(), CallError> {
-        Ok(())
-    }
+    /// Fails if it takes no more calls.
+    fn check_open(&self) -> Result<(), CallError>;
 
     /// Fails if there is no memory for a call that no caller waits with.
     fn check_memory(&self) -> Result<(), CallError> {
@@ -447,6 +445,13 @@ impl<P: Protocol> Target<P> for Shared {
 
     fn describe(&self) -> String {
         self.addresses.both()[1].to_string()
+    }
+
+    fn check_open(&self) -> Result<(), CallError> {
+        match self.ended() {
+            Some(reason) => Err(CallError::stale(Some(reason)).at(self.addresses.both()[1])),
+            None => Ok(()),
+        }
     }
 
     fn check_memory(&self) -> Result<(), CallError> {

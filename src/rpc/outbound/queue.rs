@@ -29,9 +29,19 @@ pub(in crate::rpc) struct Calls {
     place: Place,
     /// The head's wait for room in flight. It must go when the head does, since others wait behind it.
     room: Option<BoxFuture<'static, ()>>,
+    watcher: Option<Watcher>,
     table: CallTable,
     next_scan: Option<Instant>,
     last_scan: Option<Instant>,
+}
+
+/// Somebody who waits for room to send. That has a place like a call, or others could keep it full for ever.
+#[derive(Clone, Copy, PartialEq)]
+enum Watcher {
+    /// The call of this number.
+    Behind(u64),
+    /// A later call has found room.
+    Passed,
 }
 
 /// A reply's place among the calls: the numbers of the last ones that were made before it.
@@ -55,6 +65,29 @@ impl Calls {
     #[inline]
     pub(in crate::rpc) fn has_unsent(&self) -> bool {
         !self.queue.is_empty()
+    }
+
+    pub(in crate::rpc) fn has_had_any(&self) -> bool {
+        self.place.last_call > 0
+    }
+
+    pub(in crate::rpc) fn watch(&mut self) {
+        self.watcher
+            .get_or_insert(Watcher::Behind(self.place.last_call));
+    }
+
+    /// Whether there is a watcher whose turn has come, and which is therefore forgotten.
+    #[inline]
+    pub(in crate::rpc) fn take_watcher(
+        &mut self,
+        is_writable: bool,
+        has_room: impl FnOnce() -> bool,
+    ) -> bool {
+        let is_next = is_writable && self.queue.is_empty();
+        (self
+            .watcher
+            .take_if(|it| (is_next || *it == Watcher::Passed) && has_room()))
+        .is_some()
     }
 
     /// Whether the head of the queue has waited for longer than a burst takes to leave.
@@ -129,6 +162,9 @@ impl Calls {
             if !transport.takes_requests() {
                 self.room = None;
                 break;
+            }
+            if matches!(self.watcher, Some(Watcher::Behind(last)) if last < *number) {
+                self.watcher = Some(Watcher::Passed);
             }
             match call.poll_hooks(cx) {
                 Poll::Pending => {

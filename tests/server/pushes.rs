@@ -1,0 +1,184 @@
+//! What a server sends of its own accord, and the clients that serve it.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ringwire::rocketmq::{Client, Command, Request, Router};
+use ringwire::testing::{World, simulate};
+use ringwire::{Channel, Route, Server, Stage, block_on};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep};
+
+use crate::kit::{Latch, Record, WORK, client_with, simulated};
+use crate::support::{PATIENCE, echo, echo_router, eventually, on_each_backend, serve};
+
+#[test]
+fn a_drain_keeps_a_subscriber_until_the_other_connections_work_has_ended() {
+    simulate(1, async |world| {
+        let router = echo_router();
+        let server = simulated(&world, Server::builder().router(router.clone()));
+        let (_subscriber, channel, seen) = subscribe(&world, &server, Duration::ZERO).await;
+        channel.send(numbered(0)).await.unwrap();
+        let publish = Route::new(async move |request: Request| {
+            sleep(SECOND * 3 * request.parse_ext::<u32>("number")?).await;
+            channel.send(request.into_message()).await?;
+            Ok(Command::new(0))
+        });
+        router.insert(WORK, publish);
+        let publisher = client_with(&server, |_| {});
+        for number in 1..=3 {
+            publisher.send(numbered(number)).await.unwrap();
+        }
+        publisher.close().await;
+        let start = Instant::now();
+        server.drain().await;
+        assert_eq!((seen.take(), server.cut_off()), (vec![0, 1, 2, 3], None));
+        assert_eq!(start.elapsed().as_secs(), 9);
+    });
+}
+
+#[test]
+fn a_drain_waits_for_the_callbacks_of_the_servers_calls() {
+    on_each_backend(|runtime| {
+        let (server, ended) = (serve(runtime, echo_router()), Record::new());
+        let client = client_with(&server, |_| {});
+        client.call(echo("")).wait().unwrap();
+        let (latch, list) = (Latch::default(), ended.clone());
+        let gate = latch.clone();
+        let call = server.channels()[0].call(echo(""));
+        call.then(move |_| {
+            gate.wait();
+            list.push("callback");
+        })
+        .unwrap();
+        block_on(client.close());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                block_on(server.drain());
+                ended.push("drain");
+            });
+            eventually("it drains", || server.stage() > Stage::Serving);
+            std::thread::sleep(Duration::from_millis(100));
+            latch.open();
+        });
+        assert_eq!(ended.take(), ["callback", "drain"]);
+    });
+}
+
+#[test]
+fn blocking_handlers_may_all_wait_for_the_callbacks_of_their_calls() {
+    on_each_backend(|runtime| {
+        let follower = serve(runtime, echo_router());
+        let next = Client::builder().runtime(runtime);
+        let next = next.endpoints([follower.local_addr()]).build().unwrap();
+        let replicate = Route::blocking(move |_| {
+            let ((done, outcome), again) = (mpsc::channel(), next.call(echo("")));
+            let second = move |_| again.then(move |it| _ = done.send(it)).unwrap();
+            next.call(echo("")).then(second)?;
+            Ok(outcome.recv_timeout(PATIENCE)??)
+        });
+        let leader = serve(runtime, Router::new().with(WORK, replicate));
+        let client = client_with(&leader, |_| {});
+        let calls = (0..20).map(|_| client.call(numbered(0)).timeout(PATIENCE).into_future());
+        for reply in block_on(join_all(calls)) {
+            assert_eq!(reply.unwrap().code(), 0);
+        }
+    });
+}
+
+#[test]
+fn forgetting_a_push_on_a_closed_channel_fails() {
+    simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(echo_router()));
+        let (subscriber, channel, _) = subscribe(&world, &server, Duration::ZERO).await;
+        subscriber.close().await;
+        channel.closed().await;
+        let error = channel.send(numbered(0)).forget().unwrap_err();
+        assert!(!error.may_have_run());
+    });
+}
+
+#[test]
+fn senders_that_await_writability_take_turns_also_beside_those_that_await_their_sends() {
+    simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(echo_router()));
+        let (_subscriber, channel, seen) = subscribe(&world, &server, Duration::ZERO).await;
+        let senders = (0..48).map(|number| {
+            let channel = channel.clone();
+            spawn_local(async move {
+                for _ in 0..8 {
+                    let send = channel.send(numbered(number).with_body(vec![0; 1 << 20]));
+                    if number < 8 {
+                        send.await.unwrap();
+                    } else {
+                        channel.writable().await.unwrap();
+                        send.forget().unwrap();
+                    }
+                }
+            })
+        });
+        join_all(senders).await;
+        sleep(SECOND).await;
+        let seen = seen.take();
+        assert_eq!(seen.len(), 48 * 8);
+        let last_of = |number| seen.iter().rposition(|it| *it == number).unwrap();
+        let first_of = |number| seen.iter().position(|it| *it == number).unwrap();
+        assert!(first_of(8) < last_of(0) && first_of(47) < last_of(8));
+    });
+}
+
+#[test]
+fn a_client_with_a_router_replaces_a_connection_that_it_closed_as_idle() {
+    simulate(1, async |world| {
+        let server = Server::builder().router(echo_router());
+        let server = server.configure(|it| it.connection.idle_timeout = Duration::ZERO);
+        let server = simulated(&world, server);
+        let (_subscriber, first, _) = subscribe(&world, &server, Duration::ZERO).await;
+        sleep(SECOND * 130).await;
+        assert!(!first.is_connected());
+        assert_eq!(server.channels().len(), 1);
+    });
+}
+
+#[test]
+fn a_subscriber_that_is_never_without_work_can_disconnect_and_loses_nothing() {
+    simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(echo_router()));
+        let (subscriber, channel, seen) = subscribe(&world, &server, SECOND).await;
+        let mut sent = 0;
+        while sent < 1000 && channel.send(numbered(sent)).await.is_ok() {
+            sleep(SECOND / 10).await;
+            sent += 1;
+            if sent == 10 {
+                subscriber.disconnect();
+            }
+        }
+        sleep(SECOND * 5).await;
+        assert!((55..65).contains(&sent), "{sent}");
+        assert!(seen.take().into_iter().eq(0..sent));
+    });
+}
+
+/// A client that takes `time` for each push, its channel on the server, and the numbers that it has handled.
+async fn subscribe(world: &World, to: &Server, time: Duration) -> (Client, Channel, Record<u32>) {
+    let seen = Record::new();
+    let list = seen.clone();
+    let router = Router::new().route(WORK, async move |request| {
+        let number = request.parse_ext("number")?;
+        drop(request);
+        sleep(time).await;
+        list.push(number);
+        Ok(Command::new(0))
+    });
+    let client = Client::builder().runtime(world.runtime()).router(router);
+    let client = client.endpoints([to.local_addr()]).build().unwrap();
+    client.call(echo("")).await.unwrap();
+    (client, to.channels().remove(0), seen)
+}
+
+fn numbered(number: u32) -> Command {
+    Command::new(WORK).with_ext("number", number)
+}
+
+const SECOND: Duration = Duration::from_secs(1);
