@@ -30,7 +30,7 @@ pub(crate) enum Code {
     /// The handler or a hook of a one-way request. Nobody can be told if it fails, so it waits for a
     /// full pool.
     Oneway,
-    /// A hook that holds up the connection's output. Its own calls cannot wait their turn.
+    /// A hook that holds up the connection's output, or that one of those may wait for. Its own calls cannot wait their turn.
     OutputHook,
     Callback,
 }

@@ -239,6 +239,7 @@ impl<P: Protocol> Client<P> {
     }
 
     /// Closes every connection once its calls have ended, and stops reconnecting in the background.
+    /// The handlers of the server's one-way requests get 5 s to send what they have to on it.
     /// [`connect`](Self::connect) undoes it, and under `reconnect_on_call` so does a call, for its address.
     pub fn disconnect(&self) {
         if let Ok(only) = self.0.only() {

@@ -1,11 +1,12 @@
 use std::any::Any;
 use std::cmp::Ordering;
+use std::future::poll_fn;
 use std::hash::{Hash, Hasher};
 use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::{fmt, iter};
 
 use bytes::Bytes;
@@ -18,9 +19,9 @@ use super::limits::Limits;
 use super::load::Load;
 use super::mailbox::{Mailbox, Message};
 use super::owner::Owner;
+use super::senders::Senders;
 use crate::driver::prefetch;
 use crate::transport::Transport;
-use crate::waiters::Waiters;
 use crate::{CloseReason, lock, panic};
 
 /// A handle to one connection, on a server or a client, usable from any thread.
@@ -78,24 +79,35 @@ impl Channel {
     /// Waits until the peer has taken enough of what was sent on this channel to be sent more. A loop
     /// that awaits this before each one-way [`forget`](crate::Call::forget) goes at the peer's pace, if no
     /// request takes over half of `calls.max_bytes`. It does not pace calls, which hold their room until they are
-    /// answered: await those. Several such loops on one channel take turns.
+    /// answered: await those. Several such loops on one channel take turns. Where the limits or the memory budget
+    /// are short, sends that are awaited go first.
     ///
     /// # Errors
     ///
     /// If the connection closes first, which it does when the peer takes nothing for
     /// [`stall_timeout`](crate::ConnectionSettings::stall_timeout).
     pub async fn writable(&self) -> Result<(), CloseReason> {
-        let extras = self.0.extras();
-        let look = || match self.0.ended() {
-            Some(reason) => Some(Err(reason.clone())),
-            None => self.has_room().then_some(Ok(())),
-        };
-        let senders = extras.senders.get_or_init(Box::default);
-        if let Some(outcome) = senders.is_empty().then(look).flatten() {
-            return outcome;
+        let senders = self.0.extras().senders.get_or_init(Box::default);
+        // The flag alone knows nothing of what has been sent since the session's last turn.
+        let share = senders.share_of(self.0.owner.connection.high_watermark);
+        if self.is_writable() && !self.is_backed_up(share) {
+            return Ok(());
         }
-        let watch = || self.post(Message::Watched);
-        senders.wait(|| look().ok_or_else(watch).ok()).await
+        let place = senders.join();
+        // Pairs with the one in `tell_watchers`, which otherwise might find no senders.
+        fence(SeqCst);
+        // What is still counted once all has been written is held by callbacks, which wake nobody.
+        let is_written = || self.is_writable() && !self.0.mailbox.has_mail();
+        let has_room = || !self.is_backed_up(usize::MAX) || is_written();
+        poll_fn(|cx| match (place.take_turn(cx.waker()), self.0.ended()) {
+            (_, Some(reason)) => Poll::Ready(Err(reason.clone())),
+            (true, None) if has_room() => Poll::Ready(Ok(())),
+            _ => {
+                self.post(Message::Watched);
+                Poll::Pending
+            }
+        })
+        .await
     }
 
     /// Starts no more of the peer's requests until [`resume_reading`](Self::resume_reading). Reading
@@ -206,17 +218,6 @@ impl Channel {
         }
     }
 
-    /// For the first in the line of [`Self::writable`], whose turn this uses up.
-    fn has_room(&self) -> bool {
-        // The flags alone know nothing of what has been sent since the session's last turn.
-        match self.0.extras().is_watchers_turn.swap(false, SeqCst) {
-            true => !(self.0.mailbox.has_mail() && self.is_backed_up(usize::MAX)),
-            false => {
-                self.is_writable() && !self.is_backed_up(self.0.owner.connection.high_watermark)
-            }
-        }
-    }
-
     /// See [`Limits::is_backed_up`]. Far less will do while many channels are.
     pub(super) fn is_backed_up(&self, bytes: usize) -> bool {
         self.0.extras().limits.get().is_some_and(|limits| {
@@ -314,16 +315,15 @@ impl Channel {
         self.0.paused.load(Relaxed)
     }
 
-    pub(super) fn set_turn_of_watcher(&self) {
-        self.0.extras().is_watchers_turn.store(true, SeqCst);
-        self.tell_watchers();
+    pub(super) fn wake_senders(&self) {
+        (self.0.extras().senders.get()).inspect(|it| it.wake());
     }
 
-    fn tell_watchers(&self) {
+    pub(super) fn tell_watchers(&self) {
         fence(SeqCst);
         if let Some(extras) = self.0.extras.get() {
             extras.changed.notify_waiters();
-            extras.senders.get().inspect(|it| it.notify());
+            extras.senders.get().inspect(|it| it.wake());
         }
     }
 
@@ -463,10 +463,13 @@ impl Shared {
         limits.map_or(0, |it| it.memory())
     }
 
-    /// Whether it lags, and its calls have had their part of the memory budget.
-    pub(super) fn is_over_budget(&self) -> bool {
-        self.lags.load(Relaxed)
-            && !(self.owner.budget).has_room_for_calls(self.call_memory(), CALLS_STOP_AT)
+    /// Whether it lags, and has had its part of the memory budget. A one-way request is judged as `writable` does.
+    pub(super) fn is_over_budget(&self, oneway: bool) -> bool {
+        let own = || match oneway {
+            true => self.limits().memory_of(true),
+            false => self.call_memory(),
+        };
+        self.lags.load(Relaxed) && !self.owner.budget.has_room_for_calls(own(), CALLS_STOP_AT)
     }
 
     /// Why it takes no more calls.
@@ -535,9 +538,7 @@ struct Extras {
     retired: OnceBox<CloseReason>,
     closed: OnceBox<CloseReason>,
     limits: OnceLock<Arc<Limits>>,
-    /// Those who await [`Channel::writable`].
-    senders: OnceBox<Waiters>,
-    is_watchers_turn: AtomicBool,
+    senders: OnceBox<Senders>,
     /// `None` once they have been dropped.
     attributes: Mutex<Option<Extensions>>,
 }

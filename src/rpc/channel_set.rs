@@ -133,9 +133,13 @@ impl ChannelSet {
     /// Waits until all accepted work has ended, or returns what is left of it at the deadline or was lost before.
     pub(crate) async fn drained(&self, deadline: Instant) -> Option<CutOff> {
         let ended = async {
-            (self.channels)
-                .until(|all| all.len() == self.resting.load(Relaxed))
-                .await;
+            let all_rest = |all: &BTreeSet<_>| all.len() == self.resting.load(Relaxed);
+            self.channels.until(all_rest).await;
+            // These may push too, and that may be a call with a callback.
+            while *self.owner.callbacks.get() > 0 {
+                self.owner.callbacks.until(|count| *count == 0).await;
+                self.channels.until(all_rest).await;
+            }
             self.all().iter().for_each(|it| it.post(Message::AllAtRest));
             // In this order, because a connection is counted before it has a channel, and a callback before that goes.
             self.connections.until(|count| *count == 0).await;

@@ -132,11 +132,12 @@ impl Connections {
                 pools.push(pool);
             }
         }
+        let callbacks = Some(owner.workers.for_callbacks().metrics()).filter(|it| it.started > 0);
         Metrics {
             cores,
             routes: services.flat_map(|it| it.route_metrics()).collect(),
             endpoints: Vec::new(),
-            pools: pools.iter().map(Pool::metrics).collect(),
+            pools: pools.iter().map(Pool::metrics).chain(callbacks).collect(),
             connections_opened: owner.opened.load(Relaxed),
             connections_closed: lock(&owner.closed).clone(),
             unmatched_replies: owner.unmatched_replies.load(Relaxed),

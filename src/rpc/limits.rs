@@ -24,8 +24,8 @@ pub struct CallSettings {
     /// Covers waiting for room, connecting, writing, retries and the reply. 3 s by default.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
-    /// The most two-way calls in flight, counting those whose callbacks have not run. 65,535 by
-    /// default.
+    /// The most two-way calls in flight. For `then` and `forget`, those whose callbacks have not run count
+    /// too. 65,535 by default.
     pub max_calls: usize,
     /// The most one-way requests not yet written. 65,535 by default.
     pub max_oneway: usize,

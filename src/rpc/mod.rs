@@ -31,6 +31,7 @@ mod hook;
 
 mod outbound;
 
+mod senders;
 mod session;
 
 mod inbound;

@@ -57,6 +57,10 @@ impl Owner {
         }
     }
 
+    pub(super) fn id(self: &Arc<Self>) -> u64 {
+        Arc::as_ptr(self).addr() as u64
+    }
+
     /// The timeout of calls that name none.
     #[inline]
     pub(crate) fn timeout(&self) -> Duration {
@@ -134,7 +138,7 @@ pub enum Dispatch {
     Message,
     /// Only handlers on the workers.
     Execution,
-    /// Like `All`, with connects and closes on one thread of their own.
+    /// Like `All`, with connects and closes one at a time on an event thread.
     Connection,
 }
 

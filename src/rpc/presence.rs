@@ -87,7 +87,12 @@ impl Events {
     fn deliver(self: &Arc<Self>, event: Event) {
         let this = self.clone();
         match self.pool_for(&event) {
-            Some(pool) => pool.insist(move || this.hear(event)),
+            Some(pool) => {
+                // A listener hears one event at a time, and another server's or client's does not wait for it.
+                let owner = &self.set.owner;
+                let order = (pool.is_same(owner.runtime.events())).then(|| owner.id());
+                pool.insist_in_order(order, move || this.hear(event));
+            }
             None => this.hear(event),
         }
     }

@@ -683,8 +683,12 @@ impl Session {
         let quiet_at = self.quiet_at(wind_down);
         match quiet_at.filter(|at| *at <= end_stream_at) {
             Some(_) if self.has_requests() => None,
-            Some(at) if !self.rests(wind_down) => Some(at),
-            _ => Some(end_stream_at),
+            // Later than those who still send, whose last requests may be for this one.
+            Some(_) if self.rests(wind_down) => {
+                Some(end_stream_at + (end_stream_at - wind_down.since) / 2)
+            }
+            Some(at) => Some(at),
+            None => Some(end_stream_at),
         }
     }
 
@@ -701,7 +705,7 @@ impl Session {
         let now = self.transport.now();
         wind_down.others_work
             && (self.calls.as_ref()).is_some_and(|calls| calls.has_had_any())
-            && !self.has_requests()
+            && !(self.has_requests() || self.has_calls())
             && self.quiet_at(wind_down).is_some_and(|at| at <= now)
     }
 
@@ -793,13 +797,8 @@ impl Session {
             unfinished: (calls.unfinished() + oneway.unfinished()) as u32 + self.backlog.requests,
         };
         self.channel.publish(gauges);
-        // Requests count against their limits until they are written, also below the watermark.
-        let has_room =
-            || transport.written() == transport.queued() || !self.channel.is_backed_up(usize::MAX);
-        if let Some(calls) = &mut self.calls
-            && calls.take_watcher(gauges.writable, || transport.is_open() && has_room())
-        {
-            self.channel.set_turn_of_watcher();
+        if let Some(calls) = &mut self.calls {
+            calls.tell_watchers(&self.channel, transport);
         }
         self.account_memory();
 

@@ -60,8 +60,8 @@ async fn the_first_request_waits_for_the_listener_but_only_for_a_second() {
     let [(mut heard, _stuck), (mut unheard, _stuck_too)] = [(); 2].map(|()| {
         let end = End::new(Preamble::default(), |it| it.dispatch = None);
         let (stuck, released) = mpsc::channel::<()>();
-        let events = end.channel.0.owner.runtime.events();
-        drop(events.run(move || released.recv()));
+        let owner = &end.channel.0.owner;
+        (owner.runtime.events()).insist_in_order(Some(owner.id()), move || _ = released.recv());
         (end, stuck)
     });
     heard.request(1, NOW);

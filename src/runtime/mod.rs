@@ -10,11 +10,11 @@ mod settings;
 mod task;
 mod threads;
 
+use std::fmt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::{fmt, mem};
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::runtime::{EnterGuard, Handle};
@@ -61,15 +61,9 @@ impl Runtime {
     pub fn new(settings: RuntimeSettings) -> Result<Self, Error> {
         settings.check()?;
         let workers = Pool::with_threads("public", &settings.workers, true)?;
-        let callbacks = Pool::with_threads("callbacks", &settings.workers, true)?;
         let disk = fixed_pool("disk", settings.disk_threads, true);
         let started = threads::start(&settings, &disk)?;
-        Ok(Self::assemble(
-            started,
-            [workers, callbacks, disk],
-            None,
-            true,
-        ))
+        Ok(Self::assemble(started, workers, disk, None, true))
     }
 
     /// The back end in use, which is never [`Backend::Auto`].
@@ -124,7 +118,6 @@ impl Runtime {
         self.0.stop();
         let pools = [
             &self.0.workers,
-            &self.0.callbacks,
             &self.0.events,
             &self.0.codecs,
             &self.0.disk,
@@ -132,8 +125,8 @@ impl Runtime {
         if on_core() || pools.iter().any(|pool| pool.is_current()) {
             return;
         }
-        let threads = mem::take(&mut *lock(&self.0.threads));
-        threads.into_iter().for_each(|thread| _ = thread.join());
+        // Under the lock, so that a second caller waits too.
+        (lock(&self.0.threads).drain(..)).for_each(|thread| _ = thread.join());
         pools.into_iter().for_each(Pool::shutdown);
     }
 
@@ -144,8 +137,8 @@ impl Runtime {
             return Ok(runtime);
         }
         match &mut *lock(&DEFAULT) {
-            Some(runtime) => Ok(runtime.clone()),
-            none => Ok(none.insert(Self::new(RuntimeSettings::default())?).clone()),
+            Some(runtime) if runtime.is_running() => Ok(runtime.clone()),
+            slot => Ok(slot.insert(Self::new(RuntimeSettings::default())?).clone()),
         }
     }
 
@@ -161,9 +154,8 @@ impl Runtime {
             threads: Vec::new(),
             watchdog: None,
         };
-        let [workers, callbacks] =
-            ["public", "callbacks"].map(|name| fixed_pool(name, settings.workers.threads, real));
-        Self::assemble(started, [workers, callbacks, disk], Some(simulated), real)
+        let workers = fixed_pool("public", settings.workers.threads, real);
+        Self::assemble(started, workers, disk, Some(simulated), real)
     }
 
     #[cfg(feature = "testing")]
@@ -177,12 +169,7 @@ impl Runtime {
         self.0.cores.current()
     }
 
-    /// For the callbacks that a worker may be waiting for.
-    pub(crate) fn callbacks(&self) -> &Pool {
-        &self.0.callbacks
-    }
-
-    /// The one thread that delivers connection events in order.
+    /// The threads that deliver connection events.
     pub(crate) fn events(&self) -> &Pool {
         &self.0.events
     }
@@ -266,7 +253,8 @@ impl Runtime {
 
     fn assemble(
         started: threads::Started,
-        [workers, callbacks, disk]: [Pool; 3],
+        workers: Pool,
+        disk: Pool,
         simulated: Option<Simulated>,
         real: bool,
     ) -> Self {
@@ -278,8 +266,7 @@ impl Runtime {
             threads: Mutex::new(started.threads),
             watchdog: started.watchdog,
             workers,
-            callbacks,
-            events: fixed_pool("events", 1, real),
+            events: fixed_pool("events", EVENT_THREADS, real),
             disk,
             simulated,
         }))
@@ -318,7 +305,6 @@ struct Shared {
     threads: Mutex<Vec<JoinHandle<()>>>,
     watchdog: Option<Arc<Signal>>,
     workers: Pool,
-    callbacks: Pool,
     events: Pool,
     codecs: Pool,
     disk: Pool,
@@ -338,6 +324,7 @@ impl Drop for Shared {
     }
 }
 
+const EVENT_THREADS: usize = 4;
 const MAX_TASKS: usize = 1 << 18;
 
 #[cfg(test)]

@@ -68,12 +68,7 @@ fn two_cores(kernel: Simulated, broken: [Rc<Cell<bool>>; 2]) -> Runtime {
         watchdog: None,
     };
     let workers = fixed_pool("public", 1, false);
-    Runtime::assemble(
-        started,
-        [workers.clone(), workers, disk],
-        Some(kernel),
-        false,
-    )
+    Runtime::assemble(started, workers, disk, Some(kernel), false)
 }
 
 /// Panics after a send, once the flag is set.

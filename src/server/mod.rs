@@ -89,7 +89,8 @@ impl Server {
     }
 
     /// Adds a step that a drain takes first, while still serving, such as leaving a registry. All
-    /// such steps together get half of the grace period.
+    /// such steps together get half of the grace period. They run where the drain is awaited, so under
+    /// [`block_on`](crate::block_on) they cannot use tokio's timers.
     pub fn before_drain(&self, step: impl Future<Output = ()> + Send + 'static) {
         lock(&self.0.steps).push(Box::pin(step));
     }
@@ -103,6 +104,8 @@ impl Server {
     ///
     /// What is left after `grace` is closed as by [`stop`](Self::stop). That is logged, and
     /// [`cut_off`](Self::cut_off) then tells how much it was.
+    ///
+    /// A handler or a callback that awaited this would wait for itself. There, spawn it.
     pub async fn drain(&self) {
         let (set, grace, start) = (&self.0.connections.set, self.0.grace, now());
         self.take_steps(start + grace / 2).await;

@@ -4,10 +4,10 @@ mod queue;
 mod settings;
 mod threads;
 
-use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::time::Duration;
+use std::{fmt, iter};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -45,7 +45,7 @@ impl Pool {
     /// Changes the settings while the pool runs. Surplus threads end after their current job.
     pub fn resize(&self, settings: PoolSettings) -> Result<(), Error> {
         settings.check()?;
-        self.workers().configure(&settings);
+        self.both().for_each(|it| it.configure(&settings));
         Ok(())
     }
 
@@ -83,10 +83,16 @@ impl Pool {
         self.workers().metrics()
     }
 
-    /// Refuses new jobs, runs those it has, and joins its threads.
+    /// Refuses new jobs, runs those it has, and joins its threads. On one of those, it does not wait.
     pub fn shutdown(&self) {
-        self.workers().close();
-        self.workers().join();
+        for workers in self.both() {
+            // The second stays open for as long as a job of the first may wait for it.
+            workers.close();
+            if self.is_current() {
+                return;
+            }
+            workers.join();
+        }
     }
 
     /// Without `real` threads, its workers are tasks on a simulation's virtual clock.
@@ -97,9 +103,16 @@ impl Pool {
     ) -> Result<Self, Error> {
         settings.check()?;
         Error::unless(!name.contains('\0'), "a pool's name must not contain NUL")?;
-        let workers = Workers::new(name, settings, !real);
-        let waker = workers.clone().into();
-        Ok(Self(Arc::new(Owner { workers, waker })))
+        let new = |name: &str, callbacks| {
+            let workers = Workers::new(name, settings, !real);
+            let waker = workers.clone().into();
+            Self(Arc::new(Owner {
+                workers,
+                waker,
+                callbacks,
+            }))
+        };
+        Ok(new(name, Some(new(&format!("{name}-callbacks"), None))))
     }
 
     /// Calls `job` exactly once: on a worker with `Ok`, or on any thread with the refusal. Jobs with
@@ -143,8 +156,13 @@ impl Pool {
     /// Runs a job that must not be refused, and whose number the caller bounds. A pool that has
     /// stopped leaves it to the calling thread.
     pub(crate) fn insist(&self, job: impl FnOnce() + Send + 'static) {
+        self.insist_in_order(None, job);
+    }
+
+    /// The same, with an `order` as for [`Self::submit`].
+    pub(crate) fn insist_in_order(&self, order: Option<u64>, job: impl FnOnce() + Send + 'static) {
         match self.workers().admit_anyway() {
-            true => self.enqueue(new_job(None, |_place, _| job()), None, false),
+            true => self.enqueue(new_job(None, |_place, _| job()), order, false),
             false => panic::contain("a job", job),
         }
     }
@@ -170,7 +188,12 @@ impl Pool {
 
     /// Whether the calling thread is one of this pool's.
     pub(crate) fn is_current(&self) -> bool {
-        self.workers().is_current()
+        self.both().any(|it| it.is_current())
+    }
+
+    /// A second pool of the same size, for the callbacks that this one's jobs may be waiting for.
+    pub(crate) fn for_callbacks(&self) -> &Self {
+        self.0.callbacks.as_ref().unwrap_or(self)
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
@@ -209,6 +232,10 @@ impl Pool {
         if turn.is_none() {
             workers.wake_one();
         }
+    }
+
+    fn both(&self) -> impl Iterator<Item = &Arc<Workers>> {
+        iter::once(self).chain(&self.0.callbacks).map(Self::workers)
     }
 
     fn workers(&self) -> &Arc<Workers> {
@@ -304,6 +331,7 @@ fn hold_clock(job: Job) -> Job {
 struct Owner {
     workers: Arc<Workers>,
     waker: Waker,
+    callbacks: Option<Pool>,
 }
 
 impl Drop for Owner {

@@ -1,5 +1,6 @@
 //! A pool's threads: when they start, what they do and when they end.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -7,7 +8,7 @@ use std::sync::{Arc, Mutex, Once};
 use std::task::Wake;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{io, iter, mem};
+use std::{io, iter, ptr};
 
 use crossbeam_queue::SegQueue;
 
@@ -35,6 +36,8 @@ pub(super) struct Workers {
     threads: AtomicUsize,
     closed: AtomicBool,
     handles: Mutex<Vec<JoinHandle<()>>>,
+    /// Held by whoever joins them, so that a second one waits too.
+    joining: Mutex<()>,
     reaper: Reaper,
     logs: Mutex<Vec<Arc<Log>>>,
     rejected: AtomicU64,
@@ -94,6 +97,11 @@ impl Workers {
         }
         let room = |load| (load < capacity).then_some(load + 1);
         self.load.fetch_update(SeqCst, SeqCst, room).ok()?;
+        // `join` may have seen the pool closed and empty since the look above.
+        if !self.is_open() {
+            self.load.fetch_sub(1, SeqCst);
+            return Some(Err(PoolError::Stopped));
+        }
         Some(Ok(()))
     }
 
@@ -106,9 +114,7 @@ impl Workers {
     }
 
     pub(super) fn admit_anyway(&self) -> bool {
-        let open = self.is_open();
-        self.load.fetch_add(open.into(), SeqCst);
-        open
+        matches!(self.try_admit(usize::MAX), Some(Ok(())))
     }
 
     /// Queues a job that has been admitted. [`Self::wake_one`] must follow.
@@ -161,20 +167,28 @@ impl Workers {
         self.waiters.notify();
     }
 
-    pub(super) fn join(&self) {
-        let current = thread::current().id();
-        while let handles = mem::take(&mut *lock(&self.handles))
-            && !handles.is_empty()
-        {
-            let others = handles.into_iter().filter(|h| h.thread().id() != current);
-            others.for_each(|handle| _ = handle.join());
+    /// Waits until a closed pool has no job and no thread left.
+    pub(super) fn join(self: &Arc<Self>) {
+        if self.simulated {
+            return;
+        }
+        let _joining = lock(&self.joining);
+        loop {
+            // A core starts the thread for a job only at the end of its turn.
+            let is_idle = self.load.load(SeqCst) == 0;
+            self.wake_one();
+            // The lock must not be held meanwhile: a thread that leaves may have to start another.
+            let handle = lock(&self.handles).pop();
+            match handle {
+                Some(handle) => _ = handle.join(),
+                None if is_idle => return,
+                None => thread::yield_now(),
+            }
         }
     }
 
     pub(super) fn is_current(&self) -> bool {
-        let current = thread::current().id();
-        let handles = lock(&self.handles);
-        handles.iter().any(|handle| handle.thread().id() == current)
+        ptr::eq(CURRENT.get(), self)
     }
 
     pub(super) fn metrics(&self) -> PoolMetrics {
@@ -207,6 +221,7 @@ impl Workers {
         let thread = thread::Builder::new().name(format!("{}-{role}", self.name));
         let spawned = thread.spawn(move || {
             crate::affinity::unpin();
+            CURRENT.set(Arc::as_ptr(&workers));
             body(&workers);
         });
         spawned
@@ -458,6 +473,11 @@ impl Default for Reaper {
             sleepers: Sleepers::default(),
         }
     }
+}
+
+thread_local! {
+    /// The pool that this thread works for.
+    static CURRENT: Cell<*const Workers> = const { Cell::new(ptr::null()) };
 }
 
 const MAX_PASSED_OVER: usize = 8;

@@ -245,3 +245,44 @@ fn settles_at(pool: &Pool, expected: (usize, usize, usize)) {
 }
 
 const MOMENT: Duration = Duration::from_millis(20);
+
+#[test]
+fn a_shutdown_ends_although_its_jobs_shut_the_pool_down_too_and_a_second_one_waits() {
+    let pool = Pool::new("twice", PoolSettings::fixed(2)).unwrap();
+    let (latch, ended) = (Latch::default(), Record::new());
+    let _jobs = [(); 2].map(|()| {
+        let (own, latch, ended) = (pool.clone(), latch.clone(), ended.clone());
+        pool.run(move || {
+            latch.wait();
+            own.shutdown();
+            ended.push("job");
+        })
+    });
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                pool.shutdown();
+                ended.push("shutdown");
+            });
+        }
+        std::thread::sleep(Duration::from_millis(100));
+        latch.open();
+    });
+    assert_eq!(ended.take(), ["job", "job", "shutdown", "shutdown"]);
+}
+
+#[test]
+fn a_shutdown_runs_the_job_whose_thread_a_core_has_yet_to_start() {
+    on_each_backend(|runtime| {
+        let router = Router::new().route(WORK, async |_| {
+            let (pool, ran) = (Pool::new("late", PoolSettings::fixed(1))?, Record::new());
+            let list = ran.clone();
+            let _job = pool.run(move || list.push(()));
+            pool.shutdown();
+            Ok(Command::new(0).with_remark(ran.len()))
+        });
+        let server = serve(runtime, router);
+        let reply = Raw::connect(server.local_addr()).call(&Command::new(WORK));
+        assert_eq!(reply.remark(), Some("1"));
+    });
+}

@@ -210,6 +210,18 @@ fn the_log_takes_only_the_beginning_of_an_otter_handler_s_exception() {
 }
 
 #[test]
+fn the_default_runtime_is_replaced_once_it_has_been_shut_down() {
+    in_own_process(|_| {
+        for _ in 0..2 {
+            let server = Server::builder().router(echo_router());
+            let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
+            assert_eq!(Raw::connect(server.local_addr()).call(&echo("")).code(), 0);
+            server.runtime().shutdown();
+        }
+    });
+}
+
+#[test]
 fn health_checks_are_counted_and_not_logged() {
     in_own_process(|log| {
         let tls = Authority::new("ca").server_tls();

@@ -1,8 +1,10 @@
-//! What a server sends of its own accord, and the clients that serve it.
+//! What a server sends of its own accord, the clients that serve it, and callbacks and listeners that wait.
 
+use std::pin::pin;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringwire::rocketmq::{Client, Command, Request, Router};
 use ringwire::testing::{World, simulate};
@@ -11,7 +13,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
 use crate::kit::{Latch, Record, WORK, client_with, simulated};
-use crate::support::{PATIENCE, echo, echo_router, eventually, on_each_backend, serve};
+use crate::support::{PATIENCE, Raw, echo, echo_router, eventually, on_each_backend, serve, start};
 
 #[test]
 fn a_drain_keeps_a_subscriber_until_the_other_connections_work_has_ended() {
@@ -31,10 +33,10 @@ fn a_drain_keeps_a_subscriber_until_the_other_connections_work_has_ended() {
             publisher.send(numbered(number)).await.unwrap();
         }
         publisher.close().await;
-        let start = Instant::now();
+        let began = Instant::now();
         server.drain().await;
         assert_eq!((seen.take(), server.cut_off()), (vec![0, 1, 2, 3], None));
-        assert_eq!(start.elapsed().as_secs(), 9);
+        assert_eq!(began.elapsed().as_secs(), 9);
     });
 }
 
@@ -88,6 +90,45 @@ fn blocking_handlers_may_all_wait_for_the_callbacks_of_their_calls() {
 }
 
 #[test]
+fn callbacks_may_wait_for_calls_on_their_own_client_when_that_is_at_its_limit() {
+    on_each_backend(|runtime| {
+        let (server, commits) = (serve(runtime, echo_router()), Record::new());
+        let client = client_with(&server, |it| it.calls.max_calls = 2);
+        for _ in 0..20 {
+            let (commit, list) = (client.call(echo("")), commits.clone());
+            let sent = client.call(echo(""));
+            sent.then(move |sent| list.push(sent.and(commit.wait()).is_ok()))
+                .unwrap();
+        }
+        assert_eq!(commits.take_at(20), [true; 20]);
+    });
+}
+
+#[test]
+fn a_listener_that_waits_holds_up_no_other_servers() {
+    on_each_backend(|runtime| {
+        let (latch, heard) = (Latch::default(), Record::new());
+        let both = [(); 2].map(|()| {
+            let (gate, list) = (latch.clone(), heard.clone());
+            let server = Server::builder().router(echo_router());
+            let server = start(
+                runtime,
+                server.on_event(move |_, _| {
+                    list.push(());
+                    gate.wait()
+                }),
+            );
+            ([(); 2].map(|()| Raw::connect(server.local_addr())), server)
+        });
+        eventually("each listener has begun", || heard.len() >= 2);
+        std::thread::sleep(Duration::from_millis(50));
+        assert_eq!(heard.len(), 2);
+        latch.open();
+        drop(both);
+    });
+}
+
+#[test]
 fn forgetting_a_push_on_a_closed_channel_fails() {
     simulate(1, async |world| {
         let server = simulated(&world, Server::builder().router(echo_router()));
@@ -104,10 +145,10 @@ fn senders_that_await_writability_take_turns_also_beside_those_that_await_their_
     simulate(1, async |world| {
         let server = simulated(&world, Server::builder().router(echo_router()));
         let (_subscriber, channel, seen) = subscribe(&world, &server, Duration::ZERO).await;
-        let senders = (0..48).map(|number| {
+        let senders = (0..108).map(|number| {
             let channel = channel.clone();
             spawn_local(async move {
-                for _ in 0..8 {
+                for _ in 0..4 {
                     let send = channel.send(numbered(number).with_body(vec![0; 1 << 20]));
                     if number < 8 {
                         send.await.unwrap();
@@ -121,10 +162,48 @@ fn senders_that_await_writability_take_turns_also_beside_those_that_await_their_
         join_all(senders).await;
         sleep(SECOND).await;
         let seen = seen.take();
-        assert_eq!(seen.len(), 48 * 8);
+        assert_eq!(seen.len(), 108 * 4);
         let last_of = |number| seen.iter().rposition(|it| *it == number).unwrap();
         let first_of = |number| seen.iter().position(|it| *it == number).unwrap();
-        assert!(first_of(8) < last_of(0) && first_of(47) < last_of(8));
+        assert!(first_of(8) < last_of(0), "{seen:?}");
+        assert!(
+            (8..108).map(first_of).max() < (8..108).map(last_of).min(),
+            "{seen:?}"
+        );
+    });
+}
+
+#[test]
+fn senders_of_small_requests_share_a_channel_evenly_whatever_an_unpolled_one_does() {
+    simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(echo_router()));
+        let (_subscriber, channel, seen) = subscribe(&world, &server, Duration::ZERO).await;
+        channel
+            .send(numbered(9).with_body(vec![0; 2 << 20]))
+            .forget()
+            .unwrap();
+        let mut unpolled = pin!(channel.writable());
+        for _ in 0..2 {
+            assert!(unpolled.as_mut().now_or_never().is_none());
+        }
+        let senders = (0..4).map(|number| {
+            let channel = channel.clone();
+            spawn_local(async move {
+                for _ in 0..2000 {
+                    channel.writable().await.unwrap();
+                    channel
+                        .send(numbered(number).with_body(vec![0; 4000]))
+                        .forget()
+                        .unwrap();
+                }
+            })
+        });
+        join_all(senders).await;
+        let first_half = &seen.take()[..4000];
+        for number in 0..4 {
+            let share = first_half.iter().filter(|it| **it == number).count();
+            assert!((700..1300).contains(&share), "{share}");
+        }
     });
 }
 

@@ -153,7 +153,9 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
         match mem::replace(&mut self.call.caller, Caller::Forgot) {
             Caller::Awaits(done) => done.send(outcome, self.empty()),
             Caller::Callback(mut callback) => {
-                let permit = self.call.terms.permit.take();
+                let mut permit = self.call.terms.permit.take();
+                // The callback, or one that is queued ahead of it, may wait for a call that needs this room.
+                permit.end_flight();
                 self.empty();
                 callback.fire(outcome, Some(permit), on_core);
             }
@@ -184,12 +186,16 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
     fn run_reply_hooks(mut self: Box<Self>, hooked: Box<Hooked<P>>, mut reply: P::Reply) {
         // Its caller waits for these too.
         self.call.terms.answered = None;
-        let mut run = HookRun::start(Code::Other, Some(self.call.terms.deadline), async move {
-            for hook in hooked.hooks.iter() {
-                (hook.after_reply(&hooked.channel, &hooked.request, &mut reply)).await;
-            }
-            Some(reply)
-        });
+        let mut run = HookRun::start(
+            Code::OutputHook,
+            Some(self.call.terms.deadline),
+            async move {
+                for hook in hooked.hooks.iter() {
+                    (hook.after_reply(&hooked.channel, &hooked.request, &mut reply)).await;
+                }
+                Some(reply)
+            },
+        );
         if let HookRun::Waiting(_) = run {
             // They may be waiting for a call of their own, which needs this one's room.
             self.call.terms.permit.end_flight();
@@ -354,9 +360,11 @@ pub(super) struct Callback<P: Protocol> {
 
 impl<P: Protocol> Callback<P> {
     pub(super) fn new(owner: Arc<Owner>, run: Box<dyn FnOnce(Delivery<P>) + Send>) -> Self {
-        let is_handler = |pool: &Pool| pool.is_current() && context::code() != Code::Callback;
-        let is_apart = (owner.callback_pool())
-            .is_some_and(|pool| is_handler(pool) || owner.runtime.callbacks().is_current());
+        let is_apart = |pool: &Pool| match context::code() {
+            Code::Callback => pool.for_callbacks().is_current(),
+            _ => pool.is_current(),
+        };
+        let is_apart = owner.callback_pool().is_some_and(is_apart);
         Self {
             owner,
             is_apart,
@@ -364,7 +372,7 @@ impl<P: Protocol> Callback<P> {
         }
     }
 
-    /// The call counts as in flight until the function has returned, which bounds their backlog.
+    /// The call counts as accepted until the function has returned, which bounds their backlog.
     fn fire(&mut self, outcome: Delivery<P>, permit: Option<Permit>, on_core: bool) {
         let Some(run) = self.run.take() else {
             return;
@@ -376,7 +384,7 @@ impl<P: Protocol> Callback<P> {
             drop((permit, counted));
         };
         match self.owner.callback_pool() {
-            Some(_) if self.is_apart => self.owner.runtime.callbacks().insist(|| job(outcome)),
+            Some(pool) if self.is_apart => pool.for_callbacks().insist(|| job(outcome)),
             Some(pool) => pool.insist(|| job(outcome)),
             None if on_core => job(outcome),
             None => {

@@ -72,7 +72,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     }
 
     /// Sends the request and returns. `callback` then runs exactly once, on the workers unless the
-    /// [`Dispatch`](crate::Dispatch) mode says otherwise, and the call counts as in flight until it has.
+    /// [`Dispatch`](crate::Dispatch) mode says otherwise, and until it has, the call takes room from `then` and `forget`.
     /// A handler on those workers may block until then, so the callbacks of its calls get other threads.
     ///
     /// # Errors
@@ -85,7 +85,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             let detail = "the threads that run callbacks have been shut down";
             return Err(CallError::new(CallErrorKind::NotSent, detail).at(self.target.describe()));
         }
-        self.target.check_memory()?;
+        self.target.check_memory(self.options.oneway)?;
         let mut permit = self.permit();
         if !permit.is_accepted() && !permit.try_overflow() {
             return Err(self.refusal());
@@ -107,7 +107,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     /// If there is no room right now, or its client or channel is closing or closed.
     pub fn forget(self) -> Result<(), CallError> {
         self.target.check_open()?;
-        self.target.check_memory()?;
+        self.target.check_memory(self.options.oneway)?;
         let permit = self.permit();
         if !permit.is_accepted() {
             return Err(self.refusal());
@@ -408,7 +408,7 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
     fn check_open(&self) -> Result<(), CallError>;
 
     /// Fails if there is no memory for a call that no caller waits with.
-    fn check_memory(&self) -> Result<(), CallError> {
+    fn check_memory(&self, _oneway: bool) -> Result<(), CallError> {
         Ok(())
     }
 
@@ -454,8 +454,8 @@ impl<P: Protocol> Target<P> for Shared {
         }
     }
 
-    fn check_memory(&self) -> Result<(), CallError> {
-        if !self.is_over_budget() {
+    fn check_memory(&self, oneway: bool) -> Result<(), CallError> {
+        if !self.is_over_budget(oneway) {
             return Ok(());
         }
         let why =

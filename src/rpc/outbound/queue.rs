@@ -29,6 +29,8 @@ pub(in crate::rpc) struct Calls {
     place: Place,
     /// The head's wait for room in flight. It must go when the head does, since others wait behind it.
     room: Option<BoxFuture<'static, ()>>,
+    /// Whether somebody waits until the queue is empty, or has moved on.
+    is_watched: bool,
     watcher: Option<Watcher>,
     table: CallTable,
     next_scan: Option<Instant>,
@@ -72,22 +74,25 @@ impl Calls {
     }
 
     pub(in crate::rpc) fn watch(&mut self) {
-        self.watcher
-            .get_or_insert(Watcher::Behind(self.place.last_call));
+        self.is_watched = true;
+        (self.watcher).get_or_insert(Watcher::Behind(self.place.last_call));
     }
 
-    /// Whether there is a watcher whose turn has come, and which is therefore forgotten.
+    /// Tells those who watch, if their turn has come.
     #[inline]
-    pub(in crate::rpc) fn take_watcher(
-        &mut self,
-        is_writable: bool,
-        has_room: impl FnOnce() -> bool,
-    ) -> bool {
-        let is_next = is_writable && self.queue.is_empty();
-        (self
-            .watcher
-            .take_if(|it| (is_next || *it == Watcher::Passed) && has_room()))
-        .is_some()
+    pub(in crate::rpc) fn tell_watchers(&mut self, channel: &Channel, transport: &Transport) {
+        // Requests count against their limits until they are written, also below the watermark.
+        let has_room =
+            || transport.written() == transport.queued() || !channel.is_backed_up(usize::MAX);
+        let is_empty = self.is_watched && self.queue.is_empty() && transport.is_writable();
+        if (is_empty || self.watcher == Some(Watcher::Passed)) && transport.is_open() && has_room()
+        {
+            (self.watcher, self.is_watched) = (None, !is_empty);
+            match is_empty {
+                true => channel.tell_watchers(),
+                false => channel.wake_senders(),
+            }
+        }
     }
 
     /// Whether the head of the queue has waited for longer than a burst takes to leave.
