@@ -29,21 +29,23 @@ pub(crate) fn unpin() {
     }
 }
 
-/// Runs blocking work on one of the core's spare threads, off the core's own CPU.
-pub(crate) fn spawn_blocking<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> tokio::task::JoinHandle<T> {
-    tokio::task::spawn_blocking(|| {
+/// Starts blocking work on one of the core's spare threads, off the core's own CPU.
+pub(crate) fn spawn_blocking<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+    work: F,
+) -> impl Future<Output = io::Result<T>> + use<T, F> {
+    let work = || {
         unpin();
         work()
-    })
+    };
+    // It panics if no thread can be started.
+    let job = panic::catch(|| tokio::task::spawn_blocking(work)).map_err(io::Error::other);
+    async { Ok(job?.await?) }
 }
 
 /// Drops a value that is slow to free without holding up a core.
 #[cold]
 pub(crate) fn drop_off_core(value: impl Send + 'static) {
     if context::thread() == Thread::Core && Handle::try_current().is_ok() {
-        // It panics if no thread can be started.
-        panic::contain("starting a thread", || _ = spawn_blocking(|| drop(value)));
+        drop(spawn_blocking(|| drop(value)));
     }
 }

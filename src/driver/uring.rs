@@ -121,6 +121,11 @@ impl Uring {
         self.lent.refill();
         for entry in of_files {
             let operation = self.files.remove(key(&entry)).complete();
+            // The kernel could not start a thread for it, and then nor could we.
+            if entry.result() == -libc::ECANCELED {
+                operation.run();
+                continue;
+            }
             // SAFETY: that is the kernel's result for its step.
             if let Some(unfinished) = unsafe { operation.advance(result(&entry)) } {
                 self.start_file_step(unfinished);

@@ -6,6 +6,7 @@
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -14,13 +15,13 @@ use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{OnceCell, Semaphore, watch};
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Registry;
 use super::metadata::{self, FETCH_TIMEOUT, Metadata, REVISION};
 use super::offers::{self, Choice, millis_since_1970};
 use super::store::{Document, Instance, Offer};
+use crate::affinity::spawn_blocking;
 use crate::client::Discovering;
 use crate::dubbo::{Dubbo, Rules, ServiceKey};
 use crate::log::{Escaped, limited};
@@ -85,7 +86,11 @@ impl Providers {
             if !is_due || seen.borrow().offers.is_none() {
                 continue;
             }
-            let choice = search.choose().await;
+            // It found no thread, or the runtime is shutting down.
+            let Ok(choice) = search.choose().await else {
+                wake = Some(Instant::now() + Duration::from_secs(1));
+                continue;
+            };
             wake = choice.warms_in.map(|time| Instant::now() + time);
             for application in choice.passed_over.difference(&told) {
                 let (application, service) = (Escaped(application), Escaped(&self.service));
@@ -243,7 +248,7 @@ impl<'a> Search<'a> {
             && self.fetches.values().all(|(it, _)| is_tried(it))
     }
 
-    async fn choose(&mut self) -> Choice {
+    async fn choose(&mut self) -> io::Result<Choice> {
         let (mut described, mut mute) = (Vec::new(), Vec::new());
         let before = std::mem::take(&mut self.last);
         for (revision, instance) in self.seen.borrow().instances() {
@@ -293,11 +298,7 @@ impl<'a> Search<'a> {
                 .extend(mute.into_iter().filter(|it| !found.contains(&**it)));
             choice
         });
-        match choice.await {
-            Ok(choice) => choice,
-            // The runtime is shutting down.
-            Err(_) => std::future::pending().await,
-        }
+        choice.await
     }
 }
 

@@ -96,9 +96,8 @@ impl Channel {
         let place = senders.join();
         // Pairs with the one in `tell_watchers`, which otherwise might find no senders.
         fence(SeqCst);
-        // What is still counted once all has been written is held by callbacks, which wake nobody.
-        let is_written = || self.is_writable() && !self.0.mailbox.has_mail();
-        let has_room = || !self.is_backed_up(usize::MAX) || is_written();
+        let is_excused = || senders.ignores_limits() && !self.0.mailbox.has_mail();
+        let has_room = || !self.is_backed_up(usize::MAX) || is_excused();
         poll_fn(|cx| match (place.take_turn(cx.waker()), self.0.ended()) {
             (_, Some(reason)) => Poll::Ready(Err(reason.clone())),
             (true, None) if has_room() => Poll::Ready(Ok(())),
@@ -315,15 +314,15 @@ impl Channel {
         self.0.paused.load(Relaxed)
     }
 
-    pub(super) fn wake_senders(&self) {
-        (self.0.extras().senders.get()).inspect(|it| it.wake());
+    pub(super) fn wake_senders(&self, ignores_limits: bool) {
+        (self.0.extras().senders.get()).inspect(|it| it.wake(ignores_limits));
     }
 
     pub(super) fn tell_watchers(&self) {
         fence(SeqCst);
         if let Some(extras) = self.0.extras.get() {
             extras.changed.notify_waiters();
-            extras.senders.get().inspect(|it| it.wake());
+            extras.senders.get().inspect(|it| it.wake(false));
         }
     }
 

@@ -1,6 +1,7 @@
 //! The connections of one server or client: who they are, and how they all stop.
 
 use std::collections::BTreeSet;
+use std::future::pending;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -91,6 +92,11 @@ impl ChannelSet {
             .fetch_add((self.stage() == Stage::Draining).into(), Relaxed);
     }
 
+    /// How many connections it had is not known.
+    pub(crate) fn count_lost_backlog(&self) {
+        self.cut_off.fetch_add(1, Relaxed);
+    }
+
     /// What counts against `max_connections`.
     pub(crate) fn connections(&self) -> usize {
         *self.connections.get()
@@ -133,13 +139,7 @@ impl ChannelSet {
     /// Waits until all accepted work has ended, or returns what is left of it at the deadline or was lost before.
     pub(crate) async fn drained(&self, deadline: Instant) -> Option<CutOff> {
         let ended = async {
-            let all_rest = |all: &BTreeSet<_>| all.len() == self.resting.load(Relaxed);
-            self.channels.until(all_rest).await;
-            // These may push too, and that may be a call with a callback.
-            while *self.owner.callbacks.get() > 0 {
-                self.owner.callbacks.until(|count| *count == 0).await;
-                self.channels.until(all_rest).await;
-            }
+            self.until_all_rest().await;
             self.all().iter().for_each(|it| it.post(Message::AllAtRest));
             // In this order, because a connection is counted before it has a channel, and a callback before that goes.
             self.connections.until(|count| *count == 0).await;
@@ -148,6 +148,22 @@ impl ChannelSet {
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
         (ended.is_none() || self.cut_off.load(Relaxed) > 0).then(|| self.left())
+    }
+
+    async fn until_all_rest(&self) {
+        let all_rest = |all: &BTreeSet<_>| all.len() == self.resting.load(Relaxed);
+        loop {
+            self.channels.until(all_rest).await;
+            self.owner.callbacks.until(|count| *count == 0).await;
+            // A callback may have made a call, which its session has yet to see.
+            let has_calls = self.all().iter().any(|it| it.0.call_memory() > 0);
+            if !has_calls && all_rest(&self.channels.get()) && *self.owner.callbacks.get() == 0 {
+                return;
+            }
+            (self.owner.runtime)
+                .within(now() + LOOK_AGAIN, pending::<()>())
+                .await;
+        }
     }
 
     /// Each core calls this before it stops a connection.
@@ -257,5 +273,6 @@ impl Drop for Membership {
     }
 }
 
+const LOOK_AGAIN: Duration = Duration::from_millis(10);
 /// How long a stop waits for a slow listener or disk.
 pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(5);

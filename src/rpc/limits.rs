@@ -24,8 +24,8 @@ pub struct CallSettings {
     /// Covers waiting for room, connecting, writing, retries and the reply. 3 s by default.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
-    /// The most two-way calls in flight. For `then` and `forget`, those whose callbacks have not run count
-    /// too. 65,535 by default.
+    /// The most two-way calls in flight, counting those whose callbacks have not run. 65,535 by
+    /// default.
     pub max_calls: usize,
     /// The most one-way requests not yet written. 65,535 by default.
     pub max_oneway: usize,
@@ -99,7 +99,7 @@ impl Limits {
             bytes,
             accepted: has_room && kind.accepted.try_add(bytes),
             overflows: false,
-            in_flight: false,
+            in_flight: None,
         }
     }
 
@@ -144,7 +144,8 @@ pub(super) struct Permit {
     bytes: u32,
     accepted: bool,
     overflows: bool,
-    in_flight: bool,
+    /// The bytes that it counts for there.
+    in_flight: Option<u32>,
 }
 
 impl Permit {
@@ -174,9 +175,11 @@ impl Permit {
     #[inline]
     pub(super) fn try_start_flight(&mut self) -> bool {
         let kind = self.kind();
-        self.in_flight =
-            self.in_flight || (kind.waiters.is_empty() && kind.in_flight.try_add(self.bytes));
-        self.in_flight
+        if self.in_flight.is_none() && kind.waiters.is_empty() && kind.in_flight.try_add(self.bytes)
+        {
+            self.set_in_flight();
+        }
+        self.in_flight.is_some()
     }
 
     /// Waits in line for that room. [`Self::set_in_flight`] must follow its end at once.
@@ -190,14 +193,23 @@ impl Permit {
     }
 
     pub(super) fn set_in_flight(&mut self) {
-        self.in_flight = true;
+        self.in_flight = Some(self.bytes);
+    }
+
+    /// For a call that has its outcome, and a callback that may wait for another call. It still counts as one,
+    /// which bounds the replies that are held.
+    pub(super) fn release_bytes_in_flight(&mut self) {
+        if let Some(bytes) = self.in_flight.as_mut().map(mem::take) {
+            self.kind().in_flight.used.fetch_sub(bytes.into(), SeqCst);
+            self.kind().waiters.notify();
+        }
     }
 
     /// Ends the flight. A call that is tried again must, before it joins another queue.
     #[inline]
     pub(super) fn end_flight(&mut self) {
-        if mem::take(&mut self.in_flight) {
-            self.kind().in_flight.remove(self.bytes);
+        if let Some(bytes) = self.in_flight.take() {
+            self.kind().in_flight.remove(bytes);
             self.kind().waiters.notify();
         }
     }

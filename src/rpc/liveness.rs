@@ -37,6 +37,7 @@ impl Liveness {
             interval,
             in_order,
             last: now,
+            first_unanswered: now,
         };
         self.heartbeats = (!interval.is_zero()).then(|| heartbeats.into());
     }
@@ -74,6 +75,9 @@ impl Liveness {
             .as_mut()
             .filter(|it| due(it.next(transport)))?;
         heartbeats.last = now;
+        if last_sign_of_life(transport).is_none_or(|at| heartbeats.first_unanswered <= at) {
+            heartbeats.first_unanswered = now;
+        }
         Some(Lapse::Heartbeat)
     }
 
@@ -117,6 +121,8 @@ struct Heartbeats {
     /// Whether a heartbeat's answer waits behind those of earlier calls.
     in_order: bool,
     last: Instant,
+    /// It has been answered if the peer has been heard of since.
+    first_unanswered: Instant,
 }
 
 impl Heartbeats {
@@ -131,12 +137,15 @@ impl Heartbeats {
         }
         let limit = transport.settings().heartbeat_timeout;
         let limit = limit.unwrap_or(self.interval.saturating_mul(3));
-        // A peer that works through a backlog of one-way requests has not come to the heartbeats in it.
-        limit_after(
-            transport.silent_since()?.max(transport.last_relief()),
-            limit,
-        )
+        let since = last_sign_of_life(transport).filter(|at| *at < self.first_unanswered)?;
+        // Our own process may have been frozen when the first was due.
+        Some(limit_after(since, limit)?.max(self.first_unanswered + self.interval))
     }
+}
+
+/// A peer that works through a backlog of one-way requests has not come to the heartbeats in it.
+fn last_sign_of_life(transport: &Transport) -> Option<Instant> {
+    Some(transport.silent_since()?.max(transport.last_relief()))
 }
 
 /// Timeouts in a row since the peer fell silent.

@@ -19,6 +19,8 @@ struct Line {
     /// How many were woken last, and how many have left since.
     woken: usize,
     left: usize,
+    /// Whether those may go on although the limits seem full.
+    ignores_limits: bool,
 }
 
 impl Senders {
@@ -28,14 +30,18 @@ impl Senders {
         Place(self, line.last_ticket)
     }
 
-    pub(super) fn wake(&self) {
+    pub(super) fn wake(&self, ignores_limits: bool) {
         let mut line = lock(&self.0);
         let wakers = Vec::from_iter(line.waiting.values_mut().filter_map(Option::take));
         if !wakers.is_empty() {
-            (line.woken, line.left) = (wakers.len(), 0);
+            (line.woken, line.left, line.ignores_limits) = (wakers.len(), 0, ignores_limits);
         }
         drop(line);
         wakers.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn ignores_limits(&self) -> bool {
+        lock(&self.0).ignores_limits
     }
 
     /// The part of `room` that may be filled by now. With all of it, the first to run would leave the others

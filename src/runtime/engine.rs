@@ -36,6 +36,8 @@ pub(super) struct Engine<D: Driver> {
     /// Transmits that involve files.
     files: JoinSet<Completion>,
     timers: BTreeSet<(Instant, usize)>,
+    /// Until when those wait, because one was found very late.
+    timers_held: Option<Instant>,
     /// Those of users' code.
     sleeps: Timers,
     alarm: Alarm,
@@ -60,6 +62,7 @@ impl<D: Driver> Engine<D> {
             handshakes: VecDeque::new(),
             files: JoinSet::new(),
             timers: BTreeSet::new(),
+            timers_held: None,
             sleeps: context::timers(),
             alarm,
             alarm_at: None,
@@ -342,6 +345,8 @@ impl<D: Driver> Engine<D> {
             Next::Wait(_) if is_broken && slot.socket.is_none() => self.remove(key),
             // A deadline that moves away leaves its timer alone, to fire early and be set again.
             Next::Wait(Some(deadline)) if slot.timer.is_none_or(|at| deadline < at) => {
+                // One that lies in the past would look as if the core had been away.
+                let deadline = deadline.max(self.now);
                 if let Some(later) = slot.timer.replace(deadline) {
                     self.timers.remove(&(later, key));
                 }
@@ -383,9 +388,25 @@ impl<D: Driver> Engine<D> {
         panic::discard(slot);
     }
 
+    /// After the process was frozen or the core blocked, what peers did meanwhile must be read before they are
+    /// judged. Returns whether that has had its moment.
+    #[inline]
+    fn has_caught_up(&mut self) -> bool {
+        let now = self.now;
+        if self.timers_held.take_if(|until| *until <= now).is_some() {
+            return true;
+        }
+        if (self.timers.first()).is_some_and(|(at, _)| *at + VERY_LATE < now) {
+            self.timers_held.get_or_insert(now + CATCH_UP);
+        }
+        self.timers_held.is_none()
+    }
+
     fn fire_timers(&mut self) {
+        let has_caught_up = self.has_caught_up();
         while let Some(&(at, key)) = self.timers.first()
             && at <= self.now
+            && has_caught_up
         {
             self.timers.pop_first();
             self.touch(key).timer = None;
@@ -420,7 +441,7 @@ impl<D: Driver> Engine<D> {
     /// Arranges to be woken for the earliest timer. Returns false if that is due already.
     fn set_alarm(&mut self, cx: &mut Context<'_>) -> bool {
         self.watch_buffers();
-        let first_timer = self.timers.first().map(|(at, _)| *at);
+        let first_timer = self.timers_held.or(self.timers.first().map(|(at, _)| *at));
         let first_sleep = self.sleeps.first_tick(cx.waker());
         let earliest = [first_timer, first_sleep, self.next_trim, self.stop_by];
         let Some(earliest) = earliest.into_iter().flatten().min() else {
@@ -509,6 +530,8 @@ const MESSAGES_PER_TURN: usize = 128;
 const COMPLETIONS_PER_TURN: usize = 128;
 /// Ends a connection whose every turn panics, without waiting for its work.
 const MAX_PANICS: u16 = 1000;
+const VERY_LATE: Duration = Duration::from_millis(250);
+const CATCH_UP: Duration = Duration::from_millis(50);
 const TRIM_PERIOD: Duration = Duration::from_secs(1);
 /// How long a stopping core waits for the kernel, or a disk, to give its buffers back.
 const STOP_WITHIN: Duration = Duration::from_secs(5);

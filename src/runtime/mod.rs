@@ -258,6 +258,12 @@ impl Runtime {
         simulated: Option<Simulated>,
         real: bool,
     ) -> Self {
+        // With more than one, a seed would not decide the order of events.
+        let event_threads = if simulated.is_some() {
+            1
+        } else {
+            EVENT_THREADS
+        };
         Self(Arc::new(Shared {
             backend: started.backend,
             codecs: fixed_pool("codecs", started.cores.len().max(1), real),
@@ -266,7 +272,7 @@ impl Runtime {
             threads: Mutex::new(started.threads),
             watchdog: started.watchdog,
             workers,
-            events: fixed_pool("events", EVENT_THREADS, real),
+            events: fixed_pool("events", event_threads, real),
             disk,
             simulated,
         }))

@@ -43,7 +43,15 @@ impl AcceptLoop {
         for _ in 0..self.backlog {
             match tokio::task::unconstrained(self.listener.accept()).now_or_never() {
                 Some(Ok(established)) => self.admit(established),
-                _ => break,
+                Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Some(Err(error)) => {
+                    tracing::warn!(
+                        "closing the port on connections that cannot be accepted: {error}"
+                    );
+                    self.connections.set.count_lost_backlog();
+                    break;
+                }
+                None => break,
             }
         }
         drop(self);

@@ -99,8 +99,9 @@ impl Server {
     ///
     /// The port closes, peers are told to go elsewhere, and accepted requests finish, also those whose
     /// connections have closed. A connection closes once it has nothing in flight and its peer has left
-    /// or been quiet for a second. A peer that still sends after half of `grace` is sent the end of the
-    /// stream, and its one-way requests are handled until it leaves.
+    /// or been quiet for a second. If it has been pushed to, it waits for the others' work too. A peer that
+    /// still sends after half of `grace` is sent the end of the stream, and its one-way requests are handled
+    /// until it leaves.
     ///
     /// What is left after `grace` is closed as by [`stop`](Self::stop). That is logged, and
     /// [`cut_off`](Self::cut_off) then tells how much it was.

@@ -10,6 +10,7 @@ use super::files::Files;
 use super::pem::Content;
 use super::{Password, Pem, VERIFY_EVERY};
 use crate::affinity::spawn_blocking;
+use crate::log::limited;
 use crate::units::{Instant, now};
 use crate::{Error, lock};
 
@@ -180,8 +181,9 @@ impl Acceptor {
             let this = self.clone();
             match spawn_blocking(move || this.load()).await {
                 Ok(Ok(true)) => tracing::info!("reloaded the TLS certificates"),
+                Ok(Ok(false)) => {}
                 Ok(Err(error)) => tracing::warn!("keeping the old TLS certificates: {error}"),
-                _ => {}
+                Err(error) => limited!(warn, "cannot look at the TLS certificates: {error}"),
             }
         }
     }

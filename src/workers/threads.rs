@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 use std::task::Wake;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -71,14 +71,17 @@ impl Workers {
     }
 
     /// For a job that can wait. Returns `None` if it has to.
-    pub(super) fn admit_if_first(&self) -> Option<Result<(), PoolError>> {
-        let is_first = self.waiters.is_empty();
+    pub(super) fn admit_if_first(self: &Arc<Self>) -> Option<Result<(), PoolError>> {
+        let is_first = self.waiters.is_empty() && self.has_thread();
         is_first.then(|| self.try_admit(self.limits.capacity(true)))?
     }
 
     /// Calls take places without waiting in line, so a lasting overload would leave none for this job. After
     /// it has seen a few go, it gets one even beyond the last.
-    pub(super) async fn admit_in_turn(&self) -> Result<(), PoolError> {
+    pub(super) async fn admit_in_turn(self: &Arc<Self>) -> Result<(), PoolError> {
+        while !self.has_thread() {
+            tokio::time::sleep(START_AGAIN).await;
+        }
         let mut looks = 0;
         let take = || {
             looks += 1;
@@ -88,6 +91,15 @@ impl Workers {
             })
         };
         self.waiters.wait(take).await
+    }
+
+    /// Starts one if there is none. If that fails once a job is queued, the job is refused.
+    #[inline]
+    fn has_thread(self: &Arc<Self>) -> bool {
+        if self.threads.load(Relaxed) == 0 && self.is_open() && !self.simulated {
+            return self.start_threads(1);
+        }
+        true
     }
 
     /// Takes a place, or returns `None` if `capacity` are taken.
@@ -128,9 +140,10 @@ impl Workers {
         let job = if may_expire {
             let job = Arc::new(Mutex::new(Some(job)));
             self.reaper.watched.push((queued_at, job.clone(), order));
-            self.reaper
-                .start
-                .call_once(|| _ = self.spawn("reaper", Self::reap));
+            let has_started = &self.reaper.has_started;
+            if !has_started.load(Relaxed) && !has_started.swap(true, Relaxed) {
+                has_started.store(self.spawn("reaper", Self::reap).is_ok(), Relaxed);
+            }
             self.reaper.sleepers.wake_one();
             Claim::Contested(job)
         } else {
@@ -142,7 +155,11 @@ impl Workers {
     /// Wakes a worker, and starts as many as the load calls for.
     pub(super) fn wake_one(self: &Arc<Self>) {
         self.sleepers.wake_one();
-        let wanted = self.limits.threads_for(self.load.load(SeqCst));
+        self.start_threads(self.limits.threads_for(self.load.load(SeqCst)));
+    }
+
+    /// Returns whether it could.
+    fn start_threads(self: &Arc<Self>, wanted: usize) -> bool {
         let one_more = |threads| (threads < wanted).then_some(threads + 1);
         while self.threads.fetch_update(SeqCst, SeqCst, one_more).is_ok() {
             if self.simulated {
@@ -155,9 +172,10 @@ impl Workers {
                     };
                     while self.queue.take(refuse) {}
                 }
-                return;
+                return false;
             }
         }
+        true
     }
 
     pub(super) fn close(&self) {
@@ -174,9 +192,11 @@ impl Workers {
         }
         let _joining = lock(&self.joining);
         loop {
-            // A core starts the thread for a job only at the end of its turn.
             let is_idle = self.load.load(SeqCst) == 0;
-            self.wake_one();
+            // A core starts the thread for a job only at the end of its turn.
+            if !self.queue.is_empty() {
+                self.wake_one();
+            }
             // The lock must not be held meanwhile: a thread that leaves may have to start another.
             let handle = lock(&self.handles).pop();
             match handle {
@@ -458,21 +478,12 @@ impl Limits {
     }
 }
 
+#[derive(Default)]
 struct Reaper {
-    start: Once,
+    has_started: AtomicBool,
     /// Jobs that can expire, oldest first, each with its key.
     watched: SegQueue<(Instant, Contested, Option<u64>)>,
     sleepers: Sleepers,
-}
-
-impl Default for Reaper {
-    fn default() -> Self {
-        Self {
-            start: Once::new(),
-            watched: SegQueue::new(),
-            sleepers: Sleepers::default(),
-        }
-    }
 }
 
 thread_local! {
@@ -480,6 +491,8 @@ thread_local! {
     static CURRENT: Cell<*const Workers> = const { Cell::new(ptr::null()) };
 }
 
+/// The pause after a thread could not be started.
+const START_AGAIN: Duration = Duration::from_millis(100);
 const MAX_PASSED_OVER: usize = 8;
 const FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 /// How often the reaper lets go of jobs that workers have taken.

@@ -66,6 +66,19 @@ fn heartbeats_from_either_side_keep_an_idle_connection_open() {
 }
 
 #[test]
+fn a_consumer_that_was_frozen_sends_a_heartbeat_before_it_gives_a_provider_up() {
+    simulate(1, async |world| {
+        let _server = serve_in(&world, 1, greeter(), |_| {});
+        let consumer = consumer_in(&world, "127.0.0.1:1", "heartbeat=1000");
+        consumer.invoke(hi("Bo")).await.unwrap();
+        let channel = consumer.client().channels().remove(0);
+        tokio::time::advance(Duration::from_secs(10)).await;
+        sleep(Duration::from_secs(10)).await;
+        assert!(channel.is_connected());
+    });
+}
+
+#[test]
 fn a_silent_provider_is_given_up_after_the_heartbeat_timeout() {
     for (query, limit) in [
         ("", 180),

@@ -214,8 +214,7 @@ fn a_protocol_that_panics_on_a_deferred_reply_loses_only_that_connection() {
 }
 
 #[test]
-fn stuck_callbacks_stall_neither_sockets_nor_timers_and_leave_room_only_for_calls_that_are_awaited()
-{
+fn stuck_callbacks_stall_neither_sockets_nor_timers_and_count_as_in_flight() {
     on_each_backend_with(one_core, |runtime| {
         let (router, _parked) = router();
         let server = serve(runtime, router);
@@ -241,10 +240,10 @@ fn stuck_callbacks_stall_neither_sockets_nor_timers_and_leave_room_only_for_call
         );
         assert!(!stick(client.call(park()).timeout(millis(5))));
 
-        let error = client.call(echo("")).forget().unwrap_err();
+        let error = client.call(echo("")).timeout(millis(5)).wait().unwrap_err();
         assert_eq!(fate(&error), (CallErrorKind::TooManyRequests, false));
-        client.call(echo("")).wait().unwrap();
         drop(closed);
+        client.call(echo("")).wait().unwrap();
     });
 }
 

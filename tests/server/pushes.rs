@@ -8,11 +8,11 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringwire::rocketmq::{Client, Command, Request, Router};
 use ringwire::testing::{World, simulate};
-use ringwire::{Channel, Route, Server, Stage, block_on};
+use ringwire::{Channel, Route, Runtime, Server, Stage, block_on};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
-use crate::kit::{Latch, Record, WORK, client_with, simulated};
+use crate::kit::{Latch, PARK, Record, WORK, client_with, parking_router, simulated};
 use crate::support::{PATIENCE, Raw, echo, echo_router, eventually, on_each_backend, serve, start};
 
 #[test]
@@ -90,17 +90,17 @@ fn blocking_handlers_may_all_wait_for_the_callbacks_of_their_calls() {
 }
 
 #[test]
-fn callbacks_may_wait_for_calls_on_their_own_client_when_that_is_at_its_limit() {
+fn callbacks_may_wait_for_calls_on_their_own_client_when_that_is_at_its_limit_on_bytes() {
     on_each_backend(|runtime| {
         let (server, commits) = (serve(runtime, echo_router()), Record::new());
-        let client = client_with(&server, |it| it.calls.max_calls = 2);
-        for _ in 0..20 {
-            let (commit, list) = (client.call(echo("")), commits.clone());
-            let sent = client.call(echo(""));
+        let client = client_with(&server, |it| it.calls.max_bytes = 100_000);
+        for _ in 0..2 {
+            let (commit, list) = (client.call(echo(vec![0; 60_000])), commits.clone());
+            let sent = client.call(echo(vec![0; 50_000]));
             sent.then(move |sent| list.push(sent.and(commit.wait()).is_ok()))
                 .unwrap();
         }
-        assert_eq!(commits.take_at(20), [true; 20]);
+        assert_eq!(commits.take_at(2), [true; 2]);
     });
 }
 
@@ -125,6 +125,28 @@ fn a_listener_that_waits_holds_up_no_other_servers() {
         assert_eq!(heard.len(), 2);
         latch.open();
         drop(both);
+    });
+}
+
+#[test]
+fn a_core_that_was_blocked_reads_what_has_come_before_it_ends_a_call_as_late() {
+    on_each_backend(|runtime| {
+        let (router, parked) = parking_router();
+        let server = serve(&Runtime::new(Default::default()).unwrap(), router);
+        let client = Client::builder().runtime(runtime);
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        block_on(client.connect()).unwrap();
+        let mut call = client
+            .call(Command::new(PARK))
+            .timeout(SECOND)
+            .into_future();
+        assert!((&mut call).now_or_never().is_none());
+        let responder = parked.take_at(1).remove(0);
+        runtime.spawn(client.channels()[0].core(), async || {
+            responder.reply(Command::new(0));
+            std::thread::sleep(SECOND * 3 / 2);
+        });
+        block_on(call).unwrap();
     });
 }
 

@@ -154,8 +154,7 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
             Caller::Awaits(done) => done.send(outcome, self.empty()),
             Caller::Callback(mut callback) => {
                 let mut permit = self.call.terms.permit.take();
-                // The callback, or one that is queued ahead of it, may wait for a call that needs this room.
-                permit.end_flight();
+                permit.release_bytes_in_flight();
                 self.empty();
                 callback.fire(outcome, Some(permit), on_core);
             }
@@ -372,7 +371,7 @@ impl<P: Protocol> Callback<P> {
         }
     }
 
-    /// The call counts as accepted until the function has returned, which bounds their backlog.
+    /// The call counts as in flight until the function has returned, which bounds their backlog.
     fn fire(&mut self, outcome: Delivery<P>, permit: Option<Permit>, on_core: bool) {
         let Some(run) = self.run.take() else {
             return;

@@ -72,7 +72,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     }
 
     /// Sends the request and returns. `callback` then runs exactly once, on the workers unless the
-    /// [`Dispatch`](crate::Dispatch) mode says otherwise, and until it has, the call takes room from `then` and `forget`.
+    /// [`Dispatch`](crate::Dispatch) mode says otherwise, and the call counts against `max_calls` until it has.
     /// A handler on those workers may block until then, so the callbacks of its calls get other threads.
     ///
     /// # Errors

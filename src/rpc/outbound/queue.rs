@@ -81,16 +81,18 @@ impl Calls {
     /// Tells those who watch, if their turn has come.
     #[inline]
     pub(in crate::rpc) fn tell_watchers(&mut self, channel: &Channel, transport: &Transport) {
-        // Requests count against their limits until they are written, also below the watermark.
-        let has_room =
-            || transport.written() == transport.queued() || !channel.is_backed_up(usize::MAX);
         let is_empty = self.is_watched && self.queue.is_empty() && transport.is_writable();
-        if (is_empty || self.watcher == Some(Watcher::Passed)) && transport.is_open() && has_room()
-        {
+        if !(is_empty || self.watcher == Some(Watcher::Passed)) || !transport.is_open() {
+            return;
+        }
+        // Requests count against their limits until they are written, also below the watermark. What is still
+        // counted then is held by callbacks, and no turn follows those.
+        let has_room = !channel.is_backed_up(usize::MAX);
+        if has_room || (is_empty && transport.written() == transport.queued()) {
             (self.watcher, self.is_watched) = (None, !is_empty);
-            match is_empty {
-                true => channel.tell_watchers(),
-                false => channel.wake_senders(),
+            channel.wake_senders(!has_room && !channel.0.mailbox.has_mail());
+            if is_empty {
+                channel.tell_watchers();
             }
         }
     }
