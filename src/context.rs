@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::{Rc, Weak};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -136,6 +137,12 @@ pub(crate) fn core_value<T: Any>(key: u64, make: impl FnOnce() -> T) -> Rc<T> {
         value
     });
     value.downcast().expect("a key has one type")
+}
+
+/// The newest first, since it may use an older one as it is dropped.
+pub(crate) fn drop_core_values() {
+    let keys = with_core(|core| BTreeSet::from_iter(core.values.borrow().keys().copied()));
+    keys.into_iter().flatten().rev().for_each(drop_core_value);
 }
 
 pub(crate) fn drop_core_value(key: u64) {

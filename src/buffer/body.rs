@@ -54,7 +54,8 @@ impl Body {
     /// Keeps `guard` until the kernel has taken all parts pushed so far, or they are discarded.
     ///
     /// A store learns from the guard's `Drop` that a segment may be deleted. That `Drop` may run on
-    /// a core, so it must be quick. If it panics, that is logged and the body is sent all the same.
+    /// a core, so it must be quick, or inside the call that fails to send it, so hold no lock there that it takes.
+    /// If it panics, that is logged and the body is sent all the same.
     pub fn push_guard(&mut self, guard: impl Send + Sync + 'static) {
         self.push_part(Part::Guard(Arc::new(guard)));
     }

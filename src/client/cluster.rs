@@ -17,7 +17,7 @@ use super::reconnect::{Reconnector, Wanted};
 use super::table::Table;
 use crate::rpc::Message;
 use crate::units::now;
-use crate::{CallError, Protocol, lock};
+use crate::{CallError, Protocol, lock, panic};
 
 pub(super) struct Cluster<P: Protocol> {
     pub(super) dialer: Arc<Dialer>,
@@ -54,11 +54,13 @@ impl<P: Protocol> Cluster<P> {
         let mut table = lock(&self.table);
         let scan = table.next_scan;
         let result = act(&mut table);
-        if table.ended.is_empty() && table.next_scan == scan {
+        if table.ended.is_empty() && table.discarded.is_empty() && table.next_scan == scan {
             return result;
         }
         let (ended, moved) = (mem::take(&mut table.ended), table.next_scan != scan);
+        let discarded = mem::take(&mut table.discarded);
         drop(table);
+        panic::discard(discarded);
         if moved {
             self.scan_sooner.notify_one();
         }

@@ -210,7 +210,8 @@ impl<P: Protocol> Table<P> {
         let tries = &mut call.retry;
         if outcome.as_ref().is_err_and(CallError::may_have_run) {
             // An earlier busy reply would now say too much: that it has not run.
-            (tries.may_have_run, tries.busy) = (true, None);
+            tries.may_have_run = true;
+            self.discarded.extend(tries.busy.take().map(|it| it.0));
         }
         let Some(setback) = Setback::of::<P>(&outcome) else {
             if let (Ok(_), Some(peer), None) = (&outcome, &tries.peer, &tries.only) {
@@ -223,7 +224,7 @@ impl<P: Protocol> Table<P> {
             self.count_miss(&call);
         }
         let Some(pause) = self.pause_before_retry(&mut call, setback) else {
-            let busy = (call.retry.busy.take()).filter(|_| setback == Setback::Unreachable);
+            let busy = call.retry.busy.take_if(|_| setback == Setback::Unreachable);
             match busy.map(|it| *it) {
                 Some((reply, meter)) => self.end_under(&meter, call, Ok(Some(reply))),
                 None => self.end(call, outcome),
@@ -231,16 +232,19 @@ impl<P: Protocol> Table<P> {
             return None;
         };
         call.rewind();
+        let mut reply = outcome.ok().flatten();
         let only_waits = call.call.terms.is_patient && setback == Setback::Unreachable;
         let tries = &mut call.retry;
         tries.awaits_any &= only_waits;
         if let Some(left) = (tries.peer.take()).filter(|_| setback != Setback::Stale && !only_waits)
         {
             left.meter.count_retry();
-            if let (Setback::Busy, Ok(Some(reply))) = (setback, outcome) {
-                tries.busy = Some(Box::new((reply, left.meter.clone())));
+            if let Some(busy) = reply.take_if(|_| setback == Setback::Busy) {
+                let before = tries.busy.replace(Box::new((busy, left.meter.clone())));
+                reply = before.map(|it| it.0);
             }
         }
+        self.discarded.extend(reply);
         if !matches!(setback, Setback::Stale | Setback::Unreachable) {
             tries.number = self.next_number();
         }

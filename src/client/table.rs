@@ -52,6 +52,8 @@ pub(super) struct Table<P: Protocol> {
     pub(super) backing_off: Vec<ClientCall<P>>,
     /// Calls that have their outcome, which is delivered once the lock is released.
     pub(super) ended: Vec<(ClientCall<P>, Delivery<P>)>,
+    /// Busy replies that nobody will get. A body's `Drop` may use the client, so they too wait for that.
+    pub(super) discarded: Vec<P::Reply>,
     /// When the first of the waiting calls has waited long enough.
     pub(super) next_scan: Option<Instant>,
     pub(super) budget: Budget,
@@ -83,6 +85,7 @@ impl<P: Protocol> Table<P> {
             unrouted: Vec::new(),
             backing_off: Vec::new(),
             ended: Vec::new(),
+            discarded: Vec::new(),
             next_scan: None,
             last_number: 0,
         }

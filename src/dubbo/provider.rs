@@ -209,6 +209,8 @@ impl Provider {
             self.router.remove((key.clone(), name));
         }
         services.insert(key.clone(), (service, running));
+        // What its methods have captured may use this provider as it is dropped.
+        drop(services);
         earlier.is_some()
     }
 
@@ -221,6 +223,7 @@ impl Provider {
         for name in service.methods().chain([ECHO]) {
             self.router.remove((key.clone(), name));
         }
+        drop(services);
         true
     }
 

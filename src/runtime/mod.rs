@@ -122,7 +122,8 @@ impl Runtime {
             &self.0.codecs,
             &self.0.disk,
         ];
-        if on_core() || pools.iter().any(|pool| pool.is_current()) {
+        let on_core = on_core() || self.current_core().is_some();
+        if on_core || pools.iter().any(|pool| pool.is_current()) {
             return;
         }
         // Under the lock, so that a second caller waits too.

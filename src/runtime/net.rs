@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -64,6 +65,15 @@ impl Listener {
             core: core.clone(),
             source: Source::Kernel(listener),
         })
+    }
+
+    /// A failure to accept does not tell, since Linux looks for a free descriptor first.
+    pub(crate) fn has_backlog(&self) -> bool {
+        let Source::Kernel(listener) = &self.source else {
+            return false;
+        };
+        let at_once = Some(&Timespec::default());
+        poll(&mut [PollFd::new(listener, PollFlags::IN)], at_once) == Ok(1)
     }
 
     /// Cancelling this loses no connection.

@@ -114,6 +114,7 @@ fn run(
     }) {
         _ = ready.send(Err(error));
     }
+    context::drop_core_values();
 }
 
 type Ready = mpsc::Sender<io::Result<Arc<Core>>>;

@@ -44,14 +44,14 @@ impl AcceptLoop {
             match tokio::task::unconstrained(self.listener.accept()).now_or_never() {
                 Some(Ok(established)) => self.admit(established),
                 Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Some(Err(error)) => {
+                Some(Err(error)) if self.listener.has_backlog() => {
                     tracing::warn!(
                         "closing the port on connections that cannot be accepted: {error}"
                     );
                     self.connections.set.count_lost_backlog();
                     break;
                 }
-                None => break,
+                _ => break,
             }
         }
         drop(self);

@@ -84,6 +84,8 @@ impl Pool {
     }
 
     /// Refuses new jobs, runs those it has, and joins its threads. On one of those, it does not wait.
+    ///
+    /// On a core it holds up that core, and never returns if a job waits for it, as one that makes a call may.
     pub fn shutdown(&self) {
         for workers in self.both() {
             // The second stays open for as long as a job of the first may wait for it.

@@ -142,7 +142,8 @@ impl Workers {
             self.reaper.watched.push((queued_at, job.clone(), order));
             let has_started = &self.reaper.has_started;
             if !has_started.load(Relaxed) && !has_started.swap(true, Relaxed) {
-                has_started.store(self.spawn("reaper", Self::reap).is_ok(), Relaxed);
+                let started = self.spawn(&mut lock(&self.handles), "reaper", Self::reap);
+                has_started.store(started.is_ok(), Relaxed);
             }
             self.reaper.sleepers.wake_one();
             Claim::Contested(job)
@@ -160,22 +161,30 @@ impl Workers {
 
     /// Returns whether it could.
     fn start_threads(self: &Arc<Self>, wanted: usize) -> bool {
-        let one_more = |threads| (threads < wanted).then_some(threads + 1);
-        while self.threads.fetch_update(SeqCst, SeqCst, one_more).is_ok() {
-            if self.simulated {
-                tokio::spawn(self.clone().simulate_work());
-            } else if self.spawn("worker", Self::work).is_err() {
-                if self.threads.fetch_sub(1, SeqCst) == 1 {
-                    let refuse = |entry| {
-                        drop(Place(self, real_now()));
-                        self.finish(entry, Err(PoolError::Stopped));
-                    };
-                    while self.queue.take(refuse) {}
-                }
-                return false;
-            }
+        let is_short = || self.threads.load(SeqCst) < wanted;
+        if !is_short() {
+            return true;
         }
-        true
+        // A thread counts only once it exists, or others would queue jobs that it can never run.
+        let (mut handles, mut started) = (lock(&self.handles), Ok(()));
+        while started.is_ok() && is_short() {
+            match self.simulated {
+                true => drop(tokio::spawn(self.clone().simulate_work())),
+                false => started = self.spawn(&mut handles, "worker", Self::work),
+            }
+            self.threads.fetch_add(started.is_ok().into(), SeqCst);
+        }
+        drop(handles);
+        let Err(error) = started else {
+            return true;
+        };
+        limited!(error, pool = self.name, %error, "cannot start a thread");
+        let refuse = |entry| {
+            drop(Place(self, real_now()));
+            self.finish(entry, Err(PoolError::Stopped));
+        };
+        while self.threads.load(SeqCst) == 0 && self.queue.take(refuse) {}
+        false
     }
 
     pub(super) fn close(&self) {
@@ -234,9 +243,13 @@ impl Workers {
         format!("{active} of {threads} threads busy, {queued} of {queue} queued")
     }
 
-    fn spawn(self: &Arc<Self>, role: &str, body: fn(&Arc<Self>)) -> io::Result<()> {
+    fn spawn(
+        self: &Arc<Self>,
+        handles: &mut Vec<JoinHandle<()>>,
+        role: &str,
+        body: fn(&Arc<Self>),
+    ) -> io::Result<()> {
         let workers = self.clone();
-        let mut handles = lock(&self.handles);
         handles.retain(|handle| !handle.is_finished());
         let thread = thread::Builder::new().name(format!("{}-{role}", self.name));
         let spawned = thread.spawn(move || {
@@ -244,9 +257,7 @@ impl Workers {
             CURRENT.set(Arc::as_ptr(&workers));
             body(&workers);
         });
-        spawned
-            .map(|handle| handles.push(handle))
-            .inspect_err(|error| limited!(error, pool = self.name, %error, "cannot start a thread"))
+        spawned.map(|handle| handles.push(handle))
     }
 
     fn work(self: &Arc<Self>) {

@@ -322,3 +322,26 @@ fn executes_limits_each_method_and_frees_its_place_afterwards() {
 fn first(reply: &Reply) -> Value {
     reply.value().unwrap().as_list().unwrap().get(0).unwrap()
 }
+
+#[test]
+fn what_a_service_has_captured_may_use_its_provider_as_it_is_dropped() {
+    struct Tenant(Provider);
+
+    impl Drop for Tenant {
+        fn drop(&mut self) {
+            self.0.remove(&"a.Admin".into());
+        }
+    }
+
+    for is_replaced in [false, true] {
+        let provider = Provider::new().with(Service::new("a.Admin"));
+        let tenant = Tenant(provider.clone());
+        let count = async move || Ok(tenant.0.services().len());
+        provider.insert(Service::new("a.Shop").method("count", count));
+        match is_replaced {
+            true => provider.insert(Service::new("a.Shop")),
+            false => provider.remove(&"a.Shop".into()),
+        };
+        assert_eq!(provider.services().len(), usize::from(is_replaced));
+    }
+}

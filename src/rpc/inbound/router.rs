@@ -120,7 +120,7 @@ impl<P: Protocol> Router<P> {
     }
 
     /// Removes a route, and returns whether there was one. Requests under way run to their end,
-    /// and the handler is dropped after the last.
+    /// and the handler is dropped after the last. That may be on a core, so its `Drop` must not block.
     pub fn remove(&self, key: impl Into<P::Route>) -> bool {
         self.set(Some(key.into()), None)
     }

@@ -73,6 +73,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
 
     /// Sends the request and returns. `callback` then runs exactly once, on the workers unless the
     /// [`Dispatch`](crate::Dispatch) mode says otherwise, and the call counts against `max_calls` until it has.
+    /// So a callback that makes another call should use `then` again, and not wait for room that it holds itself.
     /// A handler on those workers may block until then, so the callbacks of its calls get other threads.
     ///
     /// # Errors
