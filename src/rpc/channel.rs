@@ -217,7 +217,7 @@ impl Channel {
         }
     }
 
-    /// See [`Limits::is_backed_up`]. Far less will do while many channels are.
+    /// See [`Limits::is_backed_up`]. It is so sooner while the server's calls hold much of its budget.
     pub(super) fn is_backed_up(&self, bytes: usize) -> bool {
         self.0.extras().limits.get().is_some_and(|limits| {
             let (own, budget) = (limits.memory_of(true), &self.0.owner.budget);

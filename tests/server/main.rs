@@ -7,6 +7,7 @@ mod kit;
 mod pki;
 mod work;
 
+mod blocking;
 mod bodies;
 mod channels;
 mod closing;
