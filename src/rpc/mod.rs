@@ -14,6 +14,7 @@ mod owner;
 mod share;
 
 mod mailbox;
+mod senders;
 
 mod channel;
 
@@ -31,7 +32,6 @@ mod hook;
 
 mod outbound;
 
-mod senders;
 mod session;
 
 mod inbound;
