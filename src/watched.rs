@@ -1,6 +1,6 @@
 //! A value that tasks can wait on.
 
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use tokio::sync::Notify;
 use tokio::task::coop::cooperative;
@@ -53,5 +53,21 @@ impl<T> Watched<T> {
             }
         })
         .await;
+    }
+}
+
+/// Adds one to a count for as long as it lives.
+pub(crate) struct Counted(Arc<Watched<usize>>);
+
+impl Counted {
+    pub(crate) fn new(count: &Arc<Watched<usize>>) -> Self {
+        count.update(|count| *count += 1);
+        Self(count.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.update(|count| *count -= 1);
     }
 }

@@ -12,7 +12,7 @@ use super::event::Event;
 use super::mailbox::Message;
 use super::owner::Owner;
 use crate::units::{Instant, limit_after, now};
-use crate::watched::Watched;
+use crate::watched::{Counted, Watched};
 
 /// How far a server is in stopping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -218,22 +218,6 @@ pub(crate) struct Listeners {
 }
 
 type Listener<T> = Box<dyn Fn(&Channel, T) + Send + Sync>;
-
-/// Adds one to a count for as long as it lives.
-pub(super) struct Counted(Arc<Watched<usize>>);
-
-impl Counted {
-    pub(super) fn new(count: &Arc<Watched<usize>>) -> Self {
-        count.update(|count| *count += 1);
-        Self(count.clone())
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.update(|count| *count -= 1);
-    }
-}
 
 /// A draining connection that stays only because others' requests may yet have it pushed to.
 pub(super) struct Resting(Arc<ChannelSet>);

@@ -11,10 +11,9 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::budget::MemoryBudget;
-use super::channel_set::Counted;
 use super::limits::CallSettings;
 use crate::units::nanos;
-use crate::watched::Watched;
+use crate::watched::{Counted, Watched};
 use crate::{ConnectionSettings, Error, Pool, Runtime, lock};
 
 /// The server or client that a connection belongs to.

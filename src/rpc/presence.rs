@@ -5,9 +5,10 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 
 use super::channel::Channel;
-use super::channel_set::{ChannelSet, Counted, Membership};
+use super::channel_set::{ChannelSet, Membership};
 use super::event::Event;
 use super::mailbox::Message;
+use crate::watched::Counted;
 use crate::{Pool, lock, panic};
 
 /// A session's two claims on its set. Each lasts until the session gives it up and its events have been

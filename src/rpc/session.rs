@@ -9,7 +9,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
-use super::channel_set::{ChannelSet, Counted, Resting, Stage};
+use super::channel_set::{ChannelSet, Resting, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
 use super::liveness::{Lapse, Liveness};
@@ -23,6 +23,7 @@ use crate::log::limited;
 use crate::protocol::Signal;
 use crate::transport::{Linger, Transport};
 use crate::units::{Instant, earliest, limit_after};
+use crate::watched::Counted;
 use crate::{CallError, CloseReason, panic, shrink};
 
 /// A turn has these steps: [`begin_turn`](Self::begin_turn); then, in any order, messages, frames and
