@@ -174,6 +174,11 @@ pub(crate) fn code() -> Code {
     code.unwrap_or(Code::Other)
 }
 
+#[inline]
+pub(crate) fn in_output_hook() -> bool {
+    code() == Code::OutputHook
+}
+
 /// Runs one turn of a core's loop, and then the wake-ups that were put off until its end.
 #[inline]
 pub(crate) fn turn<T>(turn: impl FnOnce() -> T) -> T {

@@ -95,21 +95,19 @@ impl<P: Protocol> Cluster<P> {
         let follow_until = now() + *lock(&self.dialer.connect_timeout);
         let outcome = |table: &mut Table<P>| {
             // A change of the list may have removed those that were asked, or added others.
-            if now() < follow_until {
-                only.map(|only| table.peer_at(only));
-                for key in table.keys_for(only) {
-                    let peer = &mut table.peers[key];
-                    if !peer.is_held && peer.is_unasked() {
-                        peer.connect();
-                    }
+            let follows = now() < follow_until;
+            if follows && let Some(only) = only {
+                table.peer_at(only);
+            }
+            let keys = table.keys_for(only);
+            for &key in keys.iter().filter(|_| follows) {
+                let peer = &mut table.peers[key];
+                if !peer.is_held && peer.is_unasked() {
+                    peer.connect();
                 }
             }
             let (mut connecting, mut failure) = (false, None);
-            for peer in table
-                .keys_for(only)
-                .into_iter()
-                .map(|key| &table.peers[key])
-            {
+            for peer in keys.into_iter().map(|key| &table.peers[key]) {
                 if peer.slots.iter().any(|slot| slot.usable().is_some()) {
                     return Some(Ok(()));
                 }

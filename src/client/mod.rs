@@ -32,7 +32,7 @@ pub use self::endpoint::{Discovery, Endpoint};
 pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
-use crate::context::{self, Code};
+use crate::context::in_output_hook;
 use crate::error::{Forwarded, NotForwarded};
 use crate::join::join_in_order;
 use crate::owned::Owned;
@@ -381,7 +381,7 @@ impl<P: Protocol> Target<P> for Handle<P> {
     }
 
     fn check_open(&self) -> Result<(), CallError> {
-        let from_hook = context::code() == Code::OutputHook;
+        let from_hook = in_output_hook();
         (self.shared.cluster).with(|table| match table.takes_call(from_hook) {
             true => Ok(()),
             false => Err(table.no_endpoint()),

@@ -8,7 +8,6 @@ use futures_util::future::BoxFuture;
 use super::attempt::{Attempt, BoxedAttempt, Callback, Caller, Delivery, NoRetry, Outgoing, Retry};
 use super::finish::{Finished, Step};
 use super::outcome::{self, Receiver};
-use crate::context::{self, Code};
 use crate::protocol::RequestOf;
 use crate::reusable::{Reusable, Spare};
 use crate::rpc::channel::{Channel, Shared};
@@ -17,7 +16,7 @@ use crate::rpc::mailbox::{Message, Terms};
 use crate::rpc::owner::Owner;
 use crate::trace::{self, Trace};
 use crate::units::{Instant, now};
-use crate::{CallError, CallErrorKind, Protocol, block_on, panic};
+use crate::{CallError, CallErrorKind, Protocol, block_on, context, panic};
 
 /// A request that is ready to go, and yields a `T`.
 ///
@@ -359,7 +358,7 @@ impl<P: Protocol> NewCall<'_, P> {
             P::set_timeout(&mut self.request, timeout);
         }
         let deadline = started + timeout;
-        let from_hook = context::code() == Code::OutputHook;
+        let from_hook = context::in_output_hook();
         let boxed: BoxedAttempt<P, R> = Reusable::obtain(self.spare);
         let permit = || target.limits().permit(options.oneway, weight);
         let terms = Terms {
