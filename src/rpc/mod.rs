@@ -23,6 +23,7 @@ mod event;
 mod channel_set;
 
 mod presence;
+mod wind_down;
 
 mod arrival;
 

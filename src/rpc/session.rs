@@ -9,7 +9,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
-use super::channel_set::{ChannelSet, Resting, Stage};
+use super::channel_set::{ChannelSet, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
 use super::liveness::{Lapse, Liveness};
@@ -18,6 +18,7 @@ use super::mailbox::Message;
 use super::outbound::{Calls, Place};
 use super::presence::Presence;
 use super::share::{GRANULE, Share};
+use super::wind_down::{REPLIES_WITHIN, WindDown, Work};
 use crate::driver::prefetch;
 use crate::log::limited;
 use crate::protocol::Signal;
@@ -83,16 +84,6 @@ enum State {
     Closed(Instant),
 }
 
-struct WindDown {
-    reason: CloseReason,
-    since: Instant,
-    /// In a drain, when a peer that still sends gets our end of stream.
-    drain: Option<Instant>,
-    /// Whether the requests of other connections may yet have this one pushed to.
-    others_work: bool,
-    resting: Option<Resting>,
-}
-
 /// What the dispatcher holds, as of its last turn.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Backlog {
@@ -135,7 +126,7 @@ impl Session {
 
     #[inline]
     pub(super) fn is_draining(&self) -> bool {
-        matches!(&self.state, State::WindingDown(it) if it.drain.is_some())
+        matches!(&self.state, State::WindingDown(it) if it.is_drain())
     }
 
     #[inline]
@@ -318,7 +309,7 @@ impl Session {
             Message::Drain(at) => self.wind_down(CloseReason::Stopped, Some(at)),
             Message::AllAtRest => {
                 if let State::WindingDown(it) = &mut self.state {
-                    it.others_work = false;
+                    it.note_all_at_rest();
                 }
             }
             // A client's last requests are written. A server has its drain for that.
@@ -470,7 +461,9 @@ impl Session {
     fn limit_deadline(&self) -> Option<Instant> {
         let own = match &self.state {
             State::Open | State::Opening(None) | State::Lingering => None,
-            State::Opening(Some(it)) | State::WindingDown(it) => self.wind_down_deadline(it),
+            State::Opening(Some(it)) | State::WindingDown(it) => {
+                it.deadline(self.work(), &self.transport)
+            }
             State::Closing(until) | State::Closed(until) => {
                 Some(*until).filter(|until| self.transport.now() < *until)
             }
@@ -482,14 +475,7 @@ impl Session {
 
     /// Closes when the calls in flight have ended. In a `drain`, the peer must also fall quiet.
     pub(super) fn wind_down(&mut self, reason: CloseReason, drain: Option<Instant>) {
-        let since = self.transport.now();
-        let wind_down = Box::new(WindDown {
-            reason,
-            since,
-            drain,
-            others_work: drain.is_some(),
-            resting: None,
-        });
+        let wind_down = Box::new(WindDown::new(reason, self.transport.now(), drain));
         match self.state {
             State::Opening(None) => self.state = State::Opening(Some(wind_down)),
             State::Open => self.start_winding_down(wind_down),
@@ -576,7 +562,7 @@ impl Session {
 
     fn start_winding_down(&mut self, wind_down: Box<WindDown>) {
         (self.channel).set_retired(Status::WindingDown, &wind_down.reason);
-        if wind_down.drain.is_some() {
+        if wind_down.is_drain() {
             self.signal = Some(Signal::GoingAway);
         }
         self.state = State::WindingDown(wind_down);
@@ -601,20 +587,12 @@ impl Session {
             let drain = (!self.set.owner.dials).then(|| now + LEAVE_WITHIN);
             self.wind_down(CloseReason::RecordLimit, drain);
         }
-        // Calls may be waiting behind the unsent replies, which our end of stream could not overtake anyway.
-        if let State::WindingDown(it) = &mut self.state
-            && self.transport.is_congested()
-        {
-            it.drain = it.drain.map(|at| at.max(now + QUIET));
-        }
-        let rests = matches!(&self.state, State::WindingDown(it) if self.rests(it));
-        if let State::WindingDown(it) = &mut self.state
-            && rests != it.resting.is_some()
-        {
-            it.resting = rests.then(|| Resting::new(self.set.clone()));
+        let work = self.work();
+        if let State::WindingDown(it) = &mut self.state {
+            it.update(work, &self.transport, &self.set);
         }
         if let State::Opening(Some(it)) | State::WindingDown(it) = &self.state
-            && self.wind_down_deadline(it).is_some_and(|at| at <= now)
+            && (it.deadline(work, &self.transport)).is_some_and(|at| at <= now)
         {
             self.transport.close(it.reason.clone(), Linger::ForPeer);
             // Or `Closed` would wait for as long as a peer that has vanished acknowledges nothing.
@@ -668,46 +646,17 @@ impl Session {
         }
     }
 
-    fn wind_down_deadline(&self, wind_down: &WindDown) -> Option<Instant> {
+    fn work(&self) -> Work {
         let owes_replies = self.load(false).unanswered > 0 || self.backlog.has_calls;
         // A turn that ran out of time may have left a call in the mail.
         let may_have_calls = self.has_calls() || self.channel.0.mailbox.has_mail();
-        if may_have_calls || owes_replies || self.backlog.holds_replies {
-            return None;
+        Work {
+            needs_stream: may_have_calls || owes_replies || self.backlog.holds_replies,
+            has_requests: self.has_requests(),
+            has_calls: self.has_calls(),
+            has_had_calls: self.calls.as_ref().is_some_and(|calls| calls.has_had_any()),
+            is_mid_request: self.backlog.is_behind || self.transport.is_mid_frame(),
         }
-        let Some(end_stream_at) = wind_down.drain else {
-            // A peer that pushes one-way requests may never leave a gap. Those are handled while it lingers.
-            return Some(wind_down.since + REPLIES_WITHIN * self.has_requests().into());
-        };
-        // Java closes its connection at our end of stream, with whatever calls it has in flight. So
-        // that comes early only to a peer that would otherwise never learn of the drain.
-        let quiet_at = self.quiet_at(wind_down);
-        match quiet_at.filter(|at| *at <= end_stream_at) {
-            Some(_) if self.has_requests() => None,
-            // Later than those who still send, whose last requests may be for this one.
-            Some(_) if self.rests(wind_down) => {
-                Some(end_stream_at + (end_stream_at - wind_down.since) / 2)
-            }
-            Some(at) => Some(at),
-            None => Some(end_stream_at),
-        }
-    }
-
-    /// When no request can still be in transit, unless one has begun to arrive. That cannot be told while we do
-    /// not read.
-    fn quiet_at(&self, wind_down: &WindDown) -> Option<Instant> {
-        let silent_since = (self.transport.silent_since()).unwrap_or(self.transport.now());
-        let mid_request = self.backlog.is_behind || self.transport.is_mid_frame();
-        (!mid_request).then(|| wind_down.since.max(silent_since) + QUIET)
-    }
-
-    /// Whether it has no work of its own, and stays for that of others because it has been pushed to before.
-    fn rests(&self, wind_down: &WindDown) -> bool {
-        let now = self.transport.now();
-        wind_down.others_work
-            && (self.calls.as_ref()).is_some_and(|calls| calls.has_had_any())
-            && !(self.has_requests() || self.has_calls())
-            && self.quiet_at(wind_down).is_some_and(|at| at <= now)
     }
 
     fn report_closed(&mut self, until: Instant) {
@@ -839,10 +788,6 @@ impl Drop for Session {
     }
 }
 
-/// How long a draining connection must be silent before no request can still be in transit.
-const QUIET: Duration = Duration::from_secs(1);
-/// How long replies are still written after the peer's end of stream.
-pub(super) const REPLIES_WITHIN: Duration = Duration::from_secs(5);
 /// How long a peer gets to leave a connection whose keys are nearly used up.
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 /// How long a connection's first request waits for the listener.

@@ -1,0 +1,107 @@
+//! When a connection that is to close in good order may end its side of the stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::channel_set::{ChannelSet, Resting};
+use crate::CloseReason;
+use crate::transport::Transport;
+use crate::units::Instant;
+
+pub(super) struct WindDown {
+    pub(super) reason: CloseReason,
+    since: Instant,
+    /// In a drain, when a peer that still sends gets our end of stream.
+    drain: Option<Instant>,
+    /// Whether the requests of other connections may yet have this one pushed to.
+    others_work: bool,
+    resting: Option<Resting>,
+}
+
+/// What a session has yet to do.
+#[derive(Clone, Copy)]
+pub(super) struct Work {
+    /// Whether it has calls or replies to send, or waits for a reply.
+    pub(super) needs_stream: bool,
+    pub(super) has_requests: bool,
+    pub(super) has_calls: bool,
+    pub(super) has_had_calls: bool,
+    /// Whether a request has begun to arrive, and has not started.
+    pub(super) is_mid_request: bool,
+}
+
+impl WindDown {
+    pub(super) fn new(reason: CloseReason, since: Instant, drain: Option<Instant>) -> Self {
+        Self {
+            reason,
+            since,
+            drain,
+            others_work: drain.is_some(),
+            resting: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_drain(&self) -> bool {
+        self.drain.is_some()
+    }
+
+    pub(super) fn note_all_at_rest(&mut self) {
+        self.others_work = false;
+    }
+
+    /// Takes in what a turn has changed, and tells the set whether the connection rests.
+    pub(super) fn update(&mut self, work: Work, transport: &Transport, set: &Arc<ChannelSet>) {
+        // Calls may be waiting behind the unsent replies, which our end of stream could not overtake anyway.
+        if transport.is_congested() {
+            self.drain = self.drain.map(|at| at.max(transport.now() + QUIET));
+        }
+        let rests = self.rests(work, transport);
+        if rests != self.resting.is_some() {
+            self.resting = rests.then(|| Resting::new(set.clone()));
+        }
+    }
+
+    /// When to end the stream, unless the work changes.
+    pub(super) fn deadline(&self, work: Work, transport: &Transport) -> Option<Instant> {
+        if work.needs_stream {
+            return None;
+        }
+        let Some(end_stream_at) = self.drain else {
+            // A peer that pushes one-way requests may never leave a gap. Those are handled while it lingers.
+            return Some(self.since + REPLIES_WITHIN * work.has_requests.into());
+        };
+        // Java closes its connection at our end of stream, with whatever calls it has in flight. So
+        // that comes early only to a peer that would otherwise never learn of the drain.
+        let quiet_at = self.quiet_at(work, transport);
+        match quiet_at.filter(|at| *at <= end_stream_at) {
+            Some(_) if work.has_requests => None,
+            // Later than those who still send, whose last requests may be for this one.
+            Some(_) if self.rests(work, transport) => {
+                Some(end_stream_at + (end_stream_at - self.since) / 2)
+            }
+            Some(at) => Some(at),
+            None => Some(end_stream_at),
+        }
+    }
+
+    /// When no request can still be in transit, unless one has begun to arrive. That cannot be told while we do
+    /// not read.
+    fn quiet_at(&self, work: Work, transport: &Transport) -> Option<Instant> {
+        let silent_since = transport.silent_since().unwrap_or(transport.now());
+        (!work.is_mid_request).then(|| self.since.max(silent_since) + QUIET)
+    }
+
+    /// Whether it has no work of its own, and stays for that of others because it has been pushed to before.
+    fn rests(&self, work: Work, transport: &Transport) -> bool {
+        self.others_work
+            && work.has_had_calls
+            && !(work.has_requests || work.has_calls)
+            && (self.quiet_at(work, transport)).is_some_and(|at| at <= transport.now())
+    }
+}
+
+/// How long a draining connection must be silent before no request can still be in transit.
+const QUIET: Duration = Duration::from_secs(1);
+/// How long replies are still written after the peer's end of stream.
+pub(super) const REPLIES_WITHIN: Duration = Duration::from_secs(5);
