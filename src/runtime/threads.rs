@@ -161,7 +161,10 @@ pub(super) fn simulate<D: Driver + 'static>(
         buffers,
         settings.busy_poll,
     );
-    let mut tasks = Box::pin(async { LocalSet::new().run_until(serve).await });
+    let mut tasks = Box::pin(async {
+        LocalSet::new().run_until(serve).await;
+        context::drop_core_values();
+    });
     spawn_local(poll_fn(move |cx| {
         let _core = local.clone().enter();
         tasks.as_mut().poll(cx)

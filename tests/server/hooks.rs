@@ -244,6 +244,40 @@ fn a_hook_can_call_the_peer_on_the_connection_that_it_holds_up() {
 }
 
 #[test]
+fn after_reply_can_log_in_while_before_send_waits_for_the_token() {
+    struct Login(tokio::sync::RwLock<()>);
+
+    impl Hook<RocketMq> for Login {
+        async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
+            if request.code() == WORK {
+                drop(self.0.read().await);
+            }
+            Ok(())
+        }
+
+        async fn after_reply(&self, from: &Channel, request: &Command, _: &mut Command) {
+            if request.code() == WORK {
+                let _token = self.0.write().await;
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                from.call(echo("login")).await.unwrap();
+            }
+        }
+    }
+
+    simulate(1, async |world| {
+        let router = echo_router().route(WORK, async |_| Ok(Command::new(7)));
+        let server = crate::kit::simulated(&world, Server::builder().router(router));
+        let client = builder(&server).hook(Arc::new(Login(Default::default())));
+        let client = client.build().unwrap();
+        let call_after = async |wait| {
+            tokio::time::sleep(Duration::from_millis(wait)).await;
+            client.call(Command::new(WORK)).await.unwrap().code()
+        };
+        assert_eq!(join_all([0, 10].map(call_after)).await, [7, 7]);
+    });
+}
+
+#[test]
 fn client_hooks_run_once_each_in_order_and_can_keep_a_request_from_leaving() {
     on_each_backend(|runtime| {
         let ([a, b], steps) = tracers();

@@ -38,6 +38,7 @@ mod record_limit;
 mod secrets;
 #[cfg(feature = "tracing-opentelemetry-0_34")]
 mod spans;
+mod threads;
 mod tls;
 mod tls_client;
 #[cfg(feature = "zookeeper")]

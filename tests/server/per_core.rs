@@ -232,6 +232,33 @@ fn a_shutdown_drops_the_values_and_ends_every_wait() {
     });
 }
 
+#[test]
+fn at_a_shutdown_a_value_s_drop_can_use_the_values_that_are_older() {
+    struct Index(PerCore<Value>, Record<usize>);
+
+    impl Drop for Index {
+        fn drop(&mut self) {
+            self.1.push(self.0.with(|log| log.0.get()));
+        }
+    }
+
+    everywhere(async |runtime| {
+        let ((log, _), seen) = (values(runtime), Record::new());
+        log.on_all(|log| log.0.set(7)).await.unwrap();
+        let list = seen.clone();
+        let index = PerCore::new(runtime, move |_| Index(log.clone(), list.clone()));
+        index.on_all(|_| ()).await.unwrap();
+
+        runtime.shutdown();
+        for _ in 0..100 {
+            if seen.len() < 2 {
+                yield_now().await;
+            }
+        }
+        assert_eq!(seen.take(), [7, 7]);
+    });
+}
+
 fn where_it_runs() -> Router {
     Router::new().route(WORK, async |request| {
         assert_eq!(current_core(), Some(request.channel().core()));
