@@ -161,18 +161,22 @@ impl Workers {
 
     /// Returns whether it could.
     fn start_threads(self: &Arc<Self>, wanted: usize) -> bool {
-        let is_short = || self.threads.load(SeqCst) < wanted;
-        if !is_short() {
+        let missing = || wanted.saturating_sub(self.threads.load(SeqCst));
+        if missing() == 0 {
             return true;
         }
         // A thread counts only once it exists, or others would queue jobs that it can never run.
         let (mut handles, mut started) = (lock(&self.handles), Ok(()));
-        while started.is_ok() && is_short() {
+        // Counted once, since in a pool that has closed or shrunk they may leave as fast as they start.
+        for _ in 0..missing() {
             match self.simulated {
                 true => drop(tokio::spawn(self.clone().simulate_work())),
                 false => started = self.spawn(&mut handles, "worker", Self::work),
             }
-            self.threads.fetch_add(started.is_ok().into(), SeqCst);
+            if started.is_err() {
+                break;
+            }
+            self.threads.fetch_add(1, SeqCst);
         }
         drop(handles);
         let Err(error) = started else {

@@ -272,6 +272,23 @@ fn a_shutdown_ends_although_its_jobs_shut_the_pool_down_too_and_a_second_one_wai
 }
 
 #[test]
+fn a_large_pool_that_shuts_down_with_jobs_of_one_key_starts_no_threads_in_a_loop() {
+    on_each_backend(|runtime| {
+        let (pool, latch) = pool(PoolSettings::fixed(200), |_| {});
+        let route = latch.route().on(&pool).in_order_by(|_| 0);
+        let server = serve(runtime, Router::new().with(WORK, route));
+        let mut peer = Raw::connect(server.local_addr());
+        (0..200).for_each(|id| peer.request(id, &Command::new(WORK)));
+        settles_at(&pool, (200, 1, 199));
+        let shutdown = thread::spawn(move || pool.shutdown());
+        thread::sleep(MOMENT);
+        latch.open();
+        (0..200).for_each(|_| assert_eq!(peer.reply().1.code(), 0));
+        eventually("it has shut down", || shutdown.is_finished());
+    });
+}
+
+#[test]
 fn a_shutdown_runs_the_job_whose_thread_a_core_has_yet_to_start() {
     on_each_backend(|runtime| {
         let router = Router::new().route(WORK, async |_| {
