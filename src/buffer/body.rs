@@ -86,19 +86,33 @@ impl Body {
     /// The content in one piece: free for a received body, otherwise a copy that reads any files
     /// on this thread.
     pub fn to_bytes(&self) -> io::Result<Bytes> {
-        let parts = match &self.0 {
-            Repr::Whole(bytes) => return Ok(bytes.clone()),
-            Repr::Parts(parts) => &parts.0,
-        };
+        if let Some(bytes) = self.as_bytes() {
+            return Ok(bytes.clone());
+        }
         let mut whole = Vec::new();
-        for part in parts {
+        self.read(|piece| whole.extend_from_slice(piece))?;
+        Ok(whole.into())
+    }
+
+    /// Gives the content to `take` piece by piece. A range may be far longer than its file, or than memory. Blocks.
+    pub(crate) fn read(&self, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+        self.as_bytes().inspect(|bytes| take(bytes));
+        for part in self.parts() {
             match part {
-                Part::Memory(bytes) => whole.extend_from_slice(bytes),
-                Part::File(range) => whole.extend_from_slice(&range.read(range.len)?),
+                Part::Memory(bytes) => take(bytes),
+                Part::File(range) => {
+                    let mut rest = range.clone();
+                    while rest.len > 0 {
+                        let piece = rest.read(PIECE)?;
+                        take(&piece);
+                        rest.offset += piece.len() as u64;
+                        rest.len -= piece.len();
+                    }
+                }
                 Part::Guard(_) => {}
             }
         }
-        Ok(whole.into())
+        Ok(())
     }
 
     /// The same as [`Self::as_bytes`], by value.
@@ -227,3 +241,5 @@ pub(crate) enum UnreadableFile {
     #[error("a body's file could not be read: {0}")]
     Failed(io::Error),
 }
+
+const PIECE: usize = 256 << 10;

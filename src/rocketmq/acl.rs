@@ -8,7 +8,8 @@ use crate::{Channel, Hook};
 /// A hook that signs every request, for ACL 1.0 and 2.0 alike.
 ///
 /// The signature covers the ext fields and the body, so add it after any hook that changes those.
-/// It has no nonce: only TLS keeps a request from being replayed.
+/// It has no nonce: only TLS keeps a request from being replayed. If a body's file cannot be read, nothing
+/// is sent, and the call's reply has code 1 and the cause.
 #[derive(Clone)]
 pub struct AclSigner {
     access_key: String,

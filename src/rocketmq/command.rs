@@ -263,12 +263,13 @@ impl Command {
         }
     }
 
-    /// The body in one piece. Unlike [`Self::body`], this keeps no copy, and tells if a file cannot be read.
-    pub(super) fn read_body(&self) -> std::io::Result<Bytes> {
+    /// The body piece by piece. Unlike [`Self::body`], this keeps no copy, and tells if a file cannot be read.
+    pub(super) fn read_body(&self, mut take: impl FnMut(&[u8])) -> std::io::Result<()> {
         match &self.0.content {
-            Content::Parts(parts) => parts.body.to_bytes(),
-            _ => Ok(self.body_bytes()),
+            Content::Parts(parts) => parts.body.read(take)?,
+            _ => take(self.body()),
         }
+        Ok(())
     }
 
     /// How much of the body is ranges of files.

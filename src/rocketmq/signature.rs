@@ -81,7 +81,7 @@ fn digest(command: &Command, secret: &str, unsigned: Option<&str>) -> io::Result
     values.extend(fields.iter().map(|(_, value)| *value));
     let mut digest = hmac::Context::with_key(&key(secret));
     digest.update(values.as_bytes());
-    digest.update(&command.read_body()?);
+    command.read_body(|piece| digest.update(piece))?;
     Ok(digest.sign())
 }
 

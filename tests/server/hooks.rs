@@ -405,3 +405,24 @@ fn acl_checks_a_large_request_like_a_small_one() {
         }
     });
 }
+
+#[test]
+fn a_signer_reads_a_file_piece_by_piece_and_tells_if_it_is_short() {
+    let content = crate::support::pattern(1, 600_000);
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&content).unwrap();
+    let file = Arc::new(file);
+    on_each_backend(|runtime| {
+        let verifier = AclVerifier::new(|_| Some("secret".into()));
+        let server = serve(runtime, echo_router().hook(Arc::new(verifier)));
+        let signer = Arc::new(AclSigner::new("ops", "secret"));
+        let client = builder(&server).hook(signer).build().unwrap();
+        let [whole, short] = [600_000, 1 << 46].map(|end| {
+            let mut body = ringwire::Body::new();
+            body.push_file(file.clone(), 7..end);
+            client.call(echo("").with_body(body)).wait().unwrap()
+        });
+        assert!(whole.body() == &content[7..]);
+        crate::kit::assert_contains(short.remark().unwrap(), &["cannot sign", "ends before"]);
+    });
+}
