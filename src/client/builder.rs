@@ -9,9 +9,10 @@ use super::dial::Dialer;
 use super::lookup::Resolver;
 use super::{Client, ClientSettings, Discovery, Endpoint, Shared, Start, Steering};
 use crate::context::on_core;
+use crate::log::Escaped;
 use crate::rpc::{Connections, OwnerSettings, Parts, Service};
 use crate::tls::Connector;
-use crate::{Channel, Error, Event, Hook, Pool, Protocol, Router, Runtime, block_on};
+use crate::{Channel, Error, Event, Hook, Pool, Protocol, Router, Runtime, block_on, panic};
 
 /// Collects what a [`Client`] is made of.
 #[must_use]
@@ -45,11 +46,24 @@ impl<P: Protocol> ClientBuilder<P> {
     /// Follows a source of endpoints. While it lists none, calls wait within their deadlines.
     pub fn discovery(mut self, discovery: impl Discovery) -> Self {
         self.discovery = Some(Box::new(|cluster| {
-            let own = cluster.clone();
-            let watch = discovery.watch(move |list| own.change(|table| table.set_endpoints(list)));
+            // A registry's listeners may keep `update` for good, and must not keep the runtime with it.
+            let weak = Arc::downgrade(&cluster);
+            let update = move |list| {
+                if let Some(cluster) = weak.upgrade() {
+                    cluster.change(|table| table.set_endpoints(list));
+                }
+            };
+            let watch = async move { discovery.watch(update).await };
             #[cfg(feature = "zookeeper")]
             let watch = super::Discovering::during(cluster, watch);
-            Box::pin(watch)
+            Box::pin(async move {
+                if let Err(message) = panic::catch_async(watch).await {
+                    let why = Escaped(message);
+                    tracing::error!(
+                        "the endpoints stay as they are, since their discovery panicked: {why}"
+                    );
+                }
+            })
         }));
         self
     }

@@ -1,5 +1,6 @@
 //! What a call remembers of its attempts, and which outcomes another one might improve on.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -135,6 +136,11 @@ impl<P: Protocol> Retry<P> for Tries<P> {
             }
         }
         call.retry.client.clone().reroute(call, outcome);
+    }
+
+    fn peer(&self) -> Option<&dyn Display> {
+        let current = self.peer.as_ref().map(|peer| &peer.text);
+        Some(current.or(self.tried.last())?)
     }
 }
 

@@ -254,32 +254,11 @@ impl<P: Protocol> Client<P> {
     /// get `stall_timeout` to reach a slow peer.
     ///
     /// It also waits for the client's own hooks and listener. Inside one of those, spawn it instead of
-    /// awaiting it. Once it has been polled, the client closes even if it is dropped.
+    /// awaiting it. Once it has been polled, it goes on even if it is dropped.
     pub async fn close(&self) {
-        struct Closing<'a, P: Protocol>(&'a Shared<P>);
-
-        impl<P: Protocol> Drop for Closing<'_, P> {
-            fn drop(&mut self) {
-                self.0.close();
-            }
-        }
-
-        let (cluster, closing) = (self.cluster(), Closing(&self.0.shared));
-        cluster.change(|table| table.refuse_calls(CLOSED));
-        let placed = cluster.until(|table| {
-            let mut peers = table.peers.iter();
-            peers.all(|(_, peer)| peer.waiting.is_empty()).then_some(())
-        });
-        let hooked = async {
-            placed.await;
-            // A hook may need the reply to a call of its own, which a closing connection does not read.
-            for channel in self.channels().iter().filter(|_| self.0.shared.has_hooks) {
-                channel.all_encoded().await;
-            }
-        };
-        (self.runtime().within(now() + STOP_WITHIN, hooked)).await;
-        drop(closing);
-        self.0.shared.connections().set.stop().await;
+        let client = self.clone();
+        let closing = async move { client.send_and_close().await };
+        self.runtime().see_through(closing).await;
     }
 
     /// Its connections, oldest first.
@@ -305,6 +284,27 @@ impl<P: Protocol> Client<P> {
     /// The runtime that it runs on.
     pub fn runtime(&self) -> &Runtime {
         self.0.shared.connections().runtime()
+    }
+
+    async fn send_and_close(&self) {
+        let (shared, cluster) = (&self.0.shared, self.cluster());
+        cluster.change(|table| table.refuse_calls(CLOSED));
+        let placed = cluster.until(|table| {
+            let mut peers = table.peers.iter();
+            peers.all(|(_, peer)| peer.waiting.is_empty()).then_some(())
+        });
+        let hooked = async {
+            placed.await;
+            // A hook may need the reply to a call of its own, which a closing connection does not read.
+            for channel in self.channels().iter().filter(|_| shared.has_hooks) {
+                channel.all_encoded().await;
+            }
+        };
+        (self.runtime().within(now() + STOP_WITHIN, hooked)).await;
+        shared.close();
+        shared.connections().set.stop().await;
+        let replies_passed = self.0.owner().callbacks_ended();
+        (self.runtime().within(now() + STOP_WITHIN, replies_passed)).await;
     }
 
     /// Waits while the list is empty and discovery may yet fill it.
@@ -376,8 +376,12 @@ impl<P: Protocol> Target<P> for Handle<P> {
             Some(only) => only.iter().cloned().collect(),
             None => self.shared.cluster.with(|table| table.members.endpoints()),
         };
-        let addresses: Vec<&str> = endpoints.iter().map(Endpoint::address).collect();
-        addresses.join(",")
+        let named =
+            Vec::from_iter(endpoints.iter().take(MAX_NAMED).map(Endpoint::address)).join(",");
+        match endpoints.len().saturating_sub(MAX_NAMED) {
+            0 => named,
+            more => format!("{named} and {more} more"),
+        }
     }
 
     fn check_open(&self) -> Result<(), CallError> {
@@ -438,3 +442,5 @@ impl<P: Protocol> Drop for Shared<P> {
 }
 
 const CLOSED: &str = "the client is closed";
+/// The endpoints that an error names, of what may be thousands.
+const MAX_NAMED: usize = 8;

@@ -81,7 +81,8 @@ impl<P: Protocol> Table<P> {
 
     fn end_under(&mut self, meter: &CallMeter, mut call: ClientCall<P>, outcome: Delivery<P>) {
         let outcome = settle(&call, meter, outcome);
-        call.retry.peer = None;
+        let last = call.retry.peer.take().map(|peer| peer.text.clone());
+        call.retry.tried.extend(last);
         self.ended.push((call, outcome));
     }
 
@@ -207,6 +208,10 @@ impl<P: Protocol> Table<P> {
         mut call: ClientCall<P>,
         outcome: Delivery<P>,
     ) -> Option<ClientCall<P>> {
+        if call.ended_in_hooks() && outcome.is_ok() {
+            self.end(call, outcome);
+            return None;
+        }
         let tries = &mut call.retry;
         if outcome.as_ref().is_err_and(CallError::may_have_run) {
             // An earlier busy reply would now say too much: that it has not run.
@@ -220,7 +225,7 @@ impl<P: Protocol> Table<P> {
             self.end(call, outcome);
             return None;
         };
-        if matches!(setback, Setback::Busy | Setback::Silent { .. }) {
+        if matches!(setback, Setback::Busy | Setback::Silent { .. }) && !call.ended_in_hooks() {
             self.count_miss(&call);
         }
         let Some(pause) = self.pause_before_retry(&mut call, setback) else {

@@ -144,7 +144,7 @@ impl ChannelSet {
             // In this order, because a connection is counted before it has a channel, and a callback before that goes.
             self.connections.until(|count| *count == 0).await;
             self.channels.until(BTreeSet::is_empty).await;
-            self.owner.callbacks.until(|count| *count == 0).await;
+            self.owner.callbacks_ended().await;
         };
         let ended = self.owner.runtime.within(deadline, ended).await;
         (ended.is_none() || self.cut_off.load(Relaxed) > 0).then(|| self.left())
@@ -154,7 +154,7 @@ impl ChannelSet {
         let all_rest = |all: &BTreeSet<_>| all.len() == self.resting.load(Relaxed);
         loop {
             self.channels.until(all_rest).await;
-            self.owner.callbacks.until(|count| *count == 0).await;
+            self.owner.callbacks_ended().await;
             // A callback may have made a call, which its session has yet to see.
             let has_calls = self.all().iter().any(|it| it.0.call_memory() > 0);
             if !has_calls && all_rest(&self.channels.get()) && *self.owner.callbacks.get() == 0 {

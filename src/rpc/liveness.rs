@@ -156,4 +156,4 @@ struct Timeouts {
 }
 
 /// Timeouts in a row, with nothing read between them, after which a client replaces a connection.
-const MAX_TIMEOUTS: u32 = 3;
+pub(super) const MAX_TIMEOUTS: u32 = 3;

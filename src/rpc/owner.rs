@@ -26,7 +26,7 @@ pub(crate) struct Owner {
     /// Whether it makes its connections, and so can replace one with another.
     pub(super) dials: bool,
     pub(super) budget: Arc<MemoryBudget>,
-    /// A server's callbacks that have their outcomes and have not returned.
+    /// A server's callbacks that have their outcomes and have not returned, and `after_reply` hooks that wait.
     pub(super) callbacks: Arc<Watched<usize>>,
     timeout_ns: AtomicU64,
     pub(super) opened: AtomicU64,
@@ -83,6 +83,15 @@ impl Owner {
     pub(super) fn callback_pool(&self) -> Option<&Pool> {
         let on_core = matches!(self.dispatch, Some(Dispatch::Direct | Dispatch::Execution));
         (!on_core).then_some(&self.workers)
+    }
+
+    /// A drain and a client's `close` wait for these as for a callback.
+    pub(super) fn count_reply_hooks(&self) -> Counted {
+        Counted::new(&self.callbacks)
+    }
+
+    pub(crate) async fn callbacks_ended(&self) {
+        self.callbacks.until(|count| *count == 0).await;
     }
 
     /// Only a drain waits for them.

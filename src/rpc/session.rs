@@ -12,7 +12,7 @@ use super::channel::{Channel, Gauges, Status};
 use super::channel_set::{ChannelSet, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
-use super::liveness::{Lapse, Liveness};
+use super::liveness::{Lapse, Liveness, MAX_TIMEOUTS};
 use super::load::Load;
 use super::mailbox::Message;
 use super::outbound::{Calls, Place};
@@ -127,6 +127,13 @@ impl Session {
     #[inline]
     pub(super) fn is_draining(&self) -> bool {
         matches!(&self.state, State::WindingDown(it) if it.is_drain())
+    }
+
+    #[inline]
+    pub(super) fn note_request(&mut self) {
+        if let State::WindingDown(it) = &mut self.state {
+            it.note_request(self.transport.now());
+        }
     }
 
     #[inline]
@@ -398,11 +405,15 @@ impl Session {
         let now = self.transport.now();
         if let Some(calls) = &mut self.calls
             && calls.next_scan().is_some_and(|at| at <= now)
-            && let Some(sent) = calls.scan(&self.transport)
-            && self.liveness.count_timeout(&self.transport, sent)
-            && self.set.owner.dials
         {
-            self.wind_down(CloseReason::Unresponsive, None);
+            let sent = calls.scan(&self.transport);
+            let seems_dead =
+                sent.is_some_and(|at| self.liveness.count_timeout(&self.transport, at));
+            let is_blocked =
+                calls.blocked_for() >= self.set.owner.timeout().saturating_mul(MAX_TIMEOUTS);
+            if (seems_dead || is_blocked) && self.set.owner.dials {
+                self.wind_down(CloseReason::Unresponsive, None);
+            }
         }
         // The dispatcher may have nothing left to do, and then sets no new one.
         self.backlog.retry_at.take_if(|at| *at <= now);

@@ -11,7 +11,9 @@ use crate::units::Instant;
 pub(super) struct WindDown {
     pub(super) reason: CloseReason,
     since: Instant,
-    /// In a drain, when a peer that still sends gets our end of stream.
+    /// Since when no request has come, or `None` while we do not read and so cannot tell.
+    quiet_since: Option<Instant>,
+    /// In a drain, when a peer that still sends requests gets our end of stream.
     drain: Option<Instant>,
     /// Whether the requests of other connections may yet have this one pushed to.
     others_work: bool,
@@ -35,6 +37,7 @@ impl WindDown {
         Self {
             reason,
             since,
+            quiet_since: Some(since),
             drain,
             others_work: drain.is_some(),
             resting: None,
@@ -46,12 +49,19 @@ impl WindDown {
         self.drain.is_some()
     }
 
+    /// Replies and heartbeats do not count. They show no peer that has yet to learn of the drain.
+    pub(super) fn note_request(&mut self, now: Instant) {
+        self.quiet_since = Some(now);
+    }
+
     pub(super) fn note_all_at_rest(&mut self) {
         self.others_work = false;
     }
 
     /// Takes in what a turn has changed, and tells the set whether the connection rests.
     pub(super) fn update(&mut self, work: Work, transport: &Transport, set: &Arc<ChannelSet>) {
+        let is_reading = transport.silent_since().is_some();
+        self.quiet_since = is_reading.then(|| self.quiet_since.unwrap_or(transport.now()));
         // Calls may be waiting behind the unsent replies, which our end of stream could not overtake anyway.
         if transport.is_congested() {
             self.drain = self.drain.map(|at| at.max(transport.now() + QUIET));
@@ -85,11 +95,9 @@ impl WindDown {
         }
     }
 
-    /// When no request can still be in transit, unless one has begun to arrive. That cannot be told while we do
-    /// not read.
+    /// When no request can still be in transit, unless one has begun to arrive.
     fn quiet_at(&self, work: Work, transport: &Transport) -> Option<Instant> {
-        let silent_since = transport.silent_since().unwrap_or(transport.now());
-        (!work.is_mid_request).then(|| self.since.max(silent_since) + QUIET)
+        (!work.is_mid_request).then(|| self.quiet_since.unwrap_or(transport.now()) + QUIET)
     }
 
     /// Whether it has no work of its own, and stays for that of others because it has been pushed to before.
@@ -101,7 +109,7 @@ impl WindDown {
     }
 }
 
-/// How long a draining connection must be silent before no request can still be in transit.
+/// How long a draining connection must have sent no request before none can still be in transit.
 const QUIET: Duration = Duration::from_secs(1);
 /// How long replies are still written after the peer's end of stream.
 pub(super) const REPLIES_WITHIN: Duration = Duration::from_secs(5);

@@ -11,11 +11,13 @@ mod task;
 mod threads;
 
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::runtime::{EnterGuard, Handle};
 use tokio::sync::oneshot;
@@ -225,6 +227,29 @@ impl Runtime {
     /// Runs a background task to its end.
     pub(crate) fn detach(&self, future: impl Future<Output = ()> + Send + 'static) {
         self.next_core().spawn(future);
+    }
+
+    /// Awaits `future` here. If that is given up, it goes on in the background.
+    pub(crate) async fn see_through(&self, future: impl Future<Output = ()> + Send + 'static) {
+        struct Rest<'a>(&'a Runtime, Option<BoxFuture<'static, ()>>);
+
+        impl Drop for Rest<'_> {
+            fn drop(&mut self) {
+                if let Some(rest) = self.1.take() {
+                    self.0.detach(rest);
+                }
+            }
+        }
+
+        let mut rest = Rest(self, Some(Box::pin(future)));
+        poll_fn(|cx| {
+            // Taken out, so that one which panics is not polled again.
+            let mut future = rest.1.take().expect("it is not polled after its end");
+            let progress = future.as_mut().poll(cx);
+            rest.1 = progress.is_pending().then_some(future);
+            progress
+        })
+        .await;
     }
 
     /// The output of `future`, unless the deadline comes first or the runtime has shut down. The timers

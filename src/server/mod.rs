@@ -4,14 +4,14 @@ mod accept;
 mod builder;
 mod cgroup;
 mod settings;
+mod stopping;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 use std::{fmt, mem};
 
 use futures_util::FutureExt;
-use futures_util::future::{self, BoxFuture, join_all};
+use futures_util::future::{self, BoxFuture};
 use tokio::sync::watch;
 
 use self::accept::AcceptLoop;
@@ -19,10 +19,9 @@ pub use self::builder::{Bound, ServerBuilder};
 pub use self::settings::ServerSettings;
 #[cfg(feature = "config")]
 pub(crate) use self::settings::is_host_and_port;
-use crate::log::Escaped;
-use crate::rpc::{Connections, STOP_WITHIN};
-use crate::units::{Instant, now};
-use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock, panic};
+use self::stopping::Stopping;
+use crate::rpc::Connections;
+use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock};
 
 /// A port and its connections. For several ports, start several servers on one [`Runtime`].
 ///
@@ -54,7 +53,7 @@ impl Server {
 
     /// The address that it listens on.
     pub fn local_addr(&self) -> SocketAddr {
-        self.0.address
+        self.0.stopping.address
     }
 
     /// The `host:port` that others should dial: the `advertise` setting, or else the bound address.
@@ -64,27 +63,27 @@ impl Server {
 
     /// The runtime that it runs on.
     pub fn runtime(&self) -> &Runtime {
-        self.0.connections.runtime()
+        self.connections().runtime()
     }
 
     /// Its connections, oldest first.
     pub fn channels(&self) -> Vec<Channel> {
-        self.0.connections.set.connected()
+        self.connections().set.connected()
     }
 
     /// What it has done so far, and holds now.
     pub fn metrics(&self) -> Metrics {
-        self.0.connections.metrics()
+        self.connections().metrics()
     }
 
     /// How far it is in stopping.
     pub fn stage(&self) -> Stage {
-        self.0.connections.set.stage()
+        self.connections().set.stage()
     }
 
     /// Waits until it has reached a stage. The future does not keep the server running.
     pub fn reached(&self, stage: Stage) -> impl Future<Output = ()> + Send + use<> {
-        let set = self.0.connections.set.clone();
+        let set = self.connections().set.clone();
         async move { set.reached(stage).await }
     }
 
@@ -99,64 +98,43 @@ impl Server {
     ///
     /// The port closes, peers are told to go elsewhere, and accepted requests finish, also those whose
     /// connections have closed. A connection closes once it has nothing in flight and its peer has left
-    /// or been quiet for a second. If it has been pushed to, it waits for the others' work too. A peer that
-    /// still sends after half of `grace` is sent the end of the stream, and its one-way requests are handled
+    /// or sent no request for a second. If it has been pushed to, it waits for the others' work too. A peer that
+    /// still sends requests after half of `grace` is sent the end of the stream, and its one-way requests are handled
     /// until it leaves.
     ///
     /// What is left after `grace` is closed as by [`stop`](Self::stop). That is logged, and
     /// [`cut_off`](Self::cut_off) then tells how much it was.
     ///
+    /// There is one drain, which every caller awaits. Once it has been polled, it goes on even if it is dropped.
     /// A handler or a callback that awaited this would wait for itself. There, spawn it.
     pub async fn drain(&self) {
-        let (set, grace, start) = (&self.0.connections.set, self.0.grace, now());
-        self.take_steps(start + grace / 2).await;
-        // Peers that are told to leave should find the port closed, but not wait for a core that is blocked.
-        self.close_port_within((grace / 4).min(STOP_WITHIN)).await;
-        let address = self.0.address;
-        tracing::info!(%address, connections = set.connections(), "draining");
-        set.begin_drain(start + grace);
-        self.close_port().await;
-        let left = set.drained(start + grace).await;
-        if let Some(left) = set.left_at_shutdown() {
-            self.note_cut_off(left, "the runtime has shut down");
-        } else if let Some(left) = left {
-            let why = match now() < start + grace {
-                true => "a peer was given up".into(),
-                false => format!("the grace period of {grace:?} is over"),
-            };
-            self.note_cut_off(left, why);
-        } else if self.cut_off().is_none() {
-            tracing::info!(%address, "drained: all accepted work has ended");
-        }
-        set.stop().await;
+        let begin = || {
+            let steps = mem::take(&mut *lock(&self.0.steps));
+            self.0.stopping.clone().drain(steps).boxed().shared()
+        };
+        let drain = self.0.drain.get_or_init(begin).clone();
+        self.runtime().see_through(drain).await;
     }
 
     /// What was left if a [`drain`](Self::drain) has ended at `grace`, by a [`stop`](Self::stop) or with its
     /// runtime, or has given up a peer with data on its way. `None` if all its work ended.
     pub fn cut_off(&self) -> Option<CutOff> {
-        self.0.cut_off.get().copied()
+        self.0.stopping.cut_off.get().copied()
     }
 
     /// Stops now. When this returns the port is free, every connection is closed and every call to a
     /// client has its outcome. Running handlers are left to finish, and their replies are dropped.
     /// If one of them blocks its core, this returns after 10 s at most, and what that core holds goes later.
+    /// Once this has been polled, the server stops even if it is dropped.
     pub async fn stop(&self) {
-        self.close_port().await;
-        let set = &self.0.connections.set;
-        let is_draining = self.0.taking_steps.get().is_some() && set.stage() < Stage::Closing;
-        if let Some(left) = is_draining
-            .then(|| set.left())
-            .filter(|it| *it != CutOff::default())
-        {
-            self.note_cut_off(left, "stopped during a drain");
-        }
-        set.stop().await;
+        let stop = self.0.stopping.clone().stop(self.0.drain.get().is_some());
+        self.runtime().see_through(stop).await;
     }
 
     /// Its router for a protocol, if it speaks that.
     #[cfg(feature = "zookeeper")]
     pub(crate) fn router<P: crate::Protocol>(&self) -> Option<crate::Router<P>> {
-        let mut services = self.0.connections.services.iter();
+        let mut services = self.connections().services.iter();
         services.find_map(|it| it.router().downcast_ref().cloned())
     }
 
@@ -175,52 +153,23 @@ impl Server {
         let (open, still_open) = watch::channel(true);
         accept.listener.core.clone().spawn(accept.run(still_open));
         Self(Arc::new(Shared {
-            connections,
-            address,
+            stopping: Arc::new(Stopping {
+                connections,
+                address,
+                grace: settings.grace,
+                open,
+                cut_off: OnceLock::new(),
+            }),
             advertised: settings.advertise.clone().unwrap_or(address.to_string()),
-            grace: settings.grace,
-            open,
             steps: Mutex::default(),
-            taking_steps: OnceLock::new(),
-            cut_off: OnceLock::new(),
+            drain: OnceLock::new(),
             #[cfg(feature = "zookeeper")]
             attributes: Mutex::default(),
         }))
     }
 
-    async fn take_steps(&self, deadline: Instant) {
-        let begin = || {
-            let steps = mem::take(&mut *lock(&self.0.steps)).into_iter();
-            let steps = join_all(steps.map(async |step| {
-                if let Err(message) = panic::catch_async(step).await {
-                    tracing::error!("a step before the drain panicked: {}", Escaped(message));
-                }
-            }));
-            let runtime = self.runtime().clone();
-            async move { _ = runtime.within(deadline, steps).await }
-                .boxed()
-                .shared()
-        };
-        self.0.taking_steps.get_or_init(begin).clone().await;
-    }
-
-    fn note_cut_off(&self, left: CutOff, why: impl fmt::Display) {
-        let (address, left) = (self.0.address, self.0.cut_off.get_or_init(|| left));
-        let (requests, connections) = (left.requests, left.connections);
-        tracing::warn!(%address, requests, connections, "{why}; cutting off the rest");
-    }
-
-    async fn close_port(&self) {
-        if !self.close_port_within(STOP_WITHIN).await {
-            let address = self.0.address;
-            tracing::warn!(%address, "the port stays open until its core is no longer blocked");
-        }
-    }
-
-    async fn close_port_within(&self, limit: Duration) -> bool {
-        self.0.open.send_replace(false);
-        let closed = self.runtime().within(now() + limit, self.0.open.closed());
-        closed.await.is_some()
+    fn connections(&self) -> &Connections {
+        &self.0.stopping.connections
     }
 }
 
@@ -231,22 +180,17 @@ impl fmt::Debug for Server {
 }
 
 struct Shared {
-    connections: Connections,
-    address: SocketAddr,
+    stopping: Arc<Stopping>,
     advertised: String,
-    grace: Duration,
-    /// Whether to accept. The receiver goes when the port is free.
-    open: watch::Sender<bool>,
     steps: Mutex<Vec<BoxFuture<'static, ()>>>,
-    /// Every drain waits for this and moves it on, so the first may be dropped or left unpolled.
-    taking_steps: OnceLock<future::Shared<BoxFuture<'static, ()>>>,
-    cut_off: OnceLock<CutOff>,
+    /// Every caller waits for this and moves it on, so the first may be left unpolled.
+    drain: OnceLock<future::Shared<BoxFuture<'static, ()>>>,
     #[cfg(feature = "zookeeper")]
     attributes: Mutex<crate::Extensions>,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.connections.set.advance(Stage::Stopped);
+        self.stopping.abort(self.drain.get().is_some());
     }
 }

@@ -80,7 +80,13 @@ impl Trace {
         // A service that exports no spans passes its caller's context on as it came.
         let parent = Self::current().and_then(|it| it.0.1.clone());
         #[cfg(feature = "tracing-opentelemetry-0_34")]
-        let parent = opentelemetry::describe(&span).or(parent);
+        let parent = {
+            // Outside any span, the request's own context is all that links it to a trace.
+            if let Some(given) = Parent::of::<P>(request).filter(|_| Span::current().is_none()) {
+                opentelemetry::adopt(&span, &given);
+            }
+            opentelemetry::describe(&span).or(parent)
+        };
         if let Some(Parent { id, state }) = parent {
             for (key, value) in [(TRACE_PARENT, id), (TRACE_STATE, state.unwrap_or_default())] {
                 // A forwarded request that is left alone need not be encoded again.

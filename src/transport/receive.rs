@@ -216,7 +216,7 @@ impl Transport {
     /// Whether bytes have arrived that nobody has taken, or some that they announce have yet to.
     #[inline]
     pub(crate) fn is_mid_frame(&self) -> bool {
-        self.intake.size() > 0
+        self.intake.bytes().len() + self.intake.lent_len() > 0
             || self.receiving.skipping > 0
             || self.tls.as_ref().is_some_and(|tls| tls.is_mid_record())
     }

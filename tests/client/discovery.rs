@@ -72,3 +72,43 @@ fn closing_ends_the_watch_and_the_calls_that_wait_for_it() {
         at_once(lists.closed()).await;
     });
 }
+
+#[test]
+fn a_discovery_that_panics_is_logged_and_leaves_its_last_list() {
+    struct Broken;
+
+    impl Discovery for Broken {
+        async fn watch(self, update: impl Fn(Vec<Endpoint>) + Send + Sync + 'static) {
+            update(endpoints(&[A]));
+            panic!("on purpose");
+        }
+    }
+
+    simulate(async |sim| {
+        let (_a, client) = (sim.node(A), sim.builder(&[], |_| {}).discovery(Broken));
+        assert_eq!(who(&client.build().unwrap()).await, A);
+        assert!(log()[0].contains("discovery panicked: on purpose"));
+    });
+}
+
+#[test]
+fn a_kept_update_does_not_keep_the_client_s_parts() {
+    type Update = Box<dyn Fn(Vec<Endpoint>) + Send + Sync>;
+    struct Listeners(mpsc::Sender<Update>);
+
+    impl Discovery for Listeners {
+        async fn watch(self, update: impl Fn(Vec<Endpoint>) + Send + Sync + 'static) {
+            _ = self.0.send(Box::new(update)).await;
+        }
+    }
+
+    simulate(async |sim| {
+        let ((listeners, mut kept), (part, mut gone)) = (mpsc::channel(1), mpsc::channel(1));
+        let client = sim.builder(&[], |_| {}).discovery(Listeners(listeners));
+        let client = client.on_event(move |_, _| _ = part.try_send(())).build();
+        let update = kept.recv().await.unwrap();
+        drop(client);
+        assert_eq!(at_once(gone.recv()).await, None);
+        update(endpoints(&[A]));
+    });
+}

@@ -268,13 +268,13 @@ fn close_ends_calls_and_connections_for_good() {
 }
 
 #[test]
-fn a_close_that_is_dropped_early_still_closes() {
+fn a_close_that_is_dropped_early_still_sends_and_closes() {
     simulate(async |sim| {
         let (a, client) = (sim.node(A), sim.client(&[A], |_| {}));
         client.send(ask()).forget().unwrap();
         assert!(futures_util::FutureExt::now_or_never(client.close()).is_none());
         sleep(secs(60)).await;
-        assert_eq!(a.connections(), 0);
+        assert_eq!((a.seen.len(), a.connections()), (1, 0));
     });
 }
 

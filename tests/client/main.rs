@@ -10,6 +10,7 @@ mod discovery;
 mod futures;
 mod going_away;
 mod heartbeats;
+mod hooks;
 mod lifecycle;
 mod load;
 mod order;

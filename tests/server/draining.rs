@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Command, RocketMq, Router, code};
 use ringwire::{CallErrorKind, CloseReason, Server, Stage, block_on, testing};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::kit::{
     Latch, PARK, Record, WORK, client_with, closes_of, parking_router, simulated, unanswered,
@@ -350,6 +350,57 @@ fn a_drain_that_a_stop_cuts_short_tells_what_was_left() {
         assert_eq!((left.requests, left.connections), (1, 1));
     });
 }
+
+#[test]
+fn a_drain_has_one_deadline_and_goes_on_when_it_is_dropped() {
+    for calls in [1, 5] {
+        testing::simulate(1, async |world| {
+            let (server, since) = (with_endless_work(&world).await, Instant::now());
+            for _ in 0..calls {
+                timeout(5 * SECOND, server.drain()).await.unwrap_err();
+            }
+            timeout(60 * SECOND, server.reached(Stage::Stopped))
+                .await
+                .unwrap();
+            server.drain().await;
+            assert_eq!(since.elapsed().as_secs(), 30);
+            assert_eq!(server.cut_off().unwrap().requests, 1);
+        });
+    }
+}
+
+#[test]
+fn a_stop_ends_a_drain_at_once_even_if_it_is_dropped() {
+    testing::simulate(1, async |world| {
+        let (server, since) = (with_endless_work(&world).await, Instant::now());
+        let stop = sleep(SECOND).map(|()| server.stop().now_or_never());
+        tokio::join!(server.drain(), stop);
+        assert_eq!(since.elapsed().as_secs(), 1);
+        assert_eq!(server.cut_off().unwrap().requests, 1);
+    });
+}
+
+#[test]
+fn a_drain_that_goes_on_in_the_background_is_no_handle() {
+    testing::simulate(1, async |world| {
+        let server = with_endless_work(&world).await;
+        timeout(SECOND, server.drain()).await.unwrap_err();
+        let stopped = server.reached(Stage::Stopped);
+        drop(server);
+        assert!(stopped.now_or_never().is_some());
+    });
+}
+
+async fn with_endless_work(world: &testing::World) -> Server {
+    let router = echo_router().route(WORK, async |_| std::future::pending().await);
+    let server = simulated(world, Server::builder().router(router));
+    let client = client_with(&server, |_| {});
+    client.send(Command::new(WORK)).await.unwrap();
+    client.call(echo("")).await.unwrap();
+    server
+}
+
+const SECOND: Duration = Duration::from_secs(1);
 
 #[test]
 fn a_drain_whose_runtime_shuts_down_tells_what_was_left() {

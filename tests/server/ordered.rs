@@ -483,6 +483,57 @@ fn few_replies_of_unknown_weight_wait_for_their_turn() {
 }
 
 #[test]
+fn heartbeats_that_wait_behind_a_long_poll_stall_nothing() {
+    simulate(1, async |world| {
+        let (server, trace, _) = serve::<false>(&world, |_| {});
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        let lines = "p\n".to_owned() + &"?\n".repeat(500) + "!nafter\n";
+        stream.write_all(lines.as_bytes()).await.unwrap();
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(trace.started.take(), ["after"]);
+    });
+}
+
+#[test]
+fn a_handler_gets_its_clients_reply_while_many_replies_wait_behind_its_own() {
+    simulate(1, async |world| {
+        let asking = router::<false>().0.route('a', async |request| {
+            sleep(Duration::from_millis(100)).await;
+            Ok(request
+                .channel()
+                .call(Line::<false>('n', "yes".into()))
+                .await?)
+        });
+        let server = start(world.runtime(), Server::builder().router(asking));
+        let client = Client::builder().runtime(world.runtime());
+        let client = client.router(router::<false>().0);
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        let routes = ['a'].into_iter().chain(['n'; 30]);
+        let calls = routes.map(|route| client.call(Line(route, "x".repeat(64 << 10))));
+        let replies = join_all(calls.map(IntoFuture::into_future)).await;
+        let lengths = Vec::from_iter(replies.into_iter().map(|reply| reply.unwrap().len()));
+        assert_eq!((lengths[0], &lengths[1..]), (3, &[64 << 10; 30][..]));
+    });
+}
+
+#[test]
+fn a_client_leaves_a_connection_that_a_dropped_poll_blocks() {
+    simulate(1, async |world| {
+        let client = world.serve(router::<false>().0);
+        let briefly = async |route| {
+            let call = client.call(Line(route, "mine".into()));
+            tokio::time::timeout(Duration::from_secs(2), call).await
+        };
+        briefly('p').await.unwrap_err();
+        let since = Instant::now();
+        while briefly('n').await.is_err() {
+            assert!(since.elapsed() < Duration::from_secs(20));
+        }
+        assert_eq!(briefly('n').await.unwrap().unwrap(), "mine");
+    });
+}
+
+#[test]
 fn a_parked_one_way_request_holds_up_no_overlapping_reply() {
     simulate(1, async |world| {
         let client = world.serve(router::<false>().0);

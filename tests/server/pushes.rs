@@ -40,6 +40,28 @@ fn a_drain_keeps_a_subscriber_until_the_other_connections_work_has_ended() {
 }
 
 #[test]
+fn a_subscriber_that_only_replies_is_not_ended_halfway_through_a_drain() {
+    simulate(1, async |world| {
+        let router = echo_router();
+        let server = simulated(&world, Server::builder().router(router.clone()));
+        let (_subscriber, channel, seen) = subscribe(&world, &server, Duration::ZERO).await;
+        let report = Route::new(async move |_| {
+            for number in 0..40 {
+                channel.call(numbered(number)).await?;
+                sleep(SECOND / 2).await;
+            }
+            Ok(Command::new(0))
+        });
+        router.insert(WORK, report);
+        let publisher = client_with(&server, |_| {});
+        publisher.send(numbered(0)).await.unwrap();
+        publisher.close().await;
+        server.drain().await;
+        assert_eq!((seen.len(), server.cut_off()), (40, None));
+    });
+}
+
+#[test]
 fn a_drain_waits_for_the_callbacks_of_the_servers_calls() {
     on_each_backend(|runtime| {
         let (server, ended) = (serve(runtime, echo_router()), Record::new());

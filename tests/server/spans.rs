@@ -1,5 +1,7 @@
 //! Spans, and one trace across services.
 
+use std::time::{Duration, SystemTime};
+
 use opentelemetry::trace::{SpanId, SpanKind, Status, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
@@ -9,7 +11,7 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::kit::{Record, WORK, alone};
+use crate::kit::{PARK, Record, WORK, alone, parking_router};
 use crate::support::{Raw, client_of, on_each_backend, serve, start};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -97,6 +99,34 @@ fn a_handler_is_in_its_span_wherever_it_runs() {
                     "route {index}"
                 );
             }
+        });
+    });
+}
+
+#[test]
+fn a_parked_request_lasts_until_its_reply_in_the_trace_that_its_caller_gave() {
+    exporting(|spans| {
+        on_each_backend(|runtime| {
+            let (router, parked) = parking_router();
+            let server = serve(runtime, router);
+            let poll = Command::new(PARK).with_ext("traceparent", PARENT);
+            client_of(&server).call(poll).then(drop).unwrap();
+            let responder = parked.take_at(1).remove(0);
+            std::thread::sleep(Duration::from_millis(50));
+            let replied = SystemTime::now();
+            responder.reply(Command::new(0));
+
+            let caller = SpanId::from_hex(&PARENT[36..52]).unwrap();
+            let [call, request] = &chain(spans.take_at(2), caller)[..] else {
+                unreachable!()
+            };
+            assert!(request.end_time >= replied);
+            let peers = call
+                .attributes
+                .iter()
+                .filter(|it| it.key.as_str() == "peer");
+            let peers = Vec::from_iter(peers.map(|it| it.value.to_string()));
+            assert_eq!(peers, [server.local_addr().to_string()]);
         });
     });
 }

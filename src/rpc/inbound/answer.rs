@@ -26,6 +26,8 @@ pub(super) struct Answer<P: Protocol> {
 #[derive(Clone, Copy)]
 enum Source {
     Handler,
+    /// The protocol has answered as it decoded, as for a heartbeat.
+    Codec,
     Engine(Refusal),
     /// It only stands in for the reply that a forwarded one-way request does not have.
     Placeholder,
@@ -36,6 +38,15 @@ impl<P: Protocol> Answer<P> {
     pub(super) fn new(reply: P::Reply, refusal: Option<Refusal>) -> Self {
         let source = refusal.map_or(Source::Handler, Source::Engine);
         Self { reply, source }
+    }
+
+    pub(super) fn of_codec(reply: P::Reply) -> Self {
+        let source = Source::Codec;
+        Self { reply, source }
+    }
+
+    pub(super) fn is_of_codec(&self) -> bool {
+        matches!(self.source, Source::Codec)
     }
 
     #[inline(always)]
@@ -54,7 +65,7 @@ impl<P: Protocol> Answer<P> {
     #[inline(always)]
     pub(super) fn counts_as(&self) -> Option<Refusal> {
         match self.source {
-            Source::Handler => P::counts_as(&self.reply),
+            Source::Handler | Source::Codec => P::counts_as(&self.reply),
             Source::Engine(refusal) => Some(refusal),
             Source::Placeholder => None,
         }
@@ -165,6 +176,15 @@ impl<P: Protocol> RouteInfo<P> {
             Ok(reply) => Answer::new(reply, None),
             Err(error) => self.fail(error),
         }
+    }
+
+    /// The span is entered once more, so that it has the log line of a failure. OpenTelemetry also takes a
+    /// span's last exit for its end.
+    #[cold]
+    pub(super) fn answer_in(&self, trace: Option<&Trace>, outcome: Outcome<P>) -> Answer<P> {
+        let answer = Trace::around(trace, || self.answer(outcome));
+        answer.note_in(trace);
+        answer
     }
 
     #[cold]

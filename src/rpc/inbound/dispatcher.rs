@@ -296,7 +296,7 @@ impl<P: Protocol> Dispatcher<P> {
     fn must_pause(&mut self, turn: &mut Turn<'_, '_>, routes: &Routes<P>) -> bool {
         (self.has_unstarted() && !self.catch_up(turn, routes))
             || self.is_held_up(turn)
-            || (self.replies.is_full(turn.session) && turn.session.takes_requests())
+            || (self.replies.stops_reading(turn.session) && turn.session.takes_requests())
     }
 
     /// Whether [`Self::admit`] would do nothing to a small request of a direct route but start it.
@@ -464,6 +464,7 @@ impl<P: Protocol> Dispatcher<P> {
         to: &mut ReplyTo<P>,
     ) {
         let request = self.request(turn.session, message, to);
+        turn.session.note_request();
         let is_awaited = P::ORDER.is_kept() && self.replies.holds_any();
         match admission::refusal(turn.session, route, &request, to, is_awaited) {
             // Counted like any that runs, it lets the peer's close be seen and told while it waits.
@@ -642,9 +643,7 @@ impl<P: Protocol> Dispatcher<P> {
                 return !(had_mail || is_held_up);
             }
             Started::Done(failure) => {
-                let answer = info.answer(failure);
-                answer.note_in(trace);
-                self.send_apart(turn, route, to, answer);
+                self.send_apart(turn, route, to, info.answer_in(trace, failure));
             }
             Started::Running => {}
             Started::AwaitsRoom(wait) => self.awaits_room = Some(wait),

@@ -121,6 +121,17 @@ impl<P: Protocol> Replies<P> {
             && (self.held_bytes > limits.high_watermark || self.held.len() > limits.max_unanswered)
     }
 
+    /// The missing reply may itself wait for the peer's reply to a call of ours, so reading then goes on. Further
+    /// calls wait to be admitted, and only the codec's own answers add to these.
+    #[inline]
+    pub(super) fn stops_reading(&self, session: &Session) -> bool {
+        let limits = session.transport.settings();
+        self.is_full(session)
+            && (!session.expects_replies()
+                || self.held.len() > limits.max_unanswered
+                || self.held_bytes > limits.max_unanswered_bytes)
+    }
+
     /// Numbers a call that has just been decoded. [`Self::send`] must follow for it exactly once.
     #[inline(always)]
     pub(super) fn take_number(&mut self) -> u32 {
@@ -178,9 +189,10 @@ impl<P: Protocol> Replies<P> {
     ) {
         let (number, now) = (self.take_number(), turn.session.transport.now());
         let to = &mut ReplyTo::new(Some(ticket), number, size, size, now);
+        let answer = Answer::of_codec(reply);
         match P::ORDER.is_kept() {
-            true => self.send(turn, route, to, Answer::new(reply, None), None),
-            false => self.write_answer(turn, route, to, &Answer::new(reply, None), None),
+            true => self.send(turn, route, to, answer, None),
+            false => self.write_answer(turn, route, to, &answer, None),
         }
     }
 
@@ -220,9 +232,14 @@ impl<P: Protocol> Replies<P> {
         written: Option<oneshot::Sender<()>>,
     ) {
         let mut bytes = P::reply_weight(&answer.reply);
-        // A peer can make any number wait behind a long poll, so one of unknown weight is not free.
+        // A peer can make any number wait behind a long poll, so one of unknown weight is not free. The
+        // codec's own answer has nothing to be made of but its request.
         if P::ORDER.is_kept() && bytes == 0 {
-            bytes = SMALL;
+            bytes = if answer.is_of_codec() {
+                to.size()
+            } else {
+                SMALL
+            };
         }
         if to.ticket.is_some()
             && reply_limit(turn.session, to.weight()).is_some_and(|it| bytes > it)

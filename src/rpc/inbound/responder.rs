@@ -203,12 +203,11 @@ impl<P: Protocol> LateReply<P> {
         if let Some(failure) = self.failure.take() {
             self.adopt(&failure);
         }
-        let answer =
-            (self.route).answer(self.outcome.take().expect("it is posted with its outcome"));
-        if self.trace.is_some() {
-            answer.note_in(self.trace.take().as_ref());
+        let outcome = self.outcome.take().expect("it is posted with its outcome");
+        match self.trace.is_some() {
+            true => (self.route).answer_in(self.trace.take().as_ref(), outcome),
+            false => self.route.answer(outcome),
         }
-        answer
     }
 
     /// `?` drops the responder just before the handler returns its error. The session gets here only

@@ -1,6 +1,7 @@
 //! A call that has been made. It is one value that moves from queue to queue, with no task behind it.
 
 use std::any::Any;
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::mem;
 use std::net::SocketAddr;
@@ -61,6 +62,9 @@ impl<P: Protocol> Outgoing<P> {
 pub(crate) trait Retry<P: Protocol>: Send + Sized + 'static {
     /// Runs on the core of the attempt's connection.
     fn conclude(attempt: BoxedAttempt<P, Self>, outcome: Delivery<P>);
+
+    /// Where the last attempt went.
+    fn peer(&self) -> Option<&dyn Display>;
 }
 
 /// For a call on a channel, which has this peer and can go to no other.
@@ -71,6 +75,10 @@ impl<P: Protocol> Retry<P> for NoRetry {
     fn conclude(attempt: BoxedAttempt<P, Self>, outcome: Delivery<P>) {
         let outcome = outcome.map_err(|error| error.at(attempt.retry.0));
         attempt.complete(outcome, true);
+    }
+
+    fn peer(&self) -> Option<&dyn Display> {
+        Some(&self.0)
     }
 }
 
@@ -94,6 +102,12 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
     pub(crate) fn rewind(&mut self) {
         self.call.terms.permit.end_flight();
         (self.call.terms.answered, self.call.terms.encoding) = (None, None);
+        self.hooks = SendHooks::None;
+    }
+
+    /// Whether our own hooks have refused it or kept it until it was over, which says nothing of the peer.
+    pub(crate) fn ended_in_hooks(&self) -> bool {
+        matches!(self.hooks, SendHooks::NotPassed)
     }
 
     /// What is to be sent.
@@ -128,9 +142,6 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
     /// Takes its place in the channel's queue, or comes back if that is gone.
     #[inline]
     pub(crate) fn post(mut self: Box<Self>, channel: &Channel) -> Result<(), Box<Self>> {
-        if let Some(trace) = &self.call.trace {
-            trace.set_peer(channel.peer_addr());
-        }
         match codec_of::<P>(channel) {
             Some(codec) if codec.hooks.is_empty() => self.hooks = SendHooks::None,
             _ => self.hooks = SendHooks::NotStarted(channel.clone()),
@@ -146,6 +157,7 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
     #[inline(always)]
     pub(crate) fn complete(mut self: Box<Self>, outcome: Delivery<P>, on_core: bool) {
         if let Some(trace) = &self.call.trace {
+            self.retry.peer().inspect(|peer| trace.set_peer(peer));
             self.call
                 .failure(&outcome)
                 .inspect(|failure| trace.fail(failure));
@@ -175,6 +187,10 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
                 self.run_reply_hooks(hooked, reply);
             }
             (hooks, outcome) => {
+                if matches!(&hooks, SendHooks::Running(run) if outcome.is_ok() || run.is_running())
+                {
+                    self.hooks = SendHooks::NotPassed;
+                }
                 // Their copy of the request may be the last to hold a body whose `Drop` panics.
                 panic::discard(hooks);
                 R::conclude(self, outcome);
@@ -185,6 +201,7 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
     fn run_reply_hooks(mut self: Box<Self>, hooked: Box<Hooked<P>>, mut reply: P::Reply) {
         // Its caller waits for these too.
         self.call.terms.answered = None;
+        let owner = hooked.channel.0.owner.clone();
         let mut run = HookRun::start(
             Code::OutputHook,
             Some(self.call.terms.deadline),
@@ -205,9 +222,13 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
         };
         match run {
             HookRun::Done(Some(result)) => conclude(result),
-            _ => drop(tokio::task::spawn_local(async move {
-                conclude(poll_fn(|cx| run.poll(cx)).await);
-            })),
+            _ => {
+                let counted = owner.count_reply_hooks();
+                tokio::task::spawn_local(async move {
+                    conclude(poll_fn(|cx| run.poll(cx)).await);
+                    drop(counted);
+                });
+            }
         }
     }
 }
@@ -250,7 +271,7 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
         let not_sent = |why: &str| Some(Err(CallError::new(CallErrorKind::NotSent, why)));
         self.start_hooks();
         Poll::Ready(match &mut self.hooks {
-            SendHooks::None | SendHooks::Passed(_) => None,
+            SendHooks::None | SendHooks::Passed(_) | SendHooks::NotPassed => None,
             SendHooks::NotStarted(channel) => {
                 let name = channel.protocol().unwrap_or_default();
                 not_sent(&format!("the peer speaks {name}"))
@@ -323,6 +344,8 @@ enum SendHooks<P: Protocol> {
     NotStarted(Channel),
     Running(Box<HookRun<Verdict<P>>>),
     Passed(Box<Hooked<P>>),
+    /// The attempt has ended in them.
+    NotPassed,
 }
 
 /// A request as the hooks have left it, and what they need to see its reply.

@@ -215,6 +215,11 @@ impl Calls {
         self.table.next_in_order()
     }
 
+    /// See [`CallTable::blocked_for`].
+    pub(in crate::rpc) fn blocked_for(&self) -> Duration {
+        self.table.blocked_for()
+    }
+
     /// Takes out the call that a reply belongs to.
     #[inline]
     pub(in crate::rpc) fn answered(&mut self, id: u64) -> Option<Box<dyn PendingCall>> {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
@@ -27,6 +28,8 @@ pub(super) struct CallTable {
     /// Where replies come in order, whom each will be for: a call that awaits it or is overdue, or with
     /// `None` a heartbeat.
     in_order: VecDeque<Option<u64>>,
+    /// There, when the first call ended unanswered since the last reply.
+    first_overdue: Option<Instant>,
     next_id: u64,
 }
 
@@ -135,7 +138,15 @@ impl CallTable {
     /// The id of the call that the next reply is for, `Some(None)` if it is a heartbeat's, and `None` if
     /// no reply is owed.
     pub(super) fn next_in_order(&mut self) -> Option<Option<u64>> {
+        self.first_overdue = None;
         self.in_order.pop_front()
+    }
+
+    /// Where replies come in order, for how long calls have been ending behind one that is not answered. That
+    /// may be a poll which its caller has dropped, on a connection that pushes keep alive.
+    pub(super) fn blocked_for(&self) -> Duration {
+        let span = self.first_overdue.zip(self.last_overdue);
+        span.map_or(Duration::ZERO, |(first, last)| last - first)
     }
 
     #[inline]
@@ -169,6 +180,9 @@ impl CallTable {
         for (id, mut sent) in self.awaiting.extract(|sent| over(&mut *sent.call)) {
             self.overdue.insert(id);
             self.last_overdue = Some(now);
+            if !self.in_order.is_empty() {
+                self.first_overdue.get_or_insert(now);
+            }
             latest = latest.max((sent.call.terms().deadline <= now).then_some(sent.at));
             sent.call.finish(timed_out("no reply came"));
         }
