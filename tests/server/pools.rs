@@ -9,7 +9,7 @@ use ringwire::rocketmq::{Command, Router};
 use ringwire::{Dispatch, Pool, PoolError, PoolSettings, Route, Server, block_on, current_core};
 
 use crate::kit::{Latch, Record, WORK};
-use crate::support::{PATIENCE, Raw, eventually, on_each_backend, serve, start};
+use crate::support::{PATIENCE, Raw, client_of, eventually, on_each_backend, serve, start};
 use crate::work::frames;
 
 #[test]
@@ -272,18 +272,22 @@ fn a_shutdown_ends_although_its_jobs_shut_the_pool_down_too_and_a_second_one_wai
 }
 
 #[test]
-fn a_large_pool_that_shuts_down_with_jobs_of_one_key_starts_no_threads_in_a_loop() {
+fn a_large_pool_that_shuts_down_while_jobs_arrive_starts_no_threads_in_a_loop() {
     on_each_backend(|runtime| {
-        let (pool, latch) = pool(PoolSettings::fixed(200), |_| {});
-        let route = latch.route().on(&pool).in_order_by(|_| 0);
-        let server = serve(runtime, Router::new().with(WORK, route));
-        let mut peer = Raw::connect(server.local_addr());
-        (0..200).for_each(|id| peer.request(id, &Command::new(WORK)));
-        settles_at(&pool, (200, 1, 199));
+        let (pool, ran) = (
+            Pool::new("large", PoolSettings::fixed(200)).unwrap(),
+            Latch::default(),
+        );
+        let first = ran.clone();
+        let route = Route::blocking(move |_| {
+            first.open();
+            Ok(Command::new(0))
+        });
+        let server = serve(runtime, Router::new().with(WORK, route.on(&pool)));
+        let client = client_of(&server);
+        (0..1000).for_each(|_| client.send(Command::new(WORK)).forget().unwrap());
+        ran.wait();
         let shutdown = thread::spawn(move || pool.shutdown());
-        thread::sleep(MOMENT);
-        latch.open();
-        (0..200).for_each(|_| assert_eq!(peer.reply().1.code(), 0));
         eventually("it has shut down", || shutdown.is_finished());
     });
 }
