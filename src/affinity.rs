@@ -33,13 +33,18 @@ pub(crate) fn unpin() {
 pub(crate) fn spawn_blocking<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
     work: F,
 ) -> impl Future<Output = io::Result<T>> + use<T, F> {
-    let work = || {
-        unpin();
-        work()
+    let job = match context::thread() {
+        // A thread would bring chance of its own.
+        Thread::Simulation => Ok(tokio::spawn(async { work() })),
+        // It panics if no thread can be started.
+        _ => panic::catch(|| {
+            tokio::task::spawn_blocking(|| {
+                unpin();
+                work()
+            })
+        }),
     };
-    // It panics if no thread can be started.
-    let job = panic::catch(|| tokio::task::spawn_blocking(work)).map_err(io::Error::other);
-    async { Ok(job?.await?) }
+    async { Ok(job.map_err(io::Error::other)?.await?) }
 }
 
 /// Drops a value that is slow to free without holding up a core.

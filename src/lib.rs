@@ -48,6 +48,7 @@ mod affinity;
 
 mod join;
 mod owned;
+mod simulation;
 mod waiters;
 mod wake;
 mod watched;

@@ -2,7 +2,9 @@
 //!
 //! Everything but worker pools runs on the calling thread, over pipes in memory. Time stands still
 //! while there is work, and jumps to the next timer when there is none, so a test of a two-minute
-//! timeout takes microseconds. It also stands still while a pool has a job.
+//! timeout takes microseconds. It also stands still while a pool has a job, except while that waits in
+//! [`Call::wait`](crate::Call::wait) or [`block_on`](crate::block_on). So give a pool a thread for each job that waits
+//! at the same time.
 //!
 //! ```
 //! use std::time::Duration;
@@ -38,10 +40,11 @@ use crate::runtime::Simulated;
 use crate::{Client, Error, Pool, PoolSettings, Protocol, Router, Runtime, Server, lock};
 
 /// Runs `test` in a simulated world. The seed decides the faults, jitter and balancing choices, and
-/// a run with the same seed repeats exactly unless the test brings chance of its own: jobs on worker
-/// threads, an unbiased `select!`, tokio's `watch`, or a hash map's order.
+/// a run with the same seed repeats exactly unless the test brings chance of its own: jobs, callbacks or
+/// listeners on real threads, an unbiased `select!`, tokio's `watch`, or a hash map's order.
 ///
-/// The test shares its thread with the core, so it awaits calls and never blocks.
+/// The test shares its thread with the core, so it awaits calls and never blocks. A panic in a handler, a
+/// listener or a task is contained as it is in production, so record what those see and assert in the test.
 pub fn simulate<T>(seed: u64, test: impl AsyncFnOnce(World) -> T) -> T {
     let executor = tokio::runtime::Builder::new_current_thread()
         .enable_time()
@@ -88,13 +91,13 @@ impl World {
     #[track_caller]
     pub fn new_runtime(&self, cores: usize) -> Runtime {
         assert!(cores > 0, "a runtime needs a core");
-        let mut kernel = self.kernel.clone();
-        kernel.disk = kernel.disk.for_another_runtime();
-        Runtime::in_memory(kernel, cores, false)
+        Runtime::in_memory(self.kernel.for_another_machine(), cores, false)
     }
 
     /// Stops a runtime as a power cut would. Of all that has not been synced to the [`File`](crate::File)s
-    /// that it has opened, the seed decides which sectors are lost.
+    /// that it has opened, the seed decides which sectors are lost. The jobs that its cores have queued on any
+    /// pool do not run. Its peers see their connections close; for silence, first make it
+    /// [unreachable](Self::set_reachable).
     ///
     /// The files are real, so give them a temporary directory. A [new runtime](Self::new_runtime) can then
     /// open them, and show what a restart would find. [`Runtime::shutdown`] instead loses nothing yet, as
@@ -105,11 +108,12 @@ impl World {
     /// If the runtime is not a simulated one, or the real disk fails.
     #[track_caller]
     pub fn cut_power(&self, runtime: &Runtime) {
-        let disk = &runtime
-            .simulated()
-            .expect("the runtime is not simulated")
-            .disk;
-        disk.cut_power().expect("the real disk has failed");
+        let kernel = runtime.simulated().expect("the runtime is not simulated");
+        kernel.machine.cut_power();
+        kernel
+            .disk
+            .lose_unsynced()
+            .expect("the real disk has failed");
         runtime.shutdown();
     }
 
@@ -150,7 +154,8 @@ impl World {
         self.kernel.disk.set_faults(faults);
     }
 
-    /// Silently stops, or resumes, all traffic to and from the server at `address`.
+    /// Silently stops, or resumes, all traffic to and from the server at `address`. No write completes meanwhile,
+    /// as if the buffers were full. To lose one-way requests that were reported as sent, stop their server.
     pub fn set_reachable(&self, address: SocketAddr, reachable: bool) {
         self.kernel.network.set_reachable(address, reachable);
     }

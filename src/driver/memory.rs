@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
@@ -14,6 +14,7 @@ use tokio::time::Sleep;
 
 use super::Progress;
 use crate::lock;
+use crate::simulation::Machine;
 use crate::units::{Instant, narrow, now};
 
 /// What a simulation does wrong, to every connection and every [`File`](crate::File). The default is nothing.
@@ -46,6 +47,7 @@ impl Network {
             last_port: FIRST_PORT,
             cut_off: HashSet::new(),
             stalled: Vec::new(),
+            channels: 0,
         })))
     }
 
@@ -63,7 +65,17 @@ impl Network {
         }
     }
 
-    pub(crate) fn listen(&self, mut address: SocketAddr) -> io::Result<(SocketAddr, Arrivals)> {
+    pub(crate) fn new_channel_id(&self) -> u64 {
+        let mut state = lock(&self.0);
+        state.channels += 1;
+        state.channels
+    }
+
+    pub(crate) fn listen(
+        &self,
+        mut address: SocketAddr,
+        machine: Arc<Machine>,
+    ) -> io::Result<(SocketAddr, Arrivals)> {
         let mut state = lock(&self.0);
         if address.port() == 0 {
             address.set_port(state.free_port());
@@ -72,7 +84,7 @@ impl Network {
             return Err(io::ErrorKind::AddrInUse.into());
         }
         let (listener, arrivals) = mpsc::channel(BACKLOG);
-        state.listeners.insert(address, listener);
+        state.listeners.insert(address, (listener, machine));
         Ok((address, arrivals))
     }
 
@@ -102,6 +114,7 @@ impl Network {
 
 /// Accepted pipes, each with its peer's address.
 pub(crate) type Arrivals = mpsc::Receiver<(Pipe, SocketAddr)>;
+type Listener = mpsc::Sender<(Pipe, SocketAddr)>;
 
 /// One end of a simulated connection.
 pub(crate) struct Pipe {
@@ -117,7 +130,7 @@ pub(crate) struct Pipe {
 impl Pipe {
     /// A pipe that is cut off takes no bytes even while it is empty, which no kernel's figures could say.
     pub(super) fn progress(&self) -> Option<Progress> {
-        if lock(&self.network.0).cut_off.contains(&self.server) {
+        if lock(&self.network.0).is_cut_off(self.server) {
             return None;
         }
         let received = lock(&self.incoming).read;
@@ -203,11 +216,12 @@ struct Flow {
 struct State {
     random: fastrand::Rng,
     faults: Faults,
-    listeners: HashMap<SocketAddr, mpsc::Sender<(Pipe, SocketAddr)>>,
+    listeners: HashMap<SocketAddr, (Listener, Arc<Machine>)>,
     last_port: u16,
     /// Servers to and from which nothing moves.
     cut_off: HashSet<SocketAddr>,
     stalled: Vec<Waker>,
+    channels: u64,
 }
 
 impl State {
@@ -216,13 +230,19 @@ impl State {
         self.last_port
     }
 
-    fn listener(&self, address: SocketAddr) -> Option<&mpsc::Sender<(Pipe, SocketAddr)>> {
-        let listener = self.listeners.get(&address)?;
-        (!listener.is_closed()).then_some(listener)
+    fn listener(&self, address: SocketAddr) -> Option<&Listener> {
+        [address, wildcard(address)].iter().find_map(|address| {
+            let (listener, machine) = self.listeners.get(address)?;
+            (!listener.is_closed() && !machine.has_stopped()).then_some(listener)
+        })
+    }
+
+    fn is_cut_off(&self, server: SocketAddr) -> bool {
+        self.cut_off.contains(&server) || self.cut_off.contains(&wildcard(server))
     }
 
     fn poll_reachable(&mut self, server: SocketAddr, cx: &mut Context<'_>) -> Poll<()> {
-        if !self.cut_off.contains(&server) {
+        if !self.is_cut_off(server) {
             return Poll::Ready(());
         }
         self.stalled.push(cx.waker().clone());
@@ -234,6 +254,13 @@ impl State {
             true => self.random.usize(1..len),
             false => len,
         }
+    }
+}
+
+fn wildcard(address: SocketAddr) -> SocketAddr {
+    match address {
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, address.port()).into(),
     }
 }
 

@@ -17,28 +17,30 @@ use bytes::Bytes;
 use super::file::{Action, FileOperation};
 use super::memory::Faults;
 use crate::lock;
+use crate::simulation::Machine;
 
 /// The disk as one runtime has it. What that leaves unsynced stays so for the next.
 #[derive(Clone)]
 pub(crate) struct SimulatedDisk {
     state: Arc<Mutex<State>>,
-    /// The files that this runtime has opened, or `None` once it has lost its power.
-    opened: Arc<Mutex<Option<Vec<Opened>>>>,
+    machine: Arc<Machine>,
+    opened: Arc<Mutex<Vec<Opened>>>,
 }
 
 impl SimulatedDisk {
-    pub(crate) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64, machine: Arc<Machine>) -> Self {
         let state = State {
             random: fastrand::Rng::with_seed(seed),
             faults: Faults::default(),
             files: BTreeMap::new(),
             changes: 0,
+            last_opened: BTreeMap::new(),
         };
-        Self::on(Arc::new(Mutex::new(state)))
+        Self::on(Arc::new(Mutex::new(state)), machine)
     }
 
-    pub(crate) fn for_another_runtime(&self) -> Self {
-        Self::on(self.state.clone())
+    pub(crate) fn for_another(&self, machine: Arc<Machine>) -> Self {
+        Self::on(self.state.clone(), machine)
     }
 
     pub(crate) fn set_faults(&self, faults: Faults) {
@@ -47,9 +49,10 @@ impl SimulatedDisk {
 
     /// Must come before any operation on the file.
     pub(crate) fn adopt(&self, file: &Arc<File>) -> io::Result<()> {
-        let mut opened = lock(&self.opened);
-        let opened = opened.as_mut().ok_or_else(no_power)?;
-        opened.push((inode(file)?, Arc::downgrade(file)));
+        self.check()?;
+        let (inode, file) = (inode(file)?, Arc::downgrade(file));
+        lock(&self.state).last_opened.insert(inode, file.clone());
+        lock(&self.opened).push((inode, file));
         Ok(())
     }
 
@@ -60,10 +63,8 @@ impl SimulatedDisk {
         let delay = Duration::from_millis(state.random.u64(..=LONGEST_DELAY_MS));
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
-            let verdict = match lock(&this.opened).is_some() {
-                true => lock(&this.state).prepare(&operation, covered),
-                false => Err(no_power()),
-            };
+            let verdict =
+                (this.check()).and_then(|()| lock(&this.state).prepare(&operation, covered));
             match (verdict, &operation.action) {
                 (Err(error), _) => operation.finish(Err(error)),
                 (Ok(()), Action::Sync) => operation.finish(Ok(Bytes::new())),
@@ -72,18 +73,37 @@ impl SimulatedDisk {
         });
     }
 
-    /// Fails this runtime's operations from now on, frees its locks and damages what is unsynced.
-    pub(crate) fn cut_power(&self) -> io::Result<()> {
-        for (inode, file) in lock(&self.opened).take().unwrap_or_default() {
-            file.upgrade().map(|file| file.unlock()).transpose()?;
-            lock(&self.state).forget(inode)?;
+    pub(crate) fn free_locks(&self) {
+        let files = lock(&self.opened);
+        let open = files.iter().filter_map(|(_, file)| file.upgrade());
+        open.for_each(|file| _ = file.unlock());
+    }
+
+    /// Damages what is unsynced of the files that this runtime was the last to open.
+    pub(crate) fn lose_unsynced(&self) -> io::Result<()> {
+        let state = &mut *lock(&self.state);
+        for (inode, file) in lock(&self.opened).iter() {
+            if state.last_opened[inode].ptr_eq(file) {
+                state.forget(*inode)?;
+            }
         }
         Ok(())
     }
 
-    fn on(state: Arc<Mutex<State>>) -> Self {
-        let opened = Arc::new(Mutex::new(Some(Vec::new())));
-        Self { state, opened }
+    fn check(&self) -> io::Result<()> {
+        match self.machine.has_stopped() {
+            true => Err(io::Error::other("the simulated machine has stopped")),
+            false => Ok(()),
+        }
+    }
+
+    fn on(state: Arc<Mutex<State>>, machine: Arc<Machine>) -> Self {
+        let opened = Arc::default();
+        Self {
+            state,
+            machine,
+            opened,
+        }
     }
 }
 
@@ -93,6 +113,8 @@ struct State {
     files: BTreeMap<Inode, Unsynced>,
     /// How many there have been, which numbers them.
     changes: u64,
+    /// A deleted file's number may be given to another runtime's new one.
+    last_opened: BTreeMap<Inode, Weak<File>>,
 }
 
 impl State {
@@ -201,10 +223,6 @@ type Opened = (Inode, Weak<File>);
 
 fn inode(file: &File) -> io::Result<Inode> {
     file.metadata().map(|it| (it.dev(), it.ino()))
-}
-
-fn no_power() -> io::Error {
-    io::Error::other("the simulated machine has lost its power")
 }
 
 const SECTOR: u64 = 512;

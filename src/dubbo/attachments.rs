@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::fmt;
 
 use crate::context::unique_id;
@@ -37,8 +38,15 @@ impl Attachments {
         self.added.push((key, value.into()));
     }
 
-    /// All the pairs, whatever their values' types.
+    /// All the pairs, whatever their values' types. Of a key that a peer has repeated, the last counts, as in Java.
     pub fn iter(&self) -> impl Iterator<Item = (Text, Value)> {
+        let (mut pairs, mut seen) = (Vec::from_iter(self.pairs()), HashSet::new());
+        pairs.reverse();
+        pairs.retain(|(key, _)| seen.insert(key.clone()));
+        pairs.into_iter().rev()
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (Text, Value)> {
         let kept = |(key, value)| match key {
             Value::String(key) if self.added.iter().all(|(name, _)| *name != key) => {
                 Some((key, value))
@@ -80,7 +88,7 @@ impl Attachments {
             return writer.write_string_map(added.filter(|(key, _)| is_free(key)).chain(own));
         }
         let own = own.map(|(key, value)| (key.into(), value.into()));
-        let all = self.iter().filter(|(key, _)| is_free(key)).chain(own);
+        let all = self.pairs().filter(|(key, _)| is_free(key)).chain(own);
         writer.write_value(&Map::new(all).into())
     }
 

@@ -327,7 +327,7 @@ impl Invocation {
         if let Ok((mut copy, _)) = Self::read(format, Bytes::copy_from_slice(body), self.0.limits) {
             let read = mem::replace(&mut copy.0.attachments, mem::take(&mut self.0.attachments));
             copy.0.attachments.detach(self.0.stamp, read);
-            copy.0.stamp = self.0.stamp;
+            (copy.0.stamp, copy.0.deadline) = (self.0.stamp, self.0.deadline);
             if self.0.is_changed() {
                 Arc::make_mut(&mut copy.0.target).key.service = self.service().clone();
                 (copy.0.generic, copy.0.made_generic) = (self.0.generic, self.0.made_generic);

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::hash::{Hash, Hasher};
 use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, fence};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{Poll, Waker};
 use std::{fmt, iter};
@@ -276,13 +276,13 @@ impl Channel {
         session: Waker,
         addresses: [SocketAddr; 2],
     ) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = owner.runtime.new_channel_id();
         Self(Arc::new_cyclic(|this| Shared {
             this: this.clone(),
             mailbox: Mailbox::new(session),
             owner,
             core: core as u32,
-            id: NEXT_ID.fetch_add(1, Relaxed),
+            id,
             addresses: Addresses::new(addresses),
             status: AtomicU8::new(Status::Opening as u8),
             codec: OnceLock::new(),

@@ -8,11 +8,14 @@ use std::task::{Context, Waker};
 use crossbeam_queue::SegQueue;
 use futures_util::task::ArcWake;
 use tokio::sync::{Notify, Semaphore};
+use tokio::task::JoinHandle;
 
 use crate::activity::Activity;
 use crate::buffer::{BufferUse, Buffers};
+use crate::context::Thread;
 use crate::driver::Socket;
 use crate::driver::file::FileOperation;
+use crate::simulation::SharedTasks;
 use crate::transport::Transport;
 use crate::units::Instant;
 use crate::waiters::Waiters;
@@ -66,6 +69,8 @@ pub(super) struct Core {
     pub(super) id: u64,
     pub(super) index: usize,
     pub(super) tokio: tokio::runtime::Handle,
+    /// Only in a simulation.
+    pub(super) shared_tasks: Option<SharedTasks>,
     inbox: SegQueue<Message>,
     sleep: SleepFlag,
     waker: OnceLock<Waker>,
@@ -146,6 +151,7 @@ impl Core {
             id,
             index,
             tokio: tokio::runtime::Handle::current(),
+            shared_tasks: (context::thread() == Thread::Simulation).then(SharedTasks::new),
             inbox: SegQueue::new(),
             sleep: SleepFlag::default(),
             waker: OnceLock::new(),
@@ -160,6 +166,16 @@ impl Core {
             activity,
             buffer_use: Default::default(),
         })
+    }
+
+    /// Runs a background task, until this core has stopped at most.
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        future: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
+        let task = self.tokio.spawn(future);
+        (self.shared_tasks.as_ref()).inspect(|tasks| tasks.add(task.abort_handle()));
+        task
     }
 
     /// Hands over a message. A core whose loop has ended drops it.

@@ -52,7 +52,7 @@ impl File {
         };
         let core = runtime.0.cores.for_files()?;
         let (room, disk) = (core.file_room.clone(), core.disk.clone());
-        let opening = Owned(core.tokio.spawn(async move {
+        let opening = Owned(core.spawn(async move {
             let _room = room.acquire().await;
             disk.insist_on(open).await
         }));
@@ -144,7 +144,7 @@ impl File {
         let mut start = Box::pin(self.clone().start(core.clone(), offset, action, done));
         // It takes its place now and moves on by itself, since the caller's future may not be polled again.
         if unconstrained(&mut start).now_or_never().is_none() {
-            core.tokio.spawn(start);
+            core.spawn(start);
         }
         let (result, unheard) = outcome.await.map_err(|_| Cores::stopped())?;
         unheard.into_iter().for_each(|mut it| it.failure = None);

@@ -12,18 +12,18 @@ mod threads;
 
 use std::fmt;
 use std::future::poll_fn;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use tokio::runtime::{EnterGuard, Handle};
+use tokio::runtime::EnterGuard;
 use tokio::sync::oneshot;
 
 pub(crate) use self::core::{Connection, Next};
-use self::core::{Cores, Message, Open};
+use self::core::{Core, Cores, Message, Open};
 pub use self::file::File;
 pub use self::per_core::{CoreStopped, PerCore};
 pub use self::settings::RuntimeSettings;
@@ -37,6 +37,7 @@ use crate::driver::memory::Network;
 use crate::driver::simulated_disk::SimulatedDisk;
 use crate::log::limited;
 use crate::owned::Owned;
+use crate::simulation::Machine;
 use crate::units::Instant;
 use crate::{Backend, Error, Pool, PoolSettings, lock};
 
@@ -150,7 +151,14 @@ impl Runtime {
     pub(crate) fn in_memory(simulated: Simulated, cores: usize, real: bool) -> Self {
         let settings = RuntimeSettings::default();
         let disk = fixed_pool("disk", settings.disk_threads, false);
-        let start = |index| threads::simulate(index, disk.clone(), crate::driver::Pipes::driver);
+        let start = |index| {
+            threads::simulate(
+                index,
+                simulated.machine.clone(),
+                disk.clone(),
+                crate::driver::Pipes::driver,
+            )
+        };
         let started = threads::Started {
             backend: Backend::Epoll,
             cores: (0..cores).map(start).collect(),
@@ -186,6 +194,15 @@ impl Runtime {
         self.0.codecs.insist_on(work)
     }
 
+    /// A simulation counts by itself, so that a seed gives the same ones whatever has run before.
+    pub(crate) fn new_channel_id(&self) -> u64 {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        match &self.0.simulated {
+            Some(simulated) => simulated.network.new_channel_id(),
+            None => LAST.fetch_add(1, Relaxed) + 1,
+        }
+    }
+
     /// By core.
     pub(crate) fn buffer_use(&self) -> impl Iterator<Item = BufferUse> {
         self.0.cores.iter().map(|core| core.buffer_use())
@@ -213,7 +230,7 @@ impl Runtime {
 
     /// Lends the calling thread a core's timers.
     pub(crate) fn enter(&self) -> EnterGuard<'_> {
-        self.next_core().enter()
+        self.next_core().tokio.enter()
     }
 
     /// Runs a background task, which ends when the result is dropped.
@@ -261,7 +278,7 @@ impl Runtime {
     ) -> Option<F::Output> {
         let expiry = async {
             let sleep = || async move { tokio::time::sleep_until(deadline.into()).await };
-            let timers = (self.0.cores.iter()).map(|core| Owned(core.tokio.spawn(sleep())));
+            let timers = (self.0.cores.iter()).map(|core| Owned(core.spawn(sleep())));
             let mut timers = FuturesUnordered::from_iter(timers);
             while let Some(None) = timers.next().await {}
         };
@@ -273,8 +290,8 @@ impl Runtime {
     }
 
     /// The cores take background work in turn.
-    fn next_core(&self) -> &Handle {
-        &self.0.cores[self.0.turn.fetch_add(1, Relaxed) % self.cores()].tokio
+    fn next_core(&self) -> &Arc<Core> {
+        &self.0.cores[self.0.turn.fetch_add(1, Relaxed) % self.cores()]
     }
 
     fn assemble(
@@ -320,13 +337,27 @@ impl fmt::Debug for Runtime {
 pub(crate) struct Simulated {
     pub(crate) network: Network,
     pub(crate) disk: SimulatedDisk,
+    pub(crate) machine: Arc<Machine>,
 }
 
 #[cfg(any(test, feature = "testing"))]
 impl Simulated {
     pub(crate) fn new(seed: u64) -> Self {
-        let (network, disk) = (Network::new(seed), SimulatedDisk::new(seed));
-        Self { network, disk }
+        let machine = Arc::<Machine>::default();
+        Self {
+            network: Network::new(seed),
+            disk: SimulatedDisk::new(seed, machine.clone()),
+            machine,
+        }
+    }
+
+    pub(crate) fn for_another_machine(&self) -> Self {
+        let machine = Arc::<Machine>::default();
+        Self {
+            network: self.network.clone(),
+            disk: self.disk.for_another(machine.clone()),
+            machine,
+        }
     }
 }
 
@@ -345,6 +376,11 @@ struct Shared {
 
 impl Shared {
     fn stop(&self) {
+        // Its cores cannot be waited for, so its ports and files are given up here.
+        if let Some(simulated) = &self.simulated {
+            simulated.machine.stop();
+            simulated.disk.free_locks();
+        }
         self.cores.iter().for_each(|core| core.stop());
         self.watchdog.iter().for_each(|watchdog| watchdog.stop());
     }

@@ -3,12 +3,14 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpSocket};
 
+use super::core::Core;
 use super::{Runtime, Simulated};
 use crate::ConnectionSettings;
 use crate::driver::memory::Arrivals;
@@ -26,7 +28,7 @@ pub(crate) struct Established {
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
     /// The core whose reactor watches it, and so the one to accept on.
-    pub(crate) core: tokio::runtime::Handle,
+    core: Arc<Core>,
     source: Source,
 }
 
@@ -38,8 +40,11 @@ impl Listener {
         settings: &ConnectionSettings,
     ) -> io::Result<Self> {
         let core = runtime.next_core().clone();
-        if let Some(Simulated { network, .. }) = &runtime.0.simulated {
-            let (address, arrivals) = network.listen(address)?;
+        if let Some(Simulated {
+            network, machine, ..
+        }) = &runtime.0.simulated
+        {
+            let (address, arrivals) = network.listen(address, machine.clone())?;
             let source = Source::Memory(arrivals);
             return Ok(Self {
                 address,
@@ -58,13 +63,21 @@ impl Listener {
             std::thread::sleep(BIND_RETRY);
         }
         socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
-        let _context = core.enter();
+        let _context = core.tokio.enter();
         let listener = TcpListener::from_std(socket.into())?;
         Ok(Self {
             address: listener.local_addr()?,
             core: core.clone(),
             source: Source::Kernel(listener),
         })
+    }
+
+    /// What starts the task that accepts.
+    pub(crate) fn spawner<F: Future<Output = ()> + Send + 'static>(
+        &self,
+    ) -> impl FnOnce(F) + use<F> {
+        let core = self.core.clone();
+        move |task| drop(core.spawn(task))
     }
 
     /// A failure to accept does not tell, since Linux looks for a free descriptor first.

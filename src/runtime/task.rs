@@ -1,6 +1,6 @@
 use std::io;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 
@@ -8,6 +8,7 @@ use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
 use crate::context::on_core;
+use crate::simulation::ClockHold;
 
 /// The result of a future running on a core: `None` if it panicked, was refused, or the runtime
 /// shut down.
@@ -33,10 +34,12 @@ impl<T> Future for Task<T> {
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     assert!(!on_core(), "block_on would stall this core; use .await");
     let mut future = pin!(tokio::task::unconstrained(future.into_future()));
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let clock = ClockHold::current();
+    let waker = Waker::from(Arc::new(Unpark(thread::current(), clock.clone())));
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
+            Poll::Pending if clock.upgrade().is_some_and(|it| !it.release_to_sleep()) => {}
             Poll::Pending => thread::park(),
         }
     }
@@ -65,10 +68,11 @@ pub(crate) fn spawn_apart<F: Future<Output = ()>>(
     Ok(move || started.recv().map_err(io::Error::other)?)
 }
 
-struct Unpark(Thread);
+struct Unpark(Thread, Weak<ClockHold>);
 
 impl Wake for Unpark {
     fn wake(self: Arc<Self>) {
+        self.1.upgrade().inspect(|clock| clock.renew());
         self.0.unpark();
     }
 }

@@ -26,7 +26,10 @@ fn a_dead_core_gets_no_new_connections_and_its_calls_may_have_run() {
         let server = Server::builder().router(router);
         let server = server.runtime(&Runtime::in_memory(kernel.clone(), 1, false));
         let server = server.bind("127.0.0.1:9876").unwrap().start().unwrap();
-        let runtime = two_cores(kernel, [broken.clone(), Rc::default()]);
+        let runtime = two_cores(
+            kernel.for_another_machine(),
+            [broken.clone(), Rc::default()],
+        );
         let new_client = || {
             let client = Client::builder().runtime(&runtime);
             client.endpoints([server.local_addr()]).build().unwrap()
@@ -57,7 +60,7 @@ fn a_dead_core_gets_no_new_connections_and_its_calls_may_have_run() {
 fn two_cores(kernel: Simulated, broken: [Rc<Cell<bool>>; 2]) -> Runtime {
     let disk = fixed_pool("disk", 1, false);
     let start = |(index, broken)| {
-        threads::simulate(index, disk.clone(), |buffers| {
+        threads::simulate(index, kernel.machine.clone(), disk.clone(), |buffers| {
             Fragile(Pipes::driver(buffers), broken)
         })
     };

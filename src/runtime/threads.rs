@@ -142,6 +142,7 @@ impl Work for Serve {
 #[cfg(any(test, feature = "testing"))]
 pub(super) fn simulate<D: Driver + 'static>(
     index: usize,
+    machine: Arc<crate::simulation::Machine>,
     disk: Pool,
     driver: impl FnOnce(&Buffers) -> D,
 ) -> Arc<Core> {
@@ -161,13 +162,15 @@ pub(super) fn simulate<D: Driver + 'static>(
         buffers,
         settings.busy_poll,
     );
-    let mut tasks = Box::pin(async {
+    let own = core.clone();
+    let mut tasks = Box::pin(async move {
         LocalSet::new().run_until(serve).await;
+        own.shared_tasks.iter().for_each(|tasks| tasks.end());
         context::drop_core_values();
     });
     spawn_local(poll_fn(move |cx| {
         let _core = local.clone().enter();
-        tasks.as_mut().poll(cx)
+        machine.clone().run(|| tasks.as_mut().poll(cx))
     }));
     core
 }

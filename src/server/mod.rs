@@ -151,7 +151,7 @@ impl Server {
     fn start(accept: AcceptLoop, settings: &ServerSettings) -> Self {
         let (connections, address) = (accept.connections.clone(), accept.listener.address);
         let (open, still_open) = watch::channel(true);
-        accept.listener.core.clone().spawn(accept.run(still_open));
+        accept.listener.spawner()(accept.run(still_open));
         Self(Arc::new(Shared {
             stopping: Arc::new(Stopping {
                 connections,

@@ -4,7 +4,7 @@ mod queue;
 mod settings;
 mod threads;
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 use std::{fmt, iter};
@@ -19,6 +19,7 @@ use self::threads::{Place, Workers};
 use crate::context::{self, Code, Thread};
 use crate::owned::InLine;
 use crate::reusable::{Reusable, Spare};
+use crate::simulation::{ClockHold, Machine};
 use crate::trace::Trace;
 use crate::units::real_now;
 use crate::{Error, panic};
@@ -217,11 +218,8 @@ impl Pool {
 
     fn enqueue(&self, mut job: Job, order: Option<u64>, may_expire: bool) {
         let workers = self.workers();
-        if cfg!(feature = "testing")
-            && !workers.simulated
-            && context::thread() == Thread::Simulation
-        {
-            job = hold_clock(job);
+        if cfg!(feature = "testing") {
+            job = in_simulation(job, workers.simulated);
         }
         // A core wakes one worker at the end of its turn, and that one wakes the next if jobs remain.
         // But a job must not expire for the time that the rest of a turn takes.
@@ -318,15 +316,22 @@ fn new_job(
     Reusable::fill(Reusable::obtain(spare), job)
 }
 
-/// Keeps a simulation's clock still until a real thread has run the job, as tokio does for a
-/// blocking task.
-fn hold_clock(job: Job) -> Job {
-    let (running, ended) = mpsc::channel::<()>();
-    tokio::task::spawn_blocking(move || ended.recv());
-    new_job(None, move |admitted, _| {
-        let _running = running;
-        job.run(admitted);
-    })
+/// A job that comes from a simulation is refused once its machine has lost its power.
+fn in_simulation(mut job: Job, is_pool_simulated: bool) -> Job {
+    if let Some(machine) = Machine::current() {
+        job = new_job(None, move |admitted, _| {
+            let admitted = admitted.and_then(|place| match machine.has_lost_power() {
+                true => Err(PoolError::Stopped),
+                false => Ok(place),
+            });
+            machine.run(|| job.run(admitted));
+        });
+    }
+    if !is_pool_simulated && context::thread() == Thread::Simulation {
+        let clock = ClockHold::new();
+        job = new_job(None, move |admitted, _| clock.run(|| job.run(admitted)));
+    }
+    job
 }
 
 /// What the handles share, so that the threads can tell when the last one is gone.

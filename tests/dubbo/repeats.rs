@@ -110,11 +110,8 @@ fn attachments_of_any_length_and_type_are_read_alike() {
         assert_eq!(attachments.get("k"), Some("new"));
         assert_eq!(attachments.get("other"), other.as_str());
         assert_eq!(attachments.get("old"), None);
-        assert!(
-            attachments
-                .iter()
-                .eq(sent.map(|(key, value)| (key.into(), value)))
-        );
+        let pairs = sent.map(|(key, value)| (key.into(), value));
+        assert!(attachments.iter().eq(pairs.into_iter().skip(1)));
     }
 }
 

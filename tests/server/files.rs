@@ -290,9 +290,8 @@ fn a_power_cut_spares_what_was_synced_and_loses_keeps_or_tears_the_rest() {
             world.cut_power(&runtime);
             assert!(file.sync_data().await.is_err());
 
-            let file = File::open_or_create(&world.new_runtime(1), &path)
-                .await
-                .unwrap();
+            let runtime = world.new_runtime(1);
+            let file = File::open_or_create(&runtime, &path).await.unwrap();
             file.as_std().try_lock().unwrap();
             let bytes = file.read_at(0, 8192).await.unwrap();
             assert!(bytes[..4096] == [1; 4096]);

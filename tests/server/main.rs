@@ -41,5 +41,6 @@ mod spans;
 mod threads;
 mod tls;
 mod tls_client;
+mod world;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;

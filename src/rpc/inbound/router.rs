@@ -4,14 +4,13 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::watch;
-
 use super::handler::{self, Blocking, BlockingFn, Handler, Inspect, OneOf, Prepare};
 use super::responder::Responder;
 use crate::activity::RouteMark;
 use crate::rpc::hook::{AnyHook, Hook};
 use crate::rpc::owner::Owner;
 use crate::rpc::request::Request;
+use crate::watched::Watched;
 use crate::{HandlerError, Pool, Protocol, lock};
 
 /// Which handler gets which request.
@@ -46,7 +45,7 @@ impl<P: Protocol> Router<P> {
             table: Arc::new(Table {
                 routes: Mutex::default(),
                 version: AtomicU64::new(0),
-                changes: watch::Sender::new(()),
+                changes: Arc::default(),
                 clones: AtomicU64::new(0),
             }),
             id: 0,
@@ -146,8 +145,8 @@ impl<P: Protocol> Router<P> {
         self.table.version.load(Ordering::Acquire)
     }
 
-    pub(super) fn changes(&self) -> watch::Receiver<()> {
-        self.table.changes.subscribe()
+    pub(super) fn changes(&self) -> Arc<Watched<u64>> {
+        self.table.changes.clone()
     }
 
     /// The routes, with the fallback under `None`.
@@ -383,14 +382,14 @@ struct Table<P: Protocol> {
     routes: Mutex<Entries<P>>,
     /// Cores look at this for each read, and wait on `changes` in between.
     version: AtomicU64,
-    changes: watch::Sender<()>,
+    changes: Arc<Watched<u64>>,
     clones: AtomicU64,
 }
 
 impl<P: Protocol> Table<P> {
     fn note_change(&self) {
         self.version.fetch_add(1, Ordering::Release);
-        self.changes.send_replace(());
+        self.changes.update(|count| *count += 1);
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::mem;
 use std::rc::{Rc, Weak};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
-use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::answer::RouteInfo;
@@ -20,6 +20,7 @@ use crate::protocol::CONVERT_APART_FROM;
 use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::owner::Owner;
 use crate::rpc::request::Request;
+use crate::watched::Watched;
 use crate::{Protocol, RouteMetrics, lock, panic};
 
 pub(crate) struct Service<P: Protocol> {
@@ -104,10 +105,13 @@ impl<P: Protocol> CoreService<P> {
     }
 
     /// A route that has been removed must not live on in a core that gets no more requests.
-    async fn watch(this: Weak<Self>, mut changes: watch::Receiver<()>) {
-        while changes.changed().await.is_ok()
-            && let Some(this) = this.upgrade()
-        {
+    async fn watch(this: Weak<Self>, changes: Arc<Watched<u64>>) {
+        let mut seen = 0;
+        loop {
+            (changes.until(|count| mem::replace(&mut seen, *count) != *count)).await;
+            let Some(this) = this.upgrade() else {
+                return;
+            };
             let version = this.service.router.version();
             let stale = (this.routes.borrow_mut()).take_if(|routes| routes.version != version);
             panic::discard(stale);
