@@ -1,5 +1,6 @@
-//! Tasks that end with their owner.
+//! Tasks that end with their owner, and work that must not.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -65,4 +66,28 @@ impl Drop for Wait {
         let wait = lock(&self.0).take();
         drop(wait);
     }
+}
+
+/// Awaits `future`. If that is given up once it has begun, `take_over` gets the rest.
+pub(crate) async fn see_through(
+    future: impl Future<Output = ()> + Send + 'static,
+    take_over: impl Fn(BoxFuture<'static, ()>),
+) {
+    struct Rest<F: Fn(BoxFuture<'static, ()>)>(Option<BoxFuture<'static, ()>>, F);
+
+    impl<F: Fn(BoxFuture<'static, ()>)> Drop for Rest<F> {
+        fn drop(&mut self) {
+            self.0.take().map(&self.1);
+        }
+    }
+
+    let mut rest = Rest(Some(Box::pin(future)), take_over);
+    poll_fn(|cx| {
+        // Taken out, so that one which panics is not polled again.
+        let mut future = rest.0.take().expect("it is not polled after its end");
+        let progress = future.poll_unpin(cx);
+        rest.0 = progress.is_pending().then_some(future);
+        progress
+    })
+    .await;
 }

@@ -53,7 +53,7 @@ impl<P: Protocol> ClientBuilder<P> {
                     cluster.change(|table| table.set_endpoints(list));
                 }
             };
-            let watch = async move { discovery.watch(update).await };
+            let watch = discovery.watch(update);
             #[cfg(feature = "zookeeper")]
             let watch = super::Discovering::during(cluster, watch);
             Box::pin(async move {

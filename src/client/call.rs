@@ -75,8 +75,11 @@ pub(super) struct Tries<P: Protocol> {
     /// The request as its caller gave it, if it has been adapted to this attempt's endpoint.
     pub(super) original: Option<Box<P::Request>>,
     /// The last busy reply. A server's own word says more than the failure to reach another.
-    pub(super) busy: Option<Box<(P::Reply, Arc<CallMeter>)>>,
+    pub(super) busy: Option<Box<BusyReply<P>>>,
 }
+
+/// With its server's meter and address.
+type BusyReply<P> = (<P as Protocol>::Reply, Arc<CallMeter>, Arc<str>);
 
 impl<P: Protocol> Tries<P> {
     #[inline(always)]

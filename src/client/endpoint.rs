@@ -145,8 +145,8 @@ impl fmt::Debug for Endpoint {
 pub trait Discovery: Send + 'static {
     /// Calls `update` with the whole list, at first and after every change.
     ///
-    /// It runs on a core until the client closes. While the source is unreachable it should keep
-    /// trying and stay silent, so that the client goes on with the last list.
+    /// It is called as the client is built, and its future runs on a core until the client closes. While the source
+    /// is unreachable it should keep trying and stay silent, so that the client goes on with the last list.
     fn watch(
         self,
         update: impl Fn(Vec<Endpoint>) + Send + Sync + 'static,

@@ -35,7 +35,7 @@ use self::table::Table;
 use crate::context::in_output_hook;
 use crate::error::{Forwarded, NotForwarded};
 use crate::join::join_in_order;
-use crate::owned::Owned;
+use crate::owned::{Owned, see_through};
 use crate::protocol::{Declined, Refusal};
 use crate::rpc::{Connections, Delivery, Limits, NewCall, Owner, STOP_WITHIN, Target};
 use crate::units::{Instant, now};
@@ -258,7 +258,7 @@ impl<P: Protocol> Client<P> {
     pub async fn close(&self) {
         let client = self.clone();
         let closing = async move { client.send_and_close().await };
-        self.runtime().see_through(closing).await;
+        see_through(closing, |rest| self.runtime().detach(rest)).await;
     }
 
     /// Its connections, oldest first.

@@ -203,14 +203,10 @@ impl Reconnector {
     /// server by now, through a balancer or after a restart.
     async fn find_successor(&mut self) -> Result<Option<Dialed>, String> {
         self.wanted.until(|wanted| *wanted).await;
-        let successor = match self.dial().await {
-            // The server's remaining work may call this client, whose handlers may call it in turn.
-            Err(_) if self.dialer.serves => None,
-            dialed => Some(dialed?),
-        };
+        let successor = self.dial().await?;
         // A Java server that is stopping still accepts connections, and closes them at once.
         sleep(SUCCESSOR_TRIAL).await;
-        Ok(successor.filter(|it| it.takes_calls() && !it.is_going_away()))
+        Ok(Some(successor).filter(|it| it.takes_calls() && !it.is_going_away()))
     }
 
     /// Backs off. A caller can cut that short, but not below the shortest pause.

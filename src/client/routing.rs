@@ -208,10 +208,6 @@ impl<P: Protocol> Table<P> {
         mut call: ClientCall<P>,
         outcome: Delivery<P>,
     ) -> Option<ClientCall<P>> {
-        if call.ended_in_hooks() && outcome.is_ok() {
-            self.end(call, outcome);
-            return None;
-        }
         let tries = &mut call.retry;
         if outcome.as_ref().is_err_and(CallError::may_have_run) {
             // An earlier busy reply would now say too much: that it has not run.
@@ -225,13 +221,17 @@ impl<P: Protocol> Table<P> {
             self.end(call, outcome);
             return None;
         };
-        if matches!(setback, Setback::Busy | Setback::Silent { .. }) && !call.ended_in_hooks() {
+        if matches!(setback, Setback::Busy | Setback::Silent { .. }) {
             self.count_miss(&call);
         }
         let Some(pause) = self.pause_before_retry(&mut call, setback) else {
             let busy = call.retry.busy.take_if(|_| setback == Setback::Unreachable);
             match busy.map(|it| *it) {
-                Some((reply, meter)) => self.end_under(&meter, call, Ok(Some(reply))),
+                Some((reply, meter, address)) => {
+                    call.retry.peer = None;
+                    call.retry.tried.push(address);
+                    self.end_under(&meter, call, Ok(Some(reply)));
+                }
                 None => self.end(call, outcome),
             }
             return None;
@@ -245,7 +245,10 @@ impl<P: Protocol> Table<P> {
         {
             left.meter.count_retry();
             if let Some(busy) = reply.take_if(|_| setback == Setback::Busy) {
-                let before = tries.busy.replace(Box::new((busy, left.meter.clone())));
+                let before =
+                    tries
+                        .busy
+                        .replace(Box::new((busy, left.meter.clone(), left.text.clone())));
                 reply = before.map(|it| it.0);
             }
         }

@@ -79,10 +79,6 @@ impl<T: 'static> HookRun<T> {
         Self::Waiting(Owned(spawn_local(job)))
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        matches!(self, Self::Waiting(task) if !task.0.is_finished())
-    }
-
     /// Like [`Self::poll`], but keeps the result.
     pub(super) fn is_done(&mut self, cx: &mut Context<'_>) -> bool {
         if let Self::Waiting(_) = self

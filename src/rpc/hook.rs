@@ -36,8 +36,8 @@ pub trait Hook<P: Protocol>: Send + Sync + 'static {
         async {}
     }
 
-    /// Before each attempt to send a request. An `Err` is returned to the caller as the reply, and
-    /// nothing is sent.
+    /// Before each attempt to send a request. After an `Err` nothing is sent, and that stands for the peer's
+    /// reply. So a client takes a busy one as it would its server's, and tries another.
     fn before_send(
         &self,
         _channel: &Channel,

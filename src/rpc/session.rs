@@ -661,12 +661,13 @@ impl Session {
         let owes_replies = self.load(false).unanswered > 0 || self.backlog.has_calls;
         // A turn that ran out of time may have left a call in the mail.
         let may_have_calls = self.has_calls() || self.channel.0.mailbox.has_mail();
+        let shakes_hands = matches!(self.state, State::Opening(_)) && self.transport.has_heard();
         Work {
             needs_stream: may_have_calls || owes_replies || self.backlog.holds_replies,
             has_requests: self.has_requests(),
             has_calls: self.has_calls(),
             has_had_calls: self.calls.as_ref().is_some_and(|calls| calls.has_had_any()),
-            is_mid_request: self.backlog.is_behind || self.transport.is_mid_frame(),
+            is_mid_request: self.backlog.is_behind || self.transport.is_mid_frame() || shakes_hands,
         }
     }
 

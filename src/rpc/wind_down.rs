@@ -11,8 +11,7 @@ use crate::units::Instant;
 pub(super) struct WindDown {
     pub(super) reason: CloseReason,
     since: Instant,
-    /// Since when no request has come, or `None` while we do not read and so cannot tell.
-    quiet_since: Option<Instant>,
+    last_request: Instant,
     /// In a drain, when a peer that still sends requests gets our end of stream.
     drain: Option<Instant>,
     /// Whether the requests of other connections may yet have this one pushed to.
@@ -28,7 +27,7 @@ pub(super) struct Work {
     pub(super) has_requests: bool,
     pub(super) has_calls: bool,
     pub(super) has_had_calls: bool,
-    /// Whether a request has begun to arrive, and has not started.
+    /// Whether a request, or the handshake ahead of one, has begun to arrive and has not started.
     pub(super) is_mid_request: bool,
 }
 
@@ -37,7 +36,7 @@ impl WindDown {
         Self {
             reason,
             since,
-            quiet_since: Some(since),
+            last_request: since,
             drain,
             others_work: drain.is_some(),
             resting: None,
@@ -51,7 +50,7 @@ impl WindDown {
 
     /// Replies and heartbeats do not count. They show no peer that has yet to learn of the drain.
     pub(super) fn note_request(&mut self, now: Instant) {
-        self.quiet_since = Some(now);
+        self.last_request = now;
     }
 
     pub(super) fn note_all_at_rest(&mut self) {
@@ -60,8 +59,6 @@ impl WindDown {
 
     /// Takes in what a turn has changed, and tells the set whether the connection rests.
     pub(super) fn update(&mut self, work: Work, transport: &Transport, set: &Arc<ChannelSet>) {
-        let is_reading = transport.silent_since().is_some();
-        self.quiet_since = is_reading.then(|| self.quiet_since.unwrap_or(transport.now()));
         // Calls may be waiting behind the unsent replies, which our end of stream could not overtake anyway.
         if transport.is_congested() {
             self.drain = self.drain.map(|at| at.max(transport.now() + QUIET));
@@ -83,21 +80,24 @@ impl WindDown {
         };
         // Java closes its connection at our end of stream, with whatever calls it has in flight. So
         // that comes early only to a peer that would otherwise never learn of the drain.
-        let quiet_at = self.quiet_at(work, transport);
-        match quiet_at.filter(|at| *at <= end_stream_at) {
-            Some(_) if work.has_requests => None,
-            // Later than those who still send, whose last requests may be for this one.
-            Some(_) if self.rests(work, transport) => {
-                Some(end_stream_at + (end_stream_at - self.since) / 2)
-            }
-            Some(at) => Some(at),
-            None => Some(end_stream_at),
+        if !self.has_stopped_sending(work, end_stream_at) {
+            return Some(end_stream_at);
         }
+        if work.has_requests {
+            return None;
+        }
+        if self.rests(work, transport) {
+            // Later than those who still send, whose last requests may be for this one.
+            return Some(end_stream_at + (end_stream_at - self.since) / 2);
+        }
+        // A reply may lead to more from either side. Silence cannot be told while we do not read.
+        let silent_since = transport.silent_since().unwrap_or(transport.now());
+        Some(end_stream_at.min(self.since.max(silent_since) + QUIET))
     }
 
-    /// When no request can still be in transit, unless one has begun to arrive.
-    fn quiet_at(&self, work: Work, transport: &Transport) -> Option<Instant> {
-        (!work.is_mid_request).then(|| self.quiet_since.unwrap_or(transport.now()) + QUIET)
+    /// Whether no request can still be in transit `by` then, unless another comes first.
+    fn has_stopped_sending(&self, work: Work, by: Instant) -> bool {
+        !work.is_mid_request && self.last_request + QUIET <= by
     }
 
     /// Whether it has no work of its own, and stays for that of others because it has been pushed to before.
@@ -105,11 +105,11 @@ impl WindDown {
         self.others_work
             && work.has_had_calls
             && !(work.has_requests || work.has_calls)
-            && (self.quiet_at(work, transport)).is_some_and(|at| at <= transport.now())
+            && self.has_stopped_sending(work, transport.now())
     }
 }
 
-/// How long a draining connection must have sent no request before none can still be in transit.
+/// How long a draining connection must be silent before no request can still be in transit.
 const QUIET: Duration = Duration::from_secs(1);
 /// How long replies are still written after the peer's end of stream.
 pub(super) const REPLIES_WITHIN: Duration = Duration::from_secs(5);

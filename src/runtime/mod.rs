@@ -11,13 +11,11 @@ mod task;
 mod threads;
 
 use std::fmt;
-use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
-use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::runtime::EnterGuard;
 use tokio::sync::oneshot;
@@ -246,27 +244,16 @@ impl Runtime {
         self.next_core().spawn(future);
     }
 
-    /// Awaits `future` here. If that is given up, it goes on in the background.
-    pub(crate) async fn see_through(&self, future: impl Future<Output = ()> + Send + 'static) {
-        struct Rest<'a>(&'a Runtime, Option<BoxFuture<'static, ()>>);
-
-        impl Drop for Rest<'_> {
-            fn drop(&mut self) {
-                if let Some(rest) = self.1.take() {
-                    self.0.detach(rest);
-                }
-            }
+    /// The same for one that may block, which therefore gets a thread if it can.
+    pub(crate) fn detach_apart(
+        &self,
+        name: &str,
+        future: impl Future<Output = ()> + Clone + Send + 'static,
+    ) {
+        let copy = future.clone();
+        if self.0.simulated.is_some() || spawn_apart(name, || Ok(copy)).is_err() {
+            self.detach(future);
         }
-
-        let mut rest = Rest(self, Some(Box::pin(future)));
-        poll_fn(|cx| {
-            // Taken out, so that one which panics is not polled again.
-            let mut future = rest.1.take().expect("it is not polled after its end");
-            let progress = future.as_mut().poll(cx);
-            rest.1 = progress.is_pending().then_some(future);
-            progress
-        })
-        .await;
     }
 
     /// The output of `future`, unless the deadline comes first or the runtime has shut down. The timers

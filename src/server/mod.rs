@@ -7,7 +7,7 @@ mod settings;
 mod stopping;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::{fmt, mem};
 
 use futures_util::FutureExt;
@@ -20,6 +20,7 @@ pub use self::settings::ServerSettings;
 #[cfg(feature = "config")]
 pub(crate) use self::settings::is_host_and_port;
 use self::stopping::Stopping;
+use crate::owned::see_through;
 use crate::rpc::Connections;
 use crate::{Channel, CutOff, Metrics, Runtime, Stage, lock};
 
@@ -89,7 +90,8 @@ impl Server {
 
     /// Adds a step that a drain takes first, while still serving, such as leaving a registry. All
     /// such steps together get half of the grace period. They run where the drain is awaited, so under
-    /// [`block_on`](crate::block_on) they cannot use tokio's timers.
+    /// [`block_on`](crate::block_on) they cannot use tokio's timers. If it is dropped, they may go on on another thread.
+    /// A [`stop`](Self::stop) cancels them.
     pub fn before_drain(&self, step: impl Future<Output = ()> + Send + 'static) {
         lock(&self.0.steps).push(Box::pin(step));
     }
@@ -98,7 +100,7 @@ impl Server {
     ///
     /// The port closes, peers are told to go elsewhere, and accepted requests finish, also those whose
     /// connections have closed. A connection closes once it has nothing in flight and its peer has left
-    /// or sent no request for a second. If it has been pushed to, it waits for the others' work too. A peer that
+    /// or been quiet for a second. If it has been pushed to, it waits for the others' work too. A peer that
     /// still sends requests after half of `grace` is sent the end of the stream, and its one-way requests are handled
     /// until it leaves.
     ///
@@ -112,8 +114,10 @@ impl Server {
             let steps = mem::take(&mut *lock(&self.0.steps));
             self.0.stopping.clone().drain(steps).boxed().shared()
         };
-        let drain = self.0.drain.get_or_init(begin).clone();
-        self.runtime().see_through(drain).await;
+        let drain = self.0.drain.get_or_init(begin);
+        // Its steps are users' code, which may block.
+        let go_on = || self.runtime().detach_apart("ringwire-drain", drain.clone());
+        see_through(drain.clone(), |_| self.0.drain_dropped.call_once(go_on)).await;
     }
 
     /// What was left if a [`drain`](Self::drain) has ended at `grace`, by a [`stop`](Self::stop) or with its
@@ -127,8 +131,8 @@ impl Server {
     /// If one of them blocks its core, this returns after 10 s at most, and what that core holds goes later.
     /// Once this has been polled, the server stops even if it is dropped.
     pub async fn stop(&self) {
-        let stop = self.0.stopping.clone().stop(self.0.drain.get().is_some());
-        self.runtime().see_through(stop).await;
+        let stop = self.0.stopping.clone().stop();
+        see_through(stop, |rest| self.runtime().detach(rest)).await;
     }
 
     /// Its router for a protocol, if it speaks that.
@@ -158,11 +162,13 @@ impl Server {
                 address,
                 grace: settings.grace,
                 open,
+                has_drain_begun: false.into(),
                 cut_off: OnceLock::new(),
             }),
             advertised: settings.advertise.clone().unwrap_or(address.to_string()),
             steps: Mutex::default(),
             drain: OnceLock::new(),
+            drain_dropped: Once::new(),
             #[cfg(feature = "zookeeper")]
             attributes: Mutex::default(),
         }))
@@ -185,12 +191,13 @@ struct Shared {
     steps: Mutex<Vec<BoxFuture<'static, ()>>>,
     /// Every caller waits for this and moves it on, so the first may be left unpolled.
     drain: OnceLock<future::Shared<BoxFuture<'static, ()>>>,
+    drain_dropped: Once,
     #[cfg(feature = "zookeeper")]
     attributes: Mutex<crate::Extensions>,
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.stopping.abort(self.drain.get().is_some());
+        self.stopping.abort();
     }
 }

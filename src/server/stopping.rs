@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -20,11 +22,35 @@ pub(super) struct Stopping {
     pub(super) grace: Duration,
     /// Whether to accept. The receiver goes when the port is free.
     pub(super) open: watch::Sender<bool>,
+    pub(super) has_drain_begun: AtomicBool,
     pub(super) cut_off: OnceLock<CutOff>,
 }
 
 impl Stopping {
     pub(super) async fn drain(self: Arc<Self>, steps: Vec<BoxFuture<'static, ()>>) {
+        self.has_drain_begun.store(true, Relaxed);
+        let set = &self.connections.set;
+        tokio::select! {
+            biased;
+            () = set.reached(Stage::Closing) => self.note_stop(set.left()),
+            () = self.finish_work(steps) => {}
+        }
+        set.stop().await;
+    }
+
+    pub(super) async fn stop(self: Arc<Self>) {
+        self.close_port().await;
+        self.note_drain_cut_short();
+        self.connections.set.stop().await;
+    }
+
+    /// A stop that waits for nothing.
+    pub(super) fn abort(&self) {
+        self.open.send_replace(false);
+        self.connections.set.advance(Stage::Stopped);
+    }
+
+    async fn finish_work(&self, steps: Vec<BoxFuture<'static, ()>>) {
         let (set, grace, start) = (&self.connections.set, self.grace, now());
         let steps = join_all(steps.into_iter().map(take_step));
         (self.connections.runtime().within(start + grace / 2, steps)).await;
@@ -33,29 +59,8 @@ impl Stopping {
         tracing::info!(address = %self.address, connections = set.connections(), "draining");
         set.begin_drain(start + grace);
         self.close_port().await;
-        tokio::select! {
-            biased;
-            () = set.reached(Stage::Closing) => {}
-            left = set.drained(start + grace) => self.report(left, now() >= start + grace),
-        }
-        set.stop().await;
-    }
-
-    pub(super) async fn stop(self: Arc<Self>, has_drain_begun: bool) {
-        self.close_port().await;
-        if has_drain_begun {
-            self.note_drain_cut_short();
-        }
-        self.connections.set.stop().await;
-    }
-
-    /// A stop that waits for nothing.
-    pub(super) fn abort(&self, has_drain_begun: bool) {
-        self.open.send_replace(false);
-        if has_drain_begun {
-            self.note_drain_cut_short();
-        }
-        self.connections.set.advance(Stage::Stopped);
+        let left = set.drained(start + grace).await;
+        self.report(left, now() >= start + grace);
     }
 
     fn report(&self, left: Option<CutOff>, is_late: bool) {
@@ -73,10 +78,16 @@ impl Stopping {
         }
     }
 
+    /// Before the connections close, which takes their parked requests along.
     fn note_drain_cut_short(&self) {
         let set = &self.connections.set;
-        let left = (set.stage() < Stage::Closing).then(|| set.left());
-        if let Some(left) = left.filter(|it| *it != CutOff::default()) {
+        if self.has_drain_begun.load(Relaxed) && set.stage() < Stage::Closing {
+            self.note_stop(set.left());
+        }
+    }
+
+    fn note_stop(&self, left: CutOff) {
+        if self.cut_off.get().is_none() && left != CutOff::default() {
             self.note_cut_off(left, "stopped during a drain");
         }
     }

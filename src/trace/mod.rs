@@ -82,7 +82,7 @@ impl Trace {
         #[cfg(feature = "tracing-opentelemetry-0_34")]
         let parent = {
             // Outside any span, the request's own context is all that links it to a trace.
-            if let Some(given) = Parent::of::<P>(request).filter(|_| Span::current().is_none()) {
+            if let Some(given) = Parent::of::<P>(request).filter(|_| !opentelemetry::is_in_span()) {
                 opentelemetry::adopt(&span, &given);
             }
             opentelemetry::describe(&span).or(parent)

@@ -25,6 +25,10 @@ pub(super) fn adopt(span: &Span, parent: &Parent) {
     }
 }
 
+pub(super) fn is_in_span() -> bool {
+    !Span::current().is_none() || Context::current().has_active_span()
+}
+
 pub(super) fn describe(span: &Span) -> Option<Parent> {
     let own = span.context().span().span_context().clone();
     own.is_valid().then(|| Parent {

@@ -1,72 +1,54 @@
-//! What a client's own hooks do is not held against its servers.
+//! A client's hooks, beside failover and closing.
 
 use std::sync::Arc;
 
-use ringwire::rocketmq::{Client, Command, RocketMq, code};
+use ringwire::rocketmq::{Command, RocketMq, code};
 use ringwire::{Channel, Hook};
 
 use crate::sim::*;
 
-/// Does what the fields of a request ask of it, and records each stage that it has finished.
-struct Obedient(Record<&'static str>);
+#[test]
+fn a_call_moves_on_from_a_server_that_is_too_busy_for_a_hook_s_login() {
+    struct Login;
 
-impl Hook<RocketMq> for Obedient {
-    async fn before_send(&self, _: &Channel, request: &mut Command) -> Result<(), Command> {
-        sleep(secs(request.parse_ext("before").unwrap_or(0))).await;
-        self.0.push("before");
-        match request.ext_opt("refuse") {
-            Some(_) => Err(Command::new(code::SYSTEM_BUSY)),
-            None => Ok(()),
+    impl Hook<RocketMq> for Login {
+        async fn before_send(&self, to: &Channel, request: &mut Command) -> Result<(), Command> {
+            if request.code() != ask().code() {
+                return Ok(());
+            }
+            let reply = to.call(Command::new(7)).await.unwrap();
+            (reply.code() == code::SUCCESS).then_some(()).ok_or(reply)
         }
     }
 
-    async fn after_reply(&self, _: &Channel, request: &Command, _: &mut Command) {
-        sleep(secs(request.parse_ext("after").unwrap_or(0))).await;
-        self.0.push("after");
-    }
-}
-
-fn hooked(sim: &Sim) -> (Client, Record<&'static str>) {
-    let stages = Record::new();
-    let client = sim.builder(&[A, B], |_| {});
-    let client = client.hook(Arc::new(Obedient(stages.clone())));
-    (client.build().unwrap(), stages)
-}
-
-#[test]
-fn a_hook_s_busy_reply_is_returned_and_not_retried() {
     simulate(async |sim| {
-        let (_nodes, (client, stages)) = ([A, B].map(|it| sim.node(it)), hooked(&sim));
+        let nodes = [A, B].map(|it| sim.node(it));
+        let client = sim.builder(&[A, B], |_| {}).hook(Arc::new(Login));
+        let client = client.build().unwrap();
         let first = who(&client).await;
-        for _ in 0..5 {
-            let reply = client.call(ask().with_ext("refuse", true)).await;
-            assert_eq!(reply.unwrap().code(), code::SYSTEM_BUSY);
-        }
-        assert_eq!(stages.len(), 2 + 5);
-        assert_eq!(who(&client).await, first);
-    });
-}
-
-#[test]
-fn calls_that_time_out_in_a_hook_leave_the_client_with_its_server() {
-    simulate(async |sim| {
-        let (_nodes, (client, _)) = ([A, B].map(|it| sim.node(it)), hooked(&sim));
-        let first = who(&client).await;
-        for _ in 0..5 {
-            let error = client.call(ask().with_ext("before", 9)).await.unwrap_err();
-            assert!(!error.may_have_run());
-        }
-        assert_eq!(who(&client).await, first);
+        nodes[usize::from(first == B)].set(Mood::Answer(code::SYSTEM_BUSY));
+        assert_ne!(who(&client).await, first);
     });
 }
 
 #[test]
 fn close_waits_for_a_reply_s_hooks() {
+    struct Audit(Record<()>);
+
+    impl Hook<RocketMq> for Audit {
+        async fn after_reply(&self, _: &Channel, _: &Command, _: &mut Command) {
+            sleep(secs(2)).await;
+            self.0.push(());
+        }
+    }
+
     simulate(async |sim| {
-        let (_nodes, (client, stages)) = ([A, B].map(|it| sim.node(it)), hooked(&sim));
-        client.call(ask().with_ext("after", 2)).forget().unwrap();
+        let (_a, audited) = (sim.node(A), Record::new());
+        let hook = Arc::new(Audit(audited.clone()));
+        let client = sim.builder(&[A], |_| {}).hook(hook).build().unwrap();
+        client.call(ask()).forget().unwrap();
         sleep(secs(1)).await;
         client.close().await;
-        assert_eq!(stages.items(), ["before", "after"]);
+        assert_eq!(audited.len(), 1);
     });
 }

@@ -381,6 +381,39 @@ fn a_stop_ends_a_drain_at_once_even_if_it_is_dropped() {
 }
 
 #[test]
+fn a_drain_tells_what_a_stop_has_left_before_it_or_during_its_steps() {
+    for drain_begins in [0, 2] {
+        testing::simulate(1, async |world| {
+            let (server, since) = (with_endless_work(&world).await, Instant::now());
+            server.before_drain(std::future::pending());
+            tokio::join!(
+                sleep(drain_begins * SECOND).then(|()| server.drain()),
+                sleep(SECOND).then(|()| server.stop()),
+            );
+            assert!(since.elapsed() < 3 * SECOND);
+            assert_eq!(server.cut_off().unwrap().requests, 1);
+        });
+    }
+}
+
+#[test]
+fn the_steps_of_a_dropped_drain_go_on_off_the_cores() {
+    on_each_backend(|runtime| {
+        let (server, latch) = (serve(runtime, echo_router()), Latch::default());
+        let (gate, cores) = (latch.clone(), Record::new());
+        let list = cores.clone();
+        server.before_drain(async move {
+            gate.opened().await;
+            list.push(ringwire::current_core());
+        });
+        assert!(server.drain().now_or_never().is_none());
+        latch.open();
+        eventually("it has stopped", || server.stage() == Stage::Stopped);
+        assert_eq!(cores.take(), [None]);
+    });
+}
+
+#[test]
 fn a_drain_that_goes_on_in_the_background_is_no_handle() {
     testing::simulate(1, async |world| {
         let server = with_endless_work(&world).await;

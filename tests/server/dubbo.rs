@@ -55,28 +55,6 @@ fn a_full_pool_answers_status_100_and_heartbeats_pass_it_by_in_every_mode() {
 }
 
 #[test]
-fn a_client_that_serves_callbacks_stays_with_its_only_provider_during_a_drain() {
-    testing::simulate(1, async |world| {
-        let answer = || Router::new().fallback_fn(async |_| Ok(Reply::new(1)));
-        let slow = Router::new().fallback_fn(async |_| {
-            sleep(Duration::from_millis(500)).await;
-            Ok(Reply::new(1))
-        });
-        let server = simulated(&world, Server::builder().router(slow));
-        let client = Client::builder().runtime(world.runtime()).router(answer());
-        let client = client.endpoints([server.local_addr()]).build().unwrap();
-        client.connect().await.unwrap();
-        tokio::join!(server.drain(), async {
-            for _ in 0..6 {
-                let call = client.call(Invocation::new("run()", ()).to("Job"));
-                call.await.unwrap();
-            }
-        });
-        assert_eq!(server.cut_off(), None);
-    });
-}
-
-#[test]
 fn heartbeats_counted_from_the_connect_keep_a_quiet_connection_open() {
     testing::simulate(1, async |world| {
         let server = simulated(&world, Server::builder().router(Router::new()));

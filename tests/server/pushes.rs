@@ -62,6 +62,20 @@ fn a_subscriber_that_only_replies_is_not_ended_halfway_through_a_drain() {
 }
 
 #[test]
+fn a_drain_lets_a_task_go_on_whose_calls_a_subscriber_keeps_answering() {
+    simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(echo_router()));
+        let (_subscriber, channel, seen) = subscribe(&world, &server, SECOND / 100).await;
+        tokio::join!(server.drain(), async {
+            for number in 0..300 {
+                channel.call(numbered(number)).await.unwrap();
+            }
+        });
+        assert_eq!(seen.len(), 300);
+    });
+}
+
+#[test]
 fn a_drain_waits_for_the_callbacks_of_the_servers_calls() {
     on_each_backend(|runtime| {
         let (server, ended) = (serve(runtime, echo_router()), Record::new());

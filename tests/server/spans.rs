@@ -1,6 +1,6 @@
 //! Spans, and one trace across services.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use opentelemetry::trace::{SpanId, SpanKind, Status, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -113,14 +113,13 @@ fn a_parked_request_lasts_until_its_reply_in_the_trace_that_its_caller_gave() {
             client_of(&server).call(poll).then(drop).unwrap();
             let responder = parked.take_at(1).remove(0);
             std::thread::sleep(Duration::from_millis(50));
-            let replied = SystemTime::now();
             responder.reply(Command::new(0));
 
             let caller = SpanId::from_hex(&PARENT[36..52]).unwrap();
             let [call, request] = &chain(spans.take_at(2), caller)[..] else {
                 unreachable!()
             };
-            assert!(request.end_time >= replied);
+            assert!(request.end_time >= request.start_time + Duration::from_millis(50));
             let peers = call
                 .attributes
                 .iter()

@@ -243,6 +243,32 @@ fn a_peer_that_never_begins_its_handshake_falls_under_the_idle_limit() {
 }
 
 #[test]
+fn a_drain_waits_for_a_slow_handshake_and_the_request_behind_it() {
+    let ca = Authority::new("ca");
+    testing::simulate(1, async |world| {
+        let server = serve(world.runtime(), ca.server_tls());
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        let (mut session, mut buffer) = (ca.session(), [0; 8192]);
+        let request = crate::support::request_frame(1, &echo(""));
+        session.writer().write_all(&request).unwrap();
+        let mut hello = Vec::new();
+        session.write_tls(&mut hello).unwrap();
+        stream.write_all(&hello).await.unwrap();
+        let len = stream.read(&mut buffer).await.unwrap();
+        session.read_tls(&mut &buffer[..len]).unwrap();
+        session.process_new_packets().unwrap();
+
+        tokio::join!(server.drain(), async {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            let mut rest = Vec::new();
+            session.write_tls(&mut rest).unwrap();
+            stream.write_all(&rest).await.unwrap();
+        });
+        assert_eq!(handled(&server), 1);
+    });
+}
+
+#[test]
 fn closing_writes_pending_replies_and_close_notify_without_waiting_for_an_answer() {
     let ca = Authority::new("ca");
     on_each_backend(|runtime| {

@@ -102,12 +102,6 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
     pub(crate) fn rewind(&mut self) {
         self.call.terms.permit.end_flight();
         (self.call.terms.answered, self.call.terms.encoding) = (None, None);
-        self.hooks = SendHooks::None;
-    }
-
-    /// Whether our own hooks have refused it or kept it until it was over, which says nothing of the peer.
-    pub(crate) fn ended_in_hooks(&self) -> bool {
-        matches!(self.hooks, SendHooks::NotPassed)
     }
 
     /// What is to be sent.
@@ -187,10 +181,6 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
                 self.run_reply_hooks(hooked, reply);
             }
             (hooks, outcome) => {
-                if matches!(&hooks, SendHooks::Running(run) if outcome.is_ok() || run.is_running())
-                {
-                    self.hooks = SendHooks::NotPassed;
-                }
                 // Their copy of the request may be the last to hold a body whose `Drop` panics.
                 panic::discard(hooks);
                 R::conclude(self, outcome);
@@ -271,7 +261,7 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
         let not_sent = |why: &str| Some(Err(CallError::new(CallErrorKind::NotSent, why)));
         self.start_hooks();
         Poll::Ready(match &mut self.hooks {
-            SendHooks::None | SendHooks::Passed(_) | SendHooks::NotPassed => None,
+            SendHooks::None | SendHooks::Passed(_) => None,
             SendHooks::NotStarted(channel) => {
                 let name = channel.protocol().unwrap_or_default();
                 not_sent(&format!("the peer speaks {name}"))
@@ -344,8 +334,6 @@ enum SendHooks<P: Protocol> {
     NotStarted(Channel),
     Running(Box<HookRun<Verdict<P>>>),
     Passed(Box<Hooked<P>>),
-    /// The attempt has ended in them.
-    NotPassed,
 }
 
 /// A request as the hooks have left it, and what they need to see its reply.
