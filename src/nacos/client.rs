@@ -100,21 +100,30 @@ impl Client {
         request: impl Fn() -> F,
     ) -> T {
         loop {
-            let mut answer = std::pin::pin!(timeout(PATIENCE, contained(request())));
-            let answer = match timeout(SLOW, &mut answer).await {
-                Ok(answer) => answer,
-                Err(_) => {
-                    self.outages.fetch_add(1, Relaxed);
-                    answer.await
+            match self.await_answer(request()).await {
+                Some(Ok(answer)) => return answer,
+                Some(Err(why)) => {
+                    self.note_failure(&why);
+                    self.login.renew_after_refusal(&self.servers).await;
                 }
-            };
-            match answer {
-                Ok(Ok(answer)) => return answer,
-                Ok(Err(why)) => self.note_failure(&why),
-                Err(_) => self.note_failure("no answer"),
+                None => self.note_failure("no answer"),
             }
             sleep(PAUSE).await;
         }
+    }
+
+    /// A request that is given up must be dropped at once. It has a place in line for a lock of the crate's,
+    /// and all behind it would time out in turn.
+    async fn await_answer<T>(
+        &self,
+        request: impl Future<Output = Result<T, Error>>,
+    ) -> Option<Result<T, String>> {
+        let mut answer = std::pin::pin!(timeout(PATIENCE, contained(request)));
+        if let Ok(answer) = timeout(SLOW, &mut answer).await {
+            return answer.ok();
+        }
+        self.outages.fetch_add(1, Relaxed);
+        answer.await.ok()
     }
 
     /// It grows while Nacos is out of reach. The crate does not tell of a lost connection, but holds a

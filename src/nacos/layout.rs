@@ -1,6 +1,6 @@
 //! Where Dubbo keeps what in Nacos.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, select_all};
 use nacos_sdk::api::error::Error;
 use nacos_sdk::api::naming::{NamingChangeEvent, NamingEventListener, ServiceInstance};
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::sleep;
 
 use super::client::{Client, contained};
@@ -29,8 +29,8 @@ pub(super) struct Layout {
 
 /// A service of Nacos's, and its group.
 type Name = (String, String);
-/// Which of our connections have an instance of which service.
-type Taken = Mutex<HashSet<(Name, usize)>>;
+/// Which of our connections have an instance of which service, and what has that registered again.
+type Taken = Mutex<HashMap<(Name, usize), Arc<Notify>>>;
 
 #[derive(Default)]
 struct Subscription {
@@ -64,7 +64,7 @@ impl Layout {
         read: impl Fn(&ServiceInstance) -> Option<T>,
         update: Update<'_, Vec<Arc<T>>>,
     ) {
-        let (naming, mut last) = (self.client.naming(0).await, LastList::new());
+        let (naming, mut last) = (self.client.naming(0).await, LastList::new(RETURN_WITHIN));
         loop {
             let (mut found, mut pushes) = (BTreeMap::new(), Vec::new());
             for name in names().await {
@@ -254,14 +254,16 @@ impl Store for Layout {
         };
         let mut taken = lock(&self.taken);
         let connection = (0..)
-            .find(|it| taken.insert((name.clone(), *it)))
+            .find(|it| !taken.contains_key(&(name.clone(), *it)))
             .unwrap_or_default();
+        let in_doubt = taken.entry((name.clone(), connection)).or_default().clone();
         let (client, taken, sent) = (self.client.clone(), self.taken.clone(), Mutex::default());
         Box::new(Listed {
             client,
             name,
             connection,
             taken,
+            in_doubt,
             sent,
         })
     }
@@ -283,6 +285,7 @@ struct Listed {
     name: Name,
     connection: usize,
     taken: Arc<Taken>,
+    in_doubt: Arc<Notify>,
     sent: Mutex<Option<ServiceInstance>>,
 }
 
@@ -316,7 +319,10 @@ impl Place for Listed {
                 let outages = self.client.outages();
                 self.client.persist(register).await;
                 listed(());
-                self.client.outage_since(outages).await;
+                tokio::select! {
+                    () = self.client.outage_since(outages) => {}
+                    () = self.in_doubt.notified() => {}
+                }
             }
         })
     }
@@ -337,6 +343,10 @@ impl Place for Listed {
                     )
                 })
                 .await;
+            // Nacos knows an instance by its address, which another registration of ours may share.
+            let taken = lock(&self.taken);
+            let twins = taken.iter().filter(|((name, _), _)| *name == self.name);
+            twins.for_each(|(_, in_doubt)| in_doubt.notify_one());
         })
     }
 }
@@ -382,6 +392,8 @@ fn escape(name: &str) -> String {
 const DEFAULT_GROUP: &str = "DEFAULT_GROUP";
 /// In case a push is lost, and to find new groups and versions.
 const ASK_EVERY: Duration = Duration::from_secs(10);
+/// After a long outage, the crate's attempts to connect are over a minute apart, in a provider too.
+const RETURN_WITHIN: Duration = Duration::from_secs(120);
 const READ_EVERY: Duration = Duration::from_secs(2);
 const PAGE: i32 = 1000;
 const MAX_PAGES: i32 = 100;

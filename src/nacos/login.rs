@@ -20,6 +20,8 @@ pub(super) struct Login {
     pub(super) token: Mutex<Option<(String, Instant)>>,
     /// Why the last attempt failed, if it did.
     pub(super) fault: Mutex<Option<String>>,
+    /// When it was last renewed for a refusal.
+    pub(super) renewed_at: Mutex<Option<Instant>>,
 }
 
 impl Login {
@@ -27,6 +29,26 @@ impl Login {
     pub(super) fn doubt(&self) {
         if let Some((_, renewal)) = &mut *lock(&self.token) {
             *renewal = Instant::now();
+        }
+    }
+
+    /// The crate would go on with a token that the server has forgotten for up to 30 s.
+    pub(super) async fn renew_after_refusal(&self, servers: &str) {
+        let now = Instant::now();
+        lock(&self.renewed_at).take_if(|at| *at + RENEW_GAP <= now);
+        if *lock(&self.renewed_at).get_or_insert(now) == now {
+            self.renew(servers.split(',').collect()).await;
+        }
+    }
+
+    async fn renew(&self, servers: Vec<&str>) {
+        let is_fresh = || (lock(&self.token).as_ref()).is_some_and(|it| Instant::now() < it.1);
+        for server in servers {
+            if let Some(account) = self.account.as_ref().filter(|_| !is_fresh()) {
+                let granted = ask(server, account).await;
+                let granted = granted.map(|it| *lock(&self.token) = Some(it));
+                *lock(&self.fault) = granted.err().map(|it| it.to_string());
+            }
         }
     }
 }
@@ -46,19 +68,8 @@ impl AuthPlugin for Login {
             MUTED.with(|()| ());
         }
         Box::pin(async move {
-            let is_fresh = || {
-                lock(&self.token)
-                    .as_ref()
-                    .is_some_and(|it| Instant::now() < it.1)
-            };
-            for server in servers.iter() {
-                if let Some(account) = self.account.as_ref().filter(|_| !is_fresh()) {
-                    let granted = ask(server, account)
-                        .await
-                        .map(|it| *lock(&self.token) = Some(it));
-                    *lock(&self.fault) = granted.err().map(|it| it.to_string());
-                }
-            }
+            self.renew(servers.iter().map(String::as_str).collect())
+                .await
         })
     }
 
@@ -104,6 +115,7 @@ async fn ask(
     Ok((grant.access_token, renewal))
 }
 
+const RENEW_GAP: Duration = Duration::from_secs(5);
 const MAX_ANSWER: usize = 64 << 10;
 
 #[cfg(test)]

@@ -44,6 +44,18 @@ pub(crate) fn open(address: &str, mut mode: RegisterMode) -> Result<Registry, Er
             ));
         }
     };
+    // Otherwise the first half of such a password would be taken for a port, and the second logged.
+    let is_account = |pair: &str| {
+        ["username", "password"]
+            .iter()
+            .any(|it| pair.trim().starts_with(it))
+    };
+    Error::unless(
+        query
+            .split('&')
+            .all(|pair| !pair.contains('@') || is_account(pair)),
+        "an @ follows the ?; give a password that has a ? as the parameter password",
+    )?;
     let client = Client::new(servers, take("namespace").unwrap_or_default(), account);
     let layout = Layout::new(client, take("group"), take("nacos.group"));
     mode.take_last_of(parameters)?;
@@ -69,6 +81,7 @@ mod tests {
             ("nacos://a?password=sesame", "both"),
             ("nacos://bo:sesame@a:65000", "64535"),
             ("nacos://bo:sesame?1@a", "not an address"),
+            ("nacos://bo:12?sesame@a", "parameter password"),
             ("nacos://a?register-mode=sesame", "register-mode"),
         ] {
             let text = Registry::new(address).unwrap_err().to_string();

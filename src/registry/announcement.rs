@@ -6,6 +6,7 @@ use tokio::sync::{Notify, watch};
 
 use super::metadata::Metadata;
 use super::store::{Document, Entry, Place, Store};
+use crate::runtime::spawn_apart;
 use crate::{Server, Stage};
 
 /// An entry, and for an instance its metadata and whether that goes into the registry too.
@@ -24,12 +25,13 @@ struct State {
 
 impl Announcement {
     pub(super) fn start(store: Arc<dyn Store>, server: &Server, wish: Wish) -> Self {
-        let place = store.place_for(&wish.0);
+        let place = store.place_for(&wish.0).into();
         let (wish, wished, done) = (Some(Arc::new(wish)), 1, 0);
         let announcement = Self(watch::Sender::new(State { wish, wished, done }));
         let task = Task {
             store,
             place,
+            is_cleared: false,
             state: announcement.0.clone(),
         };
         server
@@ -51,17 +53,19 @@ impl Announcement {
 
 struct Task {
     store: Arc<dyn Store>,
-    place: Box<dyn Place>,
+    place: Arc<dyn Place>,
+    is_cleared: bool,
     state: watch::Sender<State>,
 }
 
 impl Task {
-    async fn run(self, stopping: impl Future<Output = ()>) {
+    async fn run(mut self, stopping: impl Future<Output = ()>) {
         tokio::select! {
             () = stopping => {}
             () = self.follow_wishes() => {}
         }
         self.place.clear().await;
+        self.is_cleared = true;
     }
 
     async fn follow_wishes(&self) {
@@ -125,9 +129,14 @@ impl Task {
     }
 }
 
-/// Also when the runtime shuts down under it, so that nobody waits for ever.
+/// Also when the runtime shuts down under it, so that nobody waits for ever. The registry's connection may outlive
+/// that, and would keep the entry of a server that is gone.
 impl Drop for Task {
     fn drop(&mut self) {
+        if !self.is_cleared {
+            let place = self.place.clone();
+            _ = spawn_apart("ringwire-leave", || Ok(async move { place.clear().await }));
+        }
         self.state.send_modify(|it| it.done = u64::MAX);
     }
 }

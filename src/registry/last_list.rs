@@ -12,6 +12,7 @@ pub(crate) type Named<T> = BTreeMap<String, Option<Arc<T>>>;
 /// What ended our session has probably ended those of others, who are about to register again. So
 /// whatever has vanished since the last session still counts for a while.
 pub(crate) struct LastList<T> {
+    return_within: Duration,
     session: Option<u64>,
     found: Named<T>,
     /// Each with the time until which it counts.
@@ -19,9 +20,10 @@ pub(crate) struct LastList<T> {
 }
 
 impl<T> LastList<T> {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(return_within: Duration) -> Self {
         let (session, found, missing) = Default::default();
         Self {
+            return_within,
             session,
             found,
             missing,
@@ -35,7 +37,7 @@ impl<T> LastList<T> {
             Instant::now(),
         );
         if self.session.replace(session) != Some(session) {
-            let keep = |(name, entry)| (name, (entry, now + RETURN_WITHIN));
+            let keep = |(name, entry)| (name, (entry, now + self.return_within));
             self.missing.extend(before.into_iter().map(keep));
         }
         (self.missing).retain(|name, (_, until)| !found.contains_key(name) && now < *until);
@@ -53,15 +55,13 @@ impl<T> LastList<T> {
     }
 }
 
-const RETURN_WITHIN: Duration = Duration::from_secs(30);
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn only_what_vanishes_with_a_session_is_kept_and_only_for_a_while() {
-        let mut list = LastList::new();
+        let mut list = LastList::new(Duration::from_secs(30));
         let mut renew = |session, names: &str| {
             let found = names.chars().map(|it| (it.into(), Some(Arc::new(it))));
             String::from_iter(list.renew(session, &found.collect()).iter().map(|it| **it))

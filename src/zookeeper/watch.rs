@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, FuturesUnordered};
@@ -47,7 +48,7 @@ pub(super) struct Directory<'a, T> {
 
 impl<T: Send + Sync> Directory<'_, T> {
     pub(super) async fn follow(self, sessions: &Sessions) {
-        let mut last = LastList::new();
+        let mut last = LastList::new(RETURN_WITHIN);
         loop {
             let Err(error) = self.follow_in(&sessions.current().await, &mut last).await;
             if !last.has_told() && error != Error::Unanswered {
@@ -145,3 +146,5 @@ async fn or_await_creation<T: Aspect + Default>(
         }
     }
 }
+
+const RETURN_WITHIN: Duration = Duration::from_secs(30);

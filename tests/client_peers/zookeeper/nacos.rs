@@ -114,6 +114,10 @@ impl Nacos {
             .envs([
                 ("RNACOS_DATA_DIR", "nacos-data"),
                 ("RNACOS_ENABLE_OPEN_API_AUTH", "true"),
+                (
+                    "RNACOS_NAMING_INSTANCE_METADATA_PERSISTENCE_ENABLE",
+                    "false",
+                ),
                 ("RNACOS_INIT_ADMIN_USERNAME", "bo"),
                 ("RNACOS_INIT_ADMIN_PASSWORD", "sesame"),
                 ("RNACOS_API_LOGIN_ONE_MINUTE_LIMIT", "10000"),
