@@ -7,8 +7,8 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use ringwire::block_on;
 use ringwire::dubbo::ServiceKey;
+use ringwire::{Runtime, Server, block_on};
 
 use super::java::Java;
 use super::ours::{self, STRICT, key};
@@ -43,6 +43,26 @@ fn each_side_follows_the_other_through_nacos() {
     block_on(registration.leave());
     ours::reaches(&of_c, "rust-30003");
 
+    println!("a second registration of one address leaves without the first");
+    let by_interface = ours::registry("register-mode=interface");
+    let (server, first) = ours::provider(&by_interface, "d", 30004, &[]);
+    let twin = ours::register(&by_interface, &server, &ours::who("d", 30004), &[]);
+    block_on(twin.leave());
+    let listed_in_d = || block_on(registry.providers(key("d", "1")).list()).len();
+    settles(listed_in_d, 1);
+    block_on(first.leave());
+
+    println!("a server goes from the lists with its runtime");
+    let (runtime, service) = (
+        Runtime::new(Default::default()).unwrap(),
+        ours::who("d", 30005),
+    );
+    let server = crate::support::start(&runtime, Server::builder().router(service.clone()));
+    ours::register(&registry, &server, &service, &[]);
+    settles(listed_in_d, 1);
+    runtime.shutdown();
+    settles(listed_in_d, 0);
+
     println!("the command lists the service, and calls it by its published types");
     let command = |words: &[&str]| {
         let output = Command::new(env!("CARGO_BIN_EXE_ringwire"))
@@ -68,15 +88,20 @@ fn each_side_follows_the_other_through_nacos() {
         }
     };
     let fresh = ours::registry("");
+    let mut latecomers = Vec::new();
     java.restart_nacos(|| {
         // Its first caller gives up, and must leave it usable.
         let mut abandoned = Box::pin(fresh.interfaces());
         assert!(abandoned.as_mut().now_or_never().is_none());
         holds(1);
         drop(abandoned);
-        holds(7);
+        for group in ["e", "f", "g", "h", "i", "j", "c"] {
+            latecomers.push(ours::consumer(&registry, key(group, "1"), STRICT));
+            holds(1);
+        }
     });
     holds(15);
+    ours::reaches(&latecomers[6], "rust-30003");
     let any = ServiceKey::new("peer.Who")
         .with_group("*")
         .with_version("*");
