@@ -48,10 +48,11 @@ mod affinity;
 
 mod join;
 mod owned;
-mod simulation;
 mod waiters;
 mod wake;
 mod watched;
+
+mod simulation;
 
 mod buffer;
 

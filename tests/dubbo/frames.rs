@@ -212,13 +212,15 @@ fn a_forwarded_reply_loses_its_attachments_for_a_caller_that_cannot_read_them() 
 fn a_detached_request_shares_nothing_with_its_buffer() {
     let buffer = request_frame(&Dubbo::new(), 1, &hi("Bo").with_attachment("k", "v"));
     let (_, request) = request_in(buffer.clone());
-    let mut request = request.with_attachment("added", "later");
+    let deadline = std::time::Instant::now() + Duration::from_secs(1);
+    let mut request = (request.with_attachment("added", "later")).with_deadline(deadline);
     assert!(!buffer.is_unique());
     Dubbo::detach(&mut request);
     assert!(buffer.is_unique());
     assert_eq!(request.arguments(), [Value::from("Bo")]);
     let attached = ["k", "added"].map(|key| request.attachments().get(key));
     assert_eq!(attached, [Some("v"), Some("later")]);
+    assert_eq!(Dubbo::deadline(&request), Some(deadline));
 }
 
 #[test]

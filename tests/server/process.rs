@@ -99,6 +99,22 @@ fn out_of_descriptors_a_server_goes_on_serving_and_resumes_by_itself() {
 }
 
 #[test]
+fn a_drain_without_descriptors_tells_that_it_has_lost_its_backlog() {
+    in_own_process(|_| {
+        on_each_backend(|runtime| {
+            let bound = Server::builder().runtime(runtime).router(echo_router());
+            let bound = bound.bind("127.0.0.1:0").unwrap();
+            let _waiting = Raw::connect(bound.local_addr());
+            assert!(limit_descriptors(3));
+            let server = bound.start().unwrap();
+            ringwire::block_on(server.drain());
+            assert!(limit_descriptors(1000));
+            assert_eq!(server.cut_off().unwrap().connections, 1);
+        });
+    });
+}
+
+#[test]
 fn a_thousand_clients_can_connect_before_the_first_is_accepted() {
     in_own_process(|_| {
         if !limit_descriptors(3000) {
