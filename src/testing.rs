@@ -3,8 +3,8 @@
 //! Everything but worker pools runs on the calling thread, over pipes in memory. Time stands still
 //! while there is work, and jumps to the next timer when there is none, so a test of a two-minute
 //! timeout takes microseconds. It also stands still while a pool has a job, except while that waits in
-//! [`Call::wait`](crate::Call::wait) or [`block_on`](crate::block_on). So give a pool a thread for each job that waits
-//! at the same time.
+//! [`Call::wait`](crate::Call::wait) or [`block_on`](crate::block_on). A queued job still holds it, so none must be behind one that waits,
+//! for a thread or for its key. Jobs see the virtual clock, and with it tokio's context, which real ones lack.
 //!
 //! ```
 //! use std::time::Duration;
@@ -96,7 +96,7 @@ impl World {
 
     /// Stops a runtime as a power cut would. Of all that has not been synced to the [`File`](crate::File)s
     /// that it has opened, the seed decides which sectors are lost. The jobs that its cores have queued on any
-    /// pool do not run. Its peers see their connections close; for silence, first make it
+    /// pool do not run, though its listeners and callbacks do. Its peers see their connections close; for silence, first make it
     /// [unreachable](Self::set_reachable).
     ///
     /// The files are real, so give them a temporary directory. A [new runtime](Self::new_runtime) can then

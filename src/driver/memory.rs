@@ -257,8 +257,10 @@ impl State {
     }
 }
 
+/// A server there is also reached at loopback. Any other address stands for another machine.
 fn wildcard(address: SocketAddr) -> SocketAddr {
     match address {
+        _ if !address.ip().is_loopback() => address,
         SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, address.port()).into(),
         SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, address.port()).into(),
     }

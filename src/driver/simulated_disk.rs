@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::File;
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
+use std::{io, mem};
 
 use bytes::Bytes;
 
@@ -24,7 +24,8 @@ use crate::simulation::Machine;
 pub(crate) struct SimulatedDisk {
     state: Arc<Mutex<State>>,
     machine: Arc<Machine>,
-    opened: Arc<Mutex<Vec<Opened>>>,
+    opened: Arc<Mutex<Vec<Weak<File>>>>,
+    under_way: Arc<Mutex<BTreeMap<u64, Begun>>>,
 }
 
 impl SimulatedDisk {
@@ -34,7 +35,7 @@ impl SimulatedDisk {
             faults: Faults::default(),
             files: BTreeMap::new(),
             changes: 0,
-            last_opened: BTreeMap::new(),
+            operations: 0,
         };
         Self::on(Arc::new(Mutex::new(state)), machine)
     }
@@ -50,59 +51,72 @@ impl SimulatedDisk {
     /// Must come before any operation on the file.
     pub(crate) fn adopt(&self, file: &Arc<File>) -> io::Result<()> {
         self.check()?;
-        let (inode, file) = (inode(file)?, Arc::downgrade(file));
-        lock(&self.state).last_opened.insert(inode, file.clone());
-        lock(&self.opened).push((inode, file));
+        if let Some(inherited) = lock(&self.state).files.get_mut(&inode(file)?) {
+            inherited.add(&self.machine);
+        }
+        lock(&self.opened).push(Arc::downgrade(file));
         Ok(())
     }
 
     pub(crate) fn start(&self, operation: Box<FileOperation>) {
+        if let Err(error) = self.check() {
+            return operation.finish(Err(error));
+        }
         let mut state = lock(&self.state);
-        // A sync covers only what had been written when it began.
-        let (this, covered) = (self.clone(), state.changes);
+        state.operations += 1;
+        let (this, number) = (self.clone(), state.operations);
+        lock(&self.under_way).insert(number, (operation, state.changes));
         let delay = Duration::from_millis(state.random.u64(..=LONGEST_DELAY_MS));
         tokio::spawn(async move {
             tokio::time::sleep(delay).await;
-            let verdict =
-                (this.check()).and_then(|()| lock(&this.state).prepare(&operation, covered));
-            match (verdict, &operation.action) {
-                (Err(error), _) => operation.finish(Err(error)),
-                (Ok(()), Action::Sync) => operation.finish(Ok(Bytes::new())),
-                (Ok(()), _) => operation.run(),
-            }
+            let begun = lock(&this.under_way).remove(&number);
+            begun.into_iter().for_each(|begun| this.finish(begun));
         });
     }
 
-    pub(crate) fn free_locks(&self) {
-        let files = lock(&self.opened);
-        let open = files.iter().filter_map(|(_, file)| file.upgrade());
-        open.for_each(|file| _ = file.unlock());
+    /// Ends the operations that have begun, as a real shutdown waits for them, and frees the locks.
+    pub(crate) fn stop(&self) {
+        let begun = mem::take(&mut *lock(&self.under_way));
+        begun.into_values().for_each(|begun| self.finish(begun));
+        let files = mem::take(&mut *lock(&self.opened));
+        (files.iter().filter_map(Weak::upgrade)).for_each(|file| _ = file.unlock());
     }
 
-    /// Damages what is unsynced of the files that this runtime was the last to open.
+    /// Damages what this machine has of unsynced files.
     pub(crate) fn lose_unsynced(&self) -> io::Result<()> {
         let state = &mut *lock(&self.state);
-        for (inode, file) in lock(&self.opened).iter() {
-            if state.last_opened[inode].ptr_eq(file) {
-                state.forget(*inode)?;
-            }
+        let own = state.files.iter().filter(|(_, it)| it.is_on(&self.machine));
+        // Not by inode, which a seed does not decide.
+        let own = BTreeMap::from_iter(own.map(|(inode, it)| (it.since, *inode)));
+        own.into_values().try_for_each(|inode| state.forget(inode))
+    }
+
+    fn finish(&self, (operation, covered): Begun) {
+        let verdict = match self.machine.has_lost_power() {
+            true => Err(stopped()),
+            false => lock(&self.state).prepare(&operation, covered, &self.machine),
+        };
+        match (verdict, &operation.action) {
+            (Err(error), _) => operation.finish(Err(error)),
+            (Ok(()), Action::Sync) => operation.finish(Ok(Bytes::new())),
+            (Ok(()), _) => operation.run(),
         }
-        Ok(())
     }
 
     fn check(&self) -> io::Result<()> {
         match self.machine.has_stopped() {
-            true => Err(io::Error::other("the simulated machine has stopped")),
+            true => Err(stopped()),
             false => Ok(()),
         }
     }
 
     fn on(state: Arc<Mutex<State>>, machine: Arc<Machine>) -> Self {
-        let opened = Arc::default();
+        let (opened, under_way) = Default::default();
         Self {
             state,
             machine,
             opened,
+            under_way,
         }
     }
 }
@@ -113,13 +127,17 @@ struct State {
     files: BTreeMap<Inode, Unsynced>,
     /// How many there have been, which numbers them.
     changes: u64,
-    /// A deleted file's number may be given to another runtime's new one.
-    last_opened: BTreeMap<Inode, Weak<File>>,
+    operations: u64,
 }
 
 impl State {
     /// Does all that the simulation adds to an operation, or says how that fails.
-    fn prepare(&mut self, operation: &FileOperation, covered: u64) -> io::Result<()> {
+    fn prepare(
+        &mut self,
+        operation: &FileOperation,
+        covered: u64,
+        machine: &Arc<Machine>,
+    ) -> io::Result<()> {
         let FileOperation { file, offset, .. } = operation;
         let is_full = self.random.f64() < self.faults.disk_full;
         let full = || Err(io::Error::from_raw_os_error(libc::ENOSPC));
@@ -127,13 +145,14 @@ impl State {
             Action::Read(..) => Ok(()),
             Action::Write(bytes) if is_full => {
                 let part = &bytes[..self.random.usize(..bytes.len())];
-                self.note(file, *offset, part.len() as u64)?;
+                self.note(machine, file, *offset, part.len() as u64)?;
                 file.write_all_at(part, *offset).and(full())
             }
-            Action::Write(bytes) => self.note(file, *offset, bytes.len() as u64),
+            Action::Write(bytes) => self.note(machine, file, *offset, bytes.len() as u64),
             Action::Allocate(_) if is_full => full(),
-            Action::Allocate(_) => self.note(file, *offset, 0),
+            Action::Allocate(_) => self.note(machine, file, *offset, 0),
             Action::SetLen => self.note(
+                machine,
                 file,
                 *offset,
                 file.metadata()?.len().saturating_sub(*offset),
@@ -153,11 +172,18 @@ impl State {
         }
     }
 
-    fn note(&mut self, file: &File, offset: u64, len: u64) -> io::Result<()> {
+    fn note(
+        &mut self,
+        machine: &Arc<Machine>,
+        file: &File,
+        offset: u64,
+        len: u64,
+    ) -> io::Result<()> {
         let unsynced = match self.files.entry(inode(file)?) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Unsynced::of(file)?),
+            Entry::Vacant(new) => new.insert(Unsynced::of(file, self.changes)?),
         };
+        unsynced.add(machine);
         let (number, file_len) = (self.changes, file.metadata()?.len());
         let mut before = vec![0; len as usize];
         let existing = file_len.saturating_sub(offset).min(len) as usize;
@@ -174,7 +200,7 @@ impl State {
 
     /// Loses all that is unsynced of a file, or any of its sectors and lengths.
     fn forget(&mut self, inode: Inode) -> io::Result<()> {
-        let Some(Unsynced { file, changes }) = self.files.remove(&inode) else {
+        let Some(Unsynced { file, changes, .. }) = self.files.remove(&inode) else {
             return Ok(());
         };
         let chance = [1.0, 0.5, 0.1][self.random.usize(..3)];
@@ -198,15 +224,34 @@ impl State {
 struct Unsynced {
     file: File,
     changes: Vec<Change>,
+    /// The number of its first change.
+    since: u64,
+    /// Those that have made changes, or have opened it since.
+    machines: Vec<Arc<Machine>>,
 }
 
 impl Unsynced {
-    fn of(file: &File) -> io::Result<Self> {
+    fn of(file: &File, since: u64) -> io::Result<Self> {
         // Opened anew, because a duplicate would keep its owner's lock.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let file = File::options().read(true).write(true).open(path)?;
-        let changes = Vec::new();
-        Ok(Self { file, changes })
+        let (changes, machines) = Default::default();
+        Ok(Self {
+            file,
+            changes,
+            since,
+            machines,
+        })
+    }
+
+    fn is_on(&self, machine: &Arc<Machine>) -> bool {
+        self.machines.iter().any(|it| Arc::ptr_eq(it, machine))
+    }
+
+    fn add(&mut self, machine: &Arc<Machine>) {
+        if !self.is_on(machine) {
+            self.machines.push(machine.clone());
+        }
     }
 }
 
@@ -219,10 +264,15 @@ struct Change {
 }
 
 type Inode = (u64, u64);
-type Opened = (Inode, Weak<File>);
+/// With the number of changes by then. A sync covers only those.
+type Begun = (Box<FileOperation>, u64);
 
 fn inode(file: &File) -> io::Result<Inode> {
     file.metadata().map(|it| (it.dev(), it.ino()))
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("the simulated machine has stopped")
 }
 
 const SECTOR: u64 = 512;

@@ -45,15 +45,9 @@ pub(crate) fn open(address: &str, mut mode: RegisterMode) -> Result<Registry, Er
         }
     };
     // Otherwise the first half of such a password would be taken for a port, and the second logged.
-    let is_account = |pair: &str| {
-        ["username", "password"]
-            .iter()
-            .any(|it| pair.trim().starts_with(it))
-    };
+    let mut keys = query.split('&').filter_map(|pair| pair.split('=').next());
     Error::unless(
-        query
-            .split('&')
-            .all(|pair| !pair.contains('@') || is_account(pair)),
+        !keys.any(|key| key.contains('@')),
         "an @ follows the ?; give a password that has a ? as the parameter password",
     )?;
     let client = Client::new(servers, take("namespace").unwrap_or_default(), account);

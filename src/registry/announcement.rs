@@ -1,13 +1,18 @@
 //! Keeping one entry in a registry as it should be, until its server stops.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc::{WeakUnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
 use super::metadata::Metadata;
 use super::store::{Document, Entry, Place, Store};
+use crate::log::limited;
 use crate::runtime::spawn_apart;
-use crate::{Server, Stage};
+use crate::{Server, Stage, lock};
 
 /// An entry, and for an instance its metadata and whether that goes into the registry too.
 pub(super) struct Wish(pub(super) Entry, pub(super) Option<(Arc<Metadata>, bool)>);
@@ -134,9 +139,33 @@ impl Task {
 impl Drop for Task {
     fn drop(&mut self) {
         if !self.is_cleared {
-            let place = self.place.clone();
-            _ = spawn_apart("ringwire-leave", || Ok(async move { place.clear().await }));
+            clear_apart(self.place.clone());
         }
         self.state.send_modify(|it| it.done = u64::MAX);
     }
 }
+
+/// All share one thread, which ends with the last of them. The entries bound its queue.
+fn clear_apart(place: Arc<dyn Place>) {
+    static THREAD: Mutex<Option<WeakUnboundedSender<BoxFuture<'static, ()>>>> = Mutex::new(None);
+    let known = &mut *lock(&THREAD);
+    let thread = (known.as_ref().and_then(WeakUnboundedSender::upgrade)).unwrap_or_else(|| {
+        let (thread, mut jobs) = unbounded_channel();
+        let run = async move {
+            while let Some(job) = jobs.recv().await {
+                tokio::spawn(job);
+            }
+        };
+        _ = spawn_apart("ringwire-leave", || Ok(run));
+        thread
+    });
+    *known = Some(thread.downgrade());
+    _ = thread.clone().send(Box::pin(async move {
+        if timeout(CLEAR_WITHIN, place.clear()).await.is_err() {
+            limited!(warn, "gave up removing a stopped server from the registry");
+        }
+        drop(thread);
+    }));
+}
+
+const CLEAR_WITHIN: Duration = Duration::from_secs(600);

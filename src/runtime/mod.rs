@@ -366,7 +366,7 @@ impl Shared {
         // Its cores cannot be waited for, so its ports and files are given up here.
         if let Some(simulated) = &self.simulated {
             simulated.machine.stop();
-            simulated.disk.free_locks();
+            simulated.disk.stop();
         }
         self.cores.iter().for_each(|core| core.stop());
         self.watchdog.iter().for_each(|watchdog| watchdog.stop());

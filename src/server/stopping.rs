@@ -47,6 +47,7 @@ impl Stopping {
     /// A stop that waits for nothing.
     pub(super) fn abort(&self) {
         self.open.send_replace(false);
+        self.note_drain_cut_short();
         self.connections.set.advance(Stage::Stopped);
     }
 

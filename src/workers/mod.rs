@@ -327,7 +327,9 @@ fn in_simulation(mut job: Job, is_pool_simulated: bool) -> Job {
             machine.run(|| job.run(admitted));
         });
     }
-    if !is_pool_simulated && context::thread() == Thread::Simulation {
+    let is_from_simulation =
+        context::thread() == Thread::Simulation || ClockHold::current().strong_count() > 0;
+    if is_from_simulation && !is_pool_simulated {
         let clock = ClockHold::new();
         job = new_job(None, move |admitted, _| clock.run(|| job.run(admitted)));
     }

@@ -34,10 +34,12 @@ impl Place for Ephemeral {
     }
 
     fn clear(&self) -> BoxFuture<'_, ()> {
-        Box::pin(
-            self.sessions
-                .persist(&self.directory, |session| self.remove(session)),
-        )
+        Box::pin(async {
+            if self.was_listed.load(Relaxed) || !lock(&self.authors).is_empty() {
+                let remove = |session| self.remove(session);
+                self.sessions.persist(&self.directory, remove).await;
+            }
+        })
     }
 }
 

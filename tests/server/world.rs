@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ringwire::rocketmq::{Client, Command, Router};
 use ringwire::testing::{World, simulate};
-use ringwire::{File, PoolSettings, Route, Runtime, Server};
+use ringwire::{File, Pool, PoolSettings, Route, Runtime, Server, block_on};
 use tokio::time::sleep;
 
 use crate::kit::{Record, WORK, client_with, simulated};
@@ -65,6 +65,36 @@ fn a_power_cut_spares_a_file_that_another_machine_has_opened_since() {
 }
 
 #[test]
+fn a_power_cut_damages_a_file_although_the_test_has_read_it() {
+    let survives = |seed| {
+        simulate(seed, async |world| {
+            let folder = tempfile::tempdir().unwrap();
+            let (runtime, path) = (world.new_runtime(1), folder.path().join("log"));
+            let file = File::open_or_create(&runtime, &path).await.unwrap();
+            file.write_at(0, "message").await.unwrap();
+            drop(file);
+            let reader = File::open_or_create(world.runtime(), &path).await.unwrap();
+            world.cut_power(&runtime);
+            reader.read_at(0, 7).await.unwrap() == "message"
+        })
+    };
+    assert!(!(0..10).all(survives));
+}
+
+#[test]
+fn the_clock_stands_still_for_a_job_that_another_has_queued() {
+    simulate(1, async |world| {
+        let store = Pool::new("store", PoolSettings::fixed(1)).unwrap();
+        let append = Route::blocking(move |_| {
+            block_on(store.run(|| std::thread::sleep(SECOND / 100)))?;
+            Ok(Command::new(0))
+        });
+        let client = world.serve(Router::new().with(WORK, append));
+        client.call(Command::new(WORK)).await.unwrap();
+    });
+}
+
+#[test]
 fn a_runtime_that_has_shut_down_has_no_port_no_lock_and_no_write_under_way() {
     simulate(1, async |world| {
         let folder = tempfile::tempdir().unwrap();
@@ -73,14 +103,15 @@ fn a_runtime_that_has_shut_down_has_no_port_no_lock_and_no_write_under_way() {
         file.as_std().lock().unwrap();
         let server = serve(&runtime, echo_router());
 
-        let (written, ()) = tokio::join!(biased; file.write_at(0, "late"), async {
+        let (written, ()) = tokio::join!(biased; file.write_at(0, "begun"), async {
             runtime.shutdown();
             fs::File::open(&path).unwrap().try_lock().unwrap();
+            assert_eq!(fs::read(&path).unwrap(), b"begun");
             let next = Server::builder().runtime(world.runtime());
             drop(next.router(echo_router()).bind(server.local_addr()).unwrap());
         });
-        written.unwrap_err();
-        assert_eq!(fs::read(path).unwrap(), b"");
+        written.unwrap();
+        file.write_at(0, "later").await.unwrap_err();
     });
 }
 
@@ -98,14 +129,14 @@ fn a_client_without_power_dials_no_more() {
 }
 
 #[test]
-fn a_server_on_the_wildcard_address_is_reached_at_any() {
+fn a_server_on_the_wildcard_address_is_reached_at_loopback_and_leaves_other_addresses_free() {
     simulate(1, async |world| {
         let bind = |address| {
             let server = Server::builder().runtime(world.runtime());
             server.router(echo_router()).bind(address)
         };
         let server = bind("0.0.0.0:10911").unwrap().start().unwrap();
-        assert!(bind("127.0.0.1:10911").is_err());
+        assert!(bind("127.0.0.1:10911").is_err() && bind("10.0.0.2:10911").is_ok());
         let client = client_on(world.runtime(), "127.0.0.1:10911");
         client.call(echo("")).await.unwrap();
         world.set_reachable(server.local_addr(), false);
