@@ -307,12 +307,13 @@ impl<P: Protocol> Table<P> {
         }
         let (backoff, max_retries) = (self.settings.backoff, self.max_retries(call));
         let backs_off = backoff != Backoff::None;
+        let mut has_alternative = || self.untried(call, |peer| peer.health() == Health::Good) > 0;
+        // A backoff is there to outlast a restart, and a drain is how a good one begins.
+        let skips_pause = setback == Setback::GoingAway && (!backs_off || has_alternative());
         let allowed = match setback {
             Setback::Unreachable => backs_off,
             Setback::Stale | Setback::GoingAway | Setback::Silent { sent: false } => true,
-            Setback::Busy => {
-                backs_off || self.untried(call, |peer| peer.health() == Health::Good) > 0
-            }
+            Setback::Busy => backs_off || has_alternative(),
             Setback::Closed | Setback::Silent { sent: true } => call.call.idempotent,
         };
         let tries = &mut call.retry;
@@ -320,7 +321,7 @@ impl<P: Protocol> Table<P> {
             return None;
         }
         tries.retries += 1;
-        if setback == Setback::GoingAway {
+        if skips_pause {
             return Some(Duration::ZERO);
         }
         let pause = backoff.pause(tries.retries);

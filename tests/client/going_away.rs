@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use ringwire::protocol::{Frame, Output, Protocol};
 use ringwire::rocketmq::{Client, Command, RocketMq, Ticket, code};
-use ringwire::{CallErrorKind, CloseReason};
+use ringwire::{Backoff, CallErrorKind, CloseReason};
 
 use crate::sim::*;
 use crate::support::{PATIENCE, Raw, on_each_backend};
@@ -38,6 +38,17 @@ fn retries_after_go_away_keep_the_deadline() {
         let outcome = taking(secs(3), client.call(slow(ms(1200)))).await;
         assert_eq!(outcome.unwrap_err().kind(), CallErrorKind::TimedOut);
         assert_eq!((a.seen.len(), a.accepted()), (3, 3));
+    });
+}
+
+#[test]
+fn a_backoff_applies_to_go_away_if_there_is_no_other_endpoint() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        a.set(Mood::Answer(code::GO_AWAY));
+        let client = sim.client(&[A], |s| s.backoff = Backoff::Linear(ms(500)));
+        let reply = taking(ms(1500), client.call(ask())).await.unwrap();
+        assert_eq!((reply.code(), a.seen.len()), (code::GO_AWAY, 3));
     });
 }
 
