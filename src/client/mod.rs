@@ -376,8 +376,8 @@ impl<P: Protocol> Target<P> for Handle<P> {
             Some(only) => only.iter().cloned().collect(),
             None => self.shared.cluster.with(|table| table.members.endpoints()),
         };
-        let named =
-            Vec::from_iter(endpoints.iter().take(MAX_NAMED).map(Endpoint::address)).join(",");
+        let named = endpoints.iter().take(MAX_NAMED).map(Endpoint::address);
+        let named = Vec::from_iter(named).join(",");
         match endpoints.len().saturating_sub(MAX_NAMED) {
             0 => named,
             more => format!("{named} and {more} more"),

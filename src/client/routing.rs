@@ -81,6 +81,7 @@ impl<P: Protocol> Table<P> {
 
     fn end_under(&mut self, meter: &CallMeter, mut call: ClientCall<P>, outcome: Delivery<P>) {
         let outcome = settle(&call, meter, outcome);
+        // It no longer counts for that peer, but its span is yet to name it.
         let last = call.retry.peer.take().map(|peer| peer.text.clone());
         call.retry.tried.extend(last);
         self.ended.push((call, outcome));
@@ -245,11 +246,8 @@ impl<P: Protocol> Table<P> {
         {
             left.meter.count_retry();
             if let Some(busy) = reply.take_if(|_| setback == Setback::Busy) {
-                let before =
-                    tries
-                        .busy
-                        .replace(Box::new((busy, left.meter.clone(), left.text.clone())));
-                reply = before.map(|it| it.0);
+                let kept = Box::new((busy, left.meter.clone(), left.text.clone()));
+                reply = tries.busy.replace(kept).map(|before| before.0);
             }
         }
         self.discarded.extend(reply);

@@ -29,7 +29,7 @@ pub(super) struct Layout {
 
 /// A service of Nacos's, and its group.
 type Name = (String, String);
-/// Which of our connections have an instance of which service, and what has that registered again.
+/// Which of our connections have an instance of which service. Notifying one has it registered again.
 type Taken = Mutex<HashMap<(Name, usize), Arc<Notify>>>;
 
 #[derive(Default)]

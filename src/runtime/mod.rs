@@ -149,14 +149,8 @@ impl Runtime {
     pub(crate) fn in_memory(simulated: Simulated, cores: usize, real: bool) -> Self {
         let settings = RuntimeSettings::default();
         let disk = fixed_pool("disk", settings.disk_threads, false);
-        let start = |index| {
-            threads::simulate(
-                index,
-                simulated.machine.clone(),
-                disk.clone(),
-                crate::driver::Pipes::driver,
-            )
-        };
+        let (machine, driver) = (&simulated.machine, crate::driver::Pipes::driver);
+        let start = |index| threads::simulate(index, machine.clone(), disk.clone(), driver);
         let started = threads::Started {
             backend: Backend::Epoll,
             cores: (0..cores).map(start).collect(),

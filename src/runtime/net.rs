@@ -40,11 +40,8 @@ impl Listener {
         settings: &ConnectionSettings,
     ) -> io::Result<Self> {
         let core = runtime.next_core().clone();
-        if let Some(Simulated {
-            network, machine, ..
-        }) = &runtime.0.simulated
-        {
-            let (address, arrivals) = network.listen(address, machine.clone())?;
+        if let Some(kernel) = &runtime.0.simulated {
+            let (address, arrivals) = kernel.network.listen(address, kernel.machine.clone())?;
             let source = Source::Memory(arrivals);
             return Ok(Self {
                 address,
