@@ -87,7 +87,8 @@ impl SimulatedDisk {
         let state = &mut *lock(&self.state);
         let own = state.files.iter().filter(|(_, it)| it.is_on(&self.machine));
         // Not by inode, which a seed does not decide.
-        let own = BTreeMap::from_iter(own.map(|(inode, it)| (it.since, *inode)));
+        let oldest = |it: &Unsynced| it.changes.first().map(|change| change.number);
+        let own = BTreeMap::from_iter(own.map(|(inode, it)| (oldest(it), *inode)));
         own.into_values().try_for_each(|inode| state.forget(inode))
     }
 
@@ -181,7 +182,7 @@ impl State {
     ) -> io::Result<()> {
         let unsynced = match self.files.entry(inode(file)?) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Unsynced::of(file, self.changes)?),
+            Entry::Vacant(new) => new.insert(Unsynced::of(file)?),
         };
         unsynced.add(machine);
         let (number, file_len) = (self.changes, file.metadata()?.len());
@@ -224,14 +225,12 @@ impl State {
 struct Unsynced {
     file: File,
     changes: Vec<Change>,
-    /// The number of its first change.
-    since: u64,
     /// Those that have made changes, or have opened it since.
     machines: Vec<Arc<Machine>>,
 }
 
 impl Unsynced {
-    fn of(file: &File, since: u64) -> io::Result<Self> {
+    fn of(file: &File) -> io::Result<Self> {
         // Opened anew, because a duplicate would keep its owner's lock.
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         let file = File::options().read(true).write(true).open(path)?;
@@ -239,7 +238,6 @@ impl Unsynced {
         Ok(Self {
             file,
             changes,
-            since,
             machines,
         })
     }

@@ -34,11 +34,14 @@ impl Login {
 
     /// The crate would go on with a token that the server has forgotten for up to 30 s.
     pub(super) async fn renew_after_refusal(&self, servers: &str) {
-        let now = Instant::now();
-        lock(&self.renewed_at).take_if(|at| *at + RENEW_GAP <= now);
-        if *lock(&self.renewed_at).get_or_insert(now) == now {
-            self.renew(servers.split(',').collect()).await;
+        {
+            let (mut last, now) = (lock(&self.renewed_at), Instant::now());
+            if last.is_some_and(|at| now < at + RENEW_GAP) {
+                return;
+            }
+            *last = Some(now);
         }
+        self.renew(servers.split(',').collect()).await;
     }
 
     async fn renew(&self, servers: Vec<&str>) {

@@ -11,7 +11,8 @@ use ringwire::{CallErrorKind, CloseReason, Server, Stage, block_on, testing};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::kit::{
-    Latch, PARK, Record, WORK, client_with, closes_of, parking_router, simulated, unanswered,
+    Latch, PARK, Record, SECOND, WORK, client_with, closes_of, parking_router, simulated,
+    unanswered,
 };
 use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, serve, start,
@@ -432,8 +433,6 @@ async fn with_endless_work(world: &testing::World) -> Server {
     client.call(echo("")).await.unwrap();
     server
 }
-
-const SECOND: Duration = Duration::from_secs(1);
 
 #[test]
 fn a_drain_whose_runtime_shuts_down_tells_what_was_left() {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use ringwire::rocketmq::{Client, Command, Responder, Router};
 use ringwire::testing::World;
@@ -12,6 +13,7 @@ use crate::support::{PATIENCE, echo_router, eventually};
 
 pub const WORK: i32 = 1;
 pub const PARK: i32 = 2;
+pub const SECOND: Duration = Duration::from_secs(1);
 
 /// Holds threads and tasks until it is opened.
 #[derive(Clone, Default)]

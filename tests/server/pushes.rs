@@ -11,7 +11,7 @@ use ringwire::{Channel, Route, Server, Stage, block_on};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
-use crate::kit::{Latch, Record, WORK, client_with, simulated};
+use crate::kit::{Latch, Record, SECOND, WORK, client_with, simulated};
 use crate::support::{echo, echo_router, eventually, on_each_backend, serve};
 
 #[test]
@@ -234,5 +234,3 @@ async fn subscribe(world: &World, to: &Server, time: Duration) -> (Client, Chann
 fn numbered(number: u32) -> Command {
     Command::new(WORK).with_ext("number", number)
 }
-
-const SECOND: Duration = Duration::from_secs(1);

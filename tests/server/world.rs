@@ -1,14 +1,13 @@
 //! A simulation neither hides a loss nor invents one, and repeats.
 
 use std::fs;
-use std::time::Duration;
 
 use ringwire::rocketmq::{Client, Command, Router};
 use ringwire::testing::{World, simulate};
 use ringwire::{File, Pool, PoolSettings, Route, Runtime, Server, block_on};
 use tokio::time::sleep;
 
-use crate::kit::{Record, WORK, client_with, simulated};
+use crate::kit::{Record, SECOND, WORK, client_with, simulated};
 use crate::support::{echo, echo_router, serve};
 
 #[test]
@@ -159,5 +158,3 @@ fn client_on(runtime: &Runtime, address: &str) -> Client {
     let client = Client::builder().runtime(runtime);
     client.addresses(address).build().unwrap()
 }
-
-const SECOND: Duration = Duration::from_secs(1);

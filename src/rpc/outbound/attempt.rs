@@ -191,7 +191,7 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
     fn run_reply_hooks(mut self: Box<Self>, hooked: Box<Hooked<P>>, mut reply: P::Reply) {
         // Its caller waits for these too.
         self.call.terms.answered = None;
-        let owner = hooked.channel.0.owner.clone();
+        let channel = hooked.channel.clone();
         let mut run = HookRun::start(
             Code::OutputHook,
             Some(self.call.terms.deadline),
@@ -213,7 +213,7 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
         match run {
             HookRun::Done(Some(result)) => conclude(result),
             _ => {
-                let counted = owner.count_reply_hooks();
+                let counted = channel.0.owner.count_reply_hooks();
                 tokio::task::spawn_local(async move {
                     conclude(poll_fn(|cx| run.poll(cx)).await);
                     drop(counted);
