@@ -105,8 +105,7 @@ impl Body {
                     while rest.len > 0 {
                         let piece = rest.read(PIECE)?;
                         take(&piece);
-                        rest.offset += piece.len() as u64;
-                        rest.len -= piece.len();
+                        rest.advance(piece.len());
                     }
                 }
                 Part::Guard(_) => {}
@@ -220,6 +219,11 @@ pub(crate) struct FileRange {
 }
 
 impl FileRange {
+    pub(super) fn advance(&mut self, count: usize) {
+        self.offset += count as u64;
+        self.len -= count;
+    }
+
     /// Reads up to `limit` bytes from the start of the range. Blocks.
     pub(super) fn read(&self, limit: usize) -> io::Result<Bytes> {
         let mut bytes = vec![0; self.len.min(limit)];

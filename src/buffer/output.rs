@@ -171,8 +171,7 @@ impl Output {
                     read => read?,
                 };
                 limit -= bytes.len();
-                range.offset += bytes.len() as u64;
-                range.len -= bytes.len();
+                range.advance(bytes.len());
                 if range.len == 0 {
                     *part = Part::Memory(bytes);
                 } else {
@@ -196,10 +195,7 @@ impl Output {
             self.spliced_len -= taken;
             match part {
                 Part::Memory(bytes) => bytes.advance(taken),
-                Part::File(range) => {
-                    range.offset += taken as u64;
-                    range.len -= taken;
-                }
+                Part::File(range) => range.advance(taken),
                 Part::Guard(_) => {}
             }
             if self.sent < *at || part.len() > 0 {
