@@ -44,15 +44,9 @@ pub(crate) fn open(address: &str, mut mode: RegisterMode) -> Result<Registry, Er
             ));
         }
     };
-    // Otherwise the first half of such a password would be taken for a port, and the second logged.
-    let mut keys = query.split('&').filter_map(|pair| pair.split('=').next());
-    Error::unless(
-        !keys.any(|key| key.contains('@')),
-        "an @ follows the ?; give a password that has a ? as the parameter password",
-    )?;
     let client = Client::new(servers, take("namespace").unwrap_or_default(), account);
     let layout = Layout::new(client, take("group"), take("nacos.group"));
-    mode.take_last_of(parameters)?;
+    mode.take_last_of(parameters, query)?;
     Ok(Registry::over(Arc::new(layout), mode))
 }
 
@@ -76,6 +70,7 @@ mod tests {
             ("nacos://bo:sesame@a:65000", "64535"),
             ("nacos://bo:sesame?1@a", "not an address"),
             ("nacos://bo:12?sesame@a", "parameter password"),
+            ("nacos://bo:12?sesame=1@a", "parameter password"),
             ("nacos://a?register-mode=sesame", "register-mode"),
         ] {
             let text = Registry::new(address).unwrap_err().to_string();

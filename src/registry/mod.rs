@@ -135,18 +135,31 @@ pub enum RegisterMode {
 }
 
 impl RegisterMode {
-    /// Reads the last parameter that a registry's URL may have. Any others have no effect.
+    /// Reads the last of a `query`'s parameters that a registry understands. Any others have no effect.
+    ///
+    /// They are named in the log, unless they could be the parts of a password that has a `?` or an `&`.
     pub(crate) fn take_last_of(
         &mut self,
         mut parameters: BTreeMap<&str, &str>,
+        query: &str,
     ) -> Result<(), Error> {
+        let is_account = |pair: &str| pair.starts_with("username=") || pair.starts_with(PASSWORD);
+        Error::unless(
+            (query.split('&')).all(|pair| !pair.contains('@') || is_account(pair)),
+            "an @ follows the ?; give a password that has a ? as the parameter password",
+        )?;
         if let Some(mode) = parameters.remove("register-mode") {
             let rule = "the URL parameter register-mode must be all, interface or instance";
             *self = serde_json::from_value(mode.to_lowercase().into())
                 .map_err(|_| Error::Config(rule.into()))?;
         }
+        let (_, after_password) = query.split_once(PASSWORD).unwrap_or_default();
+        let shown = |key| match after_password.contains(key) {
+            true => "one after the password",
+            false => key,
+        };
         if !parameters.is_empty() {
-            let keys = Escaped(Vec::from_iter(parameters.into_keys()).join(", "));
+            let keys = Escaped(Vec::from_iter(parameters.into_keys().map(shown)).join(", "));
             tracing::warn!("these parameters of the registry's URL have no effect here: {keys}");
         }
         Ok(())
@@ -176,3 +189,5 @@ fn applications_in(mapping: &str) -> impl Iterator<Item = &str> {
         .map(str::trim)
         .filter(|it| !it.is_empty())
 }
+
+const PASSWORD: &str = "password=";

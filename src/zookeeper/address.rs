@@ -42,7 +42,7 @@ pub(super) fn parse(
         };
         settings.session_timeout = Duration::from_millis(text.parse().map_err(bad)?);
     }
-    settings.register_mode.take_last_of(parameters)?;
+    settings.register_mode.take_last_of(parameters, query)?;
     Ok(servers)
 }
 
@@ -84,6 +84,7 @@ mod tests {
             ("zookeeper://bo:sesame/1@a:1", "no path"),
             ("zookeeper://a:1/chroot?password=sesame", "`group`"),
             ("zookeeper://bo:sesame?1@a:1", "not an address"),
+            ("zookeeper://bo:12?sesame=1@a:1", "an @ follows"),
             ("zookeeper://a?session=1;password=sesame", "session"),
             ("zookeeper://a?session=1s", "parameter session"),
             ("zookeeper://a?register-mode=sesame", "register-mode"),

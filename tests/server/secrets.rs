@@ -7,6 +7,7 @@ use ringwire::config::Config;
 use ringwire::dubbo::Consumer;
 use ringwire::rocketmq::{AclSigner, AclVerifier, Client, Command};
 use ringwire::tls::{ClientTls, Pem, ServerTls};
+use ringwire::zookeeper::Registry;
 use ringwire::{Endpoint, Server};
 
 use crate::config::load;
@@ -168,6 +169,17 @@ fn credentials_in_addresses_urls_and_fields_are_not_shown() {
     }
     shown.retain(|text| text.contains("sesame"));
     assert_eq!(shown, [""; 0]);
+}
+
+#[test]
+fn the_rest_of_a_password_is_not_logged_as_a_registrys_parameter() {
+    in_own_process(|log| {
+        let query = "?pid=7&username=me@home&password=open@&sesame=1";
+        Registry::new(&format!("nacos://127.0.0.1:1{query}")).unwrap();
+        let log = log.take().concat();
+        assert_contains(&log, &["no effect here: pid, one after the password"]);
+        assert!(!log.contains("sesame"), "{log}");
+    });
 }
 
 #[test]
