@@ -11,7 +11,7 @@ use ringwire::{Call, CallError, Server};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::fixtures::*;
-use crate::process::*;
+use crate::support::process::*;
 use crate::support::*;
 
 #[test]

@@ -11,7 +11,7 @@ use ringwire::rocketmq::{Command, Header, RocketMq, code};
 use ringwire::{CallErrorKind, CloseReason, Event, Runtime, Server, block_on};
 
 use crate::fixtures::*;
-use crate::process::*;
+use crate::support::process::*;
 use crate::support::*;
 
 const BROKEN: [(&[u8], &str); 9] = [

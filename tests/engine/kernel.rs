@@ -17,7 +17,7 @@ use seccompiler::{SeccompCondition, SeccompFilter, SeccompRule};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::fixtures::*;
-use crate::process::*;
+use crate::support::process::*;
 use crate::support::*;
 
 #[test]

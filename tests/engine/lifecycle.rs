@@ -15,7 +15,7 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_op
 use socket2::Socket;
 
 use crate::fixtures::*;
-use crate::process::*;
+use crate::support::process::*;
 use crate::support::*;
 
 #[test]

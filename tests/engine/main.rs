@@ -4,7 +4,6 @@
 mod support;
 
 mod fixtures;
-mod process;
 
 mod auto;
 mod calls;

@@ -16,7 +16,7 @@ use ringwire::{
 use tokio::time::sleep;
 
 use crate::fixtures::*;
-use crate::process::*;
+use crate::support::process::*;
 use crate::support::*;
 
 #[test]

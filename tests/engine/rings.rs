@@ -13,7 +13,7 @@ use ringwire::rocketmq::{Command, Router};
 use ringwire::{Backend, Runtime, Server, block_on};
 
 use crate::fixtures::*;
-use crate::process::*;
+use crate::support::process::*;
 use crate::support::*;
 
 #[test]

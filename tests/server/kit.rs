@@ -9,6 +9,7 @@ use ringwire::testing::World;
 use ringwire::{ClientSettings, CloseReason, Event, Route, Server, ServerBuilder};
 use tokio::sync::Notify;
 
+use crate::support::process::alone;
 use crate::support::{PATIENCE, echo_router, eventually};
 
 pub const WORK: i32 = 1;
@@ -164,20 +165,4 @@ pub fn in_own_process(test: impl FnOnce(Record<String>)) {
         subscriber.with_writer(move || lines.clone()).init();
         test(log);
     });
-}
-
-/// Runs the calling test again, alone in a process.
-pub fn alone(test: impl FnOnce()) {
-    const MARK: &str = "RINGWIRE_TEST_CHILD";
-    if std::env::var_os(MARK).is_some() {
-        return test();
-    }
-    let child = std::process::Command::new(std::env::current_exe().unwrap())
-        .args([std::thread::current().name().unwrap(), "--exact"])
-        .env(MARK, "1")
-        .stderr(std::process::Stdio::inherit())
-        .output()
-        .unwrap();
-    let report = String::from_utf8_lossy(&child.stdout);
-    assert!(report.contains("ok. 1 passed"), "{report}");
 }

@@ -12,9 +12,9 @@ use ringwire::rocketmq::{AclVerifier, Client, Command, Router, code};
 use ringwire::{EndpointMetrics, Metrics, Pool, PoolSettings, Route, Server, testing};
 
 use crate::kit::{
-    Latch, PARK, WORK, alone, assert_contains, client_with, in_own_process, parking_router,
-    simulated,
+    Latch, PARK, WORK, assert_contains, client_with, in_own_process, parking_router, simulated,
 };
+use crate::support::process::alone;
 use crate::support::{
     PATIENCE, Raw, echo, echo_router, eventually, on_each_backend, request_frame, serve,
 };

@@ -5,13 +5,14 @@ use std::time::Duration;
 use opentelemetry::trace::{SpanId, SpanKind, Status, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
-use ringwire::rocketmq::{Command, Route, Router};
-use ringwire::{Pool, PoolSettings, Server, dubbo};
+use ringwire::rocketmq::{Client, Command, RocketMq, Route, Router, code};
+use ringwire::{Balance, Pool, PoolSettings, Server, dubbo};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::kit::{PARK, Record, WORK, alone, parking_router};
+use crate::kit::{PARK, Record, WORK, parking_router};
+use crate::support::process::alone;
 use crate::support::{Raw, client_of, on_each_backend, serve, start};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -120,12 +121,52 @@ fn a_parked_request_lasts_until_its_reply_in_the_trace_that_its_caller_gave() {
                 unreachable!()
             };
             assert!(request.end_time >= request.start_time + Duration::from_millis(50));
-            let peers = call
-                .attributes
-                .iter()
-                .filter(|it| it.key.as_str() == "peer");
-            let peers = Vec::from_iter(peers.map(|it| it.value.to_string()));
-            assert_eq!(peers, [server.local_addr().to_string()]);
+            assert_eq!(peers(call), [server.local_addr().to_string()]);
+        });
+    });
+}
+
+#[test]
+fn a_reply_that_cannot_be_sent_is_an_error_in_its_span() {
+    exporting(|spans| {
+        let too_large = || Ok(Command::new(0).with_body(vec![0; 2000]));
+        let at_once = Route::new(async move |_| too_large());
+        let late = Route::blocking(move |_| too_large());
+        let router = Router::new().protocol(RocketMq::new().max_frame(1000));
+        let router = router.with(WORK, at_once).with(PARK, late);
+        on_each_backend(|runtime| {
+            let server = serve(runtime, router.clone());
+            for route in [WORK, PARK] {
+                let reply = Raw::connect(server.local_addr()).call(&Command::new(route));
+                assert_eq!(reply.code(), 1);
+                assert!(matches!(spans.take_at(1)[0].status, Status::Error { .. }));
+            }
+        });
+    });
+}
+
+#[test]
+fn a_call_that_fails_over_names_only_its_last_peer() {
+    exporting(|spans| {
+        ringwire::testing::simulate(1, async |world| {
+            let start = |code| {
+                let router = Router::new().route(WORK, async move |_| Ok(Command::new(code)));
+                start(world.runtime(), Server::builder().router(router))
+            };
+            let (busy, well) = (start(code::SYSTEM_BUSY), start(0));
+            let client = Client::builder().runtime(world.runtime());
+            let client = client.endpoints([busy.local_addr(), well.local_addr()]);
+            let client = client.configure(|it| (it.balance, it.retries) = (Balance::RoundRobin, 1));
+            let client = client.build().unwrap();
+            client.connect().await.unwrap();
+            for _ in 0..4 {
+                assert_eq!(client.call(Command::new(WORK)).await.unwrap().code(), 0);
+            }
+            assert_eq!(busy.metrics().routes.len(), 1, "no call failed over");
+            let mut calls = spans.take();
+            calls.retain(|it| it.span_kind == SpanKind::Client);
+            let last = well.local_addr().to_string();
+            assert_eq!(Vec::from_iter(calls.iter().flat_map(peers)), [&*last; 4]);
         });
     });
 }
@@ -223,6 +264,11 @@ fn chain(mut spans: Vec<SpanData>, mut parent: SpanId) -> Vec<SpanData> {
         chain.push(child);
     }
     chain
+}
+
+fn peers(span: &SpanData) -> Vec<String> {
+    let peers = (span.attributes.iter()).filter(|it| it.key.as_str() == "peer");
+    peers.map(|it| it.value.to_string()).collect()
 }
 
 struct Exporter(Record<SpanData>);

@@ -8,8 +8,9 @@ use ringwire::rocketmq::Command;
 use ringwire::{File, Pool, PoolSettings, Route, Runtime, Server, block_on};
 use rustix::process::{Resource, Rlimit, Uid, getrlimit, getuid, setrlimit};
 
-use crate::kit::{Latch, Record, WORK, alone, client_with};
+use crate::kit::{Latch, Record, WORK, client_with};
 use crate::pki::Authority;
+use crate::support::process::alone;
 use crate::support::{client_of, echo, echo_router, eventually, on_each_backend, serve, skip};
 use crate::tls;
 

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each binary uses a part")]
 
 pub mod altered;
+pub mod process;
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};

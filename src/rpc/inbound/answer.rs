@@ -4,6 +4,8 @@ use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use tokio::sync::oneshot;
+
 use crate::error::{FailedWith, Forwarded, NotForwarded, detail};
 use crate::log::{Escaped, MAX_DETAIL, limited};
 use crate::metrics::Meter;
@@ -54,13 +56,6 @@ impl<P: Protocol> Answer<P> {
         matches!(self.source, Source::Engine(_))
     }
 
-    #[inline(always)]
-    pub(super) fn note_in(&self, trace: Option<&Trace>) {
-        if let Some(trace) = trace {
-            self.counts_as().inspect(|it| trace.fail(it.label()));
-        }
-    }
-
     /// What the metrics take it for. `None` is a success.
     #[inline(always)]
     pub(super) fn counts_as(&self) -> Option<Refusal> {
@@ -68,6 +63,30 @@ impl<P: Protocol> Answer<P> {
             Source::Handler | Source::Codec => P::counts_as(&self.reply),
             Source::Engine(refusal) => Some(refusal),
             Source::Placeholder => None,
+        }
+    }
+}
+
+/// Those beside the caller and the metrics who learn what became of a reply.
+#[derive(Default)]
+pub(super) struct Observers {
+    /// Told when the kernel has taken all of it.
+    pub(super) written: Option<oneshot::Sender<()>>,
+    pub(super) trace: Option<Trace>,
+}
+
+impl Observers {
+    #[inline(always)]
+    pub(super) fn of_trace(trace: Option<Trace>) -> Self {
+        let written = None;
+        Self { written, trace }
+    }
+
+    /// `None` is a success.
+    #[inline(always)]
+    pub(super) fn conclude(self, counts_as: Option<Refusal>) {
+        if let Some((trace, refusal)) = self.trace.zip(counts_as) {
+            trace.fail(refusal.label());
         }
     }
 }
@@ -182,9 +201,7 @@ impl<P: Protocol> RouteInfo<P> {
     /// span's last exit for its end.
     #[cold]
     pub(super) fn answer_in(&self, trace: Option<&Trace>, outcome: Outcome<P>) -> Answer<P> {
-        let answer = Trace::around(trace, || self.answer(outcome));
-        answer.note_in(trace);
-        answer
+        Trace::around(trace, || self.answer(outcome))
     }
 
     #[cold]

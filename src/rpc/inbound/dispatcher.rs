@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::admission;
-use super::answer::{Answer, ReplyTo, micros_between};
+use super::answer::{Answer, Observers, ReplyTo, micros_between};
 use super::frames::{self, Decoding, Incoming, Reader, Taken};
 use super::handler::Started;
 use super::reply::{Replies, Turn};
@@ -279,7 +279,7 @@ impl<P: Protocol> Dispatcher<P> {
                 let request = self.request(turn.session, request, to);
                 match admission::rejection(route, &request) {
                     None => is_clear = self.start(turn, route, request, to, None),
-                    Some(rejection) => self.send_apart(turn, route, to, rejection),
+                    Some(rejection) => self.send_apart(turn, route, to, rejection, None),
                 }
             } else {
                 cold_path();
@@ -473,7 +473,7 @@ impl<P: Protocol> Dispatcher<P> {
                 self.queued.push_back((route.clone(), request, to.take()));
             }
             None => self.begin(turn, route, request, to),
-            Some(refusal) => self.send_apart(turn, route, to, refusal),
+            Some(refusal) => self.send_apart(turn, route, to, refusal, None),
         }
     }
 
@@ -524,7 +524,7 @@ impl<P: Protocol> Dispatcher<P> {
                 admission::TOO_LATE
             };
             let refusal = route.info.refuse(Refusal::Overloaded, why);
-            self.send_apart(turn, &route, &mut to, refusal);
+            self.send_apart(turn, &route, &mut to, refusal, None);
         } else {
             self.begin(turn, &route, request, &mut to);
         }
@@ -539,7 +539,7 @@ impl<P: Protocol> Dispatcher<P> {
         to: &mut ReplyTo<P>,
     ) {
         if let Some(rejection) = admission::rejection(route, &request) {
-            return self.send_apart(turn, route, to, rejection);
+            return self.send_apart(turn, route, to, rejection, None);
         }
         let is_plain =
             route.info.hooks.is_empty() && route.conversion(&request, to.weight()).is_none();
@@ -582,9 +582,8 @@ impl<P: Protocol> Dispatcher<P> {
             }
             Err(error) => route.info.answer(Err(error.into())),
         };
-        answer.note_in(trace.as_ref());
         self.read_mail(turn);
-        self.send_apart(turn, &route, &mut to, answer);
+        self.send_apart(turn, &route, &mut to, answer, trace);
         true
     }
 
@@ -625,7 +624,7 @@ impl<P: Protocol> Dispatcher<P> {
             }
             let mut late = self.service.spare_replies.take(info, to);
             if let Some(trace) = trace {
-                late.trace = Some(trace.clone());
+                late.observers.trace = Some(trace.clone());
             }
             Responder::new(turn.session.channel.clone(), late)
         };
@@ -636,14 +635,14 @@ impl<P: Protocol> Dispatcher<P> {
         let had_mail = self.read_mail(turn);
         match started {
             Started::Done(Ok(reply)) => {
-                let answer = Answer::new(reply, None);
-                answer.note_in(trace);
-                self.replies.send(turn, info, to, answer, None);
+                let observers = Observers::of_trace(trace.cloned());
+                (self.replies).send(turn, info, to, Answer::new(reply, None), observers);
                 let is_held_up = self.replies.holds_any() || turn.session.transport.is_congested();
                 return !(had_mail || is_held_up);
             }
             Started::Done(failure) => {
-                self.send_apart(turn, route, to, info.answer_in(trace, failure));
+                let answer = info.answer_in(trace, failure);
+                self.send_apart(turn, route, to, answer, trace.cloned());
             }
             Started::Running => {}
             Started::AwaitsRoom(wait) => self.awaits_room = Some(wait),
@@ -672,8 +671,9 @@ impl<P: Protocol> Dispatcher<P> {
         route: &CoreRoute<P>,
         to: &mut ReplyTo<P>,
         answer: Answer<P>,
+        trace: Option<Trace>,
     ) {
-        self.replies.send(turn, &route.info, to, answer, None);
+        (self.replies).send(turn, &route.info, to, answer, Observers::of_trace(trace));
     }
 
     /// Returns whether there was any.
@@ -700,8 +700,8 @@ impl<P: Protocol> Dispatcher<P> {
                 let late = late.downcast::<LateReply<P>>();
                 let mut late = late.expect("a responder is of its connection's protocol");
                 (self.handling).take_if(|it| it.is_oneway == late.to.ticket.is_none());
-                let (answer, written) = (late.take_answer(), late.written.take());
-                (self.replies).send(turn, &late.route, &mut late.to, answer, written);
+                let (answer, observers) = (late.take_answer(), mem::take(&mut late.observers));
+                (self.replies).send(turn, &late.route, &mut late.to, answer, observers);
                 self.service.spare_replies.give(late);
                 // A batch of replies can be any size, so the next one must see what this has taken.
                 if turn.session.transport.is_congested() || self.replies.holds_any() {

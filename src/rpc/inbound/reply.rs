@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
-use super::answer::{Answer, NO_MEMORY, ReplyTo, RouteInfo};
+use super::answer::{Answer, NO_MEMORY, Observers, ReplyTo, RouteInfo};
 use crate::context::Code;
 use crate::metrics::Recorder;
 use crate::protocol::{BadFrame, Output, Refusal};
@@ -66,7 +66,7 @@ struct Held<P: Protocol> {
     /// It counts as a running request meanwhile, which is what bounds these.
     load: Load,
     answer: HookRun<Ready<P>>,
-    written: Option<oneshot::Sender<()>>,
+    observers: Observers,
 }
 
 enum Ready<P: Protocol> {
@@ -157,7 +157,7 @@ impl<P: Protocol> Replies<P> {
         route: &Arc<RouteInfo<P>>,
         to: &mut ReplyTo<P>,
         answer: Answer<P>,
-        written: Option<oneshot::Sender<()>>,
+        observers: Observers,
     ) {
         let place = turn.session.place();
         let in_order = is_in_order::<P>(turn.session) && to.ticket.is_some();
@@ -170,10 +170,10 @@ impl<P: Protocol> Replies<P> {
         // A codec's state cannot be taken back with a frame that turns out too large, so `hold` weighs it.
         let needs_weighing = is_stateful::<P>() && reply_limit(turn.session, 0).is_some();
         match takes_time || needs_weighing || (is_behind && keeps_place()) {
-            false => self.write_answer(turn, route, to, &answer, written),
+            false => self.write_answer(turn, route, to, &answer, observers),
             true => {
                 cold_path();
-                self.hold(turn, route.clone(), to.take(), answer, written);
+                self.hold(turn, route.clone(), to.take(), answer, observers);
             }
         }
     }
@@ -191,8 +191,8 @@ impl<P: Protocol> Replies<P> {
         let to = &mut ReplyTo::new(Some(ticket), number, size, size, now);
         let answer = Answer::of_codec(reply);
         match P::ORDER.is_kept() {
-            true => self.send(turn, route, to, answer, None),
-            false => self.write_answer(turn, route, to, &answer, None),
+            true => self.send(turn, route, to, answer, Observers::default()),
+            false => self.write_answer(turn, route, to, &answer, Observers::default()),
         }
     }
 
@@ -229,7 +229,7 @@ impl<P: Protocol> Replies<P> {
         route: Arc<RouteInfo<P>>,
         mut to: ReplyTo<P>,
         mut answer: Answer<P>,
-        written: Option<oneshot::Sender<()>>,
+        observers: Observers,
     ) {
         let mut bytes = P::reply_weight(&answer.reply);
         // A peer can make any number wait behind a long poll, so one of unknown weight is not free. The
@@ -276,7 +276,7 @@ impl<P: Protocol> Replies<P> {
             to,
             load,
             answer,
-            written,
+            observers,
         };
         if P::ORDER.is_kept() && held.to.ticket.is_none() {
             self.unplaced.push_back(held);
@@ -344,11 +344,11 @@ impl<P: Protocol> Replies<P> {
         }
         let (route, to) = (&held.route, &held.to);
         match answer.unwrap_or_else(|error| Ready::Answer(route.answer(Err(error.into())))) {
-            Ready::Answer(answer) => self.write_answer(turn, route, to, &answer, held.written),
+            Ready::Answer(answer) => self.write_answer(turn, route, to, &answer, held.observers),
             Ready::Encoded(frame, counts_as) => {
                 let append =
                     |_, _: &mut _, output: &mut Output| frame.map(|frame| output.append(frame));
-                self.write(turn, route, to, counts_as, held.written, append);
+                self.write(turn, route, to, counts_as, held.observers, append);
             }
         }
     }
@@ -365,15 +365,15 @@ impl<P: Protocol> Replies<P> {
         route: &RouteInfo<P>,
         to: &ReplyTo<P>,
         answer: &Answer<P>,
-        written: Option<oneshot::Sender<()>>,
+        mut observers: Observers,
     ) {
-        let written = written.filter(|_| !answer.is_refusal());
+        observers.written.take_if(|_| answer.is_refusal());
         self.write(
             turn,
             route,
             to,
             answer.counts_as(),
-            written,
+            observers,
             #[inline(always)]
             |ticket, codec, output| {
                 codec.encode_reply(&*route.protocol, ticket, &answer.reply, output)
@@ -388,7 +388,7 @@ impl<P: Protocol> Replies<P> {
         route: &RouteInfo<P>,
         to: &ReplyTo<P>,
         counts_as: Option<Refusal>,
-        written: Option<oneshot::Sender<()>>,
+        mut observers: Observers,
         encode: impl FnOnce(P::Ticket, &mut CodecState, &mut Output) -> Result<(), BadFrame>,
     ) {
         let session = &mut *turn.session;
@@ -401,7 +401,7 @@ impl<P: Protocol> Replies<P> {
             Some(ticket) => match queue::<P>(session, to.weight(), ticket, encode) {
                 Ok(0) if !session.transport.is_open() => (0, counts_as.or(Some(Refusal::BadReply))),
                 Ok(sent) => {
-                    if let Some(written) = written {
+                    if let Some(written) = observers.written.take() {
                         (self.confirmations).push_back((session.transport.queued(), written));
                     }
                     (sent, counts_as)
@@ -417,6 +417,7 @@ impl<P: Protocol> Replies<P> {
             .tally(&route.meter, to.arrived)
             .add_wait(to.waited_us))
         .count(to.size(), sent, counts_as);
+        observers.conclude(counts_as);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::answer::{Answer, NO_MEMORY, Outcome, ReplyTo, RouteInfo, Unsent};
+use super::answer::{Answer, NO_MEMORY, Observers, Outcome, ReplyTo, RouteInfo, Unsent};
 use super::tasks::Recipient;
 use crate::context::Code;
 use crate::driver::prefetch;
@@ -120,7 +120,9 @@ impl<P: Protocol> Responder<P> {
                 );
             }
             let result = match admitted {
-                Ok(_place) => panic::catch(|| Trace::around(late.trace.as_ref(), handler)),
+                Ok(_place) => {
+                    panic::catch(|| Trace::around(late.observers.trace.as_ref(), handler))
+                }
                 Err(refusal) => Ok(Err(NotRun(refusal).into())),
             };
             self.conclude(result.unwrap_or_else(|it| Err(panicked(it))));
@@ -139,7 +141,7 @@ impl<P: Protocol> Responder<P> {
     #[inline(always)]
     fn post(&mut self, outcome: Outcome<P>, written: Option<oneshot::Sender<()>>) {
         if let Some(mut late) = self.late.take() {
-            (late.outcome, late.written) = (Some(outcome), written);
+            (late.outcome, late.observers.written) = (Some(outcome), written);
             late.post(&self.channel);
         }
     }
@@ -188,8 +190,7 @@ pub(super) struct LateReply<P: Protocol> {
     charge: Option<Arc<Charge>>,
     outcome: Option<Outcome<P>>,
     failure: Option<Arc<Failure>>,
-    pub(super) trace: Option<Trace>,
-    pub(super) written: Option<oneshot::Sender<()>>,
+    pub(super) observers: Observers,
     /// What a large one counts for on the way.
     room: Option<Box<Reservation>>,
     /// The box of a blocking handler's job, which comes back to the core this way.
@@ -204,9 +205,9 @@ impl<P: Protocol> LateReply<P> {
             self.adopt(&failure);
         }
         let outcome = self.outcome.take().expect("it is posted with its outcome");
-        match self.trace.is_some() {
-            true => (self.route).answer_in(self.trace.take().as_ref(), outcome),
-            false => self.route.answer(outcome),
+        match &self.observers.trace {
+            None => self.route.answer(outcome),
+            trace => self.route.answer_in(trace.as_ref(), outcome),
         }
     }
 
@@ -246,13 +247,14 @@ impl<P: Protocol> LateReply<P> {
     #[cold]
     fn count_unsent(mut self) {
         let mut tally = Tally::default();
-        let counts_as = self.take_answer().counts_as();
         let unsent = self.to.ticket.map(|_| Refusal::BadReply);
+        let counts_as = self.take_answer().counts_as().or(unsent);
         tally
             .add_wait(self.to.waited_us)
-            .count(self.to.size(), 0, counts_as.or(unsent));
+            .count(self.to.size(), 0, counts_as);
         let latency = now() - self.to.arrived;
         self.route.meter.record(tally, latency);
+        self.observers.conclude(counts_as);
     }
 }
 
@@ -306,8 +308,7 @@ impl<P: Protocol> SpareReplies<P> {
                 charge: None,
                 outcome: None,
                 failure: None,
-                trace: None,
-                written: None,
+                observers: Observers::default(),
                 room: None,
                 spare_job: None,
             });
@@ -326,9 +327,7 @@ impl<P: Protocol> SpareReplies<P> {
 
     #[inline]
     pub(super) fn give(&self, late: Box<LateReply<P>>) {
-        debug_assert!(
-            late.outcome.is_none() && late.written.is_none() && late.to.handled.is_none()
-        );
+        debug_assert!(late.outcome.is_none() && late.to.handled.is_none());
         let mut spares = self.0.borrow_mut();
         if spares.len() * size_of::<LateReply<P>>() < SPARE_BYTES {
             spares.push(late);

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::support::{skip, status};
+use super::{skip, status};
 
 /// Runs `test` in a process of its own: this binary again, with only the calling test selected.
 pub fn alone(test: impl FnOnce()) {
