@@ -12,46 +12,36 @@ use futures_util::future::BoxFuture;
 
 use super::admission;
 use super::answer::{Answer, Observers, ReplyTo, micros_between};
-use super::frames::{self, Decoding, Incoming, Reader, Taken};
+use super::frames::{self, Incoming, Reader, Taken};
 use super::handler::Started;
+use super::pipeline::Pipeline;
 use super::reply::{Replies, Turn};
 use super::responder::{LateReply, Responder};
 use super::service::{CoreRoute, CoreService, Routes};
 use super::starting::Starting;
+use super::unadmitted::Unadmitted;
 use crate::metrics::Recorder;
 use crate::protocol::{CONVERT_APART_FROM, Refusal};
 use crate::rpc::arrival::Arrivals;
 use crate::rpc::encoding_time::EncodingTime;
 use crate::rpc::hook::Handled;
-use crate::rpc::load::TASK_SIZE;
 use crate::rpc::mailbox::Message;
 use crate::rpc::request::Request;
 use crate::rpc::session::{Backlog, Session};
-use crate::rpc::wind_down::REPLIES_WITHIN;
 use crate::trace::{self, Trace};
-use crate::units::{self, Instant, earliest, limit_after};
+use crate::units::{self, Instant, earliest};
 use crate::{CloseReason, Protocol, coop, panic, shrink};
 
 /// One connection's requests, until their handlers have started. They start in order of arrival, so a
-/// request waits in `backlog`, in `queued` and then in `starting` if any earlier one does.
+/// request waits in `unadmitted`, in `pipeline` and then in `starting` if any earlier one does.
 pub(super) struct Dispatcher<P: Protocol> {
     service: Rc<CoreService<P>>,
     arrivals: Arrivals,
-    decoding: Option<Box<Decoding<P>>>,
-    /// Decoded and not admitted, because the application holds them back or the first has no room and
-    /// cannot be refused. Each with the time when it was read.
-    backlog: VecDeque<(Incoming<P>, Instant)>,
-    backlog_bytes: usize,
-    backlog_calls: u32,
-    /// Admitted, and waiting until the request before is answered, where the protocol is serial.
-    queued: VecDeque<Queued<P>>,
-    /// There, the request whose handler has started and has yet to answer.
-    handling: Option<Handling>,
-    /// Since when reading has been paused behind the unanswered request of this number.
-    stuck: Option<(u32, Instant)>,
+    unadmitted: Unadmitted<P>,
+    pipeline: Pipeline<P>,
     /// Admitted, and waiting for their hooks or their conversion, or for those of an earlier request.
     starting: VecDeque<Starting<P>>,
-    /// How much of the session's loads is in `queued` and `starting`: of calls, and of one-way requests.
+    /// How much of the session's loads is in `pipeline` and `starting`: of calls, and of one-way requests.
     waiting_memory: [usize; 2],
     /// The last request to start, if it is one-way and its pool is full.
     awaits_room: Option<BoxFuture<'static, ()>>,
@@ -60,26 +50,13 @@ pub(super) struct Dispatcher<P: Protocol> {
     mail: VecDeque<Message>,
 }
 
-type Queued<P> = (Rc<CoreRoute<P>>, Request<P>, ReplyTo<P>);
-
-#[derive(Clone, Copy)]
-struct Handling {
-    since: Instant,
-    is_oneway: bool,
-}
-
 impl<P: Protocol> Dispatcher<P> {
     pub(super) fn new(service: Rc<CoreService<P>>) -> Self {
         Self {
             service,
             arrivals: Arrivals::default(),
-            decoding: None,
-            backlog: VecDeque::new(),
-            backlog_bytes: 0,
-            backlog_calls: 0,
-            queued: VecDeque::new(),
-            handling: None,
-            stuck: None,
+            unadmitted: Unadmitted::new(),
+            pipeline: Pipeline::new(),
             starting: VecDeque::new(),
             waiting_memory: [0; 2],
             awaits_room: None,
@@ -95,7 +72,7 @@ impl<P: Protocol> Dispatcher<P> {
         if !session.is_settled() || self.has_unstarted() || self.replies.holds_any() {
             self.take_turn(session, cx);
         }
-        self.has_unstarted() || self.handling.is_some() || !self.replies.is_empty()
+        self.has_unstarted() || self.pipeline.is_handling() || !self.replies.is_empty()
     }
 
     #[inline(never)]
@@ -128,18 +105,17 @@ impl<P: Protocol> Dispatcher<P> {
             session.transport.set_time(now);
         }
         let look_again = self.next_look_at_budget(session);
-        let give_up = self.watch_pipeline(session, caught_up);
-        let next_turn = P::ORDER
-            .is_serial()
-            .then(|| self.parked_keeps_its_turn(session))
-            .flatten();
+        let is_excused = || session.holds_requests() || self.awaits_room.is_some();
+        let is_in_the_way = |_: &u32| !(caught_up || is_excused() || self.is_congested(session));
+        let in_the_way = self.replies.oldest_owed().filter(is_in_the_way);
+        let give_up = self.pipeline.watch(session, in_the_way);
+        let next_turn = self.pipeline.parked_until(session);
         let backlog = Backlog {
-            is_behind: !caught_up || !self.backlog.is_empty(),
-            requests: self.backlog.len() as u32 + u32::from(self.decoding.is_some()),
-            bytes: self.unadmitted_bytes(),
-            has_calls: self.backlog_calls > 0
-                || self.decoding.as_ref().is_some_and(|it| it.is_call),
-            is_decoding: self.decoding.is_some(),
+            is_behind: !caught_up || self.unadmitted.has_decoded(),
+            requests: self.unadmitted.len() as u32,
+            bytes: self.unadmitted.bytes(),
+            has_calls: self.unadmitted.has_calls(),
+            is_decoding: self.unadmitted.decoding.is_some(),
             holds_replies: self.replies.holds_next(),
             retry_at: earliest(earliest(look_again, give_up), next_turn),
         };
@@ -151,7 +127,7 @@ impl<P: Protocol> Dispatcher<P> {
     #[inline]
     fn next_look_at_budget(&self, session: &Session) -> Option<Instant> {
         let to_convert = self.starting.front().filter(|it| it.awaits_memory);
-        let to_admit = self.backlog.front().filter(|(first, _)| {
+        let to_admit = self.unadmitted.first().filter(|(first, _)| {
             first.ticket.is_none()
                 && !session.holds_requests()
                 && self.awaits_room.is_none()
@@ -161,35 +137,6 @@ impl<P: Protocol> Dispatcher<P> {
         let arrived = (to_convert.map(|it| it.to.arrived)).or(to_admit.map(|it| it.1))?;
         let (now, [soonest, latest]) = (session.transport.now(), BUDGET_CHECK);
         Some(now + ((now - arrived) / 4).clamp(soonest, latest))
-    }
-
-    /// While reading is paused behind a request that waits, such as a long poll, nothing would show that
-    /// the peer has left. So that has a limit: this returns when it is reached, and then closes.
-    #[inline]
-    fn watch_pipeline(&mut self, session: &mut Session, caught_up: bool) -> Option<Instant> {
-        if !P::ORDER.is_kept() {
-            return None;
-        }
-        let before = self.stuck.take();
-        let oldest = self.replies.oldest_owed().filter(|_| !caught_up)?;
-        let is_excused = session.holds_requests() || self.awaits_room.is_some();
-        if is_excused || self.is_congested(session) {
-            return None;
-        }
-        let (now, limit) = (
-            session.transport.now(),
-            session.transport.settings().stall_timeout,
-        );
-        let since = before.filter(|it| it.0 == oldest).map_or(now, |it| it.1);
-        self.stuck = Some((oldest, since));
-        // One-way requests ahead of it are progress too.
-        let since = self.handling.map_or(since, |it| it.since.max(since));
-        let deadline = limit_after(since, limit)?;
-        if deadline > now {
-            return Some(deadline);
-        }
-        session.close(CloseReason::PipelineStalled(limit));
-        None
     }
 
     /// Returns whether it got to the end of the input. If not, reading must pause.
@@ -235,7 +182,7 @@ impl<P: Protocol> Dispatcher<P> {
                 Taken::Other => continue,
                 Taken::Request(it) => (it.request, it.ticket, it.number, it.size),
                 Taken::Skipped(incoming) => {
-                    self.push_backlog(*incoming, arrived);
+                    self.unadmitted.push(*incoming, arrived);
                     continue;
                 }
                 Taken::Large(frame) => {
@@ -248,7 +195,8 @@ impl<P: Protocol> Dispatcher<P> {
             let has_way = was_clear || self.is_clear(turn.session);
             let is_oneway = ticket.is_none();
             let is_next = || {
-                self.backlog.is_empty() && self.may_admit(turn.session, is_oneway, number, weight)
+                !self.unadmitted.has_decoded()
+                    && self.may_admit(turn.session, is_oneway, number, weight)
             };
             if !(has_way || is_next()) {
                 cold_path();
@@ -258,7 +206,7 @@ impl<P: Protocol> Dispatcher<P> {
                     number,
                     size,
                 };
-                self.push_backlog(incoming, arrived);
+                self.unadmitted.push(incoming, arrived);
                 continue;
             }
             let key = P::route(&request);
@@ -302,7 +250,7 @@ impl<P: Protocol> Dispatcher<P> {
     /// Whether [`Self::admit`] would do nothing to a small request of a direct route but start it.
     #[inline(always)]
     fn is_clear(&self, session: &Session) -> bool {
-        !(self.has_unstarted() || self.handling.is_some() || self.replies.holds_any())
+        !(self.has_unstarted() || self.pipeline.is_handling() || self.replies.holds_any())
             && admission::admits_any(session)
             && !trace::may_be_on()
     }
@@ -318,7 +266,7 @@ impl<P: Protocol> Dispatcher<P> {
             }
             // Ahead of any pause, since other connections may be behind this one in the pool's line.
             (self.awaits_room).take_if(|wait| wait.as_mut().poll(turn.cx).is_ready());
-            if self.decoding.is_some() {
+            if self.unadmitted.decoding.is_some() {
                 self.poll_decoding(turn);
             }
             if self.is_held_up(turn) {
@@ -331,16 +279,16 @@ impl<P: Protocol> Dispatcher<P> {
             if self.start_next(turn) || (P::ORDER.is_serial() && self.begin_next(turn)) {
                 continue;
             }
-            let Some((first, _)) = self.backlog.front() else {
-                return self.decoding.is_none();
+            let has_no_frame = self.unadmitted.decoding.is_none();
+            let Some((first, _)) = self.unadmitted.first() else {
+                return has_no_frame;
             };
             if !self.may_admit_apart(turn.session, first) {
-                let (requests, bytes) = (self.backlog.len(), self.backlog_bytes);
-                return self.decoding.is_none()
-                    && admission::may_read_ahead(turn.session, requests, bytes);
+                let (requests, bytes) = (self.unadmitted.len(), self.unadmitted.bytes());
+                return has_no_frame && admission::may_read_ahead(turn.session, requests, bytes);
             }
-            let (incoming, arrived) = self.pop_backlog();
-            turn.session.set_backlog_bytes(self.unadmitted_bytes());
+            let (incoming, arrived) = self.unadmitted.pop().expect("it was just seen");
+            turn.session.set_backlog_bytes(self.unadmitted.bytes());
             self.admit_apart(turn, routes, incoming, arrived);
         }
     }
@@ -352,12 +300,13 @@ impl<P: Protocol> Dispatcher<P> {
             replies: &mut self.replies,
             service: &self.service,
         };
-        if let Some(decoding) = &mut self.decoding
+        if let Some(decoding) = &mut self.unadmitted.decoding
             && let Poll::Ready(incoming) = decoding.poll(reader, calls_wait)
         {
-            self.decoding = None;
+            self.unadmitted.decoding = None;
             if let Some(incoming) = incoming {
-                self.push_backlog(incoming, turn.session.transport.last_read());
+                self.unadmitted
+                    .push(incoming, turn.session.transport.last_read());
             }
         }
     }
@@ -373,13 +322,14 @@ impl<P: Protocol> Dispatcher<P> {
             replies: &mut self.replies,
             service: &self.service,
         };
-        match reader.decode_large(frame, &mut self.decoding, calls_wait) {
+        match reader.decode_large(frame, &mut self.unadmitted.decoding, calls_wait) {
             Some(incoming)
-                if self.backlog.is_empty() && self.may_admit_apart(turn.session, &incoming) =>
+                if !self.unadmitted.has_decoded()
+                    && self.may_admit_apart(turn.session, &incoming) =>
             {
                 self.admit_apart(turn, routes, incoming, arrived);
             }
-            Some(incoming) => self.push_backlog(incoming, arrived),
+            Some(incoming) => self.unadmitted.push(incoming, arrived),
             None => {}
         }
     }
@@ -442,7 +392,9 @@ impl<P: Protocol> Dispatcher<P> {
     /// Whether a call that is read now can be neither admitted nor refused at once.
     fn calls_wait(&self, session: &Session) -> bool {
         session.takes_requests()
-            && (!self.backlog.is_empty() || self.awaits_room.is_some() || session.holds_requests())
+            && (self.unadmitted.has_decoded()
+                || self.awaits_room.is_some()
+                || session.holds_requests())
     }
 
     fn may_admit_apart(&self, session: &Session, it: &Incoming<P>) -> bool {
@@ -468,9 +420,9 @@ impl<P: Protocol> Dispatcher<P> {
         let is_awaited = P::ORDER.is_kept() && self.replies.holds_any();
         match admission::refusal(turn.session, route, &request, to, is_awaited) {
             // Counted like any that runs, it lets the peer's close be seen and told while it waits.
-            None if P::ORDER.is_serial() && (self.is_occupied() || !self.queued.is_empty()) => {
+            None if P::ORDER.is_serial() && (self.is_occupied() || self.pipeline.has_queued()) => {
                 self.begin_wait(turn.session, to);
-                self.queued.push_back((route.clone(), request, to.take()));
+                self.pipeline.push((route.clone(), request, to.take()));
             }
             None => self.begin(turn, route, request, to),
             Some(refusal) => self.send_apart(turn, route, to, refusal, None),
@@ -480,53 +432,19 @@ impl<P: Protocol> Dispatcher<P> {
     /// Where the protocol is serial, whether a request has begun and has not been answered.
     #[inline]
     fn is_occupied(&self) -> bool {
-        self.handling.is_some() || !self.starting.is_empty() || self.replies.holds_next()
-    }
-
-    /// Until when a request that is parked holds back the others of a connection that has closed. A call
-    /// may be a poll that is never answered now, so it gets less time.
-    #[inline]
-    fn parked_keeps_its_turn(&self, session: &Session) -> Option<Instant> {
-        let Handling { since, is_oneway } = self.handling.filter(|_| !session.takes_replies())?;
-        let limit = match is_oneway {
-            true => session.transport.settings().stall_timeout,
-            false => REPLIES_WITHIN,
-        };
-        let until = limit_after(since, limit).unwrap_or(Instant::NEVER);
-        (session.transport.now() < until).then_some(until)
+        self.pipeline.is_handling() || !self.starting.is_empty() || self.replies.holds_next()
     }
 
     /// Takes the first queued request, if its turn has come, and returns whether it has.
     fn begin_next(&mut self, turn: &mut Turn<'_, '_>) -> bool {
-        let (session, is_late) = (&*turn.session, !turn.session.takes_replies());
-        let running = session.load(false).running + session.load(true).running;
-        let is_free = match is_late {
-            true => {
-                running as usize == self.queued.len()
-                    && self.parked_keeps_its_turn(session).is_none()
-            }
-            false => {
-                !(self.is_occupied() || (session.holds_requests() && session.takes_requests()))
-            }
-        };
-        let is_closed_by_user = session.is_closed_by_user;
-        let is_futile = |to: &ReplyTo<P>| is_late && (to.ticket.is_some() || is_closed_by_user);
-        let next = (self.queued).pop_front_if(|(.., to)| is_free || is_futile(to));
-        let Some((route, request, mut to)) = next else {
-            shrink(&mut self.queued);
+        let next = self.pipeline.pop(turn.session, self.is_occupied());
+        let Some(((route, request, mut to), refusal)) = next else {
             return false;
         };
         self.end_wait(turn.session, &mut to);
-        if is_futile(&to) {
-            let why = if is_closed_by_user {
-                admission::CLOSED_HERE
-            } else {
-                admission::TOO_LATE
-            };
-            let refusal = route.info.refuse(Refusal::Overloaded, why);
-            self.send_apart(turn, &route, &mut to, refusal, None);
-        } else {
-            self.begin(turn, &route, request, &mut to);
+        match refusal.map(|why| route.info.refuse(Refusal::Overloaded, why)) {
+            Some(refusal) => self.send_apart(turn, &route, &mut to, refusal, None),
+            None => self.begin(turn, &route, request, &mut to),
         }
         true
     }
@@ -587,7 +505,7 @@ impl<P: Protocol> Dispatcher<P> {
         true
     }
 
-    /// For a request that goes into `queued` or `starting`.
+    /// For a request that goes into `pipeline` or `starting`.
     fn begin_wait(&mut self, session: &mut Session, to: &ReplyTo<P>) {
         let load = to.load();
         session.charge(load);
@@ -616,12 +534,7 @@ impl<P: Protocol> Dispatcher<P> {
         let handler = handler.expect("it was admitted");
         let mut defer = || {
             turn.session.charge(to.load());
-            if P::ORDER.is_serial() {
-                self.handling = Some(Handling {
-                    since: turn.session.transport.now(),
-                    is_oneway: to.ticket.is_none(),
-                });
-            }
+            (self.pipeline).begin_handling(to, turn.session.transport.now());
             let mut late = self.service.spare_replies.take(info, to);
             if let Some(trace) = trace {
                 late.observers.trace = Some(trace.clone());
@@ -699,7 +612,7 @@ impl<P: Protocol> Dispatcher<P> {
             while let Some(late) = turn.session.next_reply(&mut self.mail) {
                 let late = late.downcast::<LateReply<P>>();
                 let mut late = late.expect("a responder is of its connection's protocol");
-                (self.handling).take_if(|it| it.is_oneway == late.to.ticket.is_none());
+                self.pipeline.end_handling(&late.to);
                 let (answer, observers) = (late.take_answer(), mem::take(&mut late.observers));
                 (self.replies).send(turn, &late.route, &mut late.to, answer, observers);
                 self.service.spare_replies.give(late);
@@ -724,33 +637,11 @@ impl<P: Protocol> Dispatcher<P> {
 
     #[inline]
     fn has_unstarted(&self) -> bool {
-        let waits = self.awaits_room.is_some() || self.decoding.is_some();
-        let is_queued = P::ORDER.is_serial() && !self.queued.is_empty();
-        waits || is_queued || !self.starting.is_empty() || !self.backlog.is_empty()
-    }
-
-    #[inline]
-    fn unadmitted_bytes(&self) -> usize {
-        self.backlog_bytes + self.decoding.as_ref().map_or(0, |it| it.size)
-    }
-
-    #[inline(always)]
-    fn push_backlog(&mut self, incoming: Incoming<P>, arrived: Instant) {
-        self.backlog_bytes += incoming.weight() + TASK_SIZE;
-        self.backlog_calls += u32::from(incoming.ticket.is_some());
-        self.backlog.push_back((incoming, arrived));
-    }
-
-    fn pop_backlog(&mut self) -> (Incoming<P>, Instant) {
-        let first = self.backlog.pop_front().expect("it was just seen");
-        self.backlog_bytes = self
-            .backlog_bytes
-            .saturating_sub(first.0.weight() + TASK_SIZE);
-        self.backlog_calls -= u32::from(first.0.ticket.is_some());
-        if self.backlog.is_empty() {
-            (self.backlog, self.backlog_bytes) = (VecDeque::new(), 0);
-        }
-        first
+        self.awaits_room.is_some()
+            || self.unadmitted.decoding.is_some()
+            || self.pipeline.has_queued()
+            || !self.starting.is_empty()
+            || self.unadmitted.has_decoded()
     }
 }
 

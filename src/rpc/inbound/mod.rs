@@ -16,6 +16,9 @@ mod reply;
 mod starting;
 
 mod frames;
+mod pipeline;
+
+mod unadmitted;
 
 mod dispatcher;
 

@@ -4,13 +4,14 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use tokio::sync::Notify;
+
 use super::handler::{self, Blocking, BlockingFn, Handler, Inspect, OneOf, Prepare};
 use super::responder::Responder;
 use crate::activity::RouteMark;
 use crate::rpc::hook::{AnyHook, Hook};
 use crate::rpc::owner::Owner;
 use crate::rpc::request::Request;
-use crate::watched::Watched;
 use crate::{HandlerError, Pool, Protocol, lock};
 
 /// Which handler gets which request.
@@ -145,7 +146,7 @@ impl<P: Protocol> Router<P> {
         self.table.version.load(Ordering::Acquire)
     }
 
-    pub(super) fn changes(&self) -> Arc<Watched<u64>> {
+    pub(super) fn changes(&self) -> Arc<Notify> {
         self.table.changes.clone()
     }
 
@@ -382,14 +383,14 @@ struct Table<P: Protocol> {
     routes: Mutex<Entries<P>>,
     /// Cores look at this for each read, and wait on `changes` in between.
     version: AtomicU64,
-    changes: Arc<Watched<u64>>,
+    changes: Arc<Notify>,
     clones: AtomicU64,
 }
 
 impl<P: Protocol> Table<P> {
     fn note_change(&self) {
         self.version.fetch_add(1, Ordering::Release);
-        self.changes.update(|count| *count += 1);
+        self.changes.notify_waiters();
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::mem;
 use std::rc::{Rc, Weak};
 use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
+use tokio::sync::Notify;
+use tokio::task::coop::cooperative;
 use tokio::task::spawn_local;
 
 use super::answer::RouteInfo;
@@ -20,7 +21,6 @@ use crate::protocol::CONVERT_APART_FROM;
 use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::owner::Owner;
 use crate::rpc::request::Request;
-use crate::watched::Watched;
 use crate::{Protocol, RouteMetrics, lock, panic};
 
 pub(crate) struct Service<P: Protocol> {
@@ -105,17 +105,16 @@ impl<P: Protocol> CoreService<P> {
     }
 
     /// A route that has been removed must not live on in a core that gets no more requests.
-    async fn watch(this: Weak<Self>, changes: Arc<Watched<u64>>) {
-        let mut seen = 0;
-        loop {
-            (changes.until(|count| mem::replace(&mut seen, *count) != *count)).await;
-            let Some(this) = this.upgrade() else {
-                return;
-            };
+    async fn watch(this: Weak<Self>, changes: Arc<Notify>) {
+        while let Some(this) = this.upgrade() {
+            // Made before the look, so that it hears of any change after it.
+            let changed = changes.notified();
             let version = this.service.router.version();
             let stale = (this.routes.borrow_mut()).take_if(|routes| routes.version != version);
             panic::discard(stale);
             panic::contain("a hook's Drop", || this.spare_replies.clear());
+            drop(this);
+            cooperative(changed).await;
         }
     }
 

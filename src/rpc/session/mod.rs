@@ -1,31 +1,28 @@
 //! One connection's RPC state. It does no I/O and reads no clock, and is the same at both ends.
 
-use std::any::Any;
-use std::collections::VecDeque;
+mod deadlines;
+mod serving;
+
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::Context;
 use std::time::Duration;
 
 use super::channel::{Channel, Gauges, Status};
 use super::channel_set::{ChannelSet, Stage};
 use super::codec_state::CodecState;
 use super::event::Event;
-use super::liveness::{Lapse, Liveness, MAX_TIMEOUTS};
+use super::liveness::Liveness;
 use super::load::Load;
-use super::mailbox::Message;
-use super::outbound::{Calls, Place};
+use super::outbound::Calls;
 use super::presence::Presence;
 use super::share::{GRANULE, Share};
 use super::wind_down::{REPLIES_WITHIN, WindDown, Work};
-use crate::driver::prefetch;
 use crate::log::limited;
 use crate::protocol::Signal;
 use crate::transport::{Linger, Transport};
-use crate::units::{Instant, earliest, limit_after};
+use crate::units::Instant;
 use crate::watched::Counted;
-use crate::{CallError, CloseReason, panic, shrink};
+use crate::{CloseReason, panic};
 
 /// A turn has these steps: [`begin_turn`](Self::begin_turn); then, in any order, messages, frames and
 /// [`flush_calls`](Self::flush_calls); [`end_turn`](Self::end_turn); the transport's I/O; and last
@@ -102,250 +99,6 @@ pub(super) struct Backlog {
     pub(super) retry_at: Option<Instant>,
 }
 
-/// What the dispatcher asks.
-impl Session {
-    #[inline]
-    pub(super) fn load(&self, oneway: bool) -> &Load {
-        &self.loads[usize::from(oneway)]
-    }
-
-    #[inline]
-    pub(super) fn charge(&mut self, load: Load) {
-        self.loads[usize::from(load.oneway)] += load;
-    }
-
-    #[inline]
-    pub(super) fn release(&mut self, load: Load) {
-        self.loads[usize::from(load.oneway)] -= load;
-    }
-
-    #[inline]
-    pub(super) fn takes_requests(&self) -> bool {
-        !matches!(self.state, State::Closing(_) | State::Closed(_))
-    }
-
-    #[inline]
-    pub(super) fn is_draining(&self) -> bool {
-        matches!(&self.state, State::WindingDown(it) if it.is_drain())
-    }
-
-    #[inline]
-    pub(super) fn note_request(&mut self) {
-        if let State::WindingDown(it) = &mut self.state {
-            it.note_request(self.transport.now());
-        }
-    }
-
-    #[inline]
-    pub(super) fn awaits_listener(&self) -> bool {
-        self.listener_deadline.is_some()
-    }
-
-    /// Whether requests wait for the application: for its listener, or for the end of its pause.
-    #[inline]
-    pub(super) fn holds_requests(&self) -> bool {
-        self.awaits_listener() | self.is_paused
-    }
-
-    /// Whether it is in ordinary service, with its peer taking replies and with memory to spare.
-    #[inline]
-    pub(super) fn serves_freely(&self) -> bool {
-        matches!(self.state, State::Open)
-            && self.transport.is_open()
-            && !(self.transport.is_congested() || self.holds_requests())
-            && self.share.is_plentiful()
-    }
-
-    /// Whether a reply that is made from now on may still be written.
-    pub(super) fn takes_replies(&self) -> bool {
-        let is_over = matches!(self.state, State::Closing(until) if until <= self.transport.now());
-        self.transport.is_open() && !is_over
-    }
-
-    /// Whether nothing has come for the dispatcher and nothing is left over, as after most sends.
-    #[inline]
-    pub(super) fn is_settled(&self) -> bool {
-        self.transport.input().is_empty()
-            && !self.channel.0.mailbox.has_mail()
-            && !self.backlog.is_behind
-            && !self.backlog.holds_replies
-            && self.signal.is_none()
-            && !self.has_unsent_calls()
-            && !self.share.needs_pacing(&self.transport)
-    }
-
-    /// Whether the server's memory budget lets this connection hold `more` bytes.
-    #[inline(always)]
-    pub(super) fn has_memory_for(&self, more: usize) -> bool {
-        self.share.is_plentiful() || {
-            let own = self.load_memory() + self.transport.unsent_replies();
-            self.share.has_room(own, more)
-        }
-    }
-
-    pub(super) fn is_finishing_frame(&self) -> bool {
-        self.share.is_finishing(&self.transport)
-    }
-
-    /// Takes a request out of the backlog's charge, so that it does not stand in its own way.
-    pub(super) fn set_backlog_bytes(&mut self, bytes: usize) {
-        self.backlog.bytes = bytes;
-        self.account_memory();
-    }
-
-    /// Ends the dispatcher's part of a turn. Reading goes on if it has `caught_up` with the input, and
-    /// there is memory for more.
-    #[inline]
-    pub(super) fn set_backlog(&mut self, backlog: Backlog, caught_up: bool, cx: &mut Context<'_>) {
-        self.backlog = backlog;
-        let mut reads = caught_up;
-        if self.share.needs_pacing(&self.transport) {
-            self.account_memory();
-            reads = self
-                .share
-                .pace(&mut self.transport, caught_up, backlog.is_decoding, cx);
-        }
-        self.transport.set_paused(!reads);
-    }
-
-    /// Whether the peer may be stuck on writing replies to us.
-    pub(super) fn expects_replies(&self) -> bool {
-        let patience = match self.transport.settings().stall_timeout {
-            Duration::ZERO => OVERDUE_WITHIN,
-            limit => limit,
-        };
-        let since = self.transport.now().checked_sub(patience);
-        (self.calls.as_ref()).is_some_and(|calls| calls.expects_replies(since))
-    }
-
-    /// The place among our calls of a reply that is made now.
-    #[inline]
-    pub(super) fn place(&self) -> Place {
-        (self.calls.as_ref()).map_or(Place::default(), |calls| calls.place())
-    }
-
-    #[inline]
-    pub(super) fn holds_back(&mut self, place: Place) -> bool {
-        (self.calls.as_mut()).is_some_and(|calls| calls.holds_back(place))
-    }
-
-    /// Sends the calls that may leave, of those before `place` or of all.
-    #[inline]
-    pub(super) fn flush_calls(&mut self, before: Option<Place>, cx: &mut Context<'_>) {
-        if let Some(calls) = &mut self.calls
-            && calls.has_unsent()
-            && !calls.flush(
-                &self.channel,
-                &mut self.codec,
-                &mut self.transport,
-                before,
-                cx,
-            )
-        {
-            self.wind_down(CloseReason::Unresponsive, None);
-            self.calls()
-                .fail_unsent(&CloseReason::Unresponsive, |_| false);
-        }
-    }
-
-    #[inline]
-    pub(super) fn calls(&mut self) -> &mut Calls {
-        self.calls.get_or_insert_default()
-    }
-
-    /// Acts on all messages, of which none can be a reply that is still wanted.
-    pub(super) fn read_mail_without_replies(&mut self) {
-        if self.channel.0.mailbox.has_mail() {
-            let mut mail = VecDeque::new();
-            self.channel.0.mailbox.take(&mut mail);
-            self.discard_replies(mail);
-        }
-    }
-
-    fn discard_replies(&mut self, mut mail: VecDeque<Message>) {
-        while let Some(reply) = self.next_reply(&mut mail) {
-            panic::discard(reply);
-        }
-    }
-
-    /// Acts on messages up to the next late reply, which takes knowing the protocol.
-    #[inline(always)]
-    pub(super) fn next_reply(
-        &mut self,
-        mail: &mut VecDeque<Message>,
-    ) -> Option<Box<dyn Any + Send>> {
-        while let Some(message) = mail.pop_front() {
-            let Message::Reply(load, reply) = message else {
-                self.handle_message(message);
-                continue;
-            };
-            if let Some(Message::Reply(_, later)) = mail.get(2) {
-                prefetch(&**later);
-            }
-            self.release(load);
-            return Some(reply);
-        }
-        shrink(mail);
-        None
-    }
-
-    fn handle_message(&mut self, message: Message) {
-        match message {
-            Message::Reply(..) => unreachable!("it is the dispatcher's"),
-            Message::Release(load) => self.release(load),
-            Message::Resume(load) => self.charge(load),
-            Message::Call(call) => match self.state {
-                State::Opening(_) | State::Open | State::WindingDown(_) => {
-                    let now = self.transport.now();
-                    self.calls().add(call, now);
-                }
-                _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
-            },
-            Message::Abandoned => {
-                let now = self.transport.now();
-                self.calls.iter_mut().for_each(|it| it.scan_soon(now));
-            }
-            Message::Heard => self.listener_deadline = None,
-            Message::Toggled => self.is_paused = self.channel.is_paused(),
-            Message::Watched => self.calls().watch(),
-            Message::Close => {
-                self.is_closed_by_user = true;
-                self.close(CloseReason::Local);
-            }
-            Message::Retire => self.wind_down(CloseReason::Local, None),
-            Message::Drain(at) => self.wind_down(CloseReason::Stopped, Some(at)),
-            Message::AllAtRest => {
-                if let State::WindingDown(it) = &mut self.state {
-                    it.note_all_at_rest();
-                }
-            }
-            // A client's last requests are written. A server has its drain for that.
-            Message::Stop if self.set.owner.dials => self.close(CloseReason::Local),
-            Message::Stop => self.stop(),
-            Message::Abort if self.set.owner.dials => {
-                self.give_up(self.reason_or(CloseReason::Local));
-                self.close(CloseReason::Local);
-            }
-            Message::Abort => self.abort(CloseReason::Stopped),
-        }
-    }
-
-    /// Reads no further, because of what the peer sent. The requests before that are still served.
-    pub(super) fn reject_input(&mut self, reason: CloseReason) {
-        self.reason.get_or_insert(reason.into());
-        self.transport.discard_input();
-        // The calls that fail because of it must not be sent here again.
-        let reason = self.reason();
-        self.channel.set_retired(Status::Closing, &reason);
-    }
-
-    pub(super) fn count_unmatched_reply(&self) {
-        self.set.owner.unmatched_replies.fetch_add(1, Relaxed);
-        limited!(debug, peer = %self.channel.peer_addr(), "dropped a reply that matches no call");
-    }
-}
-
-/// The transitions.
 impl Session {
     pub(super) fn new(
         transport: Transport,
@@ -398,90 +151,6 @@ impl Session {
         let before = mem::discriminant(&self.state);
         self.advance();
         ends_pause || mem::discriminant(&self.state) != before
-    }
-
-    pub(super) fn handle_timeout(&mut self) {
-        self.timer_covers_limits = false;
-        let now = self.transport.now();
-        if let Some(calls) = &mut self.calls
-            && calls.next_scan().is_some_and(|at| at <= now)
-        {
-            let sent = calls.scan(&self.transport);
-            let seems_dead =
-                sent.is_some_and(|at| self.liveness.count_timeout(&self.transport, at));
-            let is_blocked =
-                calls.blocked_for() >= self.set.owner.timeout().saturating_mul(MAX_TIMEOUTS);
-            if (seems_dead || is_blocked) && self.set.owner.dials {
-                self.wind_down(CloseReason::Unresponsive, None);
-            }
-        }
-        // The dispatcher may have nothing left to do, and then sets no new one.
-        self.backlog.retry_at.take_if(|at| *at <= now);
-        if self.listener_deadline.take_if(|at| *at <= now).is_some() {
-            let peer = self.channel.peer_addr();
-            limited!(warn, %peer, "the event listener is stuck; serving a connection that it has not heard of");
-        }
-        // A client's `close` does not wait for a peer that has had its time.
-        (self.delivering).take_if(|_| self.transport.has_stalled_in_closing());
-        if self.share.must_yield(&self.transport) {
-            let held = self.transport.input_memory() + self.transport.output_memory();
-            self.give_up(CloseReason::OverBudget(held));
-        }
-        if !self.is_serving() {
-            return;
-        }
-        match self.liveness.poll(&self.transport, self.has_calls()) {
-            Some(Lapse::Silence) => self.give_up(CloseReason::Unresponsive),
-            // Its peer waits for us. Should that vanish meanwhile, only the kernel can tell.
-            Some(Lapse::Idleness) if self.has_requests() => self.transport.keep_alive(),
-            Some(Lapse::Idleness) => {
-                let reason = CloseReason::Idle(self.transport.settings().idle_timeout);
-                self.transport.close(reason, Linger::ForPeer);
-            }
-            Some(Lapse::Heartbeat) if self.transport.is_writable() => {
-                self.signal.get_or_insert(Signal::Heartbeat);
-            }
-            Some(Lapse::Heartbeat) | None => {}
-        }
-    }
-
-    /// When [`Self::handle_timeout`] is next needed, beside any earlier time that this has given since
-    /// that was last called.
-    #[inline]
-    pub(super) fn deadline(&mut self) -> Option<Instant> {
-        let scan = self.calls.as_ref().and_then(|calls| calls.next_scan());
-        let waits = earliest(self.listener_deadline, self.backlog.retry_at);
-        let sooner = earliest(earliest(scan, waits), self.share.deadline(&self.transport));
-        // In ordinary service, traffic only moves the limits away or starts them afresh.
-        let transport = &self.transport;
-        let is_ordinary =
-            matches!(self.state, State::Open) && transport.is_open() && !transport.is_paused();
-        if is_ordinary && self.timer_covers_limits {
-            return sooner;
-        }
-        let deadline = earliest(sooner, self.limit_deadline());
-        let (now, settings) = (transport.now(), transport.settings());
-        let limits = [settings.stall_timeout, settings.idle_timeout];
-        let covers =
-            |limit| limit_after(now, limit).is_none_or(|end| deadline.is_some_and(|at| at <= end));
-        self.timer_covers_limits =
-            is_ordinary && self.channel.protocol().is_some() && limits.into_iter().all(covers);
-        deadline
-    }
-
-    fn limit_deadline(&self) -> Option<Instant> {
-        let own = match &self.state {
-            State::Open | State::Opening(None) | State::Lingering => None,
-            State::Opening(Some(it)) | State::WindingDown(it) => {
-                it.deadline(self.work(), &self.transport)
-            }
-            State::Closing(until) | State::Closed(until) => {
-                Some(*until).filter(|until| self.transport.now() < *until)
-            }
-        };
-        let liveness =
-            (self.is_serving()).then(|| self.liveness.deadline(&self.transport, self.has_calls()));
-        earliest(earliest(own, liveness.flatten()), self.transport.deadline())
     }
 
     /// Closes when the calls in flight have ended. In a `drain`, the peer must also fall quiet.
@@ -804,5 +473,3 @@ impl Drop for Session {
 const LEAVE_WITHIN: Duration = Duration::from_secs(5);
 /// How long a connection's first request waits for the listener.
 const LISTENER_WITHIN: Duration = Duration::from_secs(1);
-/// How long a reply that is overdue is still expected, if there is no `stall_timeout`.
-const OVERDUE_WITHIN: Duration = Duration::from_secs(60);
