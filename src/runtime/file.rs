@@ -194,10 +194,10 @@ impl File {
                 Ok(_) => unheard.failure = None,
                 Err(error) => unheard.cause = error.to_string().into(),
             }
-            // A failed sync counts even if it is heard of. Any failure counts before the next sync begins.
-            let unheard = Some(unheard).filter(|_| !is_sync && !done.is_closed());
+            // A failed sync counts even if it is heard of.
+            _ = done.send((result, Some(unheard).filter(|_| !is_sync)));
+            // Last, so that the failure of a change whose caller has left counts before the next sync begins.
             drop(turn);
-            _ = done.send((result, unheard));
         };
         let operation = FileOperation::new(self.0.file.clone(), offset, action, Box::new(finish));
         let simulated = self.0.simulated.clone();

@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Barrier, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ringwire::protocol::Protocol;
 use ringwire::rocketmq::{Client, Command, Request, Responder, RocketMq, Router};
@@ -119,14 +119,6 @@ pub fn pending(metrics: &Metrics) -> usize {
 pub fn unanswered(metrics: &Metrics) -> usize {
     let cores = metrics.cores.iter();
     cores.map(|core| core.unanswered_requests).sum()
-}
-
-/// The rounds of a hunt for a race: `count` of them, or as many as two seconds allow unless
-/// `RINGWIRE_TEST_THOROUGH` is set. On a busy machine each costs whole time slices.
-pub fn rounds(count: u64) -> impl Iterator<Item = u64> {
-    let thorough = std::env::var_os("RINGWIRE_TEST_THOROUGH").is_some();
-    let end = Instant::now() + Duration::from_secs(2);
-    (0..count).take_while(move |round| thorough || *round < 8 || Instant::now() < end)
 }
 
 pub fn one_core(settings: &mut RuntimeSettings) {

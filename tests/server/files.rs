@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::kit::{Record, assert_contains, in_own_process};
 use crate::per_core::everywhere;
-use crate::support::{on_each_backend, on_each_backend_with, pattern};
+use crate::support::{on_each_backend, on_each_backend_with, pattern, rounds};
 
 /// Runs a test on a core with a new file, and again on the calling thread.
 fn with_a_file(test: impl AsyncFn(File) + Copy + Send + 'static) {
@@ -120,6 +120,24 @@ fn a_write_that_is_dropped_while_it_waits_is_made_or_fails_the_sync() {
             assert_eq!(stored == "x".repeat(writes as usize), fit);
         });
     }
+}
+
+#[test]
+fn a_write_that_is_dropped_just_as_it_fails_fails_the_next_sync() {
+    on_each_backend(|runtime| {
+        for round in rounds(5000) {
+            let read_only = std::fs::File::open("/dev/null").unwrap();
+            let file = File::from_std(runtime, read_only).unwrap();
+            let mut write = Box::pin(file.write_at(0, "x"));
+            if (&mut write).now_or_never().is_none() {
+                let drop_at = Instant::now() + Duration::from_nanos(round * 7919 % 100_000);
+                while Instant::now() < drop_at {}
+                drop(write);
+                let error = block_on(file.sync_data()).unwrap_err();
+                assert_contains(error, &["earlier failure"]);
+            }
+        }
+    });
 }
 
 #[test]

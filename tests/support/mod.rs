@@ -49,6 +49,14 @@ pub fn skip(why: impl std::fmt::Display) {
     _ = writeln!(io::stderr(), "skipped in {test}: {why}");
 }
 
+/// The rounds of a hunt for a race: `count` of them, or as many as two seconds allow unless
+/// `RINGWIRE_TEST_THOROUGH` is set. On a busy machine each costs whole time slices.
+pub fn rounds(count: u64) -> impl Iterator<Item = u64> {
+    let thorough = std::env::var_os("RINGWIRE_TEST_THOROUGH").is_some();
+    let end = Instant::now() + Duration::from_secs(2);
+    (0..count).take_while(move |round| thorough || *round < 8 || Instant::now() < end)
+}
+
 pub fn echo_router() -> Router {
     Router::new().route(ECHO, async |request| {
         Ok(Command::new(0).with_body(request.into_message().into_body()))
