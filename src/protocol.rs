@@ -41,8 +41,9 @@ pub trait Protocol: Default + Send + Sync + 'static {
     /// The scheme of the protocol's URLs, and its label in logs and metrics.
     const NAME: &'static str;
 
-    /// The highest call id that fits the wire, of the form 2ⁿ − 1. Ids wrap after it. A protocol
-    /// that has no ids says zero, and sets [`Self::ORDER`].
+    /// The highest id that fits the wire, of the form 2ⁿ − 1. Signals have that one, and calls take the
+    /// others in turn. While all are in use, a further call fails as too many. A protocol that has no ids
+    /// says zero, and sets [`Self::ORDER`].
     const MAX_ID: u64;
 
     /// How a reply finds its request: by its id, or by its place in the stream.
@@ -155,6 +156,7 @@ pub trait Protocol: Default + Send + Sync + 'static {
 
     /// Appends a transport-level notice, if the protocol has a frame for it. Where replies come
     /// [in order](Order), a heartbeat has its place like any call, and its answer is a [`Frame::Reply`].
+    /// Otherwise that may be a reply with this id, or [`Frame::Ignored`].
     fn encode_signal(&self, _id: u64, _signal: Signal, _output: &mut Output) {}
 
     /// [`Self::encode_signal`] on a connection's own value.

@@ -107,20 +107,15 @@ impl<P: Protocol> Client<P> {
             let sent = self.send(request.into_message()).patient();
             return sent.map(|sent| Err(sent.map_or_else(Into::into, |()| Forwarded.into())));
         }
-        let left = (request.deadline()).map(|deadline| Instant::from(deadline) - now());
-        let mut message = request.into_message();
-        let call = match left {
-            Some(left) => {
-                P::set_timeout(&mut message, left);
-                self.call(message).timeout(left)
-            }
-            None => self.call(message),
-        };
+        let deadline = request.deadline().map(Instant::from);
+        let call = self.call(request.into_message()).until(deadline);
         call.map(|reply| {
             // Either way the caller may try another gateway, as it would another server. `Failed` would
             // be an exception to a Dubbo consumer, who takes that for the method's own.
             let reply = reply.map_err(|error| match error.kind() {
-                CallErrorKind::CannotConnect | CallErrorKind::TooManyRequests
+                CallErrorKind::CannotConnect
+                | CallErrorKind::TooManyRequests
+                | CallErrorKind::TimedOut
                     if !error.may_have_run() =>
                 {
                     NotForwarded(Refusal::Overloaded, error)
@@ -392,8 +387,8 @@ impl<P: Protocol> Target<P> for Handle<P> {
         })
     }
 
-    fn count_refusal(&self) {
-        let outcome = Some(CallErrorKind::TooManyRequests.label());
+    fn count_refusal(&self, kind: CallErrorKind) {
+        let outcome = Some(kind.label());
         (self.shared.cluster).with(|it| it.unrouted_meter.count_call(outcome, Duration::ZERO));
     }
 

@@ -191,6 +191,7 @@ impl Provider {
         let key = &service.key;
         let (earlier, running) = services.remove(key).unzip();
         let mut running = running.unwrap_or_default();
+        running.retain(|_, count| Arc::strong_count(count) > 1);
         if !service.methods.contains_key(ECHO) {
             let echo = Method::new(async |value: Value| Ok(value)).route(None, 0, Arc::default());
             self.router.insert((key.clone(), ECHO), echo);

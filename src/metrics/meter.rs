@@ -108,8 +108,8 @@ pub(crate) struct Tally {
 
 impl Tally {
     #[inline(always)]
-    pub(crate) fn add_wait(&mut self, micros: u32) -> &mut Self {
-        self.waited_us += u64::from(micros);
+    pub(crate) fn add_wait(&mut self, micros: u64) -> &mut Self {
+        self.waited_us += micros;
         self
     }
 

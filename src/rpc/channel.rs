@@ -114,8 +114,8 @@ impl Channel {
     /// here, but a peer may give up a connection that is paused for minutes.
     ///
     /// Replies to our own calls are still read, and the pause does not count as idleness. A drain waits
-    /// for a paused connection that has a request. Requests whose hooks have begun go on, and the pause
-    /// ends if the connection fails.
+    /// for a paused connection that has a request. Requests that are queued for a pool or have begun their
+    /// hooks go on, and the pause ends if the connection fails.
     pub fn pause_reading(&self) {
         self.set_paused(true);
     }

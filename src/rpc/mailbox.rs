@@ -70,6 +70,9 @@ pub(crate) trait PendingCall: Send {
     /// Whether this attempt's time is up, or the caller has stopped waiting.
     fn is_over(&self, now: Instant) -> bool;
 
+    /// Brings a deadline that the request tells its peer up to date. What hooks have passed stays as it is.
+    fn tell_time_left(&mut self, now: Instant);
+
     /// Starts the `before_send` hooks, unless they have been or the protocol is not known yet.
     fn start_hooks(&mut self);
 

@@ -118,13 +118,13 @@ fn ids_wrap_and_skip_those_still_pending() {
         for code in 100..130 {
             call(code);
             let ticket = next_ticket(&mut server);
-            assert!(ticket.id() <= 7 && ticket.id() != held.id());
+            assert!(ticket.id() < 7 && ticket.id() != held.id());
             answer(&mut server, ticket, code);
             let (asked, reply) = outcome();
             assert_eq!((asked, reply.unwrap().code()), (code, code));
         }
 
-        for code in 100..107 {
+        for code in 100..106 {
             call(code);
             next_ticket(&mut server);
         }
@@ -147,7 +147,7 @@ fn a_late_reply_matches_no_newer_call_and_frees_its_id() {
         let mut server = puppet.accept();
         // There are ids for a second round only if the first has given its own back.
         for round in 1..=3 {
-            let overdue = abandon(&client, &mut server, 7);
+            let overdue = abandon(&client, &mut server, 6);
             let call = launch(client.call(park()));
             let ticket = next_ticket(&mut server);
             answer(&mut server, ticket, 1);
@@ -158,8 +158,39 @@ fn a_late_reply_matches_no_newer_call_and_frees_its_id() {
             (overdue.into_iter()).for_each(|late| answer(&mut server, late, -1));
             answer(&mut server, ticket, 2);
             assert_eq!(call_after_wrap().unwrap().code(), 2);
-            assert_eq!(client.metrics().unmatched_replies, 7 * round);
+            assert_eq!(client.metrics().unmatched_replies, 6 * round);
         }
+    });
+}
+
+#[test]
+fn a_heartbeats_answer_reaches_no_call_although_all_ids_are_in_use() {
+    on_each_backend(|runtime| {
+        let puppet = Puppet::listen();
+        let client = Client::<EightIds>::builder().runtime(runtime);
+        let client = client.configure(|it| {
+            it.calls.timeout = PATIENCE;
+            it.connection.heartbeat = Some(millis(20));
+            it.connection.heartbeat_timeout = Some(PATIENCE);
+        });
+        let client = client.endpoints([puppet.address()]).build().unwrap();
+        let calls = [(); 7].map(|()| launch(client.call(park())));
+        let (mut server, mut tickets, mut beats) = (puppet.accept(), Vec::new(), 0);
+        while tickets.len() < 7 || beats < 2 {
+            match server.frame().unwrap() {
+                Frame::Request {
+                    ticket, request, ..
+                } if request.code() == HEARTBEAT => {
+                    answer(&mut server, ticket, HEARTBEAT);
+                    beats += usize::from(tickets.len() == 7);
+                }
+                Frame::Request { ticket, .. } => tickets.push(ticket),
+                _ => panic!("it is no request"),
+            }
+        }
+        (tickets.into_iter()).for_each(|ticket| answer(&mut server, ticket, 1));
+        assert_eq!(calls.map(|call| call().unwrap().code()), [1; 7]);
+        assert_eq!(client.metrics().unmatched_replies, 0);
     });
 }
 
@@ -169,7 +200,7 @@ fn a_connection_whose_ids_are_all_overdue_is_replaced() {
         let (puppet, client) = with_eight_ids(runtime);
         block_on(client.connect()).unwrap();
         let mut old = puppet.accept();
-        abandon(&client, &mut old, 8);
+        abandon(&client, &mut old, 7);
 
         let call = launch(client.call(park()));
         assert!(old.sees_close());
@@ -312,6 +343,7 @@ struct FewIds;
 
 impl Alteration for FewIds {
     const MAX_ID: u64 = 7;
+    const HEARTBEAT: Option<i32> = Some(HEARTBEAT);
 
     fn is_readable(reply: &Command) -> bool {
         reply.code() != UNREADABLE
@@ -323,3 +355,4 @@ impl Alteration for FewIds {
 }
 
 const UNREADABLE: i32 = 666;
+const HEARTBEAT: i32 = 34;

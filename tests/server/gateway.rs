@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ringwire::testing::{World, simulate};
-use ringwire::{Busy, Channel, Hook, Server, dubbo, rocketmq};
+use ringwire::{Backoff, Busy, Channel, ClientSettings, Hook, Server, dubbo, rocketmq};
 use rocketmq::{Command, RocketMq, Route, Router, code};
 use tokio::time::{Instant, sleep};
 
@@ -264,6 +265,61 @@ fn a_forwarded_call_has_the_time_that_its_caller_has_left() {
             assert_eq!(told.take(), [[Some("7000".to_owned()), None]]);
         });
     }
+}
+
+#[test]
+fn the_time_that_a_forwarded_call_tells_counts_its_waits_and_attempts() {
+    let told_after = |change: fn(&mut ClientSettings), timeout, calls| {
+        simulate(1, async |world| {
+            let told = Record::new();
+            let list = told.clone();
+            let busy = dubbo::Router::new().fallback_fn(async move |request| {
+                list.push(request.attachments().get("_TO").unwrap().to_owned());
+                sleep(Duration::from_secs(1)).await;
+                Err(Busy.into())
+            });
+            let busy = simulated(&world, Server::builder().router(busy));
+            let upstream = dubbo::Client::builder().runtime(world.runtime());
+            let upstream = upstream.endpoints([busy.local_addr()]).configure(change);
+            let upstream = upstream.build().unwrap();
+            let client = world.serve(dubbo::Router::new().fallback_fn(async move |request| {
+                (upstream
+                    .forward(request)
+                    .timeout(Duration::from_secs(timeout)))
+                .await
+            }));
+            let call = dubbo::Invocation::new("slow()", ()).to("a.B");
+            let call = || client.call(call.clone().with_attachment("_TO", "2500"));
+            join_all((0..calls).map(|_| call().retries(0).into_future())).await;
+            told.take()
+        })
+    };
+    let backs_off = |it: &mut ClientSettings| {
+        (it.retries, it.backoff) = (1, Backoff::Linear(Duration::from_millis(100)));
+    };
+    assert_eq!(told_after(backs_off, 60, 1), ["2500", "1400"]);
+    assert_eq!(
+        told_after(|it| it.calls.max_calls = 1, 60, 2),
+        ["2500", "1500"]
+    );
+    assert_eq!(told_after(|_| {}, 2, 1), ["2000"]);
+}
+
+#[test]
+fn a_forwarded_call_that_times_out_unsent_is_busy() {
+    simulate(1, async |world| {
+        let (router, seen) = recording_router();
+        let upstream = simulated(&world, Server::builder().router(router));
+        let to_upstream = client_with(&upstream, |it| it.calls.timeout = Duration::from_secs(1));
+        to_upstream.connect().await.unwrap();
+        world.set_reachable(upstream.local_addr(), false);
+        let large = Command::new(7).with_body(pattern(1, 8 << 20));
+        to_upstream.send(large).forget().unwrap();
+        let client = through_gateway(&world, to_upstream);
+        let reply = client.call(Command::new(8)).retries(0).await.unwrap();
+        assert_eq!((reply.code(), seen.take()), (code::SYSTEM_BUSY, vec![]));
+        assert_contains(reply.remark().unwrap(), &["timed out", "was not sent"]);
+    });
 }
 
 #[test]

@@ -334,6 +334,36 @@ fn a_client_counts_each_call_once_by_endpoint_and_outcome() {
 }
 
 #[test]
+fn a_client_counts_the_calls_that_never_start() {
+    testing::simulate(1, async |world| {
+        let client = world.serve(echo_router());
+        client.call(echo("")).wait().unwrap_err();
+        client.close().await;
+        client.call(echo("")).forget().unwrap_err();
+        let endpoints = client.metrics().endpoints;
+        let none = endpoints.iter().find(|it| it.endpoint == "(none)");
+        assert_eq!(none.unwrap().calls["not_sent"], 2);
+    });
+}
+
+#[test]
+fn a_wait_of_hours_is_not_handling() {
+    testing::simulate(1, async |world| {
+        let server = simulated(&world, Server::builder().router(echo_router()));
+        let peer = world.connect(server.local_addr()).await.unwrap();
+        let second = Duration::from_secs(1);
+        tokio::time::sleep(second).await;
+        server.channels()[0].pause_reading();
+        peer.write_all(&request_frame(1, &echo(""))).await.unwrap();
+        tokio::time::sleep(Duration::from_hours(3)).await;
+        server.channels()[0].resume_reading();
+        peer.read(&mut [0; 100]).await.unwrap();
+        let route = &server.metrics().routes[0];
+        assert!(route.waiting.total() > Duration::from_hours(2) && route.handling.total() < second);
+    });
+}
+
+#[test]
 fn a_client_counts_failed_connects_and_retries() {
     testing::simulate(1, async |world| {
         let busy = Router::new().route(WORK, async |_| Err(ringwire::Busy.into()));

@@ -1,11 +1,15 @@
 //! RocketMQ with some of its behaviour changed, for what that protocol itself never does.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use ringwire::protocol::{BadFrame, Extent, Frame, Output, Protocol, Refusal};
+use ringwire::protocol::{BadFrame, Extent, Frame, Output, Protocol, Refusal, Signal};
 use ringwire::rocketmq::{Command, RocketMq, Ticket};
 
 pub trait Alteration: Default + Send + Sync + 'static {
     const MAX_ID: u64 = RocketMq::MAX_ID;
+    /// The code of a call that is sent as a heartbeat.
+    const HEARTBEAT: Option<i32> = None;
 
     fn is_slow_to_encode(_request: &Command) -> bool {
         false
@@ -91,6 +95,19 @@ impl<A: Alteration> Protocol for Altered<A> {
         self.1.encode_reply(ticket, reply, output)?;
         self.0.encoded_reply(reply);
         Ok(())
+    }
+
+    fn encode_signal(&self, id: u64, signal: Signal, output: &mut Output) {
+        if let (Signal::Heartbeat, Some(code)) = (signal, A::HEARTBEAT) {
+            (self
+                .1
+                .encode_request(id, false, &Command::new(code), output))
+            .unwrap();
+        }
+    }
+
+    fn heartbeat_interval(&self) -> Option<Duration> {
+        A::HEARTBEAT.map(|_| Duration::from_secs(3600))
     }
 
     fn route(request: &Command) -> &i32 {

@@ -103,7 +103,7 @@ pub(super) struct ReplyTo<P: Protocol> {
     weight: u32,
     pub(super) arrived: Instant,
     /// How much of the time since then it has waited for others, as opposed to being handled.
-    pub(super) waited_us: u32,
+    pub(super) waited_us: u64,
     /// Set if it has passed hooks, as its reply then must.
     pub(super) handled: Option<Box<Handled<P>>>,
 }
@@ -146,11 +146,11 @@ impl<P: Protocol> ReplyTo<P> {
 
     /// For a reply that has been ready `since` then, and could not leave before `now`.
     pub(super) fn add_wait(&mut self, since: Instant, now: Instant) {
-        self.waited_us = self.waited_us.saturating_add(micros_between(since, now));
+        self.waited_us += micros_between(since, now);
     }
 
     #[inline]
-    pub(super) fn micros_until(&self, time: Instant) -> u32 {
+    pub(super) fn micros_until(&self, time: Instant) -> u64 {
         micros_between(self.arrived, time)
     }
 
@@ -175,8 +175,8 @@ impl<P: Protocol> ReplyTo<P> {
 }
 
 #[inline]
-pub(super) fn micros_between(start: Instant, end: Instant) -> u32 {
-    narrow(end.nanos_since(start) as usize / 1000)
+pub(super) fn micros_between(start: Instant, end: Instant) -> u64 {
+    end.nanos_since(start) / 1000
 }
 
 /// What the replies of one route on one core are made and counted with. Each core has its own, so

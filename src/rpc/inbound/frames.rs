@@ -316,9 +316,10 @@ fn excess_weight<P: Protocol>(
 #[inline]
 pub(super) fn send_signal<P: Protocol>(session: &mut Session, protocol: &P) {
     if let Some(signal) = session.signal.take() {
-        let id = session.calls().spare_id(P::MAX_ID);
         let written = session.transport.write(Traffic::Request, |output| {
-            session.codec.encode_signal(protocol, id, signal, output);
+            session
+                .codec
+                .encode_signal(protocol, P::MAX_ID, signal, output);
             Ok::<(), BadFrame>(())
         });
         if P::ORDER.is_kept() && signal == Signal::Heartbeat && written != Ok(0) {
@@ -360,7 +361,8 @@ fn take_call<P: Protocol>(session: &mut Session, mut id: u64) -> Option<Box<dyn 
         id = next?;
     }
     let call = session.calls().answered(id);
-    if call.is_none() {
+    // That id is a heartbeat's.
+    if call.is_none() && (P::ORDER.is_kept() || id != P::MAX_ID) {
         session.count_unmatched_reply();
     }
     call

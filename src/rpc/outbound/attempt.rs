@@ -7,6 +7,7 @@ use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 
@@ -35,6 +36,8 @@ pub(crate) struct Outgoing<P: Protocol> {
     pub(crate) terms: Terms,
     pub(crate) idempotent: bool,
     pub(crate) has_own_timeout: bool,
+    /// Whether the request tells its peer how much of the time until `deadline` is left.
+    pub(super) counts_down: bool,
     pub(crate) retries: Option<u32>,
     pub(crate) started: Instant,
     pub(crate) deadline: Instant,
@@ -230,6 +233,13 @@ impl<P: Protocol, R: Retry<P>> PendingCall for Reusable<Attempt<P, R>> {
 
     fn is_over(&self, now: Instant) -> bool {
         self.call.terms.deadline <= now || self.call.is_abandoned()
+    }
+
+    fn tell_time_left(&mut self, now: Instant) {
+        let call = &mut self.call;
+        if call.counts_down && now - call.started >= Duration::from_millis(1) {
+            P::set_timeout(&mut call.request, call.deadline - now);
+        }
     }
 
     fn start_hooks(&mut self) {

@@ -15,7 +15,7 @@ use crate::rpc::limits::{Limits, Permit};
 use crate::rpc::mailbox::{Message, Terms};
 use crate::rpc::owner::Owner;
 use crate::trace::{self, Trace};
-use crate::units::{Instant, now};
+use crate::units::{Instant, earliest, now};
 use crate::{CallError, CallErrorKind, Protocol, block_on, context, panic};
 
 /// A request that is ready to go, and yields a `T`.
@@ -65,7 +65,8 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     pub fn wait(self) -> T {
         if context::on_core() {
             let detail = "a blocking call would stall the core that it is made on; await it";
-            return (self.finish)(Err(CallError::new(CallErrorKind::NotSent, detail))).into_value();
+            let error = self.refuse(CallError::new(CallErrorKind::NotSent, detail));
+            return (self.finish)(Err(error)).into_value();
         }
         block_on(self)
     }
@@ -83,12 +84,13 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         // It would run right here, and one that makes the next call would overflow the stack.
         if !self.target.owner().runs_callbacks() {
             let detail = "the threads that run callbacks have been shut down";
-            return Err(CallError::new(CallErrorKind::NotSent, detail).at(self.target.describe()));
+            let error = CallError::new(CallErrorKind::NotSent, detail);
+            return Err(self.refuse(error.at(self.target.describe())));
         }
         self.target.check_memory(self.options.oneway)?;
         let mut permit = self.permit();
         if !permit.is_accepted() && !permit.try_overflow() {
-            return Err(self.refusal());
+            return Err(self.refuse_as_full());
         }
         let (owner, trace) = (self.target.owner().clone(), Trace::current());
         self.start(permit, |finish| {
@@ -106,11 +108,11 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     ///
     /// If there is no room right now, or its client or channel is closing or closed.
     pub fn forget(self) -> Result<(), CallError> {
-        self.target.check_open()?;
+        self.target.check_open().map_err(|it| self.refuse(it))?;
         self.target.check_memory(self.options.oneway)?;
         let permit = self.permit();
         if !permit.is_accepted() {
-            return Err(self.refusal());
+            return Err(self.refuse_as_full());
         }
         self.start(permit, |_| Caller::Forgot);
         Ok(())
@@ -146,6 +148,12 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         self
     }
 
+    /// Gives it no more than the time until `deadline`, and has the request tell the peer what is left.
+    pub(crate) fn until(mut self, deadline: Option<Instant>) -> Self {
+        self.options.deadline = deadline;
+        self
+    }
+
     /// Has the request tell the peer whichever timeout the call ends up with.
     pub(crate) fn telling_timeout(mut self) -> Self {
         self.options.tells_timeout = true;
@@ -166,6 +174,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             tells_timeout: false,
             retries: None,
             timeout: None,
+            deadline: None,
         };
         Self {
             target,
@@ -202,9 +211,13 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         });
     }
 
-    fn refusal(&self) -> CallError {
-        self.target.count_refusal();
-        Limits::refusal(self.options.oneway).at(self.target.describe())
+    fn refuse_as_full(&self) -> CallError {
+        self.refuse(Limits::refusal(self.options.oneway).at(self.target.describe()))
+    }
+
+    fn refuse(&self, error: CallError) -> CallError {
+        self.target.count_refusal(error.kind());
+        error
     }
 }
 
@@ -328,6 +341,7 @@ struct Options {
     tells_timeout: bool,
     retries: Option<u32>,
     timeout: Option<Duration>,
+    deadline: Option<Instant>,
 }
 
 /// What a [`Target`] is given, to put it together with its own part where both will stay.
@@ -351,7 +365,8 @@ impl<P: Protocol> NewCall<'_, P> {
         let trace = trace::is_on().then(|| Trace::of_call::<P>(&mut self.request));
         let (options, weight) = (self.options, P::weight(&self.request));
         let started = now();
-        let left = P::deadline(&self.request).map(|it| Instant::from(it) - started);
+        let given = P::deadline(&self.request).map(Instant::from);
+        let left = earliest(given, options.deadline).map(|it| it - started);
         let own_timeout = options.timeout.into_iter().chain(left).min();
         let timeout = own_timeout.unwrap_or_else(|| target.owner().timeout());
         if options.tells_timeout || left.is_some() {
@@ -385,6 +400,7 @@ impl<P: Protocol> NewCall<'_, P> {
             terms,
             idempotent: options.idempotent,
             has_own_timeout: own_timeout.is_some(),
+            counts_down: left.is_some(),
             retries: options.retries,
             started,
             deadline,
@@ -412,8 +428,8 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
         Ok(())
     }
 
-    /// Takes note of a call that had no room, and so never started.
-    fn count_refusal(&self) {}
+    /// Takes note of a call that never started.
+    fn count_refusal(&self, _kind: CallErrorKind) {}
 
     /// Puts the call in a queue before it returns, which is what orders calls.
     fn start(&self, call: NewCall<'_, P>);

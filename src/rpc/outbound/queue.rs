@@ -110,6 +110,7 @@ impl Calls {
 
     #[inline]
     pub(in crate::rpc) fn add(&mut self, mut call: Box<dyn PendingCall>, now: Instant) {
+        call.tell_time_left(now);
         call.start_hooks();
         let terms = call.terms();
         terms.queued = now;
@@ -184,6 +185,7 @@ impl Calls {
                 _ if self.table.is_clogged(call.terms().max_id) => return false,
                 _ if has_room(call.terms(), &mut self.room, cx) => {
                     self.room = None;
+                    call.tell_time_left(transport.now());
                     let codec = &**channel.0.codec.get().expect("its hooks have passed");
                     let runtime = &channel.0.owner.runtime;
                     let Poll::Ready(encoded) =
@@ -198,11 +200,6 @@ impl Calls {
             }
         }
         true
-    }
-
-    /// An id for a frame that gets no reply.
-    pub(in crate::rpc) fn spare_id(&mut self, max_id: u64) -> u64 {
-        self.table.next_id(max_id)
     }
 
     /// Keeps a place in the order of replies for a heartbeat that has been sent.

@@ -51,17 +51,18 @@ impl CallTable {
         overdue >= MAX_OVERDUE || (overdue > max_id / 2 && !self.has_free_id(max_id))
     }
 
-    /// The next id that no call has. If there is none it is any, which will do for a frame that gets
+    /// The next id that no call has. If there is none it is the highest, which will do for a frame that gets
     /// no reply.
     #[inline]
-    pub(super) fn next_id(&mut self, max_id: u64) -> u64 {
-        loop {
+    fn next_id(&mut self, max_id: u64) -> u64 {
+        while self.has_free_id(max_id) {
             let id = self.next_id & max_id;
             self.next_id = self.next_id.wrapping_add(1);
-            if !self.is_taken(id) || !self.has_free_id(max_id) {
+            if self.is_free(id, max_id) {
                 return id;
             }
         }
+        max_id
     }
 
     /// Has a call that is slow to encode encoded off the core. Any other is ready, with nothing.
@@ -76,14 +77,17 @@ impl CallTable {
         if !call.is_slow_to_encode() {
             return Poll::Ready(None);
         }
+        let max_id = call.terms().max_id;
         let mut encoding = call.terms().encoding.take().unwrap_or_else(|| {
-            let id = self.next_id(call.terms().max_id);
+            let id = self.next_id(max_id);
             Box::new((id, call.encode_apart(codec, runtime, id)))
         });
         let (id, job) = &mut *encoding;
         match job.as_mut().poll(cx) {
             // Where there are few ids, hooks' calls may have come round to this one meanwhile.
-            Poll::Ready(frame) => Poll::Ready((!self.is_taken(*id)).then(|| (*id, frame).into())),
+            Poll::Ready(frame) => {
+                Poll::Ready(self.is_free(*id, max_id).then(|| (*id, frame).into()))
+            }
             Poll::Pending => {
                 call.terms().encoding = Some(encoding);
                 Poll::Pending
@@ -224,14 +228,15 @@ impl CallTable {
         self.in_order.shrink_to(2 * self.in_order.len());
     }
 
+    /// The highest is for heartbeats, whose answers must reach no call.
     #[inline]
-    fn is_taken(&self, id: u64) -> bool {
-        self.awaiting.contains(id) || self.overdue.contains(&id)
+    fn is_free(&self, id: u64, max_id: u64) -> bool {
+        id != max_id && !self.awaiting.contains(id) && !self.overdue.contains(&id)
     }
 
     #[inline]
     fn has_free_id(&self, max_id: u64) -> bool {
-        (self.awaiting.len() + self.overdue.len()) as u64 <= max_id
+        ((self.awaiting.len() + self.overdue.len()) as u64) < max_id
     }
 }
 
