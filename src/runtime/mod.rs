@@ -217,7 +217,8 @@ impl Runtime {
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        self.0.cores.iter().any(|core| !core.has_ended())
+        let has_stopped = (self.0.simulated.as_ref()).is_some_and(|it| it.machine.has_stopped());
+        !has_stopped && self.0.cores.iter().any(|core| !core.has_ended())
     }
 
     /// Lends the calling thread a core's timers.

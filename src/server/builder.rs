@@ -101,6 +101,7 @@ impl ServerBuilder {
             dials: false,
         };
         let connections = Connections::new(parts, common)?;
+        check_running(connections.runtime())?;
         let listener = address.to_socket_addrs().and_then(|mut found| {
             let first = found.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
             Listener::bind(
@@ -139,6 +140,7 @@ impl Bound {
 
     /// Starts serving.
     pub fn start(self) -> Result<Server, Error> {
+        check_running(self.accept.connections.runtime())?;
         Ok(Server::start(self.accept, &self.settings))
     }
 }
@@ -147,4 +149,8 @@ impl fmt::Debug for Bound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Bound({})", self.local_addr())
     }
+}
+
+fn check_running(runtime: &Runtime) -> Result<(), Error> {
+    Error::unless(runtime.is_running(), "the server's runtime has shut down")
 }

@@ -322,6 +322,15 @@ fn an_address_that_leaves_the_list_finishes_its_calls_and_gets_no_more() {
 }
 
 #[test]
+fn only_the_first_of_a_long_list_of_endpoints_are_named() {
+    simulate(async |sim| {
+        let all = Vec::from_iter((1..=1000).map(|port| format!("10.0.0.1:{port}")));
+        let client = sim.client(&Vec::from_iter(all.iter().map(String::as_str)), |_| {});
+        assert!(format!("{client:?}").ends_with(",10.0.0.1:8 and 992 more)"));
+    });
+}
+
+#[test]
 fn broadcast_calls_all_at_once_and_has_an_outcome_for_each() {
     simulate(async |sim| {
         let _nodes = (sim.node(A), sim.node(C));

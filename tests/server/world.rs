@@ -2,13 +2,15 @@
 
 use std::fs;
 
+use futures_util::future::join_all;
 use ringwire::rocketmq::{Client, Command, Router};
 use ringwire::testing::{World, simulate};
 use ringwire::{File, Pool, PoolSettings, Route, Runtime, Server, block_on};
 use tokio::time::sleep;
 
-use crate::kit::{Record, SECOND, WORK, client_with, simulated};
-use crate::support::{echo, echo_router, serve};
+use crate::kit::{Record, SECOND, WORK, assert_contains, client_with, simulated};
+use crate::pki::Authority;
+use crate::support::{echo, echo_router, on_each_backend, serve};
 
 #[test]
 fn a_power_cut_takes_the_jobs_that_its_machine_has_queued_and_leaves_the_pool() {
@@ -152,6 +154,44 @@ fn a_seed_gives_the_same_channel_ids_whatever_has_run_before() {
         server.channels()[0].id()
     };
     assert_eq!(simulate(1, id), simulate(1, id));
+}
+
+#[test]
+fn a_seed_repeats_with_tls_and_routes_that_change() {
+    let authority = Authority::new("ca");
+    let run = async |world: World| {
+        let (router, order) = (echo_router(), Record::new());
+        let server = Server::builder().runtime(&world.new_runtime(4));
+        let server = server.configure(|it| it.tls = authority.server_tls());
+        let server = server.router(router.clone()).bind("127.0.0.1:0");
+        let server = server.unwrap().start().unwrap();
+        let calls = (0..16).map(async |number| {
+            let client = client_with(&server, |it| it.tls = Some(authority.client_tls(None)));
+            for _ in 0..8 {
+                client.call(echo("")).await.unwrap();
+                router.insert(WORK, Route::new(async |_| Ok(Command::new(0))));
+                order.push(number);
+            }
+        });
+        join_all(calls).await;
+        order.take()
+    };
+    let first = simulate(1, run);
+    (0..4).for_each(|_| assert_eq!(simulate(1, run), first));
+}
+
+#[test]
+fn no_server_starts_on_a_runtime_that_has_shut_down() {
+    let refuses = |runtime: &Runtime| {
+        let server = || Server::builder().runtime(runtime).router(echo_router());
+        let bound = server().bind("127.0.0.1:0").unwrap();
+        runtime.shutdown();
+        assert_contains(bound.start().unwrap_err(), &["runtime has shut down"]);
+        let error = server().bind("127.0.0.1:0").unwrap_err();
+        assert_contains(error, &["runtime has shut down"]);
+    };
+    on_each_backend(refuses);
+    simulate(1, async |world| refuses(&world.new_runtime(1)));
 }
 
 fn client_on(runtime: &Runtime, address: &str) -> Client {
