@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use socket2::{Domain, SockRef, TcpKeepalive, Type};
+use socket2::{Domain, SockFilter, SockRef, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::core::Core;
@@ -79,11 +79,29 @@ impl Listener {
 
     /// A failure to accept does not tell, since Linux looks for a free descriptor first.
     pub(crate) fn has_backlog(&self) -> bool {
-        let Source::Kernel(listener) = &self.source else {
-            return false;
-        };
         let at_once = Some(&Timespec::default());
-        poll(&mut [PollFd::new(listener, PollFlags::IN)], at_once) == Ok(1)
+        match &self.source {
+            Source::Kernel(it) => poll(&mut [PollFd::new(it, PollFlags::IN)], at_once) == Ok(1),
+            Source::Memory(arrivals) => !arrivals.is_empty(),
+        }
+    }
+
+    /// Lets no further handshake begin, and gives those under way a moment to reach the backlog. Their peers
+    /// take them for complete, and may have written already. A later peer is refused when it tries again.
+    pub(crate) async fn stop_handshakes(&self) {
+        let Source::Kernel(listener) = &self.source else {
+            return;
+        };
+        let step = |code: u32, skip, value| SockFilter::new(code as u16, 0, skip, value);
+        let drop_syn = [
+            step(libc::BPF_LD | libc::BPF_B | libc::BPF_ABS, 0, TCP_FLAGS_AT),
+            step(libc::BPF_JMP | libc::BPF_JSET, 1, SYN),
+            step(libc::BPF_RET, 0, 0),
+            step(libc::BPF_RET, 0, u32::MAX),
+        ];
+        if SockRef::from(listener).attach_filter(&drop_syn).is_ok() {
+            tokio::time::sleep(LAST_HANDSHAKES).await;
+        }
     }
 
     /// Cancelling this loses no connection.
@@ -175,6 +193,10 @@ pub(super) fn reset_if_delivered(socket: &BorrowedFd<'_>) {
     }
 }
 
+/// A round trip within a region. Whoever dials meanwhile loses a second, so it is no longer.
+const LAST_HANDSHAKES: Duration = Duration::from_millis(5);
+const TCP_FLAGS_AT: u32 = 13;
+const SYN: u32 = 2;
 /// A process that was just killed may hold its port for a moment longer.
 const BIND_ATTEMPTS: u32 = 10;
 const BIND_RETRY: Duration = Duration::from_millis(25);

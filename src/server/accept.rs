@@ -3,7 +3,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use ipnet::IpNet;
 use tokio::sync::watch;
 
@@ -30,31 +29,36 @@ pub(super) type ChooseCore = Box<dyn Fn(SocketAddr) -> usize + Send + Sync>;
 
 impl AcceptLoop {
     /// Accepts until `open` turns false. The listener is closed before `open` is dropped.
-    pub(super) async fn run(mut self, mut open: watch::Receiver<bool>) {
-        let runtime = self.connections.runtime();
-        let _reloading = self.tls.clone().map(|tls| runtime.own(tls.watch()));
+    pub(super) async fn run(self, mut open: watch::Receiver<bool>) {
+        // As a local it goes before the parameters, also if the task is cancelled.
+        let mut this = self;
+        let runtime = this.connections.runtime();
+        let _reloading = this.tls.clone().map(|tls| runtime.own(tls.watch()));
         tokio::select! {
             biased;
             _ = open.wait_for(|open| !open) => {}
-            () = self.accept_forever() => {}
+            () = this.accept_forever() => {}
         }
-        // Closing resets whatever waits in the backlog, where peers may have sent requests already.
-        tokio::task::yield_now().await;
-        for _ in 0..self.backlog {
-            match tokio::task::unconstrained(self.listener.accept()).now_or_never() {
-                Some(Ok(established)) => self.admit(established),
-                Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-                Some(Err(error)) if self.listener.has_backlog() => {
+        this.accept_backlog().await;
+    }
+
+    /// Closing resets whatever waits there, where peers may have sent requests already.
+    async fn accept_backlog(&mut self) {
+        self.listener.stop_handshakes().await;
+        // The kernel is asked, since the reactor knows only what its last look found.
+        let mut left = 0..=self.backlog;
+        while self.listener.has_backlog() && left.next().is_some() {
+            match self.listener.accept().await {
+                Ok(established) => self.admit(established),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
                     tracing::warn!(
                         "closing the port on connections that cannot be accepted: {error}"
                     );
-                    self.connections.set.count_lost_backlog();
-                    break;
+                    return self.connections.set.count_lost_backlog();
                 }
-                _ => break,
             }
         }
-        drop(self);
     }
 
     async fn accept_forever(&mut self) {

@@ -1,6 +1,7 @@
 //! Stopping without losing a call.
 
 use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -15,8 +16,8 @@ use crate::kit::{
     unanswered,
 };
 use crate::support::{
-    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, serve, start,
-    uninterrupted,
+    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, rounds, serve,
+    start, uninterrupted,
 };
 use crate::work::{Kind, calls, for_each_kind, numbered, one_way};
 
@@ -246,6 +247,42 @@ fn requests_that_wait_in_the_backlog_are_answered() {
                 assert!(matches!(peer.reply().1.code(), 0 | code::GO_AWAY));
             }
         });
+    });
+}
+
+#[test]
+fn a_peer_that_connects_just_as_the_port_closes_loses_no_request() {
+    on_each_backend(|runtime| {
+        // The reactors look at their sockets only now and then.
+        for core in 0..runtime.cores() {
+            drop(runtime.spawn(core, async || {
+                loop {
+                    std::thread::sleep(Duration::from_millis(1));
+                    tokio::task::yield_now().await;
+                }
+            }));
+        }
+        let mut frame = Output::new();
+        (RocketMq::new().encode_request(0, true, &echo(""), &mut frame)).unwrap();
+        let frame = frame.into_bytes().unwrap();
+        for round in rounds(30) {
+            let server = serve(runtime, echo_router());
+            let address = server.local_addr();
+            let send = || {
+                let mut peer = TcpStream::connect_timeout(&address, SECOND / 50).ok()?;
+                // TCP lets a socket that dials a free local port connect to itself.
+                (peer.local_addr().ok()? != address).then_some(())?;
+                peer.write_all(&frame).ok()
+            };
+            let sent = std::thread::scope(|scope| {
+                let producer = scope.spawn(|| std::iter::from_fn(send).take(500).count());
+                std::thread::sleep(Duration::from_micros(100 * round));
+                block_on(server.drain());
+                producer.join().unwrap()
+            });
+            let handled: u64 = server.metrics().routes.iter().map(|it| it.requests).sum();
+            assert_eq!((handled, server.cut_off()), (sent as u64, None));
+        }
     });
 }
 
