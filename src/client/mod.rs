@@ -32,7 +32,6 @@ pub use self::endpoint::{Discovery, Endpoint};
 pub use self::settings::{Backoff, Balance, ClientSettings, Start};
 pub(crate) use self::steering::{Adapted, Rank, Ranks, Steering};
 use self::table::Table;
-use crate::context::in_output_hook;
 use crate::error::{Forwarded, NotForwarded};
 use crate::join::join_in_order;
 use crate::owned::{Owned, see_through};
@@ -379,24 +378,16 @@ impl<P: Protocol> Target<P> for Handle<P> {
         }
     }
 
-    fn check_open(&self) -> Result<(), CallError> {
-        let from_hook = in_output_hook();
-        (self.shared.cluster).with(|table| match table.takes_call(from_hook) {
-            true => Ok(()),
-            false => Err(table.no_endpoint()),
-        })
-    }
-
     fn count_refusal(&self, kind: CallErrorKind) {
         let outcome = Some(kind.label());
         (self.shared.cluster).with(|it| it.unrouted_meter.count_call(outcome, Duration::ZERO));
     }
 
-    fn start(&self, call: NewCall<'_, P>) {
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError> {
         let home = self.shared.cluster.dialer.home();
         let tries = |deadline| Tries::new(self.shared.clone(), self.only.clone(), home, deadline);
         let call = call.first_attempt(self, tries);
-        self.shared.cluster.with(|table| table.start(call));
+        self.shared.cluster.with(|table| table.start(call))
     }
 
     fn forget_abandoned(&self) {

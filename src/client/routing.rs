@@ -15,19 +15,17 @@ use crate::{CallError, CallErrorKind, Protocol};
 
 impl<P: Protocol> Table<P> {
     #[inline]
-    pub(super) fn start(&mut self, mut call: ClientCall<P>) {
+    pub(super) fn start(&mut self, mut call: ClientCall<P>) -> Result<(), CallError> {
         self.budget.earn();
         call.retry.number = self.next_number();
-        match self.takes_call(call.call.terms.from_hook) {
-            true => self.route(call),
-            false => self.end(call, Err(self.no_endpoint())),
+        // A request that came before the close may be waiting for its hook's call.
+        if self.refusal.is_none() || (call.call.terms.from_hook && !self.is_closed) {
+            self.route(call);
+            return Ok(());
         }
-    }
-
-    /// A request that came before the close may be waiting for its hook's call.
-    #[inline]
-    pub(super) fn takes_call(&self, from_hook: bool) -> bool {
-        self.refusal.is_none() || (from_hook && !self.is_closed)
+        call.call.note_refused();
+        self.end(call, Err(self.no_endpoint()));
+        Err(self.no_endpoint())
     }
 
     /// Acts on the outcome of an attempt.
@@ -157,18 +155,19 @@ impl<P: Protocol> Table<P> {
         if let Some(original) = tries.original.take() {
             call.request = *original;
         }
-        let Some((steering, index)) = self.steering.as_ref().zip(member) else {
+        let Some(steering) = &self.steering else {
             return;
         };
         let is_first = tries.tried.is_empty();
         let left = call.deadline - if is_first { call.started } else { now() };
         let adapted = steering.adapt(
             &call.request,
-            index,
+            member,
             left,
             call.has_own_timeout || !is_first,
         );
         tries.original = (adapted.request).map(|it| Box::new(mem::replace(&mut call.request, it)));
+        call.counts_down |= adapted.counts_down;
         call.retries = call.retries.or(adapted.retries.filter(|_| is_first));
         if let Some(timeout) = adapted.timeout {
             (call.deadline, call.has_own_timeout) = (call.started + timeout, true);

@@ -14,11 +14,12 @@ pub(crate) trait Steering<P: Protocol>: Send {
     /// How well each endpoint suits a request, or why none does.
     fn rank(&mut self, request: &P::Request) -> Result<Ranks, &'static str>;
 
-    /// `timeout` is what the call has left, and `is_own` tells whether that is settled.
+    /// `timeout` is what the call has left, and `is_own` tells whether that is settled. An address that is
+    /// not on the list has no index.
     fn adapt(
         &self,
         request: &P::Request,
-        index: usize,
+        index: Option<usize>,
         timeout: Duration,
         is_own: bool,
     ) -> Adapted<P>;
@@ -41,6 +42,8 @@ pub(crate) struct Adapted<P: Protocol> {
     pub(crate) request: Option<P::Request>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) retries: Option<u32>,
+    /// Whether the request tells how much time is left.
+    pub(crate) counts_down: bool,
 }
 
 pub(super) fn rank_at(ranks: &[Option<Rank>], index: usize) -> Option<Rank> {

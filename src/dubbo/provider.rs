@@ -152,11 +152,15 @@ impl From<Service> for Router {
 #[derive(Clone, Debug, Default)]
 pub struct Provider {
     router: Router,
-    services: Arc<Mutex<BTreeMap<ServiceKey, (Service, Running)>>>,
+    exports: Arc<Mutex<Exports>>,
 }
 
-/// How many calls run, by name and descriptor. It outlives a service that is replaced, as those calls do.
-type Running = BTreeMap<(Text, Option<String>), Arc<AtomicUsize>>;
+#[derive(Debug, Default)]
+struct Exports {
+    services: BTreeMap<ServiceKey, Service>,
+    /// How many calls run, by name and descriptor. A count outlives its service for as long as those calls do.
+    running: BTreeMap<(ServiceKey, Text, Option<String>), Arc<AtomicUsize>>,
+}
 
 impl Provider {
     /// No services, and the protocol's default settings.
@@ -167,8 +171,8 @@ impl Provider {
     /// A provider that exports into `router`, which brings the protocol's settings, hooks and any
     /// fallback.
     pub fn from_router(router: Router) -> Self {
-        let services = Arc::default();
-        Self { router, services }
+        let exports = Arc::default();
+        Self { router, exports }
     }
 
     /// Adds a service.
@@ -187,10 +191,10 @@ impl Provider {
     /// Adds or replaces a service, and returns whether it replaced one. A method that both have
     /// stays available throughout.
     pub fn insert(&self, service: Service) -> bool {
-        let mut services = lock(&self.services);
+        let mut exports = lock(&self.exports);
+        let Exports { services, running } = &mut *exports;
         let key = &service.key;
-        let (earlier, running) = services.remove(key).unzip();
-        let mut running = running.unwrap_or_default();
+        let earlier = services.remove(key);
         running.retain(|_, count| Arc::strong_count(count) > 1);
         if !service.methods.contains_key(ECHO) {
             let echo = Method::new(async |value: Value| Ok(value)).route(None, 0, Arc::default());
@@ -199,7 +203,7 @@ impl Provider {
         for (name, overloads) in &service.methods {
             let route = overloads.route(|method, descriptor| {
                 let count = running
-                    .entry((name.clone(), descriptor.cloned()))
+                    .entry((key.clone(), name.clone(), descriptor.cloned()))
                     .or_default();
                 method.route(service.token.clone(), service.executes, count.clone())
             });
@@ -209,31 +213,28 @@ impl Provider {
         for name in earlier.iter().flat_map(Service::methods).filter(is_gone) {
             self.router.remove((key.clone(), name));
         }
-        services.insert(key.clone(), (service, running));
+        services.insert(key.clone(), service);
         // What its methods have captured may use this provider as it is dropped.
-        drop(services);
+        drop(exports);
         earlier.is_some()
     }
 
     /// Removes a service, and returns whether there was one. Calls under way run to their end.
     pub fn remove(&self, key: &ServiceKey) -> bool {
-        let mut services = lock(&self.services);
-        let Some((service, _)) = services.remove(key) else {
+        let mut exports = lock(&self.exports);
+        let Some(service) = exports.services.remove(key) else {
             return false;
         };
         for name in service.methods().chain([ECHO]) {
             self.router.remove((key.clone(), name));
         }
-        drop(services);
+        drop(exports);
         true
     }
 
     /// The services that are exported now.
     pub fn services(&self) -> Vec<Service> {
-        lock(&self.services)
-            .values()
-            .map(|it| it.0.clone())
-            .collect()
+        lock(&self.exports).services.values().cloned().collect()
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) struct Rules {
     pub(super) terms: ByMethod,
     pub(super) heeds_retries: bool,
     providers: Vec<Provider>,
+    /// Stands for an address that is not on the list, and so has no terms of its own.
+    unlisted: Provider,
     /// Whether none has a tag, and all have the same group and version.
     are_alike: bool,
 }
@@ -34,6 +36,7 @@ impl Rules {
             terms,
             heeds_retries: settings.retries == ClientSettings::default().retries,
             providers: Vec::new(),
+            unlisted: Provider::default(),
             are_alike: true,
         }
     }
@@ -123,11 +126,12 @@ impl Steering<Dubbo> for Rules {
     fn adapt(
         &self,
         request: &Invocation,
-        index: usize,
+        index: Option<usize>,
         timeout: Duration,
         is_own: bool,
     ) -> Adapted<Dubbo> {
-        let (provider, method) = (&self.providers[index], request.method());
+        let provider = index.map_or(&self.unlisted, |index| &self.providers[index]);
+        let method = request.method();
         let mut changed = None;
         let theirs = provider.offered_to(request.service());
         if let Some(service) = theirs.filter(|it| *it != request.service()) {
@@ -173,10 +177,12 @@ impl Steering<Dubbo> for Rules {
             request: changed,
             timeout: their_timeout,
             retries: retries.filter(|_| self.heeds_retries),
+            counts_down,
         }
     }
 }
 
+#[derive(Default)]
 struct Provider {
     address: String,
     is_described: bool,

@@ -70,7 +70,6 @@ mod tests {
             ("nacos://bo:sesame@a:65000", "64535"),
             ("nacos://bo:sesame?1@a", "not an address"),
             ("nacos://bo:12?sesame@a", "parameter password"),
-            ("nacos://bo:12?sesame=1@a", "parameter password"),
             ("nacos://a?register-mode=sesame", "register-mode"),
         ] {
             let text = Registry::new(address).unwrap_err().to_string();

@@ -143,9 +143,10 @@ impl RegisterMode {
         mut parameters: BTreeMap<&str, &str>,
         query: &str,
     ) -> Result<(), Error> {
-        let is_account = |pair: &str| pair.starts_with("username=") || pair.starts_with(PASSWORD);
+        // Otherwise the first half of such a password would be taken for a port.
+        let mut keys = query.split('&').filter_map(|pair| pair.split('=').next());
         Error::unless(
-            (query.split('&')).all(|pair| !pair.contains('@') || is_account(pair)),
+            !keys.any(|key| key.contains('@')),
             "an @ follows the ?; give a password that has a ? as the parameter password",
         )?;
         if let Some(mode) = parameters.remove("register-mode") {
@@ -153,13 +154,14 @@ impl RegisterMode {
             *self = serde_json::from_value(mode.to_lowercase().into())
                 .map_err(|_| Error::Config(rule.into()))?;
         }
-        let (_, after_password) = query.split_once(PASSWORD).unwrap_or_default();
-        let shown = |key| match after_password.contains(key) {
-            true => "one after the password",
-            false => key,
-        };
+        let (_, after_password) = query.split_once("password=").unwrap_or_default();
+        let shown =
+            |(key, value): (_, &str)| match after_password.contains(key) || value.contains('@') {
+                true => "(not shown)",
+                false => key,
+            };
         if !parameters.is_empty() {
-            let keys = Escaped(Vec::from_iter(parameters.into_keys().map(shown)).join(", "));
+            let keys = Escaped(Vec::from_iter(parameters.into_iter().map(shown)).join(", "));
             tracing::warn!("these parameters of the registry's URL have no effect here: {keys}");
         }
         Ok(())
@@ -189,5 +191,3 @@ fn applications_in(mapping: &str) -> impl Iterator<Item = &str> {
         .map(str::trim)
         .filter(|it| !it.is_empty())
 }
-
-const PASSWORD: &str = "password=";

@@ -11,7 +11,7 @@ use std::{fmt, iter};
 
 use bytes::Bytes;
 use once_cell::race::OnceBox;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::budget::{CALLS_SLOW_AT, CALLS_STOP_AT};
 use super::extensions::Extensions;
@@ -185,15 +185,11 @@ impl Channel {
         self.until(|| self.0.retired().cloned()).await
     }
 
-    /// Waits until no call is queued any more, or the connection's status changes.
+    /// Waits until no call is queued any more.
     pub(crate) async fn all_encoded(&self) {
-        let changed = self.0.extras().changed.notified();
-        // Pairs with the one in `tell_watchers`.
-        fence(SeqCst);
-        if self.is_connected() {
-            self.post(Message::Watched);
-            changed.await;
-        }
+        let (queued, emptied) = oneshot::channel();
+        self.post(Message::AwaitsEncoding(queued));
+        _ = emptied.await;
     }
 
     /// Does work for this connection that would hold up its core. A panic there goes on here.
@@ -318,7 +314,7 @@ impl Channel {
         (self.0.extras().senders.get()).inspect(|it| it.wake(ignores_limits));
     }
 
-    pub(super) fn tell_watchers(&self) {
+    fn tell_watchers(&self) {
         fence(SeqCst);
         if let Some(extras) = self.0.extras.get() {
             extras.changed.notify_waiters();

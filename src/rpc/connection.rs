@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 
 use super::channel::Channel;
-use super::channel_set::{ChannelSet, Listeners};
+use super::channel_set::{ChannelSet, Listeners, Stage};
 use super::inbound::{AnyDispatchers, AnyService};
 use super::owner::{Owner, OwnerSettings};
 use super::session::Session;
@@ -65,8 +65,12 @@ impl Connections {
         opening: Opening,
         adopted: impl FnOnce(&Channel) + Send + 'static,
     ) {
-        self.owner().opened.fetch_add(1, Relaxed);
         let open = self.opener([established.local, established.peer], opening);
+        // It counts by now, so a client's close either waits for it or is seen here.
+        if self.owner().dials && self.set.stage() >= Stage::Closing {
+            return;
+        }
+        self.owner().opened.fetch_add(1, Relaxed);
         let open = move |core, waker, buffers: &Buffers, now| {
             let connection = open(core, waker, buffers, now);
             adopted(&connection.session.channel);

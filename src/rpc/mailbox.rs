@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::{iter, mem};
 
 use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 
 use super::codec_state::CodecState;
 use super::limits::Permit;
@@ -35,6 +36,8 @@ pub(crate) enum Message {
     Toggled,
     /// Somebody waits until the channel is writable.
     Watched,
+    /// Drop this once no call is queued.
+    AwaitsEncoding(oneshot::Sender<()>),
     /// Close, after sending what came before.
     Close,
     /// Close once the calls in flight have ended. A client does this to a connection that it replaces.
@@ -138,6 +141,8 @@ pub(super) struct Mailbox {
     messages: Mutex<Option<Vec<Message>>>,
     /// Spares the session the lock. It is only written under it.
     has_mail: AtomicBool,
+    /// Whether the session has been told to close. It is only used under the lock.
+    is_closing: AtomicBool,
     session: Waker,
 }
 
@@ -146,6 +151,7 @@ impl Mailbox {
         Self {
             messages: Mutex::new(Some(Vec::new())),
             has_mail: AtomicBool::new(false),
+            is_closing: AtomicBool::new(false),
             session,
         }
     }
@@ -153,29 +159,49 @@ impl Mailbox {
     /// Posts the message that `wrap` makes of `content`, or returns that if the session has ended.
     #[inline(always)]
     pub(super) fn post<T>(&self, content: T, wrap: impl FnOnce(T) -> Message) -> Result<(), T> {
-        // `push` would build the message aside, and the processor would stall on copying it.
         self.add(content, |messages, content| {
-            messages.extend(iter::once_with(|| wrap(content)));
+            push_in_place(messages, || wrap(content));
+            Ok(())
+        })
+    }
+
+    /// The same for a call. One that can go nowhere else also comes back if it would be behind a close.
+    #[inline(always)]
+    pub(super) fn post_call<C: PendingCall + 'static>(&self, call: Box<C>) -> Result<(), Box<C>> {
+        self.add(call, |messages, mut call| {
+            if self.is_closing.load(Relaxed) && call.terms().on_channel {
+                return Err(call);
+            }
+            push_in_place(messages, || Message::Call(call));
+            Ok(())
         })
     }
 
     /// For a message that means nothing to a session that has ended.
     pub(super) fn tell(&self, message: Message) {
         _ = self.add(message, |messages, message| {
+            if matches!(message, Message::Close | Message::Stop | Message::Abort) {
+                self.is_closing.store(true, Relaxed);
+            }
             if !message.repeats(messages) {
                 messages.push(message);
             }
+            Ok(())
         });
     }
 
     #[inline(always)]
-    fn add<T>(&self, content: T, push: impl FnOnce(&mut Vec<Message>, T)) -> Result<(), T> {
+    fn add<T>(
+        &self,
+        content: T,
+        push: impl FnOnce(&mut Vec<Message>, T) -> Result<(), T>,
+    ) -> Result<(), T> {
         let mut guard = lock(&self.messages);
         let Some(messages) = &mut *guard else {
             return Err(content);
         };
         let was_empty = messages.is_empty();
-        push(messages, content);
+        push(messages, content)?;
         self.has_mail.store(true, Relaxed);
         drop(guard);
         if was_empty {
@@ -218,4 +244,10 @@ impl Mailbox {
     pub(super) fn close(&self) -> Vec<Message> {
         lock(&self.messages).take().unwrap_or_default()
     }
+}
+
+/// `push` would build the message aside, and the processor would stall on copying it.
+#[inline(always)]
+fn push_in_place(messages: &mut Vec<Message>, make: impl FnOnce() -> Message) {
+    messages.extend(iter::once_with(make));
 }

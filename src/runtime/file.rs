@@ -157,16 +157,17 @@ impl File {
             matches!(action, Action::Read(..)),
             matches!(action, Action::Sync),
         );
-        let mut unheard = Unheard {
-            failure: (!is_read).then(|| self.0.failure.clone()),
-            cause: "an operation was given up as its core stopped".into(),
-        };
-        let turn = {
+        let (unheard, turn) = {
             let mut turn = pin!(async {
                 let turn = self.turn(&action).await;
                 (turn, core.file_room.clone().acquire_owned().await)
             });
-            tokio::select! {
+            // Made second, so that it fails the file before a sync can have the turn.
+            let mut unheard = Unheard {
+                failure: (!is_read).then(|| self.0.failure.clone()),
+                cause: "an operation was given up as its core stopped".into(),
+            };
+            let turn = tokio::select! {
                 biased;
                 turn = &mut turn => turn,
                 () = done.closed() => {
@@ -181,7 +182,8 @@ impl File {
                     };
                     turn.await
                 }
-            }
+            };
+            (unheard, turn)
         };
         if is_sync && let Err(error) = self.check() {
             _ = done.send((Err(error), None));

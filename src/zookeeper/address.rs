@@ -56,7 +56,10 @@ mod tests {
     fn backups_are_servers_too_and_all_get_the_default_port() {
         for (address, expected) in [
             ("a:1,b:2;c", "a:1 b:2 c:2181"),
-            ("zookeeper://a?backup=b", "a:2181 b:2181"),
+            (
+                "zookeeper://a?backup=b&owner=bo@example.com",
+                "a:2181 b:2181",
+            ),
             ("zookeeper://a:5/?backup=b,[::1]:2", "a:5 b:2181 [::1]:2"),
             (
                 "zookeeper://a:5/org.apache.dubbo.registry.RegistryService?pid=7",
@@ -84,7 +87,7 @@ mod tests {
             ("zookeeper://bo:sesame/1@a:1", "no path"),
             ("zookeeper://a:1/chroot?password=sesame", "`group`"),
             ("zookeeper://bo:sesame?1@a:1", "not an address"),
-            ("zookeeper://bo:12?sesame=1@a:1", "an @ follows"),
+            ("zookeeper://bo:12?sesame@a:1", "an @ follows"),
             ("zookeeper://a?session=1;password=sesame", "session"),
             ("zookeeper://a?session=1s", "parameter session"),
             ("zookeeper://a?register-mode=sesame", "register-mode"),

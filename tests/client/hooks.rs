@@ -32,6 +32,36 @@ fn a_call_moves_on_from_a_server_that_is_too_busy_for_a_hook_s_login() {
 }
 
 #[test]
+fn close_waits_for_a_request_s_hooks_although_its_connection_retires_meanwhile() {
+    struct SlowLogin;
+
+    impl Hook<RocketMq> for SlowLogin {
+        async fn before_send(&self, to: &Channel, request: &mut Command) -> Result<(), Command> {
+            if request.code() == ask().code() {
+                sleep(secs(1)).await;
+                to.call(Command::new(7))
+                    .await
+                    .map_err(|_| Command::new(1))?;
+            }
+            Ok(())
+        }
+    }
+
+    simulate(async |sim| {
+        let _node = sim.node(A);
+        let client = sim.builder(&[A], |_| {}).hook(Arc::new(SlowLogin));
+        let client = client.build().unwrap();
+        client.connect().await.unwrap();
+        let sent = launch(client.send(ask())).await;
+        tokio::join!(biased; client.close(), async {
+            sleep(ms(100)).await;
+            client.disconnect();
+        });
+        sent.await.unwrap();
+    });
+}
+
+#[test]
 fn close_waits_for_a_reply_s_hooks() {
     struct Audit(Record<()>);
 

@@ -307,6 +307,8 @@ fn executes_limits_each_method_and_frees_its_place_afterwards() {
                 entered.available_permits() == limit
             });
             provider.insert(service.clone());
+            provider.remove(service.key());
+            provider.insert(service.clone());
             let (status, message) = refusal(consumer.call::<()>(method, ()).wait());
             assert_eq!(status, status::SERVICE_ERROR);
             assert!(message.ends_with(&format!("executes={limit}")), "{message}");

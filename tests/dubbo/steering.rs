@@ -176,6 +176,22 @@ fn a_deadline_counts_down() {
 }
 
 #[test]
+fn a_timeout_that_counts_down_does_so_while_it_waits_and_at_any_address() {
+    simulate(1, async |world| {
+        let (_servers, all) = providers(&world, &["", ""]);
+        let query = "enable-timeout-countdown=true&timeout=3000&actives=1&retries=0";
+        let consumer = consumer(&world, &all[..1], query);
+        let (_, waited) = tokio::join!(biased;
+            consumer.invoke(call("late_at_1")).into_future(),
+            consumer.call::<String>("left()", ()).into_future(),
+        );
+        assert_eq!(waited.unwrap(), "2000");
+        let unlisted = consumer.at(all[1].address()).call::<String>("left()", ());
+        assert_eq!(unlisted.await.unwrap(), "3000");
+    });
+}
+
+#[test]
 fn a_deadline_holds_whenever_and_however_the_call_is_sent() {
     simulate(1, async |world| {
         let (_servers, all) = providers(&world, &["", ""]);

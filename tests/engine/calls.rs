@@ -195,6 +195,24 @@ fn a_heartbeats_answer_reaches_no_call_although_all_ids_are_in_use() {
 }
 
 #[test]
+fn a_protocol_with_one_id_makes_one_call_after_another() {
+    #[derive(Default)]
+    struct OneId;
+
+    impl Alteration for OneId {
+        const MAX_ID: u64 = 0;
+    }
+
+    ringwire::testing::simulate(1, async |world| {
+        let router = ringwire::Router::<Altered<OneId>>::new();
+        let client = world.serve(router.route(1, async |_| Ok(Command::new(7))));
+        for _ in 0..3 {
+            assert_eq!(client.call(Command::new(1)).await.unwrap().code(), 7);
+        }
+    });
+}
+
+#[test]
 fn a_connection_whose_ids_are_all_overdue_is_replaced() {
     on_each_backend(|runtime| {
         let (puppet, client) = with_eight_ids(runtime);

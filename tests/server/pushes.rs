@@ -12,7 +12,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
 use crate::kit::{Latch, Record, SECOND, WORK, client_with, simulated};
-use crate::support::{echo, echo_router, eventually, on_each_backend, serve};
+use crate::support::{echo, echo_router, eventually, on_each_backend, rounds, serve};
 
 #[test]
 fn a_drain_keeps_a_subscriber_until_the_other_connections_work_has_ended() {
@@ -112,6 +112,34 @@ fn forgetting_a_push_on_a_closed_channel_fails() {
         channel.closed().await;
         let error = channel.send(numbered(0)).forget().unwrap_err();
         assert!(!error.may_have_run());
+    });
+}
+
+#[test]
+fn every_request_that_forget_accepts_arrives_although_another_thread_closes() {
+    on_each_backend(|runtime| {
+        let server = serve(runtime, echo_router());
+        let handled = || -> u64 { server.metrics().routes.iter().map(|it| it.requests).sum() };
+        for round in rounds(40) {
+            let (client, before) = (client_with(&server, |_| {}), handled());
+            block_on(client.connect()).unwrap();
+            let (channel, on_channel) = (client.channels().remove(0), round % 2 == 0);
+            let send = || match on_channel {
+                true => channel.send(echo("")).forget().ok(),
+                false => client.send(echo("")).forget().ok(),
+            };
+            let accepted = std::thread::scope(|scope| {
+                let producer = scope.spawn(|| std::iter::from_fn(send).take(2000).count());
+                std::thread::sleep(Duration::from_micros(20 * round));
+                match on_channel {
+                    true => channel.close(),
+                    false => block_on(client.close()),
+                }
+                assert_eq!(send(), None);
+                producer.join().unwrap() as u64
+            });
+            eventually("all have arrived", || handled() == before + accepted);
+        }
     });
 }
 

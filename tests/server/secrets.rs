@@ -174,10 +174,14 @@ fn credentials_in_addresses_urls_and_fields_are_not_shown() {
 #[test]
 fn the_rest_of_a_password_is_not_logged_as_a_registrys_parameter() {
     in_own_process(|log| {
-        let query = "?pid=7&username=me@home&password=open@&sesame=1";
-        Registry::new(&format!("nacos://127.0.0.1:1{query}")).unwrap();
+        for query in [
+            "pid=7&username=me&password=open&sesame=1",
+            "sesame=1@a&pid=7",
+        ] {
+            Registry::new(&format!("nacos://127.0.0.1:1?{query}")).unwrap();
+        }
         let log = log.take().concat();
-        assert_contains(&log, &["no effect here: pid, one after the password"]);
+        assert_eq!(log.matches("no effect here: pid, (not shown)").count(), 2);
         assert!(!log.contains("sesame"), "{log}");
     });
 }

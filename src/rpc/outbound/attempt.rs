@@ -21,7 +21,7 @@ use crate::rpc::codec_state::{CodecState, is_stateful};
 use crate::rpc::eager::{HookError, HookRun};
 use crate::rpc::hook::{Codec, Hooks};
 use crate::rpc::limits::Permit;
-use crate::rpc::mailbox::{Encoding, Message, PendingCall, Terms};
+use crate::rpc::mailbox::{Encoding, PendingCall, Terms};
 use crate::rpc::owner::Owner;
 use crate::trace::Trace;
 use crate::units::Instant;
@@ -37,7 +37,7 @@ pub(crate) struct Outgoing<P: Protocol> {
     pub(crate) idempotent: bool,
     pub(crate) has_own_timeout: bool,
     /// Whether the request tells its peer how much of the time until `deadline` is left.
-    pub(super) counts_down: bool,
+    pub(crate) counts_down: bool,
     pub(crate) retries: Option<u32>,
     pub(crate) started: Instant,
     pub(crate) deadline: Instant,
@@ -48,6 +48,13 @@ pub(crate) struct Outgoing<P: Protocol> {
 impl<P: Protocol> Outgoing<P> {
     pub(crate) fn is_abandoned(&self) -> bool {
         matches!(&self.caller, Caller::Awaits(done) if done.is_abandoned())
+    }
+
+    /// For a call that is refused as it starts. `forget` returns that error, so it need not be logged.
+    pub(crate) fn note_refused(&mut self) {
+        if let Caller::Forgot = self.caller {
+            self.caller = Caller::Told;
+        }
     }
 
     /// A fixed word for its outcome, if that is no success.
@@ -136,14 +143,14 @@ impl<P: Protocol, R: Retry<P>> Attempt<P, R> {
 }
 
 impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
-    /// Takes its place in the channel's queue, or comes back if that is gone.
+    /// Takes its place in the channel's queue, or comes back if that takes no more.
     #[inline]
     pub(crate) fn post(mut self: Box<Self>, channel: &Channel) -> Result<(), Box<Self>> {
         match codec_of::<P>(channel) {
             Some(codec) if codec.hooks.is_empty() => self.hooks = SendHooks::None,
             _ => self.hooks = SendHooks::NotStarted(channel.clone()),
         }
-        (channel.0.mailbox).post(self, |attempt| Message::Call(attempt))
+        channel.0.mailbox.post_call(self)
     }
 
     /// Ends the call. A callback that belongs on a core runs in place only `on_core`, which also
@@ -159,7 +166,7 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
                 .failure(&outcome)
                 .inspect(|failure| trace.fail(failure));
         }
-        match mem::replace(&mut self.call.caller, Caller::Forgot) {
+        match mem::replace(&mut self.call.caller, Caller::Told) {
             Caller::Awaits(done) => done.send(outcome, self.empty()),
             Caller::Callback(mut callback) => {
                 let mut permit = self.call.terms.permit.take();
@@ -173,6 +180,7 @@ impl<P: Protocol, R: Retry<P>> Reusable<Attempt<P, R>> {
                     limited!(warn, "a call that nobody awaits failed: {error}");
                 }
             }
+            Caller::Told => _ = self.empty(),
         }
     }
 
@@ -368,6 +376,8 @@ pub(super) enum Caller<P: Protocol> {
     Awaits(Sender<Option<P::Reply>>),
     Callback(Box<Callback<P>>),
     Forgot,
+    /// It has the outcome already.
+    Told,
 }
 
 /// Runs its function exactly once, even if the call is dropped.

@@ -93,7 +93,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             return Err(self.refuse_as_full());
         }
         let (owner, trace) = (self.target.owner().clone(), Trace::current());
-        self.start(permit, |finish| {
+        _ = self.start(permit, |finish| {
             let run = move |outcome| {
                 Trace::around(trace.as_ref(), || callback(finish(outcome).into_value()))
             };
@@ -108,14 +108,12 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
     ///
     /// If there is no room right now, or its client or channel is closing or closed.
     pub fn forget(self) -> Result<(), CallError> {
-        self.target.check_open().map_err(|it| self.refuse(it))?;
         self.target.check_memory(self.options.oneway)?;
         let permit = self.permit();
         if !permit.is_accepted() {
             return Err(self.refuse_as_full());
         }
-        self.start(permit, |_| Caller::Forgot);
-        Ok(())
+        self.start(permit, |_| Caller::Forgot)
     }
 
     /// Like [`Self::map`], but a caller on a core has an outcome that `is_slow` converted off the core. A
@@ -201,14 +199,18 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         (self.target.limits()).permit(self.options.oneway, P::weight(&self.request))
     }
 
-    fn start(self, permit: Permit, caller: impl FnOnce(Finish<P, T>) -> Caller<P>) {
+    fn start(
+        self,
+        permit: Permit,
+        caller: impl FnOnce(Finish<P, T>) -> Caller<P>,
+    ) -> Result<(), CallError> {
         self.target.start(NewCall {
             request: self.request,
             options: &self.options,
             permit: Some(permit),
             caller: caller(self.finish),
             spare: None,
-        });
+        })
     }
 
     fn refuse_as_full(&self) -> CallError {
@@ -276,7 +278,7 @@ impl<P: Protocol, T> CallFuture<P, T> {
             panic!("a call was polled after its outcome");
         };
         self.receiver = Some(receiver);
-        target.start(NewCall {
+        _ = target.start(NewCall {
             request,
             options: &self.options,
             permit: None,
@@ -420,9 +422,6 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
     /// The peer or peers, for errors.
     fn describe(&self) -> String;
 
-    /// Fails if it takes no more calls.
-    fn check_open(&self) -> Result<(), CallError>;
-
     /// Fails if there is no memory for a call that no caller waits with.
     fn check_memory(&self, _oneway: bool) -> Result<(), CallError> {
         Ok(())
@@ -431,8 +430,9 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
     /// Takes note of a call that never started.
     fn count_refusal(&self, _kind: CallErrorKind) {}
 
-    /// Puts the call in a queue before it returns, which is what orders calls.
-    fn start(&self, call: NewCall<'_, P>);
+    /// Puts the call in a queue before it returns, which is what orders calls. If it takes no more, the
+    /// call ends with the error that this returns. Asking first would leave a gap for a close.
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError>;
 
     /// Has the calls whose callers have left be ended soon.
     fn forget_abandoned(&self);
@@ -463,13 +463,6 @@ impl<P: Protocol> Target<P> for Shared {
         self.addresses.both()[1].to_string()
     }
 
-    fn check_open(&self) -> Result<(), CallError> {
-        match self.ended() {
-            Some(reason) => Err(CallError::stale(Some(reason)).at(self.addresses.both()[1])),
-            None => Ok(()),
-        }
-    }
-
     fn check_memory(&self, oneway: bool) -> Result<(), CallError> {
         if !self.is_over_budget(oneway) {
             return Ok(());
@@ -479,15 +472,21 @@ impl<P: Protocol> Target<P> for Shared {
         Err(CallError::new(CallErrorKind::TooManyRequests, why).at(self.addresses.both()[1]))
     }
 
-    fn start(&self, call: NewCall<'_, P>) {
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError> {
         let channel = self.channel();
         let peer = channel.peer_addr();
         let mut attempt = call.first_attempt(self, |_| NoRetry(peer));
         attempt.call.terms.on_channel = true;
-        if let Err(attempt) = attempt.post(&channel) {
+        let posted = match self.ended() {
+            None => attempt.post(&channel),
+            Some(_) => Err(attempt),
+        };
+        posted.map_err(|mut attempt| {
             let error = CallError::stale(self.retired()).at(peer);
-            attempt.complete(Err(error), false);
-        }
+            attempt.call.note_refused();
+            attempt.complete(Err(error.clone()), false);
+            error
+        })
     }
 
     fn forget_abandoned(&self) {

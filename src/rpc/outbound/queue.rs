@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 
 use super::table::CallTable;
 use crate::rpc::codec_state::CodecState;
@@ -29,9 +30,9 @@ pub(in crate::rpc) struct Calls {
     place: Place,
     /// The head's wait for room in flight. It must go when the head does, since others wait behind it.
     room: Option<BoxFuture<'static, ()>>,
-    /// Whether somebody waits until the queue is empty, or has moved on.
-    is_watched: bool,
     watcher: Option<Watcher>,
+    /// Dropped when the queue is empty. There is one for each `Client::close` under way.
+    until_empty: Vec<oneshot::Sender<()>>,
     table: CallTable,
     next_scan: Option<Instant>,
     last_scan: Option<Instant>,
@@ -74,14 +75,20 @@ impl Calls {
     }
 
     pub(in crate::rpc) fn watch(&mut self) {
-        self.is_watched = true;
         (self.watcher).get_or_insert(Watcher::Behind(self.place.last_call));
+    }
+
+    pub(in crate::rpc) fn hold_while_queued(&mut self, sender: oneshot::Sender<()>) {
+        self.until_empty.push(sender);
     }
 
     /// Tells those who watch, if their turn has come.
     #[inline]
     pub(in crate::rpc) fn tell_watchers(&mut self, channel: &Channel, transport: &Transport) {
-        let is_empty = self.is_watched && self.queue.is_empty() && transport.is_writable();
+        if self.queue.is_empty() {
+            self.until_empty.clear();
+        }
+        let is_empty = self.watcher.is_some() && self.queue.is_empty() && transport.is_writable();
         if !(is_empty || self.watcher == Some(Watcher::Passed)) || !transport.is_open() {
             return;
         }
@@ -89,11 +96,8 @@ impl Calls {
         // counted then is held by callbacks, and no turn follows those.
         let has_room = !channel.is_backed_up(usize::MAX);
         if has_room || (is_empty && transport.written() == transport.queued()) {
-            (self.watcher, self.is_watched) = (None, !is_empty);
+            self.watcher = None;
             channel.wake_senders(!has_room && !channel.0.mailbox.has_mail());
-            if is_empty {
-                channel.tell_watchers();
-            }
         }
     }
 

@@ -228,16 +228,22 @@ impl CallTable {
         self.in_order.shrink_to(2 * self.in_order.len());
     }
 
-    /// The highest is for heartbeats, whose answers must reach no call.
     #[inline]
     fn is_free(&self, id: u64, max_id: u64) -> bool {
-        id != max_id && !self.awaiting.contains(id) && !self.overdue.contains(&id)
+        id < call_ids(max_id) && !self.awaiting.contains(id) && !self.overdue.contains(&id)
     }
 
     #[inline]
     fn has_free_id(&self, max_id: u64) -> bool {
-        ((self.awaiting.len() + self.overdue.len()) as u64) < max_id
+        ((self.awaiting.len() + self.overdue.len()) as u64) < call_ids(max_id)
     }
+}
+
+/// How many ids calls may have. Unless it is the only one, the highest is kept for heartbeats, whose answers
+/// must reach no call.
+#[inline]
+fn call_ids(max_id: u64) -> u64 {
+    max_id.max(1)
 }
 
 /// An id, and the frame that has it.
