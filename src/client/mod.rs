@@ -281,24 +281,35 @@ impl<P: Protocol> Client<P> {
     }
 
     async fn send_and_close(&self) {
-        let (shared, cluster) = (&self.0.shared, self.cluster());
-        cluster.change(|table| table.refuse_calls(CLOSED));
-        let placed = cluster.until(|table| {
-            let mut peers = table.peers.iter();
-            peers.all(|(_, peer)| peer.waiting.is_empty()).then_some(())
-        });
-        let hooked = async {
-            placed.await;
-            // A hook may need the reply to a call of its own, which a closing connection does not read.
-            for channel in self.channels().iter().filter(|_| shared.has_hooks) {
-                channel.all_encoded().await;
-            }
-        };
-        (self.runtime().within(now() + STOP_WITHIN, hooked)).await;
+        let shared = &self.0.shared;
+        self.cluster().change(|table| table.refuse_calls(CLOSED));
+        (self
+            .runtime()
+            .within(now() + STOP_WITHIN, self.place_calls()))
+        .await;
         shared.close();
         shared.connections().set.stop().await;
         let replies_passed = self.0.owner().callbacks_ended();
         (self.runtime().within(now() + STOP_WITHIN, replies_passed)).await;
+    }
+
+    /// Waits until every call is on a connection that has taken it. One that is ending gives its calls back.
+    async fn place_calls(&self) {
+        let (shared, cluster) = (&self.0.shared, self.cluster());
+        let none_waits = |table: &mut Table<P>| {
+            let mut peers = table.peers.iter();
+            peers.all(|(_, peer)| peer.waiting.is_empty()).then_some(())
+        };
+        loop {
+            cluster.until(none_waits).await;
+            let channels = shared.connections().set.all();
+            // A hook may need the reply to a call of its own, which a closing connection does not read.
+            join_in_order(channels.iter().map(|it| it.barrier(shared.has_hooks))).await;
+            let is_placed = cluster.with(none_waits).is_some();
+            if is_placed && shared.connections().set.all().last() <= channels.last() {
+                return;
+            }
+        }
     }
 
     /// Waits while the list is empty and discovery may yet fill it.

@@ -273,7 +273,7 @@ impl Uring {
                 let len = room.len().min(i32::MAX as usize) as u32;
                 opcode::Recv::new(fd, room.as_mut_ptr().cast(), len).build()
             }
-            None => receive_into_offered(fd, Group::Whole, 0),
+            None => receive_into_offered(fd, Group::Whole, POLL_FIRST),
         };
         // SAFETY: the slot keeps the socket and the buffer until `finish_receive`.
         unsafe { self.push(entry, key, operation) };
@@ -319,6 +319,7 @@ impl Driver for Uring {
 
     fn keep_receiving(&mut self, key: usize) {
         let Slot { socket, group, .. } = &self.lent.sockets[key];
+        // Not `POLL_FIRST`: bytes and a reset that both wait already would be one event, and the reset missed.
         let entry = receive_into_offered(Fd(socket.as_raw_fd()), *group, MULTISHOT);
         // SAFETY: the slot keeps the socket until the last completion, and the buffers are on offer.
         unsafe { self.push(entry, key, standing(*group)) };
@@ -450,7 +451,7 @@ impl Drop for Uring {
 fn receive_into_offered(fd: Fd, group: Group, flags: u16) -> squeue::Entry {
     opcode::Recv::new(fd, ptr::null_mut(), 0)
         .buf_group(group as u16)
-        .ioprio(POLL_FIRST | flags)
+        .ioprio(flags)
         .build()
         .flags(squeue::Flags::BUFFER_SELECT)
 }

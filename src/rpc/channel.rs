@@ -17,7 +17,7 @@ use super::budget::{CALLS_SLOW_AT, CALLS_STOP_AT};
 use super::extensions::Extensions;
 use super::limits::Limits;
 use super::load::Load;
-use super::mailbox::{Mailbox, Message};
+use super::mailbox::{Barrier, Mailbox, Message};
 use super::owner::Owner;
 use super::senders::Senders;
 use crate::driver::prefetch;
@@ -185,11 +185,15 @@ impl Channel {
         self.until(|| self.0.retired().cloned()).await
     }
 
-    /// Waits until no call is queued any more.
-    pub(crate) async fn all_encoded(&self) {
-        let (queued, emptied) = oneshot::channel();
-        self.post(Message::AwaitsEncoding(queued));
-        _ = emptied.await;
+    /// Waits until its session has taken or given back the calls that were posted so far. With
+    /// `awaits_encoding`, none may be queued any more either.
+    pub(crate) async fn barrier(&self, awaits_encoding: bool) {
+        let (_passed, passing) = oneshot::channel();
+        self.post(Message::Barrier(Barrier {
+            awaits_encoding,
+            _passed,
+        }));
+        _ = passing.await;
     }
 
     /// Does work for this connection that would hold up its core. A panic there goes on here.

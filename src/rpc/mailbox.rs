@@ -36,8 +36,7 @@ pub(crate) enum Message {
     Toggled,
     /// Somebody waits until the channel is writable.
     Watched,
-    /// Drop this once no call is queued.
-    AwaitsEncoding(oneshot::Sender<()>),
+    Barrier(Barrier),
     /// Close, after sending what came before.
     Close,
     /// Close once the calls in flight have ended. A client does this to a connection that it replaces.
@@ -50,6 +49,12 @@ pub(crate) enum Message {
     Stop,
     /// Close now, whatever is lost.
     Abort,
+}
+
+/// It is dropped at the end of the turn that reads it, or with `awaits_encoding` once no call is queued.
+pub(crate) struct Barrier {
+    pub(super) awaits_encoding: bool,
+    pub(super) _passed: oneshot::Sender<()>,
 }
 
 impl Message {
@@ -141,7 +146,7 @@ pub(super) struct Mailbox {
     messages: Mutex<Option<Vec<Message>>>,
     /// Spares the session the lock. It is only written under it.
     has_mail: AtomicBool,
-    /// Whether the session has been told to close. It is only used under the lock.
+    /// Whether the session is about to close. It is only used under the lock.
     is_closing: AtomicBool,
     session: Waker,
 }
@@ -231,6 +236,14 @@ impl Mailbox {
             *messages = mem::take(unread).into();
             self.has_mail.store(true, Relaxed);
         }
+    }
+
+    /// Refuses further calls on the channel, unless there are messages to read first.
+    pub(super) fn begin_close_if_empty(&self) -> bool {
+        let messages = lock(&self.messages);
+        let is_empty = messages.as_ref().is_none_or(Vec::is_empty);
+        self.is_closing.fetch_or(is_empty, Relaxed);
+        is_empty
     }
 
     /// Refuses further messages, unless there are some to read first.

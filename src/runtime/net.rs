@@ -86,11 +86,11 @@ impl Listener {
         }
     }
 
-    /// Lets no further handshake begin, and gives those under way a moment to reach the backlog. Their peers
-    /// take them for complete, and may have written already. A later peer is refused when it tries again.
-    pub(crate) async fn stop_handshakes(&self) {
+    /// Lets no further handshake begin, and returns how long those under way get to reach the backlog. Their
+    /// peers take them for complete, and may have written already. A later peer is refused when it tries again.
+    pub(crate) fn stop_handshakes(&self) -> Option<Duration> {
         let Source::Kernel(listener) = &self.source else {
-            return;
+            return None;
         };
         let step = |code: u32, skip, value| SockFilter::new(code as u16, 0, skip, value);
         let drop_syn = [
@@ -99,9 +99,8 @@ impl Listener {
             step(libc::BPF_RET, 0, 0),
             step(libc::BPF_RET, 0, u32::MAX),
         ];
-        if SockRef::from(listener).attach_filter(&drop_syn).is_ok() {
-            tokio::time::sleep(LAST_HANDSHAKES).await;
-        }
+        SockRef::from(listener).attach_filter(&drop_syn).ok()?;
+        Some(LAST_HANDSHAKES)
     }
 
     /// Cancelling this loses no connection.

@@ -44,7 +44,9 @@ impl AcceptLoop {
 
     /// Closing resets whatever waits there, where peers may have sent requests already.
     async fn accept_backlog(&mut self) {
-        self.listener.stop_handshakes().await;
+        if let Some(wait) = self.listener.stop_handshakes() {
+            _ = tokio::time::timeout(wait, self.accept_forever()).await;
+        }
         // The kernel is asked, since the reactor knows only what its last look found.
         let mut left = 0..=self.backlog;
         while self.listener.has_backlog() && left.next().is_some() {
@@ -52,10 +54,9 @@ impl AcceptLoop {
                 Ok(established) => self.admit(established),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    tracing::warn!(
+                    return tracing::warn!(
                         "closing the port on connections that cannot be accepted: {error}"
                     );
-                    return self.connections.set.count_lost_backlog();
                 }
             }
         }
@@ -97,6 +98,14 @@ impl AcceptLoop {
         }
         self.connections
             .adopt(established, core, Opening::Accepted(preamble), |_| {});
+    }
+}
+
+impl Drop for AcceptLoop {
+    fn drop(&mut self) {
+        if self.listener.has_backlog() {
+            self.connections.set.count_lost_backlog();
+        }
     }
 }
 

@@ -345,6 +345,19 @@ fn forgetting_a_request_on_a_closed_client_fails() {
 }
 
 #[test]
+fn close_finds_another_connection_for_a_request_whose_own_is_just_ending() {
+    simulate(async |sim| {
+        let (node, client) = (sim.node(A), sim.client(&[A], |_| {}));
+        who(&client).await;
+        client.channels()[0].close();
+        client.send(ask()).forget().unwrap();
+        client.close().await;
+        sleep(secs(1)).await;
+        assert_eq!(node.seen.len(), 2);
+    });
+}
+
+#[test]
 fn each_connection_takes_the_answer_of_its_own_look_up() {
     simulate(async |sim| {
         let (nodes, lookups) = ([A, B, C].map(|it| sim.node(it)), Record::new());

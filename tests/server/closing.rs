@@ -7,11 +7,29 @@ use std::time::Duration;
 
 use ringwire::protocol::Frame;
 use ringwire::rocketmq::{Command, Request, RocketMq, Router};
-use ringwire::{Channel, CloseReason, HandlerError, Hook, Route};
+use ringwire::{Channel, CloseReason, HandlerError, Hook, Route, Server};
 
 use crate::kit::{WORK, closed_count, closes_of, unanswered};
-use crate::support::{Raw, eventually, on_each_backend, serve, start, uninterrupted};
+use crate::support::{Raw, echo_router, eventually, on_each_backend, serve, start, uninterrupted};
 use crate::work::{Kind, calls, for_each_kind, numbered, one_way};
+
+#[test]
+fn a_reset_that_waits_behind_the_first_bytes_is_noticed() {
+    on_each_backend(|runtime| {
+        let server = Server::builder().runtime(runtime).router(echo_router());
+        let server = server.bind("127.0.0.1:0").unwrap();
+        let mut peer = Raw::connect(server.local_addr());
+        // It is one-way, since writing a reply would show the reset too.
+        peer.0.write_all(&one_way(0..1)).unwrap();
+        let linger = Some(Duration::ZERO);
+        socket2::SockRef::from(&peer.0).set_linger(linger).unwrap();
+        drop(peer);
+        let server = server.start().unwrap();
+        eventually("it is closed", || {
+            server.metrics().connections_closed.values().sum::<u64>() == 1
+        });
+    });
+}
 
 #[test]
 fn what_a_handler_sends_before_it_closes_arrives() {

@@ -19,7 +19,7 @@ use crate::support::{
     Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, rounds, serve,
     start, uninterrupted,
 };
-use crate::work::{Kind, calls, for_each_kind, numbered, one_way};
+use crate::work::{Kind, calls, for_each_kind, frames, numbered, one_way};
 
 #[test]
 fn a_drain_sends_new_requests_away_and_finishes_accepted_ones() {
@@ -262,9 +262,7 @@ fn a_peer_that_connects_just_as_the_port_closes_loses_no_request() {
                 }
             }));
         }
-        let mut frame = Output::new();
-        (RocketMq::new().encode_request(0, true, &echo(""), &mut frame)).unwrap();
-        let frame = frame.into_bytes().unwrap();
+        let frame = frames(true, [echo("")]);
         for round in rounds(30) {
             let server = serve(runtime, echo_router());
             let address = server.local_addr();

@@ -6,13 +6,12 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::oneshot;
 
 use super::table::CallTable;
 use crate::rpc::codec_state::CodecState;
 use crate::rpc::encoding_time::EncodingTime;
 use crate::rpc::limits::Limits;
-use crate::rpc::mailbox::{PendingCall, Terms};
+use crate::rpc::mailbox::{Barrier, PendingCall, Terms};
 use crate::transport::Transport;
 use crate::units::{Instant, earliest, limit_after};
 use crate::{CallError, CallErrorKind, Channel, CloseReason};
@@ -31,8 +30,8 @@ pub(in crate::rpc) struct Calls {
     /// The head's wait for room in flight. It must go when the head does, since others wait behind it.
     room: Option<BoxFuture<'static, ()>>,
     watcher: Option<Watcher>,
-    /// Dropped when the queue is empty. There is one for each `Client::close` under way.
-    until_empty: Vec<oneshot::Sender<()>>,
+    /// One for each `Client::close` under way.
+    barriers: Vec<Barrier>,
     table: CallTable,
     next_scan: Option<Instant>,
     last_scan: Option<Instant>,
@@ -78,16 +77,14 @@ impl Calls {
         (self.watcher).get_or_insert(Watcher::Behind(self.place.last_call));
     }
 
-    pub(in crate::rpc) fn hold_while_queued(&mut self, sender: oneshot::Sender<()>) {
-        self.until_empty.push(sender);
+    pub(in crate::rpc) fn add_barrier(&mut self, barrier: Barrier) {
+        self.barriers.push(barrier);
     }
 
     /// Tells those who watch, if their turn has come.
     #[inline]
     pub(in crate::rpc) fn tell_watchers(&mut self, channel: &Channel, transport: &Transport) {
-        if self.queue.is_empty() {
-            self.until_empty.clear();
-        }
+        (self.barriers).retain(|it| it.awaits_encoding && !self.queue.is_empty());
         let is_empty = self.watcher.is_some() && self.queue.is_empty() && transport.is_writable();
         if !(is_empty || self.watcher == Some(Watcher::Passed)) || !transport.is_open() {
             return;

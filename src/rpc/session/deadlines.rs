@@ -43,14 +43,14 @@ impl Session {
             Some(Lapse::Silence) => self.give_up(CloseReason::Unresponsive),
             // Its peer waits for us. Should that vanish meanwhile, only the kernel can tell.
             Some(Lapse::Idleness) if self.has_requests() => self.transport.keep_alive(),
-            Some(Lapse::Idleness) => {
+            Some(Lapse::Idleness) if self.channel.0.mailbox.begin_close_if_empty() => {
                 let reason = CloseReason::Idle(self.transport.settings().idle_timeout);
                 self.transport.close(reason, Linger::ForPeer);
             }
             Some(Lapse::Heartbeat) if self.transport.is_writable() => {
                 self.signal.get_or_insert(Signal::Heartbeat);
             }
-            Some(Lapse::Heartbeat) | None => {}
+            Some(Lapse::Idleness | Lapse::Heartbeat) | None => {}
         }
     }
 

@@ -273,6 +273,7 @@ impl Session {
         }
         if let State::Opening(Some(it)) | State::WindingDown(it) = &self.state
             && (it.deadline(work, &self.transport)).is_some_and(|at| at <= now)
+            && self.channel.0.mailbox.begin_close_if_empty()
         {
             self.transport.close(it.reason.clone(), Linger::ForPeer);
             // Or `Closed` would wait for as long as a peer that has vanished acknowledges nothing.

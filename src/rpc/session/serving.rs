@@ -225,7 +225,7 @@ impl Session {
             Message::Heard => self.listener_deadline = None,
             Message::Toggled => self.is_paused = self.channel.is_paused(),
             Message::Watched => self.calls().watch(),
-            Message::AwaitsEncoding(sender) => self.calls().hold_while_queued(sender),
+            Message::Barrier(barrier) => self.calls().add_barrier(barrier),
             Message::Close => {
                 self.is_closed_by_user = true;
                 self.close(CloseReason::Local);
