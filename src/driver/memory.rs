@@ -143,6 +143,7 @@ impl Pipe {
             received,
             delivered: delivered as u32,
             undelivered: since.map(|since| (left, now() - since)),
+            ..Progress::default()
         })
     }
 

@@ -198,6 +198,10 @@ pub(crate) struct Progress {
     /// If the peer has yet to acknowledge bytes that were written, how many, and how long ago it last took any. It may
     /// have taken none then, if `delivered` has not grown: a window that has shrunk is sent retransmissions.
     pub(crate) undelivered: Option<(u32, Duration)>,
+    /// Whether the socket holds input. Some may have come out of order, and wait for a lost segment.
+    pub(crate) holds_input: bool,
+    /// The shortest that the kernel has measured.
+    pub(crate) round_trip: Duration,
 }
 
 pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
@@ -206,17 +210,11 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
     if unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &raw mut unacknowledged) } != 0 {
         return None;
     }
-    // SAFETY: the struct is all integers, for which zero is a value.
-    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
-    let (place, mut len) = (&raw mut info, size_of_val(&info) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `len` bytes there, and both places outlive the call.
-    let status = unsafe {
-        libc::getsockopt(
-            fd,
-            libc::SOL_TCP,
-            libc::TCP_INFO,
-            place.cast(),
-            &raw mut len,
+    // SAFETY: both are all integers.
+    let (info, input_memory): (libc::tcp_info, u32) = unsafe {
+        (
+            socket_option(socket, libc::SOL_TCP, libc::TCP_INFO)?,
+            socket_option(socket, libc::SOL_SOCKET, libc::SO_MEMINFO).unwrap_or(0),
         )
     };
     // Progress takes both. A peer that does not read still acknowledges our window probes, and one that
@@ -224,11 +222,29 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
     let ago_ms = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
     // Our FIN counts as a byte.
     let bytes = unacknowledged.unsigned_abs().saturating_sub(1);
-    (status == 0).then(|| Progress {
+    Some(Progress {
         received: info.tcpi_bytes_received,
         delivered: info.tcpi_bytes_acked as u32,
         undelivered: (bytes > 0).then(|| (bytes, Duration::from_millis(ago_ms.into()))),
+        holds_input: input_memory > 0,
+        // Before the first sample, the one is zero and the other has its highest value.
+        round_trip: Duration::from_micros(info.tcpi_rtt.min(info.tcpi_min_rtt).into()),
     })
+}
+
+/// As much of the start of an option as fits a `T`.
+///
+/// # Safety
+///
+/// Any bytes must be a valid `T`.
+unsafe fn socket_option<T>(socket: BorrowedFd<'_>, level: i32, name: i32) -> Option<T> {
+    // SAFETY: the caller's promise.
+    let mut value: T = unsafe { std::mem::zeroed() };
+    let (place, mut len) = (&raw mut value, size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes there, and both places outlive the call.
+    let status =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, place.cast(), &raw mut len) };
+    (status == 0).then_some(value)
 }
 
 /// Receives what the socket has right now, into the room at the end of `buffer`.

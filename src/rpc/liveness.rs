@@ -111,7 +111,7 @@ impl Liveness {
     #[inline]
     fn idle_deadline(&self, transport: &Transport) -> Option<Instant> {
         let last_read = transport.silent_since().unwrap_or(transport.last_read());
-        let moved = last_read.max(transport.last_write());
+        let moved = last_read.max(transport.last_delivery());
         limit_after(moved.max(self.last_busy), transport.settings().idle_timeout)
     }
 }

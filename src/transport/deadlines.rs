@@ -1,8 +1,8 @@
 //! The ways in which a byte stream can run out of time.
 
+use std::io;
 use std::net::Shutdown;
 use std::time::Duration;
-use std::{io, mem};
 
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
@@ -22,8 +22,9 @@ pub(super) struct Times {
     pub(super) last_relief: Instant,
     /// When the driver was last given output, or our side ended.
     pub(super) last_transmit: Instant,
-    /// What the kernel had delivered at the last timeout, if it had more to deliver.
-    delivered: Option<u32>,
+    /// What the kernel had delivered at the last timeout, if it had more to deliver, and the first timeout
+    /// that found it so.
+    delivered: Option<(u32, Instant)>,
 }
 
 impl Times {
@@ -59,6 +60,13 @@ impl Transport {
     #[inline]
     pub(crate) fn last_write(&self) -> Instant {
         self.times.last_write
+    }
+
+    /// Like [`Self::last_write`], but what only joins a backlog that does not move is no write.
+    #[inline]
+    pub(crate) fn last_delivery(&self) -> Instant {
+        let last_write = self.times.last_write;
+        (self.times.delivered).map_or(last_write, |(_, since)| since.min(last_write))
     }
 
     pub(crate) fn last_relief(&self) -> Instant {
@@ -134,7 +142,10 @@ impl Transport {
         let (now, last_write) = (self.times.now, self.times.last_write);
         let (spare, patience) = match self.linger {
             Linger::ForMarked => (self.outbox.after_mark, self.marked_timeout()),
-            _ => (0, self.settings.stall_timeout),
+            _ => (
+                self.tls.as_ref().map_or(0, |tls| tls.goodbye_len()),
+                self.settings.stall_timeout,
+            ),
         };
         let ends_at = limit_after(last_write, patience).unwrap_or(Instant::NEVER);
         if undelivered > spare && now < ends_at {
@@ -144,7 +155,7 @@ impl Transport {
         }
         let is_sending = self.linger == Linger::ForPeer
             && !self.receiving.discarding
-            && (self.is_mid_frame() || now < self.times.last_read + LINGER);
+            && (self.awaits_more() || now < self.times.last_read + LINGER);
         self.is_cut_off |= is_sending;
         let reason = CloseReason::WriteStalled(self.settings.stall_timeout);
         if self.waits_for_marked(undelivered) {
@@ -200,8 +211,14 @@ impl Transport {
         if is_reading && !receiving.paused && unseen >= enough as u64 {
             receiving.partial_since = receiving.partial_since.and(Some(times.now));
         }
+        receiving.is_more_coming = progress.holds_input;
+        let resend = (progress.round_trip * RESEND_ROUND_TRIPS).min(LONGEST_RESEND);
+        receiving.resend_ms = resend.as_millis() as u16;
         let delivered = progress.undelivered.map(|_| progress.delivered);
-        let before = mem::replace(&mut times.delivered, delivered);
+        let before = times.delivered.map(|it| it.0);
+        if before != delivered {
+            times.delivered = delivered.map(|it| (it, times.now));
+        }
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that
             // can be a long time in which it makes steady progress.
@@ -255,14 +272,19 @@ impl Transport {
         )
     }
 
+    fn awaits_more(&self) -> bool {
+        self.is_mid_frame() || self.receiving.is_more_coming
+    }
+
     /// While its input is wanted, a peer that goes on sending or has begun a frame keeps the socket open.
     /// But unless we are the ones who slow it, one that ignores the end of our stream has `stall_timeout` to leave.
     fn linger_deadline(&self) -> Option<Instant> {
         let ended = self.times.last_transmit;
+        let silence = LINGER + Duration::from_millis(self.receiving.resend_ms.into());
         match self.linger {
             Linger::ForPeer if self.receiving.discarding => Some(ended + LINGER),
             Linger::ForPeer => earliest(
-                Some(ended.max(self.silent_since()?) + LINGER).filter(|_| !self.is_mid_frame()),
+                Some(ended.max(self.silent_since()?) + silence).filter(|_| !self.awaits_more()),
                 limit_after(
                     ended.max(self.times.last_toggle),
                     self.settings.stall_timeout,
@@ -275,6 +297,10 @@ impl Transport {
 
 /// How long a closing connection waits for a silent peer to close too.
 const LINGER: Duration = Duration::from_secs(1);
+/// And how much longer on a slow network, where a peer is silent while it waits to send a segment again. Each
+/// loss in a row doubles that wait, and this covers about four.
+const RESEND_ROUND_TRIPS: u32 = 40;
+const LONGEST_RESEND: Duration = Duration::from_secs(15);
 /// The kernel reports no event when the last byte is acknowledged, so it has to be asked again.
 const DELIVERY_CHECK: Duration = Duration::from_millis(10);
 /// How long a peer may make no progress while memory is short, and from how much output that matters.

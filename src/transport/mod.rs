@@ -394,7 +394,7 @@ pub(crate) enum Linger {
     ForMarked,
     /// Until the peer has acknowledged everything.
     ForDelivery,
-    /// Also until the peer has closed too, or has been silent for a second.
+    /// Also until the peer has closed too, or has been silent for a second and some round trips.
     ForPeer,
 }
 

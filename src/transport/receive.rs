@@ -40,6 +40,10 @@ pub(super) struct Receiving {
     pub(super) discarding: bool,
     /// Whether a receive brought bytes after the socket was shut down.
     was_drained_late: bool,
+    /// Whether the kernel was found to hold input, and none has come since.
+    pub(super) is_more_coming: bool,
+    /// How long the peer may need to make up for lost segments, in milliseconds.
+    pub(super) resend_ms: u16,
     /// What is left of a stretch that is being skipped.
     skipping: usize,
     /// When the partial frame began or was last found waiting for us, moved on by the length of our pauses.
@@ -242,7 +246,7 @@ impl Transport {
         if self.receiving.discarding {
             return;
         }
-        self.times.last_read = self.times.now;
+        (self.times.last_read, self.receiving.is_more_coming) = (self.times.now, false);
         self.receiving.received += (buffer.len() - self.intake.lent_len()) as u64;
         self.receiving.calm = match buffer.room() {
             0 => 0,

@@ -110,6 +110,39 @@ fn it_lingers_until_the_peer_has_been_silent_for_a_second() {
 }
 
 #[test]
+fn it_lingers_longer_on_a_slow_network_and_while_a_segment_is_missing() {
+    for (round_trip_ms, holds_input, seconds) in [(300, false, 13), (900, false, 16), (0, true, 60)]
+    {
+        let mut transport = lingering(Linger::ForPeer);
+        let start = transport.now();
+        let progress = Progress {
+            holds_input,
+            round_trip: Duration::from_millis(round_trip_ms),
+            ..Progress::default()
+        };
+        while let Some(deadline) = transport.deadline() {
+            transport.set_time(deadline);
+            transport.handle_timeout(|| Some(progress));
+        }
+        assert_eq!(transport.now() - start, seconds * SECOND);
+        assert_eq!(transport.poll_cut_off(), holds_input);
+    }
+}
+
+#[test]
+fn writes_that_join_a_backlog_which_does_not_move_are_no_delivery() {
+    let mut transport = open();
+    let start = transport.now();
+    for (delivered, last_delivery) in [(5, 10), (5, 10), (6, 30)] {
+        pass(&mut transport, 10 * SECOND);
+        queue(&mut transport, Traffic::Request, b"small");
+        send(&mut transport, ALL);
+        transport.handle_timeout(|| undelivered(SECOND).map(|it| Progress { delivered, ..it }));
+        assert_eq!((transport.last_delivery() - start).as_secs(), last_delivery);
+    }
+}
+
+#[test]
 fn a_peer_that_has_begun_a_frame_has_the_stall_timeout_to_finish_it() {
     let mut transport = lingering(Linger::ForPeer);
     receive(&mut transport, b"half");

@@ -15,6 +15,7 @@ pub(super) struct Tls {
     position: Position,
     /// The peer has refused our certificate, and so has read none of our plaintext.
     pub(super) was_refused: bool,
+    has_said_goodbye: bool,
 }
 
 impl Tls {
@@ -25,6 +26,7 @@ impl Tls {
             record_limit: u64::MAX,
             position: Position::default(),
             was_refused: false,
+            has_said_goodbye: false,
         })
     }
 
@@ -101,6 +103,12 @@ impl Tls {
 
     pub(super) fn say_goodbye(&mut self) {
         self.session.send_close_notify();
+        self.has_said_goodbye = true;
+    }
+
+    /// The most bytes at the end of our stream that hold nothing but that.
+    pub(super) fn goodbye_len(&self) -> u32 {
+        u32::from(self.has_said_goodbye) * LONGEST_ALERT
     }
 }
 
@@ -195,3 +203,5 @@ fn explain(error: rustls::Error) -> CloseReason {
 const SEAL_AT_ONCE: usize = 256 << 10;
 pub(super) const MAX_RECORD: usize = 16 << 10;
 const HEADER_LEN: u8 = 5;
+/// With AES-GCM under TLS 1.2.
+const LONGEST_ALERT: u32 = 31;
