@@ -198,6 +198,9 @@ pub(crate) struct Progress {
     /// If the peer has yet to acknowledge bytes that were written, how many, and how long ago it last took any. It may
     /// have taken none then, if `delivered` has not grown: a window that has shrunk is sent retransmissions.
     pub(crate) undelivered: Option<(u32, Duration)>,
+    /// If it answers no retransmission, for how long it has acknowledged nothing. One that merely does not read
+    /// still answers.
+    pub(crate) unreachable_for: Option<Duration>,
     /// Whether the socket holds input. Some may have come out of order, and wait for a lost segment.
     pub(crate) holds_input: bool,
     /// The shortest that the kernel has measured.
@@ -226,6 +229,8 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
         received: info.tcpi_bytes_received,
         delivered: info.tcpi_bytes_acked as u32,
         undelivered: (bytes > 0).then(|| (bytes, Duration::from_millis(ago_ms.into()))),
+        unreachable_for: (info.tcpi_retransmits >= MANY_RETRANSMISSIONS)
+            .then(|| Duration::from_millis(info.tcpi_last_ack_recv.into())),
         holds_input: input_memory > 0,
         // Before the first sample, the one is zero and the other has its highest value.
         round_trip: Duration::from_micros(info.tcpi_rtt.min(info.tcpi_min_rtt).into()),
@@ -294,3 +299,5 @@ const SMALL_RECEIVE_SIZE: usize = 4 << 10;
 /// The most slices in one vectored write. It takes the replies to a whole read of the smallest bodies
 /// that are not copied, which in several writes cost a third more.
 const MAX_SLICES: usize = 256;
+/// So many in a row take over ten seconds.
+const MANY_RETRANSMISSIONS: u8 = 6;

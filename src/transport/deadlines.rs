@@ -1,8 +1,8 @@
 //! The ways in which a byte stream can run out of time.
 
-use std::io;
 use std::net::Shutdown;
 use std::time::Duration;
+use std::{io, mem};
 
 use super::{Linger, Phase, Transport};
 use crate::CloseReason;
@@ -22,9 +22,10 @@ pub(super) struct Times {
     pub(super) last_relief: Instant,
     /// When the driver was last given output, or our side ended.
     pub(super) last_transmit: Instant,
-    /// What the kernel had delivered at the last timeout, if it had more to deliver, and the first timeout
-    /// that found it so.
-    delivered: Option<(u32, Instant)>,
+    /// What the kernel had delivered at the last timeout, if it had more to deliver.
+    delivered: Option<u32>,
+    /// When the peer last acknowledged anything, if the last timeout found it unreachable.
+    unreachable_since: Option<Instant>,
 }
 
 impl Times {
@@ -37,6 +38,7 @@ impl Times {
             last_relief: now,
             last_transmit: now,
             delivered: None,
+            unreachable_since: None,
         }
     }
 }
@@ -62,11 +64,10 @@ impl Transport {
         self.times.last_write
     }
 
-    /// Like [`Self::last_write`], but what only joins a backlog that does not move is no write.
+    /// Like [`Self::last_write`], but what the kernel takes for a peer that it cannot reach does not count.
     #[inline]
     pub(crate) fn last_delivery(&self) -> Instant {
-        let last_write = self.times.last_write;
-        (self.times.delivered).map_or(last_write, |(_, since)| since.min(last_write))
+        (self.times.unreachable_since).unwrap_or(self.times.last_write)
     }
 
     pub(crate) fn last_relief(&self) -> Instant {
@@ -215,10 +216,9 @@ impl Transport {
         let resend = (progress.round_trip * RESEND_ROUND_TRIPS).min(LONGEST_RESEND);
         receiving.resend_ms = resend.as_millis() as u16;
         let delivered = progress.undelivered.map(|_| progress.delivered);
-        let before = times.delivered.map(|it| it.0);
-        if before != delivered {
-            times.delivered = delivered.map(|it| (it, times.now));
-        }
+        let before = mem::replace(&mut times.delivered, delivered);
+        times.unreachable_since =
+            (progress.unreachable_for).and_then(|it| times.now.checked_sub(it));
         let taken = match progress.undelivered {
             // The kernel takes more only when a third of its buffer is free, and for a slow peer that
             // can be a long time in which it makes steady progress.

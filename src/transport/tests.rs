@@ -130,14 +130,18 @@ fn it_lingers_longer_on_a_slow_network_and_while_a_segment_is_missing() {
 }
 
 #[test]
-fn writes_that_join_a_backlog_which_does_not_move_are_no_delivery() {
+fn writes_are_no_delivery_to_an_unreachable_peer_but_are_to_one_that_does_not_read() {
     let mut transport = open();
     let start = transport.now();
-    for (delivered, last_delivery) in [(5, 10), (5, 10), (6, 30)] {
-        pass(&mut transport, 10 * SECOND);
+    for (unreachable, last_delivery) in [(None, 20), (None, 40), (Some(15), 45), (None, 80)] {
+        pass(&mut transport, 20 * SECOND);
         queue(&mut transport, Traffic::Request, b"small");
         send(&mut transport, ALL);
-        transport.handle_timeout(|| undelivered(SECOND).map(|it| Progress { delivered, ..it }));
+        let progress = Progress {
+            unreachable_for: unreachable.map(Duration::from_secs),
+            ..undelivered(Duration::MAX).unwrap()
+        };
+        transport.handle_timeout(|| Some(progress));
         assert_eq!((transport.last_delivery() - start).as_secs(), last_delivery);
     }
 }
