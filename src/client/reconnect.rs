@@ -166,7 +166,9 @@ impl Reconnector {
         };
         // A TLS handshake can complete ahead of a refusal, so there it means nothing to have heard.
         let may_be_refusal = self.failures > 0 && (!heard || settings.tls.is_some());
-        self.was_refused = may_be_refusal && lasted < self.refusal_within;
+        // Among refusals, a late one is most likely one whose packet was lost.
+        let resending = TIME_TO_RESEND * self.was_refused.into();
+        self.was_refused = may_be_refusal && lasted < self.refusal_within + resending;
         self.set_doubt(doubt);
         let failure = format!("the connection ended: {reason}");
         match self.doubt {
@@ -257,3 +259,5 @@ pub(super) enum Doubt {
 const SUCCESSOR_TRIAL: Duration = Duration::from_secs(1);
 /// It must stay below any peer's timeout for a silent connection, or none would ever last.
 const TIME_TO_REFUSE: Duration = Duration::from_millis(50);
+/// A SYN-ACK that is lost twice comes again after this long.
+const TIME_TO_RESEND: Duration = Duration::from_secs(3);

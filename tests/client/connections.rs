@@ -358,6 +358,28 @@ fn close_finds_another_connection_for_a_request_whose_own_is_just_ending() {
 }
 
 #[test]
+fn connections_stay_on_trial_after_a_refusal_that_came_late() {
+    simulate(async |sim| {
+        let (node, client) = (sim.node(A), sim.client(&[A], |it| it.reconnect = false));
+        let mut were_used = Vec::new();
+        for refused_after in [10, 10, 300, 10] {
+            let connecting = {
+                let client = client.clone();
+                launch(async move { client.connect().await }).await
+            };
+            while node.connections() == 0 {
+                sleep(ms(1)).await;
+            }
+            sleep(ms(refused_after)).await;
+            node.server.channels()[0].close();
+            were_used.push(connecting.await.is_ok());
+            sleep(secs(1)).await;
+        }
+        assert_eq!(were_used, [true, false, true, false]);
+    });
+}
+
+#[test]
 fn each_connection_takes_the_answer_of_its_own_look_up() {
     simulate(async |sim| {
         let (nodes, lookups) = ([A, B, C].map(|it| sim.node(it)), Record::new());
