@@ -38,7 +38,7 @@ impl<T: Send + 'static> Reusable<T> {
     }
 
     /// Drops the value, whose `Drop` may be a user's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn empty(mut self: Box<Self>) -> Spare {
         panic::contain("a value's Drop", || self.0 = None);
         Spare(Mutex::new(self))

@@ -15,7 +15,7 @@ use crate::{CallError, CallErrorKind, Protocol};
 
 impl<P: Protocol> Table<P> {
     #[inline]
-    pub(super) fn start(&mut self, mut call: ClientCall<P>) -> Result<(), CallError> {
+    pub(super) fn start(&mut self, mut call: ClientCall<P>) -> Result<(), Box<CallError>> {
         self.budget.earn();
         call.retry.number = self.next_number();
         // A request that came before the close may be waiting for its hook's call.
@@ -25,7 +25,7 @@ impl<P: Protocol> Table<P> {
         }
         call.call.note_refused();
         self.end(call, Err(self.no_endpoint()));
-        Err(self.no_endpoint())
+        Err(self.no_endpoint().into())
     }
 
     /// Acts on the outcome of an attempt.

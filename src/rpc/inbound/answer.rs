@@ -82,11 +82,12 @@ impl Observers {
         Self { written, trace }
     }
 
-    /// `None` is a success.
+    /// Lets go of both. `None` is a success.
     #[inline(always)]
-    pub(super) fn conclude(self, counts_as: Option<Refusal>) {
-        if let Some((trace, refusal)) = self.trace.zip(counts_as) {
-            trace.fail(refusal.label());
+    pub(super) fn conclude(&mut self, counts_as: Option<Refusal>) {
+        self.written = None;
+        if let Some(trace) = self.trace.take() {
+            counts_as.inspect(|refusal| trace.fail(refusal.label()));
         }
     }
 }

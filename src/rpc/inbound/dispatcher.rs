@@ -548,7 +548,7 @@ impl<P: Protocol> Dispatcher<P> {
         let had_mail = self.read_mail(turn);
         match started {
             Started::Done(Ok(reply)) => {
-                let observers = Observers::of_trace(trace.cloned());
+                let observers = &mut Observers::of_trace(trace.cloned());
                 (self.replies).send(turn, info, to, Answer::new(reply, None), observers);
                 let is_held_up = self.replies.holds_any() || turn.session.transport.is_congested();
                 return !(had_mail || is_held_up);
@@ -586,7 +586,13 @@ impl<P: Protocol> Dispatcher<P> {
         answer: Answer<P>,
         trace: Option<Trace>,
     ) {
-        (self.replies).send(turn, &route.info, to, answer, Observers::of_trace(trace));
+        (self.replies).send(
+            turn,
+            &route.info,
+            to,
+            answer,
+            &mut Observers::of_trace(trace),
+        );
     }
 
     /// Returns whether there was any.
@@ -613,7 +619,7 @@ impl<P: Protocol> Dispatcher<P> {
                 let late = late.downcast::<LateReply<P>>();
                 let mut late = late.expect("a responder is of its connection's protocol");
                 self.pipeline.end_handling(&late.to);
-                let (answer, observers) = (late.take_answer(), mem::take(&mut late.observers));
+                let (answer, observers) = (late.take_answer(), &mut late.observers);
                 (self.replies).send(turn, &late.route, &mut late.to, answer, observers);
                 self.service.spare_replies.give(late);
                 // A batch of replies can be any size, so the next one must see what this has taken.

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::hint::cold_path;
+use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -157,7 +158,7 @@ impl<P: Protocol> Replies<P> {
         route: &Arc<RouteInfo<P>>,
         to: &mut ReplyTo<P>,
         answer: Answer<P>,
-        observers: Observers,
+        observers: &mut Observers,
     ) {
         let place = turn.session.place();
         let in_order = is_in_order::<P>(turn.session) && to.ticket.is_some();
@@ -173,7 +174,7 @@ impl<P: Protocol> Replies<P> {
             false => self.write_answer(turn, route, to, &answer, observers),
             true => {
                 cold_path();
-                self.hold(turn, route.clone(), to.take(), answer, observers);
+                self.hold(turn, route.clone(), to.take(), answer, mem::take(observers));
             }
         }
     }
@@ -191,8 +192,8 @@ impl<P: Protocol> Replies<P> {
         let to = &mut ReplyTo::new(Some(ticket), number, size, size, now);
         let answer = Answer::of_codec(reply);
         match P::ORDER.is_kept() {
-            true => self.send(turn, route, to, answer, Observers::default()),
-            false => self.write_answer(turn, route, to, &answer, Observers::default()),
+            true => self.send(turn, route, to, answer, &mut Observers::default()),
+            false => self.write_answer(turn, route, to, &answer, &mut Observers::default()),
         }
     }
 
@@ -344,11 +345,13 @@ impl<P: Protocol> Replies<P> {
         }
         let (route, to) = (&held.route, &held.to);
         match answer.unwrap_or_else(|error| Ready::Answer(route.answer(Err(error.into())))) {
-            Ready::Answer(answer) => self.write_answer(turn, route, to, &answer, held.observers),
+            Ready::Answer(answer) => {
+                self.write_answer(turn, route, to, &answer, &mut held.observers)
+            }
             Ready::Encoded(frame, counts_as) => {
                 let append =
                     |_, _: &mut _, output: &mut Output| frame.map(|frame| output.append(frame));
-                self.write(turn, route, to, counts_as, held.observers, append);
+                self.write(turn, route, to, counts_as, &mut held.observers, append);
             }
         }
     }
@@ -365,7 +368,7 @@ impl<P: Protocol> Replies<P> {
         route: &RouteInfo<P>,
         to: &ReplyTo<P>,
         answer: &Answer<P>,
-        mut observers: Observers,
+        observers: &mut Observers,
     ) {
         observers.written.take_if(|_| answer.is_refusal());
         self.write(
@@ -388,7 +391,7 @@ impl<P: Protocol> Replies<P> {
         route: &RouteInfo<P>,
         to: &ReplyTo<P>,
         counts_as: Option<Refusal>,
-        mut observers: Observers,
+        observers: &mut Observers,
         encode: impl FnOnce(P::Ticket, &mut CodecState, &mut Output) -> Result<(), BadFrame>,
     ) {
         let session = &mut *turn.session;

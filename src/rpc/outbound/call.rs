@@ -114,6 +114,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             return Err(self.refuse_as_full());
         }
         self.start(permit, |_| Caller::Forgot)
+            .map_err(|error| *error)
     }
 
     /// Like [`Self::map`], but a caller on a core has an outcome that `is_slow` converted off the core. A
@@ -203,7 +204,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         self,
         permit: Permit,
         caller: impl FnOnce(Finish<P, T>) -> Caller<P>,
-    ) -> Result<(), CallError> {
+    ) -> Result<(), Box<CallError>> {
         self.target.start(NewCall {
             request: self.request,
             options: &self.options,
@@ -432,7 +433,7 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
 
     /// Puts the call in a queue before it returns, which is what orders calls. If it takes no more, the
     /// call ends with the error that this returns. Asking first would leave a gap for a close.
-    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError>;
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), Box<CallError>>;
 
     /// Has the calls whose callers have left be ended soon.
     fn forget_abandoned(&self);
@@ -472,7 +473,7 @@ impl<P: Protocol> Target<P> for Shared {
         Err(CallError::new(CallErrorKind::TooManyRequests, why).at(self.addresses.both()[1]))
     }
 
-    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError> {
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), Box<CallError>> {
         let channel = self.channel();
         let peer = channel.peer_addr();
         let mut attempt = call.first_attempt(self, |_| NoRetry(peer));
@@ -485,7 +486,7 @@ impl<P: Protocol> Target<P> for Shared {
             let error = CallError::stale(self.retired()).at(peer);
             attempt.call.note_refused();
             attempt.complete(Err(error.clone()), false);
-            error
+            error.into()
         })
     }
 

@@ -11,7 +11,7 @@ use crate::driver::prefetch;
 use crate::log::limited;
 use crate::rpc::channel::Status;
 use crate::rpc::load::Load;
-use crate::rpc::mailbox::Message;
+use crate::rpc::mailbox::{Message, PendingCall};
 use crate::rpc::outbound::{Calls, Place};
 use crate::{CallError, CloseReason, panic, shrink};
 
@@ -192,32 +192,36 @@ impl Session {
         mail: &mut VecDeque<Message>,
     ) -> Option<Box<dyn Any + Send>> {
         while let Some(message) = mail.pop_front() {
-            let Message::Reply(load, reply) = message else {
-                self.handle_message(message);
-                continue;
-            };
-            if let Some(Message::Reply(_, later)) = mail.get(2) {
-                prefetch(&**later);
+            match message {
+                Message::Reply(load, reply) => {
+                    if let Some(Message::Reply(_, later)) = mail.get(2) {
+                        prefetch(&**later);
+                    }
+                    self.release(load);
+                    return Some(reply);
+                }
+                // Passed on whole, it would be copied in odd pieces, and the processor would stall.
+                Message::Call(call) => self.add_call(call),
+                other => self.handle_message(other),
             }
-            self.release(load);
-            return Some(reply);
         }
         shrink(mail);
         None
     }
 
+    fn add_call(&mut self, call: Box<dyn PendingCall>) {
+        let now = self.transport.now();
+        match self.is_serving() {
+            true => self.calls().add(call, now),
+            false => call.finish(Err(CallError::stale(Some(&self.reason())))),
+        }
+    }
+
     fn handle_message(&mut self, message: Message) {
         match message {
-            Message::Reply(..) => unreachable!("it is the dispatcher's"),
+            Message::Reply(..) | Message::Call(_) => unreachable!("`next_reply` has it"),
             Message::Release(load) => self.release(load),
             Message::Resume(load) => self.charge(load),
-            Message::Call(call) => match self.state {
-                State::Opening(_) | State::Open | State::WindingDown(_) => {
-                    let now = self.transport.now();
-                    self.calls().add(call, now);
-                }
-                _ => call.finish(Err(CallError::stale(Some(&self.reason())))),
-            },
             Message::Abandoned => {
                 let now = self.transport.now();
                 self.calls.iter_mut().for_each(|it| it.scan_soon(now));
