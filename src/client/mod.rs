@@ -281,16 +281,14 @@ impl<P: Protocol> Client<P> {
     }
 
     async fn send_and_close(&self) {
-        let shared = &self.0.shared;
+        let (shared, runtime) = (&self.0.shared, self.runtime());
         self.cluster().change(|table| table.refuse_calls(CLOSED));
-        (self
-            .runtime()
-            .within(now() + STOP_WITHIN, self.place_calls()))
-        .await;
+        let calls_placed = self.place_calls();
+        runtime.within(now() + STOP_WITHIN, calls_placed).await;
         shared.close();
         shared.connections().set.stop().await;
         let replies_passed = self.0.owner().callbacks_ended();
-        (self.runtime().within(now() + STOP_WITHIN, replies_passed)).await;
+        runtime.within(now() + STOP_WITHIN, replies_passed).await;
     }
 
     /// Waits until every call is on a connection that has taken it. One that is ending gives its calls back.

@@ -155,11 +155,10 @@ impl RegisterMode {
                 .map_err(|_| Error::Config(rule.into()))?;
         }
         let (_, after_password) = query.split_once("password=").unwrap_or_default();
-        let shown =
-            |(key, value): (_, &str)| match after_password.contains(key) || value.contains('@') {
-                true => "(not shown)",
-                false => key,
-            };
+        let shown = |(key, value): (_, &str)| {
+            let may_be_secret = after_password.contains(key) || value.contains('@');
+            if may_be_secret { "(not shown)" } else { key }
+        };
         if !parameters.is_empty() {
             let keys = Escaped(Vec::from_iter(parameters.into_iter().map(shown)).join(", "));
             tracing::warn!("these parameters of the registry's URL have no effect here: {keys}");

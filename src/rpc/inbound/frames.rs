@@ -316,10 +316,9 @@ fn excess_weight<P: Protocol>(
 #[inline]
 pub(super) fn send_signal<P: Protocol>(session: &mut Session, protocol: &P) {
     if let Some(signal) = session.signal.take() {
+        let codec = &mut session.codec;
         let written = session.transport.write(Traffic::Request, |output| {
-            session
-                .codec
-                .encode_signal(protocol, P::MAX_ID, signal, output);
+            codec.encode_signal(protocol, P::MAX_ID, signal, output);
             Ok::<(), BadFrame>(())
         });
         if P::ORDER.is_kept() && signal == Signal::Heartbeat && written != Ok(0) {
