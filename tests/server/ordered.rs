@@ -469,6 +469,61 @@ fn a_full_pipeline_behind_a_parked_request_is_paused_and_then_closed() {
 }
 
 #[test]
+fn a_full_pipeline_stays_open_while_one_way_requests_get_through_their_hooks() {
+    struct Slow;
+    impl Hook<Lines<true>> for Slow {
+        async fn before_handle(&self, _: &mut Request<Lines<true>>) -> Result<(), String> {
+            sleep(Duration::from_secs(1)).await;
+            Ok(())
+        }
+    }
+    simulate(1, async |world| {
+        let router = router::<true>().0;
+        let hooked = router.clone().hook(Arc::new(Slow));
+        drop(hooked.route('k', async |_| Ok(String::new())));
+        let server = Server::builder().router(router);
+        let server = server.configure(|it| it.connection.max_unanswered = 100);
+        let server = start(world.runtime(), server);
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        let lines = "!k\n".repeat(90) + &"ncall\n".repeat(200);
+        stream.write_all(lines.as_bytes()).await.unwrap();
+        sleep(Duration::from_secs(100)).await;
+        stream.shutdown().await.unwrap();
+        assert_eq!(read_all(&stream).await.len(), 200);
+    });
+}
+
+#[test]
+fn calls_wait_for_the_room_of_handlers_that_work_on_after_their_replies() {
+    fn check<const SERIAL: bool>(limit: fn(&mut ServerSettings)) {
+        simulate(1, async |world| {
+            let early = Route::deferred(async |request, to| {
+                to.reply("done".to_owned());
+                sleep(Duration::from_millis(200)).await;
+                drop(request);
+            });
+            let router = router::<SERIAL>().0.with('a', early);
+            let server = Server::builder().router(router).configure(limit);
+            let server = start(world.runtime(), server);
+            let stream = world.connect(server.local_addr()).await.unwrap();
+            let lines = format!("a{}\n", "x".repeat(40_000)).repeat(10);
+            stream.write_all(lines.as_bytes()).await.unwrap();
+            stream.shutdown().await.unwrap();
+            let replies = Vec::from_iter((0..10).map(|it| format!("={it} done")));
+            assert_eq!(read_all(&stream).await, replies);
+        });
+    }
+    let limits: [fn(&mut ServerSettings); _] = [
+        |it| it.connection.max_unanswered = 4,
+        |it| it.connection.max_unanswered_bytes = 100_000,
+    ];
+    for limit in limits {
+        check::<true>(limit);
+        check::<false>(limit);
+    }
+}
+
+#[test]
 fn few_replies_of_unknown_weight_wait_for_their_turn() {
     simulate(1, async |world| {
         let (server, ..) = serve::<false>(&world, |_| {});

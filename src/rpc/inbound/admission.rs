@@ -5,7 +5,7 @@
 //! a pause, which matters because the unread request may be the one that releases them.
 //!
 //! Where replies leave in order, a refusal would only wait behind the earlier ones. There a call waits
-//! for room too, unless it is the oldest.
+//! for room too. The oldest waits only for handlers that work on after their replies.
 
 use super::answer::{Answer, ReplyTo};
 use super::responder::panicked;
@@ -82,6 +82,12 @@ pub(super) fn has_room_for_call(session: &Session, weight: usize) -> bool {
     !session.transport.is_open() || obstacle(session, false, weight, false).is_none()
 }
 
+/// Whether a call would be refused for room that earlier ones have yet to give back.
+#[inline]
+pub(super) fn is_filled_by_calls(session: &Session) -> bool {
+    session.transport.is_open() && session.load(false).requests > 0 && is_at_call_limits(session)
+}
+
 #[inline]
 pub(super) fn is_below_oneway_limits(session: &Session) -> bool {
     let (load, limits) = (session.load(true), session.transport.settings());
@@ -142,29 +148,31 @@ fn obstacle(
     weight: usize,
     is_awaited: bool,
 ) -> Option<&'static str> {
-    let (load, transport) = (session.load(false), &session.transport);
-    let limits = transport.settings();
-    // One request is served however large it is.
-    let has_others = load.requests > 0 || transport.is_congested();
-    let bytes = || load.memory() + transport.unsent_replies();
-    let is_at_limit = || {
-        load.unfinished() >= limits.max_unanswered
-            || (has_others && bytes() >= limits.max_unanswered_bytes)
-    };
     if !session.takes_requests() {
         Some(CLOSED_HERE)
     } else if oneway {
         None
-    } else if !transport.is_open() {
+    } else if !session.transport.is_open() {
         // Its caller will hear of a lost connection and may send it again, so it had better not run.
         Some(TOO_LATE)
-    } else if !is_awaited && is_at_limit() {
+    } else if !is_awaited && is_at_call_limits(session) {
         Some("too many requests on this connection are unanswered")
     } else if !session.has_memory_for(weight) {
         Some("unfinished requests hold the server's memory budget")
     } else {
         None
     }
+}
+
+#[inline]
+fn is_at_call_limits(session: &Session) -> bool {
+    let (load, transport) = (session.load(false), &session.transport);
+    let limits = transport.settings();
+    // One request is served however large it is.
+    let has_others = load.requests > 0 || transport.is_congested();
+    let bytes = || load.memory() + transport.unsent_replies();
+    load.unfinished() >= limits.max_unanswered
+        || (has_others && bytes() >= limits.max_unanswered_bytes)
 }
 
 pub(super) const TOO_LATE: &str = "its reply could no longer be sent";

@@ -377,12 +377,14 @@ impl<P: Protocol> Dispatcher<P> {
     /// Whether the request's turn has come, to be admitted or refused.
     #[inline]
     fn may_admit(&self, session: &Session, oneway: bool, number: u32, weight: usize) -> bool {
-        let has_room = || match oneway {
-            true => admission::has_room_for_oneway(session, weight),
-            false => {
-                (self.replies.oldest_owed()).is_none_or(|oldest| oldest == number)
-                    || (!self.replies.is_full(session)
-                        && admission::has_room_for_call(session, weight))
+        let has_room = || match self.replies.oldest_owed() {
+            _ if oneway => admission::has_room_for_oneway(session, weight),
+            None => true,
+            Some(oldest) if oldest == number => {
+                self.replies.holds_any() || !admission::is_filled_by_calls(session)
+            }
+            Some(_) => {
+                !self.replies.is_full(session) && admission::has_room_for_call(session, weight)
             }
         };
         (self.awaits_room.is_none() && !session.holds_requests() && has_room())
@@ -456,6 +458,7 @@ impl<P: Protocol> Dispatcher<P> {
         request: Request<P>,
         to: &mut ReplyTo<P>,
     ) {
+        self.pipeline.note_progress();
         if let Some(rejection) = admission::rejection(route, &request) {
             return self.send_apart(turn, route, to, rejection, None);
         }

@@ -48,6 +48,14 @@ impl<P: Protocol> Pipeline<P> {
         P::ORDER.is_serial() && self.handling.is_some()
     }
 
+    /// For a request whose turn has come. If it is one-way, nothing else would show that.
+    #[inline]
+    pub(super) fn note_progress(&mut self) {
+        if P::ORDER.is_kept() {
+            self.stuck = None;
+        }
+    }
+
     /// For a request whose handler will answer later.
     #[inline]
     pub(super) fn begin_handling(&mut self, to: &ReplyTo<P>, since: Instant) {
@@ -119,8 +127,6 @@ impl<P: Protocol> Pipeline<P> {
         let (now, limit) = (transport.now(), transport.settings().stall_timeout);
         let since = before.filter(|it| it.0 == oldest).map_or(now, |it| it.1);
         self.stuck = Some((oldest, since));
-        // One-way requests ahead of it are progress too.
-        let since = self.handling.map_or(since, |it| it.since.max(since));
         let deadline = limit_after(since, limit)?;
         if deadline > now {
             return Some(deadline);
