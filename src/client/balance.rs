@@ -149,6 +149,13 @@ impl Members {
         Some(chosen.index)
     }
 
+    /// Makes the next member the favourite, if the one with this key is.
+    pub(super) fn move_on_from(&self, key: usize) {
+        if self.index_of(key) == Some(self.sticky.get()) {
+            self.sticky.update(|index| (index + 1) % self.list.len());
+        }
+    }
+
     pub(super) fn stick_to(&self, address: &str) {
         let mut addresses = self.list.iter().map(|member| member.endpoint.address());
         if let Some(index) = addresses.position(|other| other == address) {

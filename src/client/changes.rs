@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::balance::Members;
 use super::call::ClientCall;
 use super::peer::Slot;
-use super::reconnect::{Change, Wanted};
+use super::reconnect::{Change, Doubt, Wanted};
 use super::routing;
 use super::table::Table;
 use super::{Endpoint, Start};
@@ -61,10 +61,10 @@ impl<P: Protocol> Table<P> {
 
     /// Takes note of what has become of a slot's connection, and moves the calls that wait for it.
     pub(super) fn apply(&mut self, address: &str, wanted: &Arc<Wanted>, change: Change) {
-        let (number, key) = (self.next_number(), self.keys.get(address));
-        let Some(peer) = key.map(|key| &mut self.peers[*key]) else {
+        let (number, Some(&key)) = (self.next_number(), self.keys.get(address)) else {
             return;
         };
+        let peer = &mut self.peers[key];
         // A slot that has been replaced may get a last word in before its task ends.
         let is_it = |slot: &&mut Slot| Arc::ptr_eq(&slot.wanted, wanted);
         let Some(slot) = peer.slots.iter_mut().find(is_it) else {
@@ -77,6 +77,8 @@ impl<P: Protocol> Table<P> {
                 // Whatever listens there next has yet to miss.
                 peer.address.clear_misses();
             }
+            // A frozen process still accepts, so by the next call it could look fit for a trial.
+            Change::Doubt(Some(Doubt::Silent)) => self.members.move_on_from(key),
             _ => {}
         }
         slot.apply(&change, number);

@@ -24,6 +24,21 @@ fn three_timeouts_in_a_row_with_nothing_read_retire_the_connection() {
 }
 
 #[test]
+fn calls_leave_a_silent_favourite_although_it_has_accepted_again_since() {
+    simulate(async |sim| {
+        let (a, _b) = (sim.node(A), sim.node(B));
+        let client = sim.client(&[A, B], |_| {});
+        assert_eq!(who(&client).await, A);
+        a.set(Mood::Hang);
+        for _ in 0..3 {
+            client.call(ask()).await.unwrap_err();
+        }
+        sleep(secs(60)).await;
+        assert_eq!((a.accepted(), who(&client).await), (2, B.into()));
+    });
+}
+
+#[test]
 fn calls_that_cannot_even_be_written_count_as_those_timeouts() {
     simulate(async |sim| {
         let _a = sim.node(A);
