@@ -71,7 +71,7 @@ impl Providers {
             last: HashMap::new(),
         };
         search.begin();
-        let (mut told, mut wake) = (BTreeSet::new(), Some(Instant::now() + FIRST_LIST_WITHIN));
+        let (mut told, mut wake, mut due_by) = (BTreeSet::new(), None, None);
         let mut is_due = false;
         loop {
             tokio::select! {
@@ -83,7 +83,11 @@ impl Providers {
             let is_whole = search.advance();
             changes.mark_unchanged();
             is_due |= is_whole;
-            if !is_due || seen.borrow().offers.is_none() {
+            if seen.borrow().offers.is_none() {
+                continue;
+            } else if !is_due {
+                let due_by = due_by.get_or_insert_with(|| Instant::now() + FIRST_LIST_WITHIN);
+                wake = Some((Instant::now() + NEXT_SOURCE_WITHIN).min(*due_by));
                 continue;
             }
             // It found no thread, or the runtime is shutting down.
@@ -360,8 +364,10 @@ async fn fetch(
     seen.send_modify(|_| {});
 }
 
-/// A list that lacks one level could lack the tagged providers. So the first waits for both, this long.
-const FIRST_LIST_WITHIN: Duration = Duration::from_millis(500);
+/// A list that lacks one level could lack the tagged providers. So from when the offers have come, the first
+/// waits this long for the rest, or until that has stopped coming.
+const FIRST_LIST_WITHIN: Duration = Duration::from_secs(2);
+const NEXT_SOURCE_WITHIN: Duration = Duration::from_millis(500);
 /// Before a revision counts as failed. Some of its instances may have just been killed.
 const FEWEST_ATTEMPTS: usize = 3;
 const MOST_ATTEMPTS: usize = 32;

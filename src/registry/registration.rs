@@ -13,6 +13,7 @@ use super::offers::{millis_since_1970, offer_of};
 use super::store::{Entry, Instance, Offer};
 use super::{RegisterMode, Registry};
 use crate::dubbo::{Dubbo, Router, Service};
+use crate::log::{Escaped, limited};
 use crate::units::now;
 use crate::{Error, Runtime, Server, lock};
 
@@ -47,7 +48,8 @@ impl Registration {
     }
 
     /// Removes the service while the server goes on serving. If the registry is out of reach, this gives
-    /// up after five seconds and the service goes when the registry is back.
+    /// up with a warning after five seconds. The service then goes when the registry is back or, if the
+    /// process has ended by then, with its session.
     pub async fn leave(&self) {
         self.0.own.iter().for_each(|it| it.change(None));
         if let Some((application, announcement)) = &self.0.instance {
@@ -60,7 +62,11 @@ impl Registration {
                 announcement.change(application.wish());
             }
         }
-        (self.0.runtime.within(now() + LEAVE_WITHIN, self.listed())).await;
+        let left = self.0.runtime.within(now() + LEAVE_WITHIN, self.listed());
+        if left.await.is_none() {
+            let service = Escaped(&self.0.offer.path);
+            limited!(warn, %service, "the registry has not confirmed its removal, so it may still be listed");
+        }
         if let Some(siblings) = self.0.siblings.upgrade() {
             lock(&siblings.listed).retain(|it| !Arc::ptr_eq(&it.0, &self.0));
         }

@@ -62,7 +62,9 @@ impl Connection {
         if len > MAX_TERMS {
             return Err(io::Error::other("what answers there is not ZooKeeper"));
         }
-        let terms = Terms::read(read_bytes(&mut stream, len).await?).map_err(io::Error::other)?;
+        let mut granted = vec![0; len];
+        stream.read_exact(&mut granted).await.map_err(hung_up)?;
+        let terms = Terms::read(granted.into()).map_err(io::Error::other)?;
         Ok(terms.map(|terms| Self {
             stream,
             server,
@@ -120,8 +122,7 @@ async fn receive(
 ) -> io::Result<Infallible> {
     let mut deadline = Instant::now() + give_up_after;
     loop {
-        let incoming = timeout_at(deadline, read_incoming(&mut input)).await;
-        match incoming.map_err(|_| io::Error::other("the server has stopped answering"))?? {
+        match read_incoming(&mut input, deadline, give_up_after).await? {
             Incoming::Reply {
                 id,
                 last_transaction,
@@ -149,19 +150,28 @@ async fn receive(
     }
 }
 
-/// A reply that is too large fails its own call, and spoils no other.
-async fn read_incoming(input: &mut (impl AsyncRead + Unpin)) -> io::Result<Incoming> {
-    let len = input.read_u32().await.map_err(hung_up)? as usize;
-    let frame = read_bytes(input, Incoming::kept_of(len)).await?;
-    let mut rest = input.take((len - frame.len()) as u64);
-    tokio::io::copy(&mut rest, &mut tokio::io::sink()).await?;
-    Incoming::read(frame, len).map_err(io::Error::other)
+/// A frame must begin by the `deadline`. On a slow link a long list can then take any time, as long as each
+/// piece comes with `patience`. A reply that is too large fails its own call, and spoils no other.
+async fn read_incoming(
+    input: &mut (impl AsyncRead + Unpin),
+    mut deadline: Instant,
+    patience: Duration,
+) -> io::Result<Incoming> {
+    let len = read_by(deadline, input.read_u32()).await? as usize;
+    let mut frame = Vec::new();
+    for start in (0..len).step_by(PIECE) {
+        let kept = frame.len();
+        frame.resize(kept + PIECE.min(len - start), 0);
+        read_by(deadline, input.read_exact(&mut frame[kept..])).await?;
+        frame.truncate(Incoming::kept_of(len));
+        deadline = Instant::now() + patience;
+    }
+    Incoming::read(frame.into(), len).map_err(io::Error::other)
 }
 
-async fn read_bytes(input: &mut (impl AsyncRead + Unpin), len: usize) -> io::Result<Bytes> {
-    let mut bytes = vec![0; len];
-    input.read_exact(&mut bytes).await.map_err(hung_up)?;
-    Ok(bytes.into())
+async fn read_by<T>(deadline: Instant, read: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let read = timeout_at(deadline, read).await;
+    (read.map_err(|_| io::Error::other("the server has stopped answering"))?).map_err(hung_up)
 }
 
 fn hung_up(error: io::Error) -> io::Error {
@@ -173,3 +183,4 @@ fn hung_up(error: io::Error) -> io::Error {
 
 const MAX_UNANSWERED: usize = 256;
 const MAX_TERMS: usize = 256;
+const PIECE: usize = 16 << 10;

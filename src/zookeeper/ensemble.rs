@@ -3,11 +3,12 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::lookup_host;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, View};
@@ -38,11 +39,16 @@ impl Ensemble {
         let (terms, mut view) = (connection.terms.clone(), View::default());
         let id = format!("{:#x}", terms.session);
         let (sender, mut calls) = mpsc::channel(MAX_UNSENT);
-        (self.current).send_replace(Some(Session::new(terms.session, sender)));
+        let move_on = Arc::new(Notify::new());
+        let session = Session::new(terms.session, sender, move_on.clone());
+        self.current.send_replace(Some(session));
         tracing::info!(server = %connection.server, id, "a ZooKeeper session began");
         loop {
             let server = connection.server;
-            let error = connection.serve(&mut calls, &mut view).await;
+            let error = tokio::select! {
+                error = connection.serve(&mut calls, &mut view) => error,
+                () = move_on.notified() => io::Error::other("the server is slow to remove an entry"),
+            };
             // A server hangs up on a session that has been closed.
             if !self.current.is_closed() {
                 limited!(warn, %server, id, "lost the connection to ZooKeeper: {error}");

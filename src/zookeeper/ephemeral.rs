@@ -37,7 +37,8 @@ impl Place for Ephemeral {
         Box::pin(async {
             if self.was_listed.load(Relaxed) || !lock(&self.authors).is_empty() {
                 let remove = |session| self.remove(session);
-                self.sessions.persist(&self.directory, remove).await;
+                let removal = self.sessions.persist(&self.directory, remove);
+                self.sessions.hurry(removal).await;
             }
         })
     }

@@ -1,10 +1,12 @@
 //! Working in a session, and doing things again in the next one.
 
 use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
 use super::connection::Call;
@@ -69,6 +71,16 @@ impl Sessions {
         }
     }
 
+    /// For work that cannot wait until a hung server has been noticed. If it is slow, another server is tried, once.
+    pub(super) async fn hurry<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        if let Ok(done) = timeout(HURRY_AFTER, &mut work).await {
+            return done;
+        }
+        (self.0.borrow().as_ref()).inspect(|it| it.move_on.notify_waiters());
+        work.await
+    }
+
     /// `path` is for the log, so it must not be a provider's node, whose name may hold its token.
     pub(super) async fn pause_after(&self, path: &str, error: Error) {
         if error == Error::Unanswered {
@@ -85,11 +97,13 @@ impl Sessions {
 pub(super) struct Session {
     pub(super) id: i64,
     calls: mpsc::Sender<Call>,
+    /// Has the session leave the connection that it has, if any.
+    move_on: Arc<Notify>,
 }
 
 impl Session {
-    pub(super) fn new(id: i64, calls: mpsc::Sender<Call>) -> Self {
-        Self { id, calls }
+    pub(super) fn new(id: i64, calls: mpsc::Sender<Call>, move_on: Arc<Notify>) -> Self {
+        Self { id, calls, move_on }
     }
 
     /// Gives `None` if there is no such node.
@@ -171,3 +185,5 @@ fn found<T: Aspect>(reply: Result<Bytes, Error>) -> Result<Option<T>, Error> {
 }
 
 const PAUSE: Duration = Duration::from_secs(1);
+/// That leaves time to connect again before a drain goes on.
+const HURRY_AFTER: Duration = Duration::from_secs(2);

@@ -4,11 +4,12 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
-use ringwire::block_on;
-use ringwire::zookeeper::Registry;
+use ringwire::dubbo::{Dubbo, Router, Service};
+use ringwire::zookeeper::{RegisterMode, Registry, RegistrySettings};
+use ringwire::{Client, Server, block_on};
 use socket2::SockRef;
 
 use crate::kit::{Record, assert_contains, in_own_process};
@@ -109,17 +110,87 @@ fn a_hung_server_is_passed_over_and_the_one_that_failed_is_tried_last() {
     assert_eq!(listing(), ["a.Who"]);
 }
 
+#[test]
+fn a_reply_may_take_longer_than_a_silence_may() {
+    let (listener, listing) = list_interfaces();
+    let mut slow = Peer::accept(&listener, 6000);
+    let (id, list) = (slow.await_request(CHILDREN), names(&[]));
+    let frame = reply_frame(id, 0, &[list, vec![0; 250_000]].concat());
+    for piece in frame.chunks(frame.len() / 10) {
+        slow.stream.write_all(piece).unwrap();
+        thread::sleep(Duration::from_millis(450));
+    }
+    slow.answer(CHILDREN, 0, &names(&["a.Who"]));
+    assert_eq!(listing(), ["a.Who"]);
+}
+
+#[test]
+fn the_first_list_waits_for_the_other_level_however_late_the_session_begins() {
+    let (listener, address) = listen();
+    let providers = Registry::new(&address).unwrap().providers("a.Who");
+    let client = Client::<Dubbo>::builder().discovery(providers);
+    let client = client.build().unwrap();
+    thread::sleep(Duration::from_millis(600));
+
+    let (mut peer, asked) = (Peer::accept(&listener, MINUTE), Instant::now());
+    // The offers and the mapping come, and the instances never do.
+    let offers = names(&["dubbo%3A%2F%2F127.0.0.1%3A1%2Fa.Who"]);
+    let mapping = [framed(b"app"), vec![0; 68]].concat();
+    for _ in 0..2 {
+        let (id, asks_for) = peer.next_request().unwrap();
+        peer.reply(
+            id,
+            0,
+            if asks_for == CHILDREN {
+                &offers
+            } else {
+                &mapping
+            },
+        );
+    }
+    eventually("a list", || !client.endpoints().is_empty());
+    assert!(asked.elapsed() >= Duration::from_millis(500));
+}
+
+#[test]
+fn a_drain_removes_its_entry_through_a_new_connection_if_the_old_one_hangs() {
+    let (listener, address) = listen();
+    let mut settings = RegistrySettings::default();
+    settings.register_mode = RegisterMode::Interface;
+    let registry = Registry::with_settings(&address, settings).unwrap();
+    let server = Server::builder().router(Router::new());
+    let server = server.bind("127.0.0.1:0").unwrap().start().unwrap();
+    let registration = registry.register(&server, &Service::new("a.Who"), &[]);
+
+    // The entry is found, as this session's.
+    let stat = [&[0; 44][..], &SESSION.to_be_bytes(), &[0; 16]].concat();
+    let mut hung = Peer::accept(&listener, 10 * MINUTE);
+    hung.answer(EXISTS, 0, &stat);
+    block_on(registration.unwrap().listed());
+    let drain = thread::spawn(move || block_on(server.drain()));
+    let mut next = Peer::accept(&listener, MINUTE);
+    next.answer(EXISTS, 0, &stat);
+    next.answer(DELETE, 0, &[]);
+    drain.join().unwrap();
+}
+
+fn listen() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    SockRef::from(&listener)
+        .set_read_timeout(Some(PATIENCE))
+        .unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    (listener, address)
+}
+
 /// Starts a registry, which is dropped once it has listed the interfaces.
 fn list_interfaces() -> (TcpListener, impl FnOnce() -> Vec<String>) {
     list_interfaces_with("")
 }
 
 fn list_interfaces_with(others: &str) -> (TcpListener, impl FnOnce() -> Vec<String> + use<>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let registry = Registry::new(&format!("{}{others}", listener.local_addr().unwrap())).unwrap();
-    SockRef::from(&listener)
-        .set_read_timeout(Some(PATIENCE))
-        .unwrap();
+    let (listener, address) = listen();
+    let registry = Registry::new(&(address + others)).unwrap();
     let (done, listed) = mpsc::channel();
     thread::spawn(move || done.send(block_on(registry.interfaces())));
     (listener, move || listed.recv_timeout(PATIENCE).unwrap())
@@ -151,7 +222,7 @@ impl Peer {
         grant.put_i64(SESSION);
         grant.put_i32(16);
         grant.put_slice(PASSWORD);
-        peer.write(&grant);
+        peer.write(&framed(&grant));
         peer
     }
 
@@ -168,7 +239,8 @@ impl Peer {
 
     /// Returns its id.
     fn await_request(&mut self, expected: i32) -> i32 {
-        let (id, operation) = self.next_request().unwrap();
+        let mut requests = std::iter::from_fn(|| self.next_request());
+        let (id, operation) = requests.find(|it| it.1 != PING).unwrap();
         assert_eq!(operation, expected);
         id
     }
@@ -179,12 +251,7 @@ impl Peer {
     }
 
     fn reply(&mut self, id: i32, error: i32, body: &[u8]) {
-        let mut reply = Vec::new();
-        reply.put_i32(id);
-        reply.put_i64(TRANSACTION);
-        reply.put_i32(error);
-        reply.put_slice(body);
-        self.write(&reply);
+        self.write(&reply_frame(id, error, body));
     }
 
     fn read(&mut self) -> Option<Vec<u8>> {
@@ -197,9 +264,21 @@ impl Peer {
 
     /// The client may have hung up.
     fn write(&mut self, frame: &[u8]) {
-        let len = (frame.len() as u32).to_be_bytes();
-        _ = self.stream.write_all(&[&len, frame].concat());
+        _ = self.stream.write_all(frame);
     }
+}
+
+fn reply_frame(id: i32, error: i32, body: &[u8]) -> Vec<u8> {
+    let mut reply = Vec::new();
+    reply.put_i32(id);
+    reply.put_i64(TRANSACTION);
+    reply.put_i32(error);
+    reply.put_slice(body);
+    framed(&reply)
+}
+
+fn framed(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }
 
 fn names(names: &[&str]) -> Vec<u8> {
@@ -217,6 +296,7 @@ const SESSION: i64 = 7;
 const PASSWORD: &[u8; 16] = b"sixteen letters!";
 const TRANSACTION: i64 = 42;
 
+const DELETE: i32 = 2;
 const EXISTS: i32 = 3;
 const CHILDREN: i32 = 8;
 const PING: i32 = 11;
