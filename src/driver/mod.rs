@@ -198,8 +198,8 @@ pub(crate) struct Progress {
     /// If the peer has yet to acknowledge bytes that were written, how many, and how long ago it last took any. It may
     /// have taken none then, if `delivered` has not grown: a window that has shrunk is sent retransmissions.
     pub(crate) undelivered: Option<(u32, Duration)>,
-    /// If it answers no retransmission, for how long it has acknowledged nothing. One that merely does not read
-    /// still answers.
+    /// If it answers neither retransmissions nor probes, for how long it has acknowledged nothing. One that merely
+    /// does not read still answers.
     pub(crate) unreachable_for: Option<Duration>,
     /// Whether the socket holds input. Some may have come out of order, and wait for a lost segment.
     pub(crate) holds_input: bool,
@@ -225,11 +225,14 @@ pub(crate) fn progress(socket: BorrowedFd<'_>) -> Option<Progress> {
     let ago_ms = info.tcpi_last_data_sent.max(info.tcpi_last_ack_recv);
     // Our FIN counts as a byte.
     let bytes = unacknowledged.unsigned_abs().saturating_sub(1);
+    // The kernel probes where it cannot send: the peer's window is shut, or our own link is down.
+    let is_unreachable =
+        info.tcpi_retransmits >= MANY_RETRANSMISSIONS || info.tcpi_probes >= MANY_PROBES;
     Some(Progress {
         received: info.tcpi_bytes_received,
         delivered: info.tcpi_bytes_acked as u32,
         undelivered: (bytes > 0).then(|| (bytes, Duration::from_millis(ago_ms.into()))),
-        unreachable_for: (info.tcpi_retransmits >= MANY_RETRANSMISSIONS)
+        unreachable_for: is_unreachable
             .then(|| Duration::from_millis(info.tcpi_last_ack_recv.into())),
         holds_input: input_memory > 0,
         // Before the first sample, the one is zero and the other has its highest value.
@@ -301,3 +304,5 @@ const SMALL_RECEIVE_SIZE: usize = 4 << 10;
 const MAX_SLICES: usize = 256;
 /// So many in a row take over ten seconds.
 const MANY_RETRANSMISSIONS: u8 = 6;
+/// These can be two minutes apart. A peer answers at most two a second, so it may skip one of the first.
+const MANY_PROBES: u8 = 3;

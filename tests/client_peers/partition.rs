@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use ringwire::dubbo::Dubbo;
-use ringwire::rocketmq::RocketMq;
+use ringwire::rocketmq::{self, RocketMq};
 use ringwire::{Balance, Client, ClientSettings, CloseReason, Event, Runtime, Server};
 
 use crate::load::{Load, start};
@@ -37,6 +37,25 @@ fn rocketmq_notices_by_repeated_timeouts() {
     });
 }
 
+/// As when our own link is down, the kernel sends nothing and so retransmits nothing.
+#[test]
+#[ignore = "run by ci/interop/partition.sh"]
+fn one_way_requests_that_cannot_leave_this_machine_come_to_fail() {
+    crate::assert_isolated();
+    let server = start::<RocketMq>(None, 0, ([127, 0, 0, 1], 0).into());
+    let client = Client::<RocketMq>::builder().endpoints([server.local_addr()]);
+    let client = client.configure(|s| s.connection.idle_timeout = 3 * SECOND);
+    let client = client.build().unwrap();
+    let request = || rocketmq::Command::new(0);
+    client.call(request()).wait().unwrap();
+
+    let (_cut, since) = (Cut::new(server.local_addr(), "output"), Instant::now());
+    while client.send(request()).wait().is_ok() {
+        assert!(since.elapsed() < PATIENCE, "they are still taken");
+        std::thread::sleep(SECOND / 10);
+    }
+}
+
 fn partition<P: Wire>(runtime: &Runtime, limit: Duration, detect: fn(&mut ClientSettings)) {
     crate::assert_isolated();
     let servers = [0, 1, 2].map(|n| start::<P>(Some(runtime), n, ([127, 0, 0, 1], 0).into()));
@@ -55,7 +74,7 @@ fn partition<P: Wire>(runtime: &Runtime, limit: Duration, detect: fn(&mut Client
     let load = Load::start(&client.build().unwrap(), true);
     load.await_calls_to(0..3);
 
-    let cut = Cut::new(victim);
+    let cut = Cut::new(victim, "input");
     let since = Instant::now();
     let (at, reason) = closes.recv_timeout(PATIENCE).unwrap();
     println!("{}: declared dead after {:.2?}", P::NAME, at - since);
@@ -77,18 +96,18 @@ fn partition<P: Wire>(runtime: &Runtime, limit: Duration, detect: fn(&mut Client
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
-/// Drops a port's packets as they arrive, so that their sender learns nothing.
+/// Drops a port's packets. At the hook `input` their sender learns nothing, and at `output` its kernel does.
 struct Cut(String);
 
 impl Cut {
-    fn new(server: SocketAddr) -> Self {
+    fn new(server: SocketAddr, hook: &str) -> Self {
         let port = server.port();
         let table = format!("inet cut{port}");
         nft(&format!(
             "add table {table}; \
-             add chain {table} input {{ type filter hook input priority 0; }}; \
-             add rule {table} input tcp dport {port} drop; \
-             add rule {table} input tcp sport {port} drop"
+             add chain {table} {hook} {{ type filter hook {hook} priority 0; }}; \
+             add rule {table} {hook} tcp dport {port} drop; \
+             add rule {table} {hook} tcp sport {port} drop"
         ));
         Self(table)
     }
