@@ -136,7 +136,7 @@ fn offset(offset: u64) -> Reply {
 
 /// What a stock broker says when its disk is full. Producers then try another.
 fn unavailable(why: &str) -> Command {
-    Command::new(code::SERVICE_NOT_AVAILABLE).with_remark(format!("it was not stored: {why}"))
+    Command::new(code::SERVICE_NOT_AVAILABLE).with_remark(format!("the store failed: {why}"))
 }
 
 #[derive(Deserialize)]

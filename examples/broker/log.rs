@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 use ringwire::{Body, File, Runtime};
 
 use crate::directory::{Directory, start_of};
@@ -53,9 +54,8 @@ impl Log {
                 "entries are missing or damaged before {path:?}, from position {end} on"
             );
             let file = File::open_or_create(&runtime, &path).await?;
-            let bytes = file
-                .read_at(0, file.as_std().metadata()?.len() as usize)
-                .await?;
+            let bytes = file.read_at(0, file.as_std().metadata()?.len() as usize);
+            let bytes = (bytes.await).with_context(|| format!("cannot read {path:?}"))?;
             let (mut rest, mut synced) = (&bytes[..], position);
             while let Some((entry, len)) = Entry::read(rest, end, salt) {
                 synced = synced.max(entry.synced);
@@ -76,13 +76,10 @@ impl Log {
                 if rest.iter().any(|byte| *byte != 0) {
                     tracing::warn!("cutting off an unfinished write at byte {at} of {path:?}");
                 }
-                file.set_len(at).await?;
-                // What has just been read may be in the page cache alone. After a failed sync the kernel
-                // takes those pages for clean, and only writing them again gets them to the disk.
                 let from = synced - position;
-                file.write_at(from, bytes.slice(from as usize..at as usize))
-                    .await?;
-                file.sync_data().await?;
+                let unsynced = bytes.slice(from as usize..at as usize);
+                let ended = end_with(&file, from, unsynced).await;
+                ended.with_context(|| format!("cannot write {path:?}"))?;
             }
             segments.push((position, file));
         }
@@ -122,7 +119,7 @@ impl Log {
         self.end() - start_of(self.index) >= self.limits.capacity
     }
 
-    /// Writes entries at the end, and with `sync` makes them durable. After an error they are not there.
+    /// Writes entries at the end, and with `sync` makes them durable. After an error they are cut off, if the disk allows.
     pub async fn append(&self, entries: Vec<u8>, sync: bool) -> io::Result<()> {
         self.remove_leftovers().await?;
         let (start, end) = (self.end(), self.end() + entries.len() as u64);
@@ -205,6 +202,15 @@ impl Log {
             .expect("there is always one")
             .clone()
     }
+}
+
+/// Makes `tail`, which has just been read from there, the durable end of a file. It may be in the page cache
+/// alone. After a failed sync the kernel takes those pages for clean, and only writing them again gets them
+/// to the disk.
+async fn end_with(file: &File, offset: u64, tail: Bytes) -> io::Result<()> {
+    file.set_len(offset + tail.len() as u64).await?;
+    file.write_at(offset, tail).await?;
+    file.sync_data().await
 }
 
 pub const FULL: &str = "the store has reached its capacity";

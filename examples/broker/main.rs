@@ -23,6 +23,7 @@ mod store;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::{Context, bail};
 use clap::Parser;
 use ringwire::config::Config;
 use ringwire::rocketmq::AclVerifier;
@@ -79,7 +80,7 @@ async fn main() -> anyhow::Result<()> {
         None => tempfile::tempdir().map(|it| (it.path().into(), Flush::Async, Some(it)))?,
     };
     let options = Options {
-        directory,
+        directory: directory.clone(),
         topics: flags.topics.clone(),
         flush: flags.flush.unwrap_or(usual_flush),
         limits: Limits {
@@ -87,7 +88,8 @@ async fn main() -> anyhow::Result<()> {
             capacity: 16 << 30,
         },
     };
-    let broker = Broker::new(Store::open(&runtime, options).await?);
+    let store = Store::open(&runtime, options).await;
+    let broker = Broker::new(store.with_context(|| format!("cannot open {directory:?}"))?);
 
     let mut router = broker.router();
     if let Some(acl) = &flags.acl {
@@ -118,10 +120,16 @@ async fn main() -> anyhow::Result<()> {
     }
 
     // Leave the routes, answer the polls that a drain would wait for, and finish the rest.
-    name_servers.unregister().await;
-    broker.store.close().await?;
-    server.drain().await;
-    let stored = broker.store.flush().await?;
-    tracing::info!("stopped with {stored} messages stored");
+    let finish = async {
+        name_servers.unregister().await;
+        broker.store.close().await?;
+        server.drain().await;
+        broker.store.flush().await
+    };
+    tokio::select! {
+        stored = finish => tracing::info!("stopped with {} messages stored", stored?),
+        // A disk may never answer.
+        _ = common::told_to_stop() => bail!("told to stop again, before the store was synced"),
+    }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use bytes::{Buf, Bytes};
 use rustix::fs::{FallocateFlags, fallocate};
 
+use super::signal::without_signal;
 use crate::buffer::OpenFile;
 use crate::panic;
 
@@ -56,7 +57,7 @@ impl FileOperation {
     pub(crate) fn run(mut self: Box<Self>) {
         loop {
             let (file, offset) = (self.file.clone(), self.offset);
-            let result = match self.step() {
+            let result = without_signal(libc::SIGXFSZ, || match self.step() {
                 Step::Read(room) => rustix::io::pread(&*file, room, offset)
                     .map(|(filled, _)| filled.len())
                     .map_err(Into::into),
@@ -66,7 +67,7 @@ impl FileOperation {
                     .map(|()| 0)
                     .map_err(Into::into),
                 Step::SetLen => file.set_len(offset).map(|()| 0),
-            };
+            });
             // A caller that has the outcome can close the file, and release its lock.
             drop(file);
             // SAFETY: that is the result of its step.
@@ -161,5 +162,5 @@ impl Drop for Submitted {
     }
 }
 
-/// A ring copies what is in the page cache on the core's own thread, so that is done in pieces.
-const LONGEST_STEP: usize = 1 << 20;
+/// A ring's lengths and results have 32 bits.
+const LONGEST_STEP: usize = 1 << 30;

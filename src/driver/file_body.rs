@@ -5,13 +5,13 @@ use std::io;
 use rustix::io::Errno;
 
 use super::send_now;
-use super::sigpipe::without_sigpipe;
+use super::signal::without_signal;
 use crate::buffer::{LOAD_AT_ONCE, Output};
 
 /// Sends until the output is empty, the socket is full, or it is another connection's turn. It may wait
 /// for a disk.
 pub(crate) fn send_with_files(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {
-    without_sigpipe(|| push(socket, output))
+    without_signal(libc::SIGPIPE, || push(socket, output))
 }
 
 fn push(socket: &socket2::Socket, output: &mut Output) -> io::Result<()> {

@@ -15,7 +15,7 @@ pub(crate) mod memory;
 mod pipes;
 mod readiness;
 mod ring_size;
-mod sigpipe;
+mod signal;
 #[cfg_attr(not(feature = "testing"), allow(dead_code))]
 pub(crate) mod simulated_disk;
 mod tokio_uring;
@@ -116,6 +116,12 @@ pub(crate) enum Received {
 }
 
 impl Completion {
+    #[inline]
+    pub(crate) fn key(&self) -> usize {
+        let (Self::Received(key, _) | Self::Sent(key, ..)) = self;
+        *key
+    }
+
     /// For a receive whose bytes `buffer` already counts.
     fn received(key: usize, buffer: Buffer, result: io::Result<usize>) -> Self {
         let received = match result {

@@ -148,6 +148,9 @@ impl Uring {
             Step::Allocate(len) => opcode::Fallocate::new(fd, len).offset(offset).build(),
             Step::SetLen => unreachable!("it does not fit a ring"),
         };
+        // Tried on this thread first, a cold read would wait here for its file's metadata or a full device
+        // queue, and a write could raise SIGXFSZ.
+        let entry = entry.flags(squeue::Flags::ASYNC);
         let key = self.files.insert(Submitted::new(operation));
         // SAFETY: the operation keeps the file and the memory, which is on the heap, until `reap`.
         unsafe { self.push(entry, key, FILE) };
@@ -589,7 +592,7 @@ const FILE: u64 = 5;
 /// Only keeps a large receive's place among the completions. Left to the ring, the buffers of several
 /// would be filled together, and each would have left the cache by its turn.
 const IN_TURN: u64 = 6;
-/// The kernel's threads for one ring. Syncs go to them, and so do buffered writes on ext4.
+/// The kernel's threads for one ring's operations on files.
 const FILE_WORKERS: u32 = 8;
 /// Sockets are polled, so these should never start. If one does it blocks on its socket, so a tight cap
 /// would make other sockets wait for that one.

@@ -10,17 +10,18 @@ use std::time::Duration;
 
 use futures_util::task::{waker, waker_ref};
 use slab::Slab;
-use tokio::task::{JoinSet, spawn_local, yield_now};
+use tokio::task::{spawn_local, yield_now};
 
 use super::core::{Connection, ConnectionWaker, Core, Message, Next, Open};
-use super::{file_bodies, net};
+use super::file_bodies::FileBodies;
+use super::net;
 use crate::buffer::Buffers;
 use crate::driver::{Alarm, Completion, Driver, Received, Socket, prefetch};
 use crate::log::limited;
 use crate::timers::Timers;
 use crate::transport::{Receive, Transmit};
 use crate::units::{Instant, now};
-use crate::{CloseReason, Pool, context, coop, panic, shrink};
+use crate::{CloseReason, context, coop, panic, shrink};
 
 pub(super) struct Engine<D: Driver> {
     core: Arc<Core>,
@@ -33,8 +34,7 @@ pub(super) struct Engine<D: Driver> {
     touched: Vec<usize>,
     /// Receives of TLS handshakes, one for each at most. Each may cost a millisecond of signing.
     handshakes: VecDeque<Completion>,
-    /// Transmits that involve files.
-    files: JoinSet<Completion>,
+    files: FileBodies,
     timers: BTreeSet<(Instant, usize)>,
     /// Until when those wait, because one was found very late.
     timers_held: Option<Instant>,
@@ -53,6 +53,7 @@ pub(super) struct Engine<D: Driver> {
 impl<D: Driver> Engine<D> {
     pub(super) fn new(core: Arc<Core>, driver: D, alarm: Alarm, buffers: Buffers) -> Self {
         Self {
+            files: FileBodies::new(core.disk.clone()),
             core,
             driver,
             buffers,
@@ -60,7 +61,6 @@ impl<D: Driver> Engine<D> {
             sockets: 0,
             touched: Vec::new(),
             handshakes: VecDeque::new(),
-            files: JoinSet::new(),
             timers: BTreeSet::new(),
             timers_held: None,
             sleeps: context::timers(),
@@ -245,12 +245,7 @@ impl<D: Driver> Engine<D> {
     }
 
     fn next_completion(&mut self, cx: &mut Context<'_>) -> Option<Completion> {
-        if !self.files.is_empty()
-            && let Poll::Ready(Some(done)) = self.files.poll_join_next(cx)
-        {
-            return Some(done.expect("a file job returns its own panic as an error"));
-        }
-        self.driver.poll(cx)
+        self.files.poll(cx).or_else(|| self.driver.poll(cx))
     }
 
     /// Fetches a connection two completions ahead, and what that points to one ahead.
@@ -261,7 +256,7 @@ impl<D: Driver> Engine<D> {
     }
 
     fn complete(&mut self, completion: Completion) {
-        let (Completion::Received(key, _) | Completion::Sent(key, ..)) = completion;
+        let key = completion.key();
         let (slot, now) = (&mut self.slots[key], self.now);
         match &completion {
             Completion::Received(_, Received::More(_)) => debug_assert!(slot.receiving),
@@ -299,13 +294,7 @@ impl<D: Driver> Engine<D> {
         if let Some(transmit) = transport.poll_transmit() {
             toggle(&mut slot.sending, true);
             bytes += transport.output_memory();
-            Self::transmit(
-                &mut self.driver,
-                &mut self.files,
-                &self.core.disk,
-                key,
-                transmit,
-            );
+            Self::transmit(&mut self.driver, &mut self.files, key, transmit);
         }
         match transport.poll_receive() {
             Some(Receive::Once(into)) => {
@@ -327,6 +316,7 @@ impl<D: Driver> Engine<D> {
         slot.is_slow = took_long || transport.output_memory() > LONG_OUTPUT;
         if let Some(how) = transport.poll_shutdown() {
             self.driver.shutdown(key, how);
+            self.files.give_up(key);
         }
         // The connection may stay for its handlers, and keeps its key meanwhile.
         if transport.is_finished() && slot.socket.take().is_some() {
@@ -358,26 +348,17 @@ impl<D: Driver> Engine<D> {
     }
 
     #[inline]
-    fn transmit(
-        driver: &mut D,
-        files: &mut JoinSet<Completion>,
-        disk: &Pool,
-        key: usize,
-        transmit: Transmit,
-    ) {
-        let load = |output| file_bodies::load(disk.clone(), key, output);
+    fn transmit(driver: &mut D, files: &mut FileBodies, key: usize, transmit: Transmit) {
         match transmit {
             Transmit::Send(output) if output.has_files() => {
                 match driver.descriptor(key).map(|fd| fd.try_clone_to_owned()) {
-                    Some(Ok(socket)) => {
-                        _ = files.spawn_local(file_bodies::send(disk.clone(), key, socket, output))
-                    }
+                    Some(Ok(socket)) => files.send(key, socket, output),
                     _ if output.leading_file().is_none() => driver.send(key, output),
-                    _ => _ = files.spawn_local(load(output)),
+                    _ => files.load(key, output),
                 }
             }
             Transmit::Send(output) => driver.send(key, output),
-            Transmit::Load(output) => _ = files.spawn_local(load(output)),
+            Transmit::Load(output) => files.load(key, output),
         }
     }
 

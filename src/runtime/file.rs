@@ -7,7 +7,7 @@ use std::{fmt, fs, io};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::fs::{OFlags, fcntl_getfl, fstatfs};
 use tokio::sync::{Mutex, RwLock, Semaphore, oneshot};
 use tokio::task::unconstrained;
 
@@ -48,7 +48,8 @@ impl File {
         let open = move || {
             let named =
                 |error: io::Error| io::Error::new(error.kind(), format!("{path:?}: {error}"));
-            open_durably(&path, is_real).map_err(named)
+            let file = open_durably(&path, is_real).map_err(named)?;
+            io::Result::Ok((is_local(&file), file))
         };
         let core = runtime.0.cores.for_files()?;
         let (room, disk) = (core.file_room.clone(), core.disk.clone());
@@ -57,7 +58,8 @@ impl File {
             disk.insist_on(open).await
         }));
         let opened = opening.await.ok_or_else(Cores::stopped)?;
-        Self::from_std(runtime, opened.map_err(io::Error::other)??)
+        let (is_local, file) = opened.map_err(io::Error::other)??;
+        Self::new(runtime, file, is_local)
     }
 
     /// Takes over a file that is open already, and not for appending. If it is new, it is durable only
@@ -67,11 +69,17 @@ impl File {
             let why = "the file is open for appending, so writes would ignore their offsets";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
+        let is_local = is_local(&file);
+        Self::new(runtime, file, is_local)
+    }
+
+    fn new(runtime: &Runtime, file: fs::File, is_local: bool) -> io::Result<Self> {
         let file = Arc::new(file);
         let simulated = runtime.0.simulated.as_ref().map(|it| it.disk.clone());
         simulated.iter().try_for_each(|disk| disk.adopt(&file))?;
         Ok(Self(Arc::new(Shared {
             file: file.into(),
+            is_local,
             cores: runtime.0.cores.clone(),
             simulated,
             changes: Arc::default(),
@@ -238,6 +246,7 @@ impl fmt::Debug for File {
 
 struct Shared {
     file: OpenFile,
+    is_local: bool,
     cores: Cores,
     simulated: Option<SimulatedDisk>,
     /// Each change that is under way has a share of this.
@@ -247,6 +256,15 @@ struct Shared {
     abandoned: Semaphore,
     /// Why no sync can be trusted any more.
     failure: Arc<OnceLock<String>>,
+}
+
+/// A file that is quick to close goes at once, so that its lock does.
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.is_local && self.file.metadata().is_ok_and(|it| it.nlink() > 0) {
+            self.file.release_now();
+        }
+    }
 }
 
 type Done = oneshot::Sender<(io::Result<Bytes>, Option<Unheard>)>;
@@ -290,6 +308,11 @@ fn open_durably(path: &Path, syncs: bool) -> io::Result<fs::File> {
     Ok(file)
 }
 
+/// Whether closing it, or asking about it, involves no other process or machine.
+fn is_local(file: &fs::File) -> bool {
+    fstatfs(file).is_ok_and(|it| !REMOTE_FILE_SYSTEMS.contains(&(it.f_type as u32)))
+}
+
 /// A ring would take the highest offset for "wherever the file stands".
 fn check_range(offset: u64, len: u64) -> io::Result<()> {
     let end = offset
@@ -301,3 +324,42 @@ fn check_range(offset: u64, len: u64) -> io::Result<()> {
 }
 
 const MAX_ABANDONED: usize = 1024;
+/// The magic numbers of NFS, FUSE, CIFS, SMB2, Ceph and 9P.
+const REMOTE_FILE_SYSTEMS: [u32; 6] = [
+    0x6969,
+    0x6573_5546,
+    0xff53_4d42,
+    0xfe53_4d42,
+    0xc3_6400,
+    0x102_1997,
+];
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+    use crate::RuntimeSettings;
+    use crate::context::{self, Thread};
+
+    #[test]
+    fn a_core_closes_a_file_itself_unless_that_is_remote_or_deleted() {
+        let runtime = Runtime::new(RuntimeSettings::default()).unwrap();
+        let mut one_spare = tokio::runtime::Builder::new_current_thread();
+        let one_spare = one_spare.max_blocking_threads(1).build().unwrap();
+        let _entered = one_spare.enter();
+        for (is_local, is_deleted) in [(true, false), (true, true), (false, false)] {
+            let (release, held) = mpsc::channel::<()>();
+            one_spare.spawn_blocking(move || held.recv());
+            let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+            let other = fs::File::open(&path).unwrap();
+            file.lock().unwrap();
+            let _kept = Some(path).filter(|_| !is_deleted);
+            let file = File::new(&runtime, file, is_local).unwrap();
+            context::run_as(Thread::Core, || drop(file));
+            assert_eq!(other.try_lock().is_ok(), is_local && !is_deleted);
+            drop(release);
+            other.lock().unwrap();
+        }
+    }
+}

@@ -113,8 +113,8 @@ impl Runtime {
 
     /// Closes every connection, fails the calls in flight, and joins the runtime's threads.
     ///
-    /// Jobs on the public pool run to their end first. On one of the runtime's own threads this
-    /// stops everything, but does not wait.
+    /// Jobs on the public pool run to their end first, and so do those that wait for a disk. On one of the
+    /// runtime's own threads this stops everything, but does not wait.
     pub fn shutdown(&self) {
         self.0.stop();
         let pools = [

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, mpsc};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -108,6 +108,36 @@ fn stopping_does_not_wait_for_a_reader_of_a_file() {
         block_on(store.server.stop());
         eventually("the file is released", || Arc::strong_count(&file) == 1);
     });
+}
+
+#[test]
+fn a_connection_that_waits_for_a_stuck_disk_is_gone_once_it_closes() {
+    /// Holds up the thread that has sent its file.
+    struct Stuck(Mutex<mpsc::Receiver<()>>);
+
+    impl Drop for Stuck {
+        fn drop(&mut self) {
+            _ = self.0.get_mut().unwrap().recv();
+        }
+    }
+
+    let (authority, (_, file)) = (Authority::new("ca"), file(1000));
+    let test = |runtime: &Runtime| {
+        let store = Store::new(runtime, &authority);
+        let connect = || Raw(Box::new(Raw::connect(store.server.local_addr()).0) as _);
+        let ((_release, stuck), mut body) = (mpsc::channel(), range(&file, 0, 1000));
+        body.push_guard(Stuck(stuck.into()));
+        let [mut first, mut second] = [(); 2].map(|()| connect());
+        store.request(&mut first, body);
+        first.reply();
+
+        let (guard, mut body) = (Arc::new(()), range(&file, 0, 1000));
+        body.push_guard(guard.clone());
+        store.request(&mut second, body);
+        drop(store);
+        eventually("its body is released", || Arc::strong_count(&guard) == 1);
+    };
+    on_each_backend_with(|it| (it.cores, it.disk_threads) = (1, 1), test);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,12 +11,13 @@ use futures_util::future::join_all;
 use ringwire::testing::{Faults, World, simulate};
 use ringwire::{Backend, File, Runtime, block_on};
 use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tempfile::tempdir;
 use tokio::time::sleep;
 
 use crate::kit::{Record, assert_contains, in_own_process};
 use crate::per_core::everywhere;
-use crate::support::{on_each_backend, on_each_backend_with, pattern, rounds};
+use crate::support::{eventually, on_each_backend, on_each_backend_with, pattern, rounds};
 
 /// Runs a test on a core with a new file, and again on the calling thread.
 fn with_a_file(test: impl AsyncFn(File) + Copy + Send + 'static) {
@@ -225,6 +227,25 @@ fn the_kernels_errors_reach_the_caller_and_a_failed_sync_is_final() {
 }
 
 #[test]
+fn the_limit_on_a_files_size_is_an_error_and_no_signal() {
+    in_own_process(|_| {
+        let mut limit = getrlimit(Resource::Fsize);
+        limit.current = Some(1 << 20);
+        setrlimit(Resource::Fsize, limit).unwrap();
+        on_each_backend(|runtime| {
+            let file = File::from_std(runtime, tempfile::tempfile().unwrap()).unwrap();
+            for outcome in [
+                block_on(file.write_at(0, vec![7; 2 << 20])),
+                block_on(file.allocate(0, 2 << 20)),
+                block_on(file.set_len(2 << 20)),
+            ] {
+                assert_eq!(outcome.unwrap_err().kind(), ErrorKind::FileTooLarge);
+            }
+        });
+    });
+}
+
+#[test]
 fn a_shutdown_waits_for_the_kernel_and_fails_later_operations() {
     struct Owner(Bytes, Record<()>);
 
@@ -273,10 +294,7 @@ fn a_ring_needs_no_thread_of_ours_and_epoll_no_more_than_the_setting() {
                     .iter()
                     .all(Result::is_ok)
             );
-            let threads = std::fs::read_dir("/proc/self/task").unwrap();
-            let names =
-                threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("comm")).ok());
-            let ours = names.filter(|name| name.starts_with("disk-")).count();
+            let ours = threads_named("disk-");
             let expected = if runtime.backend() != Backend::Uring {
                 1..=3
             } else {
@@ -286,6 +304,28 @@ fn a_ring_needs_no_thread_of_ours_and_epoll_no_more_than_the_setting() {
         };
         on_each_backend_with(|settings| settings.disk_threads = 3, test);
     });
+}
+
+/// Even a cached page can set off reading ahead, which may wait for the disk.
+#[test]
+fn a_ring_leaves_every_read_to_a_thread_of_the_kernel() {
+    in_own_process(|_| {
+        on_each_backend(|runtime| {
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(b"cached", 0).unwrap();
+            let file = File::from_std(runtime, file).unwrap();
+            assert_eq!(block_on(file.read_at(0, 6)).unwrap(), "cached");
+            if runtime.backend() == Backend::Uring {
+                eventually("it has its name", || threads_named("iou-wrk") > 0);
+            }
+        });
+    });
+}
+
+fn threads_named(prefix: &str) -> usize {
+    let threads = std::fs::read_dir("/proc/self/task").unwrap();
+    let names = threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("comm")).ok());
+    names.filter(|name| name.starts_with(prefix)).count()
 }
 
 fn set_faults(world: &World, disk_full: f64, failed_sync: f64) {
