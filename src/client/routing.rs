@@ -18,6 +18,9 @@ impl<P: Protocol> Table<P> {
     pub(super) fn start(&mut self, mut call: ClientCall<P>) -> Result<(), Box<CallError>> {
         self.budget.earn();
         call.retry.number = self.next_number();
+        if call.call.terms.is_patient {
+            self.renew_patience(&mut call);
+        }
         // A request that came before the close may be waiting for its hook's call.
         if self.refusal.is_none() || (call.call.terms.from_hook && !self.is_closed) {
             self.route(call);
@@ -106,9 +109,11 @@ impl<P: Protocol> Table<P> {
             self.adapt(&mut call, member.or_else(|| self.members.index_of(key)));
         }
         let may_repeat = call.call.idempotent && call.retry.retries < self.max_retries(&call);
-        let (peer, tries) = (&mut self.peers[key], &mut call.retry);
-        tries.peer = Some(peer.address.clone());
-        tries.attempt_timeout = if may_repeat {
+        let peer = &mut self.peers[key];
+        call.retry.peer = Some(peer.address.clone());
+        call.retry.attempt_timeout = if call.call.terms.is_patient {
+            self.settings.calls.timeout
+        } else if may_repeat {
             self.attempt_timeout
         } else {
             Duration::ZERO
@@ -281,7 +286,7 @@ impl<P: Protocol> Table<P> {
         setback: Setback,
     ) -> Option<Duration> {
         if call.call.terms.is_patient && setback == Setback::Stale {
-            call.call.deadline = now() + self.settings.calls.timeout;
+            self.renew_patience(call);
         }
         let deadline = call.call.deadline;
         if now() >= deadline || self.is_closed || call.call.is_abandoned() {
@@ -309,7 +314,8 @@ impl<P: Protocol> Table<P> {
         let skips_pause = setback == Setback::GoingAway && (!backs_off || has_alternative());
         let allowed = match setback {
             Setback::Unreachable => backs_off,
-            Setback::Stale | Setback::GoingAway | Setback::Silent { sent: false } => true,
+            Setback::Stale | Setback::GoingAway => true,
+            Setback::Silent { sent: false } => !call.call.terms.is_patient,
             Setback::Busy => backs_off || has_alternative(),
             Setback::Closed | Setback::Silent { sent: true } => call.call.idempotent,
         };
@@ -328,6 +334,13 @@ impl<P: Protocol> Table<P> {
         let is_free =
             self.settings.retry_budget >= max_retries.into() || setback == Setback::Unreachable;
         (now() + pause < deadline && (is_free || self.budget.spend(others))).then_some(pause)
+    }
+
+    /// A patient call waits as long for a connection as for one that has stalled, which outlasts a peer's drain.
+    fn renew_patience(&self, call: &mut ClientCall<P>) {
+        let (calls, connection) = (&self.settings.calls, &self.settings.connection);
+        call.call.deadline = now() + calls.timeout.max(connection.stall_timeout);
+        call.call.has_own_timeout = true;
     }
 
     /// Whether a call that has found no connection looks further, which uses up no retry.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ringwire::testing::{World, simulate};
-use ringwire::{Backoff, Busy, Channel, ClientSettings, Hook, Server, dubbo, rocketmq};
+use ringwire::{
+    Backoff, Busy, Channel, ClientSettings, Discovery, Endpoint, Hook, Server, dubbo, rocketmq,
+};
 use rocketmq::{Command, RocketMq, Route, Router, code};
 use tokio::time::{Instant, sleep};
 
@@ -130,10 +132,10 @@ fn with_no_upstream_a_call_is_busy_and_a_one_way_request_fails() {
         client.send(Command::new(7)).await.unwrap();
         let reply = client.call(Command::new(8)).await.unwrap();
         assert_eq!(reply.code(), code::SYSTEM_BUSY);
-        sleep(Duration::from_secs(4)).await;
+        sleep(Duration::from_secs(61)).await;
         let route = &gateway.metrics().routes[0];
         assert_eq!((route.failed, route.refused), (1, 1));
-        assert_contains(&errors.take()[1], &["after 300", "refused"]);
+        assert_contains(&errors.take()[1], &["after 6000", "refused"]);
     });
 }
 
@@ -163,6 +165,38 @@ fn one_way_requests_wait_for_an_upstream_that_is_restarting() {
                 seen.sort_unstable();
             }
             assert_eq!(seen, Vec::from_iter(0..300));
+        });
+    }
+}
+
+#[test]
+fn one_way_requests_outlast_a_whole_drain_of_the_only_upstream_listed_or_not() {
+    struct Returning;
+
+    impl Discovery for Returning {
+        async fn watch(self, update: impl Fn(Vec<Endpoint>) + Send + Sync + 'static) {
+            update(Vec::new());
+            sleep(Duration::from_secs(41)).await;
+            update(vec!["127.0.0.1:9876".parse().unwrap()]);
+        }
+    }
+
+    for is_listed in [true, false] {
+        simulate(1, async |world| {
+            let upstream = rocketmq::Client::builder().runtime(world.runtime());
+            let upstream = match is_listed {
+                true => upstream.addresses("127.0.0.1:9876"),
+                false => upstream.discovery(Returning),
+            };
+            let client = through_gateway(&world, upstream.build().unwrap());
+            for code in 0..40 {
+                client.send(Command::new(code)).await.unwrap();
+                sleep(Duration::from_secs(1)).await;
+            }
+            let (router, seen) = recording_router();
+            let _server = simulated(&world, Server::builder().router(router));
+            sleep(Duration::from_secs(10)).await;
+            assert_eq!(seen.take(), Vec::from_iter(0..40));
         });
     }
 }
