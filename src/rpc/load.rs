@@ -80,4 +80,4 @@ impl SubAssign for Load {
 }
 
 /// Roughly what a task, a job or a place in a queue costs beside its request's own bytes.
-pub(super) const TASK_SIZE: usize = 256;
+pub(super) const TASK_SIZE: usize = 512;
