@@ -273,7 +273,7 @@ impl Transport {
     }
 
     fn awaits_more(&self) -> bool {
-        self.is_mid_frame() || self.receiving.is_more_coming
+        self.is_mid_frame() || self.receiving.is_more_coming || self.receiving.awaits_end
     }
 
     /// While its input is wanted, a peer that goes on sending or has begun a frame keeps the socket open.

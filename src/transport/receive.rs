@@ -42,6 +42,8 @@ pub(super) struct Receiving {
     was_drained_late: bool,
     /// Whether the kernel was found to hold input, and none has come since.
     pub(super) is_more_coming: bool,
+    /// Whether silence is no sign that the peer has finished.
+    pub(super) awaits_end: bool,
     /// How long the peer may need to make up for lost segments, in milliseconds.
     pub(super) resend_ms: u16,
     /// What is left of a stretch that is being skipped.
@@ -103,6 +105,11 @@ impl Transport {
             Some(_) => Receive::Once(None),
             None => Receive::Once(self.intake.lend()),
         })
+    }
+
+    /// Has a lingering socket wait for the peer's own end of stream, as for the rest of a frame.
+    pub(crate) fn await_end_of_input(&mut self) {
+        self.receiving.awaits_end = true;
     }
 
     /// Whether the peer may be left waiting to send. Linux resets a socket that is closed with input

@@ -209,6 +209,31 @@ fn a_steady_sender_is_told_at_half_of_the_grace_period_and_nothing_is_cut_off() 
 }
 
 #[test]
+fn a_sender_that_is_paused_during_a_drain_loses_nothing_or_counts_as_cut_off() {
+    for (pause, handled, cut_off) in [(20, 10, None), (40, 1, Some(1))] {
+        testing::simulate(1, async |world| {
+            let record = Record::new();
+            let list = record.clone();
+            let router = Router::new().route(WORK, async move |_| {
+                list.push(());
+                Ok(Command::new(0))
+            });
+            let server = simulated(&world, Server::builder().router(router));
+            let peer = world.connect(server.local_addr()).await.unwrap();
+            peer.write_all(&one_way(0..1)).await.unwrap();
+            let sender = async {
+                sleep(SECOND * pause).await;
+                _ = peer.write_all(&one_way(1..10)).await;
+                _ = peer.shutdown().await;
+            };
+            tokio::join!(sender, server.drain());
+            let left = server.cut_off().map(|it| it.connections);
+            assert_eq!((record.len(), left), (handled, cut_off));
+        });
+    }
+}
+
+#[test]
 fn replies_that_are_given_up_during_a_drain_count_as_cut_off() {
     on_each_backend(|runtime| {
         // The kernel takes all of the first, and only a part of the second.

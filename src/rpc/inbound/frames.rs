@@ -241,6 +241,7 @@ impl<P: Protocol> Reader<'_, '_, '_, P> {
             request,
             ticket: (!oneway).then_some(ticket),
             number: if oneway {
+                self.turn.session.has_had_oneway = true;
                 0
             } else {
                 self.replies.take_number()

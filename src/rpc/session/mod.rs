@@ -52,6 +52,8 @@ pub(super) struct Session {
     is_paused: bool,
     /// Whether `Channel::close` has been called, after which no more requests begin.
     pub(super) is_closed_by_user: bool,
+    /// Whether the peer has ever sent a one-way request.
+    pub(super) has_had_oneway: bool,
     /// Why it ends, if the transport was not the first to know.
     reason: Option<Box<CloseReason>>,
     /// Whether the core has a timer that comes before any limit that could begin to run from now on.
@@ -122,6 +124,7 @@ impl Session {
             listener_deadline: None,
             is_paused: false,
             is_closed_by_user: false,
+            has_had_oneway: false,
             reason: None,
             timer_covers_limits: false,
             reported: 0,
@@ -276,6 +279,10 @@ impl Session {
             && self.channel.0.mailbox.begin_close_if_empty()
         {
             self.transport.close(it.reason.clone(), Linger::ForPeer);
+            // Such a peer may be silent only because it is paused, and then write before it reads.
+            if it.is_drain() && self.has_had_oneway {
+                self.transport.await_end_of_input();
+            }
             // Or `Closed` would wait for as long as a peer that has vanished acknowledges nothing.
             if self.liveness.seems_dead(&self.transport) {
                 self.transport.discard_input();
