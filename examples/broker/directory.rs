@@ -29,7 +29,9 @@ impl Directory {
             Err(TryLockError::WouldBlock) => bail!("another broker is using {path:?}"),
             locked => locked.with_context(|| format!("cannot lock {name:?}"))?,
         }
-        let text = String::from_utf8_lossy(&format.read_at(0, 4096).await?).to_lowercase();
+        let text = format.read_at(0, 4096).await;
+        let text = text.with_context(|| format!("cannot read {name:?}"))?;
+        let text = String::from_utf8_lossy(&text).to_lowercase();
         let (logs, salt) = match parse(text.trim_matches(['\u{feff}', '\0']))
             .with_context(|| format!("cannot use {name:?}"))?
         {
@@ -48,7 +50,7 @@ impl Directory {
                 (logs, salt)
             }
         };
-        format.sync_data().await?;
+        (format.sync_data().await).with_context(|| format!("cannot sync {name:?}"))?;
         ensure!(
             !path.join(format!("log-{logs}")).exists(),
             "{name:?} names too few logs"

@@ -82,6 +82,10 @@ impl FileOperation {
         !matches!(self.action, Action::SetLen)
     }
 
+    pub(super) fn is_read(&self) -> bool {
+        matches!(self.action, Action::Read(..))
+    }
+
     pub(super) fn step(&mut self) -> Step<'_> {
         match &mut self.action {
             Action::Read(len, into) => {

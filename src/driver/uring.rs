@@ -379,7 +379,9 @@ impl Driver for Uring {
     }
 
     fn start_file(&mut self, operation: Box<FileOperation>) -> Option<Box<FileOperation>> {
-        if !operation.fits_a_ring() {
+        // Slow syncs may hold all the kernel's threads, and a read of cached pages should not wait for those.
+        let is_busy = self.files.len() >= FILE_WORKERS as usize;
+        if !operation.fits_a_ring() || (is_busy && operation.is_read()) {
             return Some(operation);
         }
         self.start_file_step(operation);

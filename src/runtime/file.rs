@@ -14,6 +14,7 @@ use tokio::task::unconstrained;
 use super::Runtime;
 use super::core::{Core, Cores, Message};
 use crate::buffer::OpenFile;
+use crate::context::on_core;
 use crate::driver::file::{Action, FileOperation};
 use crate::driver::simulated_disk::SimulatedDisk;
 use crate::owned::Owned;
@@ -25,6 +26,8 @@ use crate::owned::Owned;
 ///
 /// A change begins when its future is first polled, and runs to its end even if that is dropped. A core has
 /// 128 operations under way at most, and further ones wait. Two that overlap in time may take effect in either order.
+///
+/// The last handle closes it. A core leaves that to another thread if the file is deleted or remote.
 ///
 /// ```
 /// # use ringwire::{File, Runtime};
@@ -63,13 +66,14 @@ impl File {
     }
 
     /// Takes over a file that is open already, and not for appending. If it is new, it is durable only
-    /// once its directory has been synced.
+    /// once its directory has been synced. Taken over on a core, it is closed as a remote one is.
     pub fn from_std(runtime: &Runtime, file: fs::File) -> io::Result<Self> {
         if fcntl_getfl(&file)?.contains(OFlags::APPEND) {
             let why = "the file is open for appending, so writes would ignore their offsets";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
-        let is_local = is_local(&file);
+        // Even to ask may wait for a server.
+        let is_local = !on_core() && is_local(&file);
         Self::new(runtime, file, is_local)
     }
 

@@ -5,33 +5,33 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::{io, mem};
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
-use crate::Pool;
 use crate::buffer::{LOAD_AT_ONCE, Output};
 use crate::driver::{Completion, is_transient, send_with_files, writable};
+use crate::{Pool, lock};
 
 /// One core's transmits of such outputs.
 pub(super) struct FileBodies {
     disk: Pool,
-    /// A job cannot be taken back from the pool. So that gets no more than it can run, and a stuck disk holds
-    /// only so many connections beyond their close.
-    turns: Arc<Semaphore>,
+    /// A job that is given up stays in the pool's queue, empty, for as long as the disk is stuck.
+    places: Arc<Semaphore>,
     transmits: JoinSet<Completion>,
-    /// By connection. Dropping one ends its transmit's wait for a turn.
-    open: HashMap<usize, oneshot::Sender<()>>,
+    /// By connection. Dropping one ends its transmit, unless the disk is at work on that.
+    open: HashMap<usize, watch::Sender<()>>,
 }
 
 impl FileBodies {
     pub(super) fn new(disk: Pool) -> Self {
         Self {
-            turns: Arc::new(Semaphore::new(disk.most_threads())),
             disk,
+            places: Arc::new(Semaphore::new(MAX_QUEUED)),
             transmits: JoinSet::new(),
             open: HashMap::new(),
         }
@@ -74,12 +74,12 @@ impl FileBodies {
     }
 
     fn begin(&mut self, key: usize, output: Box<Output>) -> Transmit {
-        let (open, closed) = oneshot::channel();
+        let (open, closed) = watch::channel(());
         self.open.insert(key, open);
         Transmit {
             output,
             disk: self.disk.clone(),
-            turns: self.turns.clone(),
+            places: self.places.clone(),
             closed,
         }
     }
@@ -89,8 +89,8 @@ struct Transmit {
     /// A job that panics leaves it empty.
     output: Box<Output>,
     disk: Pool,
-    turns: Arc<Semaphore>,
-    closed: oneshot::Receiver<()>,
+    places: Arc<Semaphore>,
+    closed: watch::Receiver<()>,
 }
 
 impl Transmit {
@@ -109,15 +109,34 @@ impl Transmit {
         &mut self,
         job: impl FnOnce(&mut Output) -> io::Result<()> + Send + 'static,
     ) -> io::Result<()> {
-        let _turn = tokio::select! {
+        let place = tokio::select! {
             biased;
-            _ = &mut self.closed => return Err(io::ErrorKind::ConnectionAborted.into()),
-            turn = self.turns.acquire() => turn,
+            _ = self.closed.changed() => return Err(io::ErrorKind::ConnectionAborted.into()),
+            place = self.places.clone().acquire_owned() => place,
         };
-        let mut output = mem::take(&mut *self.output);
-        let done = self.disk.insist_on(move || (job(&mut output), output));
+        // Whichever comes first takes these: a thread of the pool, or the close.
+        let unbegun = Arc::new(Mutex::new(Some((job, mem::take(&mut *self.output)))));
+        let queued = unbegun.clone();
+        let mut done = pin!(self.disk.insist_on(move || {
+            drop(place);
+            let (job, mut output) = lock(&queued).take()?;
+            Some((job(&mut output), output))
+        }));
+        let done = tokio::select! {
+            biased;
+            done = &mut done => done,
+            _ = self.closed.changed() => {
+                if let Some((_, output)) = lock(&unbegun).take() {
+                    *self.output = output;
+                    return Err(io::ErrorKind::ConnectionAborted.into());
+                }
+                done.await
+            }
+        };
         let result;
-        (result, *self.output) = done.await.map_err(io::Error::other)?;
+        (result, *self.output) = (done.map_err(io::Error::other)?).expect("the close has left it");
         result
     }
 }
+
+const MAX_QUEUED: usize = 4096;

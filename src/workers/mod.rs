@@ -185,10 +185,6 @@ impl Pool {
         async { result.await.unwrap_or_else(|_| Err("it never ran".into())) }
     }
 
-    pub(crate) fn most_threads(&self) -> usize {
-        self.workers().most_threads()
-    }
-
     pub(crate) fn is_open(&self) -> bool {
         self.workers().is_open()
     }

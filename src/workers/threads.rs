@@ -125,10 +125,6 @@ impl Workers {
         self.limits.max_wait()
     }
 
-    pub(super) fn most_threads(&self) -> usize {
-        self.limits.threads()
-    }
-
     pub(super) fn admit_anyway(&self) -> bool {
         matches!(self.try_admit(usize::MAX), Some(Ok(())))
     }

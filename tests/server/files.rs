@@ -286,7 +286,6 @@ fn a_ring_needs_no_thread_of_ours_and_epoll_no_more_than_the_setting() {
             let store = async |number: u64| {
                 file.allocate(number << 16, 1 << 16).await?;
                 file.write_at(number << 16, vec![7; 1 << 16]).await?;
-                file.read_at(number << 16, 1 << 16).await?;
                 file.sync_data().await
             };
             assert!(
@@ -294,6 +293,7 @@ fn a_ring_needs_no_thread_of_ours_and_epoll_no_more_than_the_setting() {
                     .iter()
                     .all(Result::is_ok)
             );
+            block_on(file.read_at(0, 1 << 16)).unwrap();
             let ours = threads_named("disk-");
             let expected = if runtime.backend() != Backend::Uring {
                 1..=3
