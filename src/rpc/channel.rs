@@ -51,7 +51,7 @@ impl Channel {
     }
 
     /// Under TLS, the certificates that the peer presented, in DER with its own first. Otherwise
-    /// `None`.
+    /// `None`. A peer can add any others to that one, so trust only the first.
     pub fn peer_certificates(&self) -> Option<&[Bytes]> {
         self.0.handshake()?.certificates.as_deref()
     }

@@ -22,12 +22,12 @@ pub(super) struct WindDown {
 /// What a session has yet to do.
 #[derive(Clone, Copy)]
 pub(super) struct Work {
-    /// Whether it has calls or replies to send, or waits for a reply.
+    /// Whether it has calls or replies to send, waits for a reply, or is in a handshake.
     pub(super) needs_stream: bool,
     pub(super) has_requests: bool,
     pub(super) has_calls: bool,
     pub(super) has_had_calls: bool,
-    /// Whether a request, or the handshake ahead of one, has begun to arrive and has not started.
+    /// Whether a request has begun to arrive and has not started.
     pub(super) is_mid_request: bool,
 }
 

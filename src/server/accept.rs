@@ -89,8 +89,7 @@ impl AcceptLoop {
         let preamble = Preamble {
             proxy: self.proxies.iter().any(|network| network.contains(&sender)),
             proxy_optional: !self.require_proxy_header,
-            tls: self.tls.as_ref().and_then(|tls| tls.config()),
-            tls_required: self.tls.as_ref().is_some_and(|tls| tls.is_required()),
+            tls: self.tls.clone(),
         };
         let mut core = None;
         if let Some(choose) = &self.choose_core {

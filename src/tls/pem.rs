@@ -2,6 +2,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use pkcs5::der::{AnyRef, Decode};
 use rustls::RootCertStore;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls_pki_types::pem::PemObject;
@@ -111,10 +112,13 @@ impl Content<'_> {
     fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, Error> {
         let found = CertificateDer::pem_slice_iter(self.text.as_bytes()).map_while(Result::ok);
         let found: Vec<_> = found.collect();
-        // The parser passes over a certificate whose first line is damaged or has another label.
+        // The parser passes over a certificate whose first line is damaged, cut short or has another label,
+        // and does not notice a missing line.
+        let is_whole = self.text.rfind("-----BEGIN ") < self.text.rfind("-----END ")
+            && found.iter().all(|it| AnyRef::from_der(it).is_ok());
         match self.text.matches("CERTIFICATE-").count() {
             0 => Err(self.lacks("certificate")),
-            markers if markers == 2 * found.len() => Ok(found),
+            markers if is_whole && markers == 2 * found.len() => Ok(found),
             _ => Err(self.pem.error(
                 "a certificate in it is damaged; each must be base64 between \
                  -----BEGIN CERTIFICATE----- and -----END CERTIFICATE-----",

@@ -154,10 +154,10 @@ impl Acceptor {
         Ok(Some(Arc::new(acceptor)))
     }
 
-    pub(crate) fn config(&self) -> Option<Arc<ServerConfig>> {
+    pub(crate) fn config(&self) -> Arc<ServerConfig> {
         let mut current = lock(&self.config);
         let Some((config, since)) = current.as_mut() else {
-            return self.settings.ready_made();
+            return (self.settings.ready_made()).expect("otherwise the files have been loaded");
         };
         if now() - *since >= VERIFY_EVERY
             && let Ok(ticketer) = Ticketer::new()
@@ -167,7 +167,7 @@ impl Acceptor {
             // For TLS 1.2 clients that know no tickets, such as older JDKs.
             config.session_storage = ServerSessionMemoryCache::new(256);
         }
-        Some(config.clone())
+        config.clone()
     }
 
     pub(crate) fn is_required(&self) -> bool {

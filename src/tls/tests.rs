@@ -88,7 +88,7 @@ async fn shake(
     tickets: &mut Tickets,
 ) -> Result<HandshakeKind, rustls::Error> {
     let mut client = Connection::from(*client.session("peer.test", tickets).await.unwrap());
-    let mut server = Connection::from(ServerConnection::new(server.config().unwrap())?);
+    let mut server = Connection::from(ServerConnection::new(server.config())?);
     while client.wants_write() {
         carry(&mut client, &mut server)?;
         carry(&mut server, &mut client)?;

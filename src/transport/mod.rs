@@ -141,8 +141,10 @@ impl Transport {
             self.close(CloseReason::RecordLimit, Linger::ForPeer);
         }
         let flushing = self.phase == Phase::Flushing;
+        // A goodbye that a sender leaves unread costs it its last requests as it closes. A bare FIN does not.
         if let Some(tls) = &mut self.tls
             && flushing
+            && !self.receiving.awaits_end
             && self.outbox.unsent() == 0
         {
             tls.say_goodbye();

@@ -206,7 +206,9 @@ impl Outbox {
     /// Encrypts the next stretch of `leaving`, after whatever TLS has to say itself.
     fn seal(&mut self, tls: &mut Tls) -> Option<Box<Output>> {
         let mut records = self.buffers.take_output();
-        tls.flush(records.buffer());
+        if self.leaving.is_some() || !tls.holds_tickets_alone() {
+            tls.flush(records.buffer());
+        }
         if let Some(mut plain) = self.leaving.take() {
             self.released += tls.seal(&mut plain, records.buffer()) as u64;
             self.leaving = self.keep_if_unsent(plain);

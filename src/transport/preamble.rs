@@ -7,6 +7,7 @@ use super::tls::Tls;
 use crate::CloseReason;
 use crate::buffer::Intake;
 use crate::protocol::BadFrame;
+use crate::tls::Acceptor;
 
 /// What may come before the first frame of an accepted connection: a PROXY header, then TLS.
 #[derive(Default)]
@@ -15,8 +16,8 @@ pub(crate) struct Preamble {
     pub(crate) proxy: bool,
     /// Whether such a sender may also leave that unsaid.
     pub(crate) proxy_optional: bool,
-    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
-    pub(crate) tls_required: bool,
+    /// It is asked only as a handshake begins, since a peer may stay silent across a reload.
+    pub(crate) tls: Option<Arc<Acceptor>>,
 }
 
 impl Preamble {
@@ -54,10 +55,12 @@ impl Preamble {
         match (intake.bytes().first(), &self.tls) {
             (_, None) => Ok(Next::Plain),
             (None, _) => Ok(Next::Unknown),
-            (Some(&TLS_HANDSHAKE), Some(config)) => rustls::ServerConnection::new(config.clone())
+            (Some(&TLS_HANDSHAKE), Some(tls)) => rustls::ServerConnection::new(tls.config())
                 .map(|session| Next::Tls(Tls::new(session)))
                 .map_err(refuse),
-            _ if self.tls_required => Err(refuse("the peer does not use TLS, which is required")),
+            (_, Some(tls)) if tls.is_required() => {
+                Err(refuse("the peer does not use TLS, which is required"))
+            }
             _ => Ok(Next::Plain),
         }
     }

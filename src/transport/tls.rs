@@ -1,7 +1,7 @@
 use std::io::{BufRead, IoSlice, Write};
 
 use bytes::Bytes;
-use rustls::SupportedCipherSuite;
+use rustls::{ProtocolVersion, SupportedCipherSuite};
 
 use crate::CloseReason;
 use crate::buffer::Output;
@@ -96,6 +96,15 @@ impl Tls {
         total
     }
 
+    /// Whether all that rustls holds is a TLS 1.3 server's tickets, with no frame ahead of them. A peer that only
+    /// sends would leave those unread, so its kernel would discard its last requests as it closes.
+    pub(super) fn holds_tickets_alone(&self) -> bool {
+        self.records == 0
+            && !(self.has_said_goodbye || self.session.is_handshaking())
+            && matches!(self.session, rustls::Connection::Server(_))
+            && self.session.protocol_version() == Some(ProtocolVersion::TLSv1_3)
+    }
+
     /// Moves out the records that rustls holds.
     pub(super) fn flush(&mut self, records: &mut Vec<u8>) {
         while self.session.wants_write() && matches!(self.session.write_tls(records), Ok(1..)) {}
@@ -143,7 +152,7 @@ impl Position {
 fn is_refusal(error: &rustls::Error) -> bool {
     use rustls::AlertDescription::{
         BadCertificate, CertificateExpired, CertificateRequired, CertificateRevoked,
-        CertificateUnknown, UnknownCA, UnsupportedCertificate,
+        CertificateUnknown, DecryptError, UnknownCA, UnsupportedCertificate,
     };
 
     matches!(
@@ -154,6 +163,7 @@ fn is_refusal(error: &rustls::Error) -> bool {
                 | CertificateRequired
                 | CertificateRevoked
                 | CertificateUnknown
+                | DecryptError
                 | UnknownCA
                 | UnsupportedCertificate
         )
@@ -164,7 +174,7 @@ fn is_refusal(error: &rustls::Error) -> bool {
 fn explain(error: rustls::Error) -> CloseReason {
     use rustls::AlertDescription::{CertificateRequired, ProtocolVersion};
     use rustls::CertificateError::{
-        BadEncoding, NotValidForName, NotValidForNameContext, Other, UnknownIssuer,
+        BadEncoding, BadSignature, NotValidForName, NotValidForNameContext, Other, UnknownIssuer,
     };
     use rustls::Error::{
         AlertReceived, InvalidCertificate, InvalidMessage, NoCertificatesPresented,
@@ -173,6 +183,7 @@ fn explain(error: rustls::Error) -> CloseReason {
 
     let fix = match &error {
         InvalidCertificate(UnknownIssuer) => "; add its issuer to the trusted CA file",
+        InvalidCertificate(BadSignature) => "; the trusted CA of its issuer's name has another key",
         InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
             "; the name must be among the certificate's subject alternative names, not only its CN"
         }

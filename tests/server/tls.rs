@@ -5,12 +5,13 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use ringwire::rocketmq::Command;
+use ringwire::testing::{RawStream, World};
 use ringwire::tls::{ClientAuth, ClientTls, Pem, ServerTls, TlsMode};
 use ringwire::{CallError, CloseReason, Runtime, Server, block_on, testing};
 
 use crate::kit::{
-    PARK, assert_contains, client_with, closed_count, closes_of, in_own_process, parking_router,
-    simulated,
+    PARK, SECOND, assert_contains, client_with, closed_count, closes_of, in_own_process,
+    parking_router, simulated,
 };
 use crate::pki::{Authority, Identity};
 use crate::support::{
@@ -182,6 +183,7 @@ fn rotated_files_are_used_once_they_fit_and_open_connections_go_on() {
             };
             let mut old = ca.connect(server.local_addr());
             old.call(&echo(""));
+            let mut silent = ca.connect(server.local_addr());
 
             put("live/cert", &second.cert);
             logs("is not for the key");
@@ -194,6 +196,8 @@ fn rotated_files_are_used_once_they_fit_and_open_connections_go_on() {
             publish("2", &third);
             eventually("the third is used", || presents(&third));
             assert_eq!(old.call(&echo("still")).body(), b"still");
+            silent.call(&echo(""));
+            assert!(*silent.0.conn.peer_certificates().unwrap()[0] == third.der[..]);
         });
     });
 }
@@ -246,26 +250,50 @@ fn a_peer_that_never_begins_its_handshake_falls_under_the_idle_limit() {
 fn a_drain_waits_for_a_slow_handshake_and_the_request_behind_it() {
     let ca = Authority::new("ca");
     testing::simulate(1, async |world| {
-        let server = serve(world.runtime(), ca.server_tls());
-        let stream = world.connect(server.local_addr()).await.unwrap();
-        let (mut session, mut buffer) = (ca.session(), [0; 8192]);
-        let request = crate::support::request_frame(1, &echo(""));
-        session.writer().write_all(&request).unwrap();
-        let mut hello = Vec::new();
-        session.write_tls(&mut hello).unwrap();
-        stream.write_all(&hello).await.unwrap();
-        let len = stream.read(&mut buffer).await.unwrap();
-        session.read_tls(&mut &buffer[..len]).unwrap();
-        session.process_new_packets().unwrap();
-
+        let server = Server::builder().router(echo_router());
+        let server = server.configure(|it| (it.tls, it.grace) = (ca.server_tls(), SECOND * 10));
+        let server = simulated(&world, server);
+        let (stream, mut session) = begin_handshake(&world, &server, &ca).await;
         tokio::join!(server.drain(), async {
-            tokio::time::sleep(Duration::from_secs(2)).await;
-            let mut rest = Vec::new();
-            session.write_tls(&mut rest).unwrap();
+            tokio::time::sleep(SECOND * 6).await;
+            let rest = seal(&mut session, &frames(true, [echo("")]));
             stream.write_all(&rest).await.unwrap();
+            stream.shutdown().await.unwrap();
         });
-        assert_eq!(handled(&server), 1);
+        assert_eq!((handled(&server), server.cut_off()), (1, None));
     });
+}
+
+/// With anything unread, its kernel would drop its last requests as it closes.
+#[test]
+fn a_peer_that_only_sends_is_sent_neither_tickets_nor_a_drains_goodbye() {
+    let ca = Authority::new("ca");
+    testing::simulate(1, async |world| {
+        let server = serve(world.runtime(), ca.server_tls());
+        let (stream, mut session) = begin_handshake(&world, &server, &ca).await;
+        let rest = seal(&mut session, &frames(true, [echo("")]));
+        stream.write_all(&rest).await.unwrap();
+        tokio::join!(server.drain(), async {
+            assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
+            stream.shutdown().await.unwrap();
+        });
+        assert_eq!((handled(&server), server.cut_off()), (1, None));
+    });
+}
+
+/// Up to where the client has its last message to send.
+async fn begin_handshake(
+    world: &World,
+    server: &Server,
+    ca: &Authority,
+) -> (RawStream, rustls::ClientConnection) {
+    let stream = world.connect(server.local_addr()).await.unwrap();
+    let (mut session, mut buffer) = (ca.session(), [0; 8192]);
+    stream.write_all(&seal(&mut session, &[])).await.unwrap();
+    let len = stream.read(&mut buffer).await.unwrap();
+    session.read_tls(&mut &buffer[..len]).unwrap();
+    session.process_new_packets().unwrap();
+    (stream, session)
 }
 
 #[test]
@@ -513,7 +541,10 @@ fn pem_as_people_save_and_join_it_is_served_whole() {
 #[test]
 fn a_chain_with_a_damaged_issuer_is_refused() {
     let ca = Authority::new("ca");
+    let text = ca.text();
     for (intact, damaged) in [
+        (text.split_inclusive('\n').nth(3).unwrap(), ""),
+        (&text[16..], ""),
         ("-----BEGIN", "----BEGIN"),
         ("-----BEGIN CERTIFICATE-----", ""),
         ("-----END CERTIFICATE-----", ""),
@@ -521,7 +552,7 @@ fn a_chain_with_a_damaged_issuer_is_refused() {
         ("\nM", "\n!"),
     ] {
         let mut identity = ca.issue("127.0.0.1");
-        identity.cert += &ca.text().replace(intact, damaged);
+        identity.cert += &text.replace(intact, damaged);
         assert_contains(
             refusal(identity.server_tls()),
             &["a certificate in it is damaged"],

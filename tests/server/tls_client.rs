@@ -91,18 +91,18 @@ fn a_client_without_the_certificate_that_its_server_requires_is_told_to_set_one(
 
 #[test]
 fn a_call_moves_on_from_a_server_that_refuses_the_clients_certificate() {
-    let (ca, other) = (Authority::new("ca"), Authority::new("other"));
+    let [ca, other, reissued] = ["ca", "other", "ca"].map(Authority::new);
     on_each_backend(|runtime| {
-        let [refusing, good] = [&other, &ca].map(|trusted| {
+        let servers = [&other, &reissued, &ca].map(|trusted| {
             let mut tls = ca.server_tls();
             tls.client_ca = Some(trusted.pem());
             serve(runtime, tls)
         });
         let tls = ca.client_tls(Some(&ca.issue("producer")));
-        let client = client_with(&refusing, |it| it.tls = Some(tls));
-        client.set_endpoints([refusing.local_addr(), good.local_addr()]);
+        let client = client_with(&servers[0], |it| it.tls = Some(tls));
+        client.set_endpoints(servers.each_ref().map(|it| it.local_addr()));
         client.call(echo("")).wait().unwrap();
-        assert_eq!(handled(&refusing), 0);
+        assert_eq!((handled(&servers[0]), handled(&servers[1])), (0, 0));
     });
 }
 

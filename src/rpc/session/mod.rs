@@ -340,11 +340,14 @@ impl Session {
         let may_have_calls = self.has_calls() || self.channel.0.mailbox.has_mail();
         let shakes_hands = matches!(self.state, State::Opening(_)) && self.transport.has_heard();
         Work {
-            needs_stream: may_have_calls || owes_replies || self.backlog.holds_replies,
+            needs_stream: may_have_calls
+                || owes_replies
+                || self.backlog.holds_replies
+                || shakes_hands,
             has_requests: self.has_requests(),
             has_calls: self.has_calls(),
             has_had_calls: self.calls.as_ref().is_some_and(|calls| calls.has_had_any()),
-            is_mid_request: self.backlog.is_behind || self.transport.is_mid_frame() || shakes_hands,
+            is_mid_request: self.backlog.is_behind || self.transport.is_mid_frame(),
         }
     }
 
