@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::net::lookup_host;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, View};
-use super::session::Session;
+use super::session::{Link, Session};
 use super::wire::Terms;
 use crate::log::limited;
 
@@ -39,15 +39,15 @@ impl Ensemble {
         let (terms, mut view) = (connection.terms.clone(), View::default());
         let id = format!("{:#x}", terms.session);
         let (sender, mut calls) = mpsc::channel(MAX_UNSENT);
-        let move_on = Arc::new(Notify::new());
-        let session = Session::new(terms.session, sender, move_on.clone());
+        let link = Arc::<Link>::default();
+        let session = Session::new(terms.session, sender, link.clone());
         self.current.send_replace(Some(session));
         tracing::info!(server = %connection.server, id, "a ZooKeeper session began");
         loop {
             let server = connection.server;
             let error = tokio::select! {
                 error = connection.serve(&mut calls, &mut view) => error,
-                () = move_on.notified() => io::Error::other("the server is slow to remove an entry"),
+                () = link.move_on.notified() => io::Error::other("a removal has had no answer"),
             };
             // A server hangs up on a session that has been closed.
             if !self.current.is_closed() {

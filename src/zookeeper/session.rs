@@ -3,6 +3,8 @@
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -71,13 +73,18 @@ impl Sessions {
         }
     }
 
-    /// For work that cannot wait until a hung server has been noticed. If it is slow, another server is tried, once.
+    /// For work that cannot wait until a hung server has been noticed. If nothing is answered at first, another
+    /// server is tried.
     pub(super) async fn hurry<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        if let Ok(done) = timeout(HURRY_AFTER, &mut work).await {
-            return done;
+        let (mut work, session) = (pin!(work), self.0.borrow().clone());
+        if let Some(Session { link, .. }) = session {
+            let before = link.replies.load(Relaxed);
+            if let Ok(done) = timeout(HURRY_AFTER, &mut work).await {
+                return done;
+            } else if link.replies.load(Relaxed) == before {
+                link.move_on.notify_waiters();
+            }
         }
-        (self.0.borrow().as_ref()).inspect(|it| it.move_on.notify_waiters());
         work.await
     }
 
@@ -97,13 +104,20 @@ impl Sessions {
 pub(super) struct Session {
     pub(super) id: i64,
     calls: mpsc::Sender<Call>,
-    /// Has the session leave the connection that it has, if any.
-    move_on: Arc<Notify>,
+    link: Arc<Link>,
+}
+
+/// What those who use a session share with the task that keeps it connected.
+#[derive(Default)]
+pub(super) struct Link {
+    replies: AtomicU64,
+    /// Has it leave the connection that it has, if any.
+    pub(super) move_on: Notify,
 }
 
 impl Session {
-    pub(super) fn new(id: i64, calls: mpsc::Sender<Call>, move_on: Arc<Notify>) -> Self {
-        Self { id, calls, move_on }
+    pub(super) fn new(id: i64, calls: mpsc::Sender<Call>, link: Arc<Link>) -> Self {
+        Self { id, calls, link }
     }
 
     /// Gives `None` if there is no such node.
@@ -164,7 +178,9 @@ impl Session {
             watch,
         };
         _ = self.calls.send(call).await;
-        replied.await.unwrap_or(Err(unanswered))
+        let outcome = replied.await.map_err(|_| unanswered)?;
+        self.link.replies.fetch_add(1, Relaxed);
+        outcome
     }
 }
 
