@@ -524,6 +524,26 @@ fn calls_wait_for_the_room_of_handlers_that_work_on_after_their_replies() {
 }
 
 #[test]
+fn such_a_call_is_refused_before_its_connection_would_stall() {
+    simulate(1, async |world| {
+        let early = Route::deferred(async |_, to| {
+            to.reply("done".to_owned());
+            sleep(Duration::from_secs(1000)).await;
+        });
+        let (router, trace) = router::<true>();
+        let server = Server::builder().router(router.with('a', early));
+        let server = server.configure(|it| it.connection.max_unanswered = 1);
+        let server = start(world.runtime(), server);
+        let stream = world.connect(server.local_addr()).await.unwrap();
+        stream.write_all(b"a\nncall\n!nafter\n").await.unwrap();
+        sleep(Duration::from_secs(61)).await;
+        stream.shutdown().await.unwrap();
+        assert_eq!(read_all(&stream).await, ["=0 done", "=1 Overloaded"]);
+        assert_eq!(trace.started.take(), ["after"]);
+    });
+}
+
+#[test]
 fn few_replies_of_unknown_weight_wait_for_their_turn() {
     simulate(1, async |world| {
         let (server, ..) = serve::<false>(&world, |_| {});

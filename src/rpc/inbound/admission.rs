@@ -5,7 +5,8 @@
 //! a pause, which matters because the unread request may be the one that releases them.
 //!
 //! Where replies leave in order, a refusal would only wait behind the earlier ones. There a call waits
-//! for room too. The oldest waits only for handlers that work on after their replies.
+//! for room too. The oldest waits only for handlers that work on after their replies, and is refused
+//! before that would close its connection.
 
 use super::answer::{Answer, ReplyTo};
 use super::responder::panicked;

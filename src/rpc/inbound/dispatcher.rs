@@ -381,7 +381,9 @@ impl<P: Protocol> Dispatcher<P> {
             _ if oneway => admission::has_room_for_oneway(session, weight),
             None => true,
             Some(oldest) if oldest == number => {
-                self.replies.holds_any() || !admission::is_filled_by_calls(session)
+                self.replies.holds_any()
+                    || !admission::is_filled_by_calls(session)
+                    || self.pipeline.has_stalled(session)
             }
             Some(_) => {
                 !self.replies.is_full(session) && admission::has_room_for_call(session, weight)

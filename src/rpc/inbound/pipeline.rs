@@ -123,15 +123,21 @@ impl<P: Protocol> Pipeline<P> {
             return None;
         }
         let (before, oldest) = (self.stuck.take(), behind?);
-        let transport = &session.transport;
-        let (now, limit) = (transport.now(), transport.settings().stall_timeout);
+        let now = session.transport.now();
         let since = before.filter(|it| it.0 == oldest).map_or(now, |it| it.1);
         self.stuck = Some((oldest, since));
-        let deadline = limit_after(since, limit)?;
-        if deadline > now {
-            return Some(deadline);
+        let limit = session.transport.settings().stall_timeout;
+        if !self.has_stalled(session) {
+            return limit_after(since, limit);
         }
         session.close(CloseReason::PipelineStalled(limit));
         None
+    }
+
+    /// Whether that limit has been reached.
+    pub(super) fn has_stalled(&self, session: &Session) -> bool {
+        let transport = &session.transport;
+        let end = (self.stuck).and_then(|it| limit_after(it.1, transport.settings().stall_timeout));
+        end.is_some_and(|end| end <= transport.now())
     }
 }
