@@ -11,6 +11,7 @@ use super::reconnect::{Change, Doubt, Wanted};
 use super::routing;
 use super::table::Table;
 use super::{Endpoint, Start};
+use crate::units::now;
 use crate::{CallError, Protocol};
 
 impl<P: Protocol> Table<P> {
@@ -23,6 +24,9 @@ impl<P: Protocol> Table<P> {
                 && listed.insert(endpoint.address.clone())
         });
         self.filtered_out = if endpoints.is_empty() { given } else { 0 };
+        if endpoints.is_empty() && !self.members.is_empty() {
+            self.emptied_at = now();
+        }
         let before = self.members.endpoints().into_iter();
         let left = before.filter(|old| !listed.contains(&old.address));
         let mut displaced = self.remove(left.map(|old| old.address));
@@ -81,6 +85,12 @@ impl<P: Protocol> Table<P> {
             Change::Doubt(Some(Doubt::Silent)) => self.members.move_on_from(key),
             _ => {}
         }
+        peer.down_since = match &change {
+            Change::Dialed(Ok(_)) => None,
+            Change::Dialed(Err(_)) => peer.down_since.or(Some(now())),
+            Change::Ended { failure, .. } => failure.as_ref().map(|_| now()),
+            _ => peer.down_since,
+        };
         slot.apply(&change, number);
         // The end of one core's connection says nothing about those that the others wait for.
         let only_of = slot.core.filter(|_| matches!(change, Change::Ended { .. }));

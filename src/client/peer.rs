@@ -31,6 +31,8 @@ pub(super) struct Peer<C> {
     pub(super) idle_sweeps: u32,
     /// Whether it was told to disconnect, and not since to connect.
     pub(super) is_held: bool,
+    /// When its last connection ended or its first attempt failed, unless it has connected since.
+    pub(super) down_since: Option<Instant>,
     last_miss: Option<Instant>,
 }
 
@@ -51,6 +53,7 @@ impl<C> Peer<C> {
             last_sent: 0,
             idle_sweeps: 0,
             is_held: false,
+            down_since: None,
             last_miss: None,
         }
     }

@@ -336,11 +336,23 @@ impl<P: Protocol> Table<P> {
         (now() + pause < deadline && (is_free || self.budget.spend(others))).then_some(pause)
     }
 
-    /// A patient call waits as long for a connection as for one that has stalled, which outlasts a peer's drain.
+    /// An outage gets as long as a stall does, which outlasts a peer's drain. After that, patient calls wait no
+    /// longer than others, since they hold up their senders' calls.
     fn renew_patience(&self, call: &mut ClientCall<P>) {
-        let (calls, connection) = (&self.settings.calls, &self.settings.connection);
-        call.call.deadline = now() + calls.timeout.max(connection.stall_timeout);
+        let (calls, connection, now) = (&self.settings.calls, &self.settings.connection, now());
+        let outage = self.outage_began(call).unwrap_or(now);
+        call.call.deadline = (now + calls.timeout).max(outage + connection.stall_timeout);
         call.call.has_own_timeout = true;
+    }
+
+    /// Since when the call has had no peer to go to, if that is known to be so.
+    fn outage_began(&self, call: &ClientCall<P>) -> Option<Instant> {
+        match call.retry.only.as_deref() {
+            Some(only) => self.peer(&only.as_ref().ok()?.address)?.down_since,
+            None => (self.members.untried(&[], &[])).try_fold(self.emptied_at, |latest, key| {
+                Some(latest.max(self.peers[key].down_since?))
+            }),
+        }
     }
 
     /// Whether a call that has found no connection looks further, which uses up no retry.

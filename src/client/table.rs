@@ -14,7 +14,7 @@ use super::peer::{Peer, Slot};
 use super::{ClientSettings, Endpoint, Steering};
 use crate::metrics::CallMeter;
 use crate::rpc::{Delivery, Limits};
-use crate::units::Instant;
+use crate::units::{Instant, now};
 use crate::{CallError, CallErrorKind, Protocol};
 
 /// Plain data under one lock. Whatever moves calls from one queue to another moves all of them before
@@ -23,6 +23,8 @@ pub(super) struct Table<P: Protocol> {
     pub(super) settings: Arc<ClientSettings>,
     /// The setting, unless `set_timeout` has changed it.
     pub(super) attempt_timeout: Duration,
+    /// When the list last became empty, as it is at first.
+    pub(super) emptied_at: Instant,
     pub(super) new_slots: NewSlots,
     pub(super) peers: Slab<Peer<ClientCall<P>>>,
     pub(super) keys: BTreeMap<Arc<str>, usize>,
@@ -68,6 +70,7 @@ impl<P: Protocol> Table<P> {
         Self {
             budget: Budget::new(settings.retry_budget),
             attempt_timeout: settings.attempt_timeout,
+            emptied_at: now(),
             settings,
             new_slots,
             peers: Slab::new(),

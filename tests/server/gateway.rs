@@ -136,6 +136,11 @@ fn with_no_upstream_a_call_is_busy_and_a_one_way_request_fails() {
         let route = &gateway.metrics().routes[0];
         assert_eq!((route.failed, route.refused), (1, 1));
         assert_contains(&errors.take()[1], &["after 6000", "refused"]);
+
+        // The outage has had its minute.
+        client.send(Command::new(7)).await.unwrap();
+        sleep(Duration::from_secs(4)).await;
+        assert_contains(&errors.take()[0], &["after 300", "refused"]);
     });
 }
 
