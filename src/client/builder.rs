@@ -138,11 +138,12 @@ impl<P: Protocol> ClientBuilder<P> {
             "Start::Check would block this core; await Client::connect instead",
         )?;
         let has_hooks = self.router.has_hooks();
-        let service = Service::new(match self.protocol {
+        let router = match self.protocol {
             Some(protocol) => self.router.protocol(protocol),
             None => self.router,
-        });
-        self.parts.services.push(service);
+        };
+        let has_heartbeats = router.protocol.heartbeat_interval().is_some();
+        self.parts.services.push(Service::new(router));
         let common = OwnerSettings {
             connection: &settings.connection,
             calls: &settings.calls,
@@ -158,6 +159,7 @@ impl<P: Protocol> ClientBuilder<P> {
             tls: settings.tls.as_ref().map(Connector::new).transpose()?,
             resolver: self.resolver,
             serves: self.serves,
+            has_heartbeats,
             settings: Arc::new(settings),
         };
         let cluster = Cluster::new(dialer, self.discovery.is_some());

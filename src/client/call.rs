@@ -68,7 +68,7 @@ pub(super) struct Tries<P: Protocol> {
     pub(super) waits_until: Instant,
     pub(super) tried: Vec<Arc<str>>,
     pub(super) retries: u32,
-    pub(super) stale_connections: u32,
+    pub(super) stale_connections: usize,
     pub(super) may_have_run: bool,
     /// It has found no endpoint that it could reach, and waits for the first that connects.
     pub(super) awaits_any: bool,

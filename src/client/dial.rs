@@ -26,6 +26,8 @@ pub(super) struct Dialer {
     pub(super) resolver: Option<Resolver>,
     /// Whether the client has a router, and so needs its connections even if it makes no call.
     pub(super) serves: bool,
+    /// Whether its protocol has them.
+    pub(super) has_heartbeats: bool,
 }
 
 impl Dialer {

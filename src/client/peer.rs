@@ -165,11 +165,14 @@ impl<C> Peer<C> {
             len => slots.split_at(self.turn % len),
         };
         let mut slots = after.iter().chain(before);
-        // A peer that is going away may close a new connection unread, so the call takes one that had
-        // the notice. That a call has come here at all is the reason to look for a successor.
+        // A peer that is going away may close a new connection unread, so the call takes one that has been
+        // heard from. If that has had no notice, a balancer has put another server behind it. That a call has
+        // come here at all is the reason to look for a successor.
         if let Some(slot) = slots.clone().find(|slot| slot.is_going_away()) {
             slot.want();
-            return slot.channel.as_ref();
+            let is_another = |it: &&Channel| it.has_heard() && !it.is_going_away();
+            let another = slots.filter_map(Slot::usable).find(is_another);
+            return another.or(slot.channel.as_ref());
         }
         slots.find_map(|slot| {
             if slot.channel.is_none() && slot.failure.is_none() {

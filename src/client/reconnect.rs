@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::dial::{Dialed, Dialer, History};
 use super::outage::OutageLog;
 use super::{Backoff, Endpoint};
+use crate::rpc::Message;
 use crate::units::now;
 use crate::watched::Watched;
 use crate::{Channel, CloseReason};
@@ -206,9 +207,14 @@ impl Reconnector {
     async fn find_successor(&mut self) -> Result<Option<Dialed>, String> {
         self.wanted.until(|wanted| *wanted).await;
         let successor = self.dial().await?;
-        // A Java server that is stopping still accepts connections, and closes them at once.
+        // A Java server that is stopping still accepts connections, and closes them at once. A balancer may
+        // hold one for seconds while it looks for a server.
+        if self.dialer.has_heartbeats {
+            successor.post(Message::Ping);
+        }
         sleep(SUCCESSOR_TRIAL).await;
-        Ok(Some(successor).filter(|it| it.takes_calls() && !it.is_going_away()))
+        let has_answered = successor.has_heard() || !self.dialer.has_heartbeats;
+        Ok(Some(successor).filter(|it| has_answered && it.takes_calls() && !it.is_going_away()))
     }
 
     /// Backs off. A caller can cut that short, but not below the shortest pause.

@@ -299,7 +299,8 @@ impl<P: Protocol> Table<P> {
             return None;
         }
         let tries = &mut call.retry;
-        if setback == Setback::Stale && tries.stale_connections < MAX_STALE {
+        let most_stale = MAX_STALE * self.settings.connections;
+        if setback == Setback::Stale && tries.stale_connections < most_stale {
             tries.stale_connections += 1;
             return Some(Duration::ZERO);
         }
@@ -308,6 +309,11 @@ impl<P: Protocol> Table<P> {
             return Some(Duration::ZERO);
         }
         let (backoff, max_retries) = (self.settings.backoff, self.max_retries(call));
+        // Each connection to a draining server learns of that by itself, which is all one setback.
+        let has_more_to_learn = call.retry.tried.len() < self.settings.connections;
+        if setback == Setback::GoingAway && has_more_to_learn && max_retries > 0 {
+            return Some(Duration::ZERO);
+        }
         let backs_off = backoff != Backoff::None;
         let mut has_alternative = || self.untried(call, |peer| peer.health() == Health::Good) > 0;
         // A backoff is there to outlast a restart, and a drain is how a good one begins.
@@ -435,8 +441,9 @@ pub(super) fn send_waiting<P: Protocol>(peer: &mut Peer<ClientCall<P>>) {
     }
 }
 
-/// A stale connection is nobody's failure, so replacing it is no retry. This only ends a loop.
-const MAX_STALE: u32 = 4;
+/// A stale connection is nobody's failure, so replacing it is no retry. This many for each of an address's
+/// connections only end a loop.
+const MAX_STALE: usize = 4;
 /// After so many addresses a call passes over those that are known to fail. Each move scans the whole list.
 const MAX_PROBES: usize = 8;
 /// However long the list, an address gets a third of the time to connect.

@@ -36,6 +36,8 @@ pub(crate) enum Message {
     Toggled,
     /// Somebody waits until the channel is writable.
     Watched,
+    /// Send a heartbeat now.
+    Ping,
     Barrier(Barrier),
     /// Close, after sending what came before.
     Close,

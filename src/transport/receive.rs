@@ -35,6 +35,8 @@ pub(super) struct Receiving {
     pub(super) received: u64,
     /// Whether the peer has sent anything but a PROXY header.
     heard: bool,
+    /// And anything but that and a TLS handshake.
+    had_input: bool,
     peer_finished: bool,
     /// Whether input is read only to be thrown away.
     pub(super) discarding: bool,
@@ -238,6 +240,10 @@ impl Transport {
         self.receiving.heard
     }
 
+    pub(crate) fn has_had_input(&self) -> bool {
+        self.receiving.had_input
+    }
+
     /// A plain receive takes whatever room there is. Under TLS its plaintext is appended whole, which
     /// only a large frame has to prepare for.
     fn room_for_receive(&self) -> Option<usize> {
@@ -273,6 +279,7 @@ impl Transport {
             }
         };
         let past_preamble = self.preamble().is_none() && !self.intake.bytes().is_empty();
+        self.receiving.had_input |= past_preamble;
         self.receiving.heard |= past_preamble || self.tls.is_some();
         if self.receiving.skipping > 0 {
             self.skip(self.receiving.skipping);

@@ -30,6 +30,17 @@ fn a_draining_server_finishes_its_calls_while_new_ones_go_elsewhere() {
 }
 
 #[test]
+fn connections_that_each_learn_of_a_drain_use_up_one_retry() {
+    simulate(async |sim| {
+        let a = sim.node(A);
+        let client = sim.client(&[A], |s| s.connections = 8);
+        a.set(Mood::Answer(code::GO_AWAY));
+        let reply = client.call(ask()).await.unwrap();
+        assert_eq!((reply.code(), a.seen.len()), (code::GO_AWAY, 8 + 2));
+    });
+}
+
+#[test]
 fn retries_after_go_away_keep_the_deadline() {
     simulate(async |sim| {
         let a = sim.node(A);

@@ -56,15 +56,33 @@ fn it_is_called_on_the_old_connection_if_there_is_no_better_provider() {
         let answer = outcome.recv_timeout(PATIENCE).unwrap();
         assert_eq!(answer.unwrap(), "still here");
     };
-    // Java closes each new connection while it stops. A second one shows that the first was given up.
+    // Java closes each new connection while it stops, and a balancer may hold one and say nothing. The next one
+    // shows that the last was given up.
     listener.set_nonblocking(true).unwrap();
-    for _ in 0..2 {
+    let mut held = Vec::new();
+    for holds in [false, true, false] {
         eventually("it looks for a successor", || {
             call();
-            listener.accept().is_ok()
+            let accepted = listener.accept();
+            accepted.map(|it| held.extend(holds.then_some(it))).is_ok()
         });
     }
     call();
+}
+
+/// As behind a balancer.
+#[test]
+fn calls_take_a_connection_to_the_same_address_that_has_had_no_notice() {
+    let listener = listen();
+    let consumer = consumer(listener.local_addr().unwrap(), "connections=2");
+    let [mut leaving, mut staying] = [accept(&listener), accept(&listener)];
+    announce(&mut staying, b'W');
+    announce(&mut leaving, b'R');
+    staying.0.set_nonblocking(true).unwrap();
+    eventually("a call takes the other one", || {
+        _ = consumer.invoke(hi("Bo")).forget();
+        staying.0.peek(&mut [0]).is_ok()
+    });
 }
 
 #[test]

@@ -18,6 +18,7 @@ use crate::kit::{Record, WORK, assert_contains, closed_count, in_own_process};
 use crate::pki::Authority;
 use crate::support::{
     PATIENCE, Raw, echo, echo_router, eventually, on_each_backend, pattern, serve, skip, start,
+    uninterrupted,
 };
 
 #[test]
@@ -240,14 +241,17 @@ fn the_default_runtime_is_replaced_once_it_has_been_shut_down() {
 #[test]
 fn health_checks_are_counted_and_not_logged() {
     in_own_process(|log| {
-        let tls = Authority::new("ca").server_tls();
+        let ca = Authority::new("ca");
         on_each_backend(|runtime| {
             let server = Server::builder().router(echo_router());
-            let server = start(runtime, server.configure(|it| it.tls = tls.clone()));
+            let server = start(runtime, server.configure(|it| it.tls = ca.server_tls()));
             log.take();
             for (n, linger) in (1..).zip([None, Some(Duration::ZERO)].repeat(5)) {
-                let check = TcpStream::connect(server.local_addr()).unwrap();
-                socket2::SockRef::from(&check).set_linger(linger).unwrap();
+                let mut check = ca.connect(server.local_addr()).0;
+                (socket2::SockRef::from(&check.sock).set_linger(linger)).unwrap();
+                if n > 5 {
+                    uninterrupted(|| check.conn.complete_io(&mut check.sock)).unwrap();
+                }
                 eventually("it is accepted", || {
                     server.metrics().connections_opened == n
                 });

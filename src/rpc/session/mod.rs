@@ -359,9 +359,13 @@ impl Session {
         self.listener_deadline = None;
 
         let (id, peer) = (self.channel.id(), self.channel.peer_addr());
-        // A health check connects and leaves without a word, often with a reset.
+        // A health check connects and leaves without a word, perhaps after a handshake, and often with a reset.
         let left = matches!(reason, CloseReason::Peer | CloseReason::Io(_));
-        let probe = left && !self.transport.has_heard() && self.transport.written() == 0;
+        let has_spoken = match self.set.owner.dials {
+            true => self.transport.has_heard(),
+            false => self.transport.has_had_input(),
+        };
+        let probe = left && !has_spoken && self.transport.written() == 0;
         let cause = match reason {
             CloseReason::Idle(_) => Some(Event::Idle),
             _ if reason.is_fault() && !probe => Some(Event::Error(reason.clone())),

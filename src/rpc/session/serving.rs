@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::{Backlog, Session, State};
 use crate::driver::prefetch;
 use crate::log::limited;
+use crate::protocol::Signal;
 use crate::rpc::channel::Status;
 use crate::rpc::load::Load;
 use crate::rpc::mailbox::{Message, PendingCall};
@@ -229,6 +230,7 @@ impl Session {
             Message::Heard => self.listener_deadline = None,
             Message::Toggled => self.is_paused = self.channel.is_paused(),
             Message::Watched => self.calls().watch(),
+            Message::Ping => _ = self.signal.get_or_insert(Signal::Heartbeat),
             Message::Barrier(barrier) => self.calls().add_barrier(barrier),
             Message::Close => {
                 self.is_closed_by_user = true;
