@@ -347,7 +347,9 @@ impl<P: Protocol> Table<P> {
     fn renew_patience(&self, call: &mut ClientCall<P>) {
         let (calls, connection, now) = (&self.settings.calls, &self.settings.connection, now());
         let outage = self.outage_began(call).unwrap_or(now);
-        call.call.deadline = (now + calls.timeout).max(outage + connection.stall_timeout);
+        // Spread out, since to end a minute's calls at once would hold up the core.
+        let end = outage + connection.stall_timeout + (now - outage) / 10;
+        call.call.deadline = end.max(now + calls.timeout);
         call.call.has_own_timeout = true;
     }
 

@@ -53,6 +53,12 @@ impl WindDown {
         self.last_request = now;
     }
 
+    /// For a handshake that has ended. Its first requests get a moment, however late that is.
+    pub(super) fn note_opening(&mut self, now: Instant) {
+        self.since = now;
+        self.drain = self.drain.map(|at| at.max(now + QUIET));
+    }
+
     pub(super) fn note_all_at_rest(&mut self) {
         self.others_work = false;
     }

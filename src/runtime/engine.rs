@@ -289,7 +289,9 @@ impl<D: Driver> Engine<D> {
         let transport = slot.connection.transport();
         self.now = self.now.max(transport.now());
         self.last_work = self.now;
-        slot.shakes_hands = transport.shakes_hands();
+        if mem::replace(&mut slot.shakes_hands, transport.shakes_hands()) && !slot.shakes_hands {
+            self.driver.descriptor(key).inspect(net::acknowledge);
+        }
 
         if let Some(transmit) = transport.poll_transmit() {
             toggle(&mut slot.sending, true);

@@ -192,6 +192,13 @@ pub(super) fn reset_if_delivered(socket: &BorrowedFd<'_>) {
     }
 }
 
+/// Nothing answers the end of a TLS 1.3 handshake, and under Nagle's algorithm the peer's first request would wait
+/// 40 ms for its acknowledgement.
+#[cold]
+pub(super) fn acknowledge(socket: &BorrowedFd<'_>) {
+    _ = SockRef::from(socket).set_tcp_quickack(true);
+}
+
 /// A round trip within a region. Whoever dials meanwhile loses a second, so it is no longer.
 const LAST_HANDSHAKES: Duration = Duration::from_millis(5);
 const TCP_FLAGS_AT: u32 = 13;

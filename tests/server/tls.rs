@@ -256,11 +256,15 @@ fn a_drain_waits_for_a_slow_handshake_and_the_request_behind_it() {
         let (stream, mut session) = begin_handshake(&world, &server, &ca).await;
         tokio::join!(server.drain(), async {
             tokio::time::sleep(SECOND * 6).await;
-            let rest = seal(&mut session, &frames(true, [echo("")]));
-            stream.write_all(&rest).await.unwrap();
+            stream.write_all(&seal(&mut session, &[])).await.unwrap();
+            for pause in [SECOND / 2, SECOND * 3] {
+                tokio::time::sleep(pause).await;
+                let request = seal(&mut session, &frames(true, [echo("")]));
+                stream.write_all(&request).await.unwrap();
+            }
             stream.shutdown().await.unwrap();
         });
-        assert_eq!((handled(&server), server.cut_off()), (1, None));
+        assert_eq!((handled(&server), server.cut_off()), (2, None));
     });
 }
 

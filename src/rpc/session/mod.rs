@@ -237,7 +237,8 @@ impl Session {
         if self.set.listeners.on_event.is_some() && self.set.owner.dispatch.is_none() {
             self.listener_deadline = Some(self.transport.now() + LISTENER_WITHIN);
         }
-        if let State::Opening(Some(wind_down)) = before {
+        if let State::Opening(Some(mut wind_down)) = before {
+            wind_down.note_opening(self.transport.now());
             self.start_winding_down(wind_down);
         }
         self.presence.emit(Event::Connected);
