@@ -342,13 +342,13 @@ impl<P: Protocol> Table<P> {
         (now() + pause < deadline && (is_free || self.budget.spend(others))).then_some(pause)
     }
 
-    /// An outage gets as long as a stall does, which outlasts a peer's drain. After that, patient calls wait no
+    /// An outage gets as long as a stall does, which outlasts a peer's drain. Later, patient calls wait no
     /// longer than others, since they hold up their senders' calls.
     fn renew_patience(&self, call: &mut ClientCall<P>) {
         let (calls, connection, now) = (&self.settings.calls, &self.settings.connection, now());
         let outage = self.outage_began(call).unwrap_or(now);
         // Spread out, since to end a minute's calls at once would hold up the core.
-        let end = outage + connection.stall_timeout + (now - outage) / 10;
+        let end = outage + connection.stall_timeout + (now - outage) / 3;
         call.call.deadline = end.max(now + calls.timeout);
         call.call.has_own_timeout = true;
     }
