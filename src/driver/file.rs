@@ -57,17 +57,19 @@ impl FileOperation {
     pub(crate) fn run(mut self: Box<Self>) {
         loop {
             let (file, offset) = (self.file.clone(), self.offset);
-            let result = without_signal(libc::SIGXFSZ, || match self.step() {
+            let result = match self.step() {
                 Step::Read(room) => rustix::io::pread(&*file, room, offset)
                     .map(|(filled, _)| filled.len())
                     .map_err(Into::into),
-                Step::Write(bytes) => file.write_at(bytes, offset),
+                Step::Write(bytes) => growing(|| file.write_at(bytes, offset)),
                 Step::Sync => file.sync_data().map(|()| 0),
-                Step::Allocate(len) => fallocate(&*file, FallocateFlags::empty(), offset, len)
-                    .map(|()| 0)
-                    .map_err(Into::into),
-                Step::SetLen => file.set_len(offset).map(|()| 0),
-            });
+                Step::Allocate(len) => {
+                    growing(|| fallocate(&*file, FallocateFlags::empty(), offset, len))
+                        .map(|()| 0)
+                        .map_err(Into::into)
+                }
+                Step::SetLen => growing(|| file.set_len(offset)).map(|()| 0),
+            };
             // A caller that has the outcome can close the file, and release its lock.
             drop(file);
             // SAFETY: that is the result of its step.
@@ -164,6 +166,11 @@ impl Drop for Submitted {
             mem::forget(operation);
         }
     }
+}
+
+/// For a call that may take a file past the process's limit on its size.
+fn growing<T>(call: impl FnOnce() -> T) -> T {
+    without_signal(libc::SIGXFSZ, call)
 }
 
 /// A ring's lengths and results have 32 bits.

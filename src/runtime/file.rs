@@ -262,10 +262,10 @@ struct Shared {
     failure: Arc<OnceLock<String>>,
 }
 
-/// A file that is quick to close goes at once, so that its lock does.
+/// Even on a core, a file that is quick to close goes at once, so that its lock does.
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.is_local && self.file.metadata().is_ok_and(|it| it.nlink() > 0) {
+        if on_core() && self.is_local && self.file.metadata().is_ok_and(|it| it.nlink() > 0) {
             self.file.release_now();
         }
     }

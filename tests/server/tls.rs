@@ -250,6 +250,21 @@ fn a_peer_that_never_begins_its_handshake_falls_under_the_idle_limit() {
 fn a_drain_waits_for_a_slow_handshake_and_the_request_behind_it() {
     let ca = Authority::new("ca");
     testing::simulate(1, async |world| {
+        let server = serve(world.runtime(), ca.server_tls());
+        let (stream, mut session) = begin_handshake(&world, &server, &ca).await;
+        tokio::join!(server.drain(), async {
+            tokio::time::sleep(SECOND * 2).await;
+            let rest = seal(&mut session, &request_frame(1, &echo("")));
+            stream.write_all(&rest).await.unwrap();
+        });
+        assert_eq!(handled(&server), 1);
+    });
+}
+
+#[test]
+fn a_handshake_that_ends_late_in_a_drain_loses_no_one_way_request() {
+    let ca = Authority::new("ca");
+    testing::simulate(1, async |world| {
         let server = Server::builder().router(echo_router());
         let server = server.configure(|it| (it.tls, it.grace) = (ca.server_tls(), SECOND * 10));
         let server = simulated(&world, server);

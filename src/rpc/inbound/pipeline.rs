@@ -126,18 +126,20 @@ impl<P: Protocol> Pipeline<P> {
         let now = session.transport.now();
         let since = before.filter(|it| it.0 == oldest).map_or(now, |it| it.1);
         self.stuck = Some((oldest, since));
-        let limit = session.transport.settings().stall_timeout;
         if !self.has_stalled(session) {
-            return limit_after(since, limit);
+            return self.stalls_at(session);
         }
+        let limit = session.transport.settings().stall_timeout;
         session.close(CloseReason::PipelineStalled(limit));
         None
     }
 
     /// Whether that limit has been reached.
     pub(super) fn has_stalled(&self, session: &Session) -> bool {
-        let transport = &session.transport;
-        let end = (self.stuck).and_then(|it| limit_after(it.1, transport.settings().stall_timeout));
-        end.is_some_and(|end| end <= transport.now())
+        (self.stalls_at(session)).is_some_and(|at| at <= session.transport.now())
+    }
+
+    fn stalls_at(&self, session: &Session) -> Option<Instant> {
+        limit_after(self.stuck?.1, session.transport.settings().stall_timeout)
     }
 }
