@@ -56,7 +56,7 @@ fn added_kib(backend: Backend) -> Result<f64, Box<dyn Error>> {
         peer.read_exact(&mut [0; 128])?;
     }
     // By then the core has given back the buffers of that burst.
-    thread::sleep(Duration::from_secs(3));
+    thread::sleep(Duration::from_secs(4));
     let after = resident_kib(server.id())?;
     server.wait()?;
     Ok(after - before)

@@ -93,6 +93,14 @@ pub(crate) trait Driver {
         [None; 2]
     }
 
+    /// Whether it holds buffers that [`Self::trim`] may come to free.
+    fn awaits_trim(&self) -> bool {
+        false
+    }
+
+    /// Returns buffers to the pool that have not been needed since the last call.
+    fn trim(&mut self) {}
+
     /// Gets everything asked for so far under way.
     fn submit(&mut self) {}
 }

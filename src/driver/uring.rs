@@ -242,6 +242,9 @@ impl Uring {
     /// For a receive that has ended without bytes.
     fn finish_empty(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
         let into = self.lent.sockets[key].take_buffer();
+        if operation(entry) == SHARING {
+            self.lent.sockets[key].group = self.lent.group_for_little();
+        }
         // A burst took every buffer on offer, so bytes are most likely waiting. Left to the ring, thousands
         // of such receives would hold a buffer each at once, and the allocator would keep that memory.
         if entry.result() == -libc::ENOBUFS {
@@ -423,6 +426,27 @@ impl Driver for Uring {
         [0, 1].map(|index| self.reaped.get(index).map(key))
     }
 
+    fn awaits_trim(&self) -> bool {
+        (self.lent.shared.as_ref()).is_some_and(BufferRing::awaits_trim)
+    }
+
+    /// Whole buffers stay on offer, since a single receive could be holding one on a kernel worker.
+    fn trim(&mut self) {
+        let is_closed = |shared: &mut BufferRing| shared.close_if_quiet(&self.ring);
+        // Until a later call succeeds, sockets take whole buffers.
+        if !self.lent.shared.as_mut().is_some_and(is_closed) || self.ring.submission().cq_overflow()
+        {
+            return;
+        }
+        self.reap();
+        let shared = self.lent.shared.as_mut().expect("it has just been closed");
+        // SAFETY: only standing receives use these buffers, and they post a completion as they pick one. With no
+        // overflow, `reap` has seen them all. `Drop` keeps the promise of `register`.
+        if let Err(error) = unsafe { shared.reopen(&self.ring) } {
+            limited!(warn, %error, "cannot offer shared receive buffers again");
+        }
+    }
+
     fn submit(&mut self) {
         while self.must_enter() {
             self.lent.refill();
@@ -516,7 +540,10 @@ struct Lent {
 impl Lent {
     /// The buffers for a socket that brings little at a time.
     fn group_for_little(&self) -> Group {
-        self.shared.as_ref().map_or(Group::Whole, |_| Group::Shared)
+        match &self.shared {
+            Some(shared) if shared.is_registered() => Group::Shared,
+            _ => Group::Whole,
+        }
     }
 
     fn refill(&mut self) {

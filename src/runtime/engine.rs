@@ -408,6 +408,7 @@ impl<D: Driver> Engine<D> {
         }
         self.sleeps.fire(self.now);
         if self.next_trim.take_if(|at| *at <= self.now).is_some() {
+            self.driver.trim();
             self.buffers.trim();
             self.sleeps.trim();
             context::trim();
@@ -417,7 +418,8 @@ impl<D: Driver> Engine<D> {
     fn watch_buffers(&mut self) {
         let usage = self.buffers.usage();
         self.core.publish(usage);
-        if usage.idle + usage.pinned > 0 || context::awaits_trim() || self.sleeps.awaits_trim() {
+        let holds_buffers = usage.idle + usage.pinned > 0 || self.driver.awaits_trim();
+        if holds_buffers || context::awaits_trim() || self.sleeps.awaits_trim() {
             self.next_trim.get_or_insert_with(|| self.now + TRIM_PERIOD);
         }
     }

@@ -118,14 +118,42 @@ fn without_shared_buffers_each_receive_takes_a_whole_one() {
 
 #[test]
 fn a_kept_body_does_not_pin_a_shared_buffer() {
-    let system = rustix::system::uname();
-    let numbers = system.release().to_str().unwrap().split(['.', '-']);
-    let has_shared_buffers = numbers.map_while(|it| it.parse::<u32>().ok()).ge([6, 12]);
     on_each_backend_with(one_core, |runtime| {
-        if runtime.backend() == Backend::Uring && has_shared_buffers {
+        if has_shared_buffers(runtime) {
             assert_eq!(pinned_by_a_small_body(runtime), 4 << 10);
         }
     });
+}
+
+#[test]
+fn shared_buffers_are_taken_back_after_a_burst_and_later_frames_arrive_whole() {
+    on_each_backend_with(one_core, |runtime| {
+        if !has_shared_buffers(runtime) {
+            return;
+        }
+        let server = serve(runtime, echo_router());
+        let on_offer = || server.metrics().cores[0].receiving_buffer_bytes;
+        let connect = |id| (id, Raw::connect(server.local_addr()));
+        let mut peers: Vec<_> = (0..200).map(connect).collect();
+        // The second time begins in a buffer that the first has partly filled.
+        for size in [3000, 2999] {
+            for round in 0..4 {
+                for (_, peer) in &mut peers {
+                    (0..8).for_each(|_| _ = peer.call(&echo("calm")));
+                }
+                assert_burst_is_answered(runtime, &mut peers, round, size);
+            }
+            let after_burst = on_offer();
+            eventually("they are back", || on_offer() + MIB / 4 < after_burst);
+        }
+    });
+}
+
+fn has_shared_buffers(runtime: &Runtime) -> bool {
+    let system = rustix::system::uname();
+    let numbers = system.release().to_str().unwrap().split(['.', '-']);
+    let is_recent = numbers.map_while(|it| it.parse::<u32>().ok()).ge([6, 12]);
+    runtime.backend() == Backend::Uring && is_recent
 }
 
 /// What a kept body of 100 bytes pins, on a connection that has made a few calls.
@@ -146,17 +174,19 @@ fn assert_bursts_are_answered(runtime: &Runtime, senders: u64, size: usize) {
     let server = serve(runtime, echo_router());
     let connect = |id| (id, Raw::connect(server.local_addr()));
     let mut peers: Vec<_> = (0..senders).map(connect).collect();
-    for round in 0..4 {
-        let body = |id| pattern(id + round, size);
-        with_cores_held(runtime, || {
-            for (id, peer) in &mut peers {
-                peer.request(*id, &echo(body(*id)));
-            }
-        });
-        for (id, peer) in &mut peers {
-            let (answered, reply) = peer.reply();
-            assert!(answered == *id && reply.body() == body(*id));
+    (0..4).for_each(|round| assert_burst_is_answered(runtime, &mut peers, round, size));
+}
+
+fn assert_burst_is_answered(runtime: &Runtime, peers: &mut [(u64, Raw)], round: u64, size: usize) {
+    let body = |id| pattern(id + round, size);
+    with_cores_held(runtime, || {
+        for (id, peer) in &mut *peers {
+            peer.request(*id, &echo(body(*id)));
         }
+    });
+    for (id, peer) in peers {
+        let (answered, reply) = peer.reply();
+        assert!(answered == *id && reply.body() == body(*id));
     }
 }
 
