@@ -133,8 +133,12 @@ impl Error {
 }
 
 /// Why a call has no reply. A reply with an error code is a reply, not one of these.
+// Boxed, so that the outcome of a call is two words wherever it is passed on.
 #[derive(Clone, Debug)]
-pub struct CallError {
+pub struct CallError(Box<Failure>);
+
+#[derive(Clone, Debug)]
+struct Failure {
     kind: CallErrorKind,
     may_have_run: bool,
     stale: bool,
@@ -145,38 +149,37 @@ pub struct CallError {
 impl CallError {
     /// What went wrong.
     pub fn kind(&self) -> CallErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// Whether the peer may have received the request. If not, sending it again is always safe.
     pub fn may_have_run(&self) -> bool {
-        self.may_have_run
+        self.0.may_have_run
     }
 
     /// The address that the call went to, if one had been chosen.
     pub fn peer(&self) -> Option<&str> {
-        self.peer.as_deref()
+        self.0.peer.as_deref()
     }
 
     /// An error for a request that never left.
     pub(crate) fn new(kind: CallErrorKind, detail: impl fmt::Display) -> Self {
-        Self {
+        Self(Box::new(Failure {
             kind,
             may_have_run: false,
             stale: false,
             peer: None,
             detail: detail.to_string(),
-        }
+        }))
     }
 
     /// An error for a request that found its connection closed.
     pub(crate) fn stale(reason: Option<&CloseReason>) -> Self {
         let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
         let detail = format_args!("the connection is closed{reason}");
-        Self {
-            stale: true,
-            ..Self::new(CallErrorKind::NotSent, detail)
-        }
+        let mut error = Self::new(CallErrorKind::NotSent, detail);
+        error.0.stale = true;
+        error
     }
 
     /// An error for a call that was dropped without an outcome, so that nothing is known of it.
@@ -186,7 +189,7 @@ impl CallError {
     }
 
     pub(crate) fn is_stale(&self) -> bool {
-        self.stale
+        self.0.stale
     }
 
     pub(crate) fn bad_frame(cause: &BadFrame, otherwise: CallErrorKind) -> Self {
@@ -197,28 +200,28 @@ impl CallError {
     }
 
     pub(crate) fn sent(mut self, sent: bool) -> Self {
-        self.may_have_run |= sent;
+        self.0.may_have_run |= sent;
         self
     }
 
     pub(crate) fn at(mut self, peer: impl fmt::Display) -> Self {
         // A client may have no endpoint to name.
-        self.peer = Some(peer.to_string().into()).filter(|it: &Arc<str>| !it.is_empty());
+        self.0.peer = Some(peer.to_string().into()).filter(|it: &Arc<str>| !it.is_empty());
         self
     }
 }
 
 impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(peer) = &self.peer {
+        if let Some(peer) = &self.0.peer {
             write!(f, "{}: ", Escaped(peer))?;
         }
-        let fate = match self.may_have_run {
+        let fate = match self.0.may_have_run {
             true => "may have run",
             false => "was not sent",
         };
-        let detail = Escaped(&self.detail);
-        write!(f, "{}: {detail} (the request {fate})", self.kind)
+        let detail = Escaped(&self.0.detail);
+        write!(f, "{}: {detail} (the request {fate})", self.0.kind)
     }
 }
 

@@ -392,7 +392,7 @@ impl<P: Protocol> Target<P> for Handle<P> {
         (self.shared.cluster).with(|it| it.unrouted_meter.count_call(outcome, Duration::ZERO));
     }
 
-    fn start(&self, call: NewCall<'_, P>) -> Result<(), Box<CallError>> {
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError> {
         let home = self.shared.cluster.dialer.home();
         let tries = |deadline| Tries::new(self.shared.clone(), self.only.clone(), home, deadline);
         let call = call.first_attempt(self, tries);

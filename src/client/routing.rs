@@ -15,7 +15,7 @@ use crate::{CallError, CallErrorKind, Protocol};
 
 impl<P: Protocol> Table<P> {
     #[inline]
-    pub(super) fn start(&mut self, mut call: ClientCall<P>) -> Result<(), Box<CallError>> {
+    pub(super) fn start(&mut self, mut call: ClientCall<P>) -> Result<(), CallError> {
         self.budget.earn();
         call.retry.number = self.next_number();
         if call.call.terms.is_patient {
@@ -28,7 +28,7 @@ impl<P: Protocol> Table<P> {
         }
         call.call.note_refused();
         self.end(call, Err(self.no_endpoint()));
-        Err(self.no_endpoint().into())
+        Err(self.no_endpoint())
     }
 
     /// Acts on the outcome of an attempt.

@@ -114,7 +114,6 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
             return Err(self.refuse_as_full());
         }
         self.start(permit, |_| Caller::Forgot)
-            .map_err(|error| *error)
     }
 
     /// Like [`Self::map`], but a caller on a core has an outcome that `is_slow` converted off the core. A
@@ -204,7 +203,7 @@ impl<P: Protocol, T: Send + 'static> Call<P, T> {
         self,
         permit: Permit,
         caller: impl FnOnce(Finish<P, T>) -> Caller<P>,
-    ) -> Result<(), Box<CallError>> {
+    ) -> Result<(), CallError> {
         self.target.start(NewCall {
             request: self.request,
             options: &self.options,
@@ -433,7 +432,7 @@ pub(crate) trait Target<P: Protocol>: Send + Sync {
 
     /// Puts the call in a queue before it returns, which is what orders calls. If it takes no more, the
     /// call ends with the error that this returns. Asking first would leave a gap for a close.
-    fn start(&self, call: NewCall<'_, P>) -> Result<(), Box<CallError>>;
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError>;
 
     /// Has the calls whose callers have left be ended soon.
     fn forget_abandoned(&self);
@@ -473,7 +472,7 @@ impl<P: Protocol> Target<P> for Shared {
         Err(CallError::new(CallErrorKind::TooManyRequests, why).at(self.channel().peer_addr()))
     }
 
-    fn start(&self, call: NewCall<'_, P>) -> Result<(), Box<CallError>> {
+    fn start(&self, call: NewCall<'_, P>) -> Result<(), CallError> {
         let channel = self.channel();
         let peer = channel.peer_addr();
         let mut attempt = call.first_attempt(self, |_| NoRetry(peer));
@@ -486,7 +485,7 @@ impl<P: Protocol> Target<P> for Shared {
             let error = CallError::stale(self.retired()).at(peer);
             attempt.call.note_refused();
             attempt.complete(Err(error.clone()), false);
-            error.into()
+            error
         })
     }
 
