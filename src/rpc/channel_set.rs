@@ -92,8 +92,8 @@ impl ChannelSet {
             .fetch_add((self.stage() == Stage::Draining).into(), Relaxed);
     }
 
-    /// A dropped backlog counts as one connection, since its length is not known.
-    pub(crate) fn count_lost_backlog(&self) {
+    /// Counts a connection that never reached a core, whether or not the drain has begun.
+    pub(crate) fn count_dropped(&self) {
         self.cut_off.fetch_add(1, Relaxed);
     }
 

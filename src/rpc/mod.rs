@@ -39,10 +39,12 @@ mod inbound;
 
 mod connection;
 
+mod connections;
+
 pub use self::channel::Channel;
 pub(crate) use self::channel_set::STOP_WITHIN;
 pub use self::channel_set::{CutOff, Stage};
-pub(crate) use self::connection::{Connections, Parts};
+pub(crate) use self::connections::{Connections, Parts};
 pub use self::event::Event;
 pub use self::extensions::Extensions;
 pub use self::hook::{Handled, Hook};

@@ -14,7 +14,7 @@ pub(super) struct WindDown {
     last_request: Instant,
     /// In a drain, when a peer that still sends requests gets our end of stream.
     drain: Option<Instant>,
-    /// In a server's drain, when the last quarter begins. Unlike `drain`, congestion does not put it off.
+    /// In a drain, when the last quarter begins. Unlike `drain`, congestion does not put it off.
     last_quarter: Option<Instant>,
     /// Whether the requests of other connections may yet have this one pushed to.
     others_work: bool,
@@ -35,9 +35,8 @@ pub(super) struct Work {
 
 impl WindDown {
     pub(super) fn new(reason: CloseReason, since: Instant, drain: Option<Instant>) -> Self {
-        let stops = drain.filter(|_| matches!(reason, CloseReason::Stopped));
         Self {
-            last_quarter: stops.map(|half| three_quarters(since, half)),
+            last_quarter: drain.map(|half| half + (half - since) / 2),
             reason,
             since,
             last_request: since,
@@ -54,8 +53,12 @@ impl WindDown {
 
     /// Whether to refuse a call that `arrived` then. Calls that overlap would keep our end of stream from ever
     /// finding its moment, and the last of them would be cut off.
-    pub(super) fn is_too_late(&self, arrived: Instant) -> bool {
-        self.last_quarter.is_some_and(|at| at <= arrived)
+    ///
+    /// While we await a reply, the call may be one that the reply depends on, so the limit is the last eighth.
+    pub(super) fn is_too_late(&self, arrived: Instant, awaits_reply: bool) -> bool {
+        let put_off = |at: Instant| at + (at - self.since) / 6 * awaits_reply.into();
+        matches!(self.reason, CloseReason::Stopped)
+            && self.last_quarter.is_some_and(|at| put_off(at) <= arrived)
     }
 
     /// Whether we are slowing the peer. The pause goes on and off then, so a recent one counts.
@@ -112,7 +115,7 @@ impl WindDown {
         }
         if self.rests(work, transport) {
             // After the connections that still send, since their last requests may cause a push to this one.
-            return Some(three_quarters(self.since, end_stream_at));
+            return self.last_quarter.max(self.drain);
         }
         // A reply may lead to more from either side. Silence cannot be told while we do not read.
         let silent_since = transport.silent_since().unwrap_or(transport.now());
@@ -131,11 +134,6 @@ impl WindDown {
             && !(work.has_requests || work.has_calls)
             && self.has_stopped_sending(work, transport.now())
     }
-}
-
-/// Of a drain that began at `since`, and is half over at `half`.
-fn three_quarters(since: Instant, half: Instant) -> Instant {
-    half + (half - since) / 2
 }
 
 /// How long a draining connection must be silent before no request can still be in transit.

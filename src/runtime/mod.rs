@@ -12,7 +12,7 @@ mod threads;
 
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
@@ -216,6 +216,11 @@ impl Runtime {
         }
     }
 
+    /// Whether its cores have been told to stop.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.0.is_stopping.load(Relaxed)
+    }
+
     pub(crate) fn is_running(&self) -> bool {
         let has_stopped = (self.0.simulated.as_ref()).is_some_and(|it| it.machine.has_stopped());
         !has_stopped && self.0.cores.iter().any(|core| !core.has_ended())
@@ -294,6 +299,7 @@ impl Runtime {
             codecs: fixed_pool("codecs", started.cores.len().max(1), real),
             cores: Cores(started.cores.into()),
             turn: AtomicUsize::new(0),
+            is_stopping: AtomicBool::new(false),
             threads: Mutex::new(started.threads),
             watchdog: started.watchdog,
             workers,
@@ -347,6 +353,7 @@ struct Shared {
     backend: Backend,
     cores: Cores,
     turn: AtomicUsize,
+    is_stopping: AtomicBool,
     threads: Mutex<Vec<JoinHandle<()>>>,
     watchdog: Option<Arc<Signal>>,
     workers: Pool,
@@ -358,6 +365,7 @@ struct Shared {
 
 impl Shared {
     fn stop(&self) {
+        self.is_stopping.store(true, Relaxed);
         // Its cores cannot be waited for, so its ports and files are given up here.
         if let Some(simulated) = &self.simulated {
             simulated.machine.stop();

@@ -102,8 +102,9 @@ impl AcceptLoop {
 
 impl Drop for AcceptLoop {
     fn drop(&mut self) {
+        // A backlog counts as one connection, since its length is not known.
         if self.listener.has_backlog() {
-            self.connections.set.count_lost_backlog();
+            self.connections.set.count_dropped();
         }
     }
 }

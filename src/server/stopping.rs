@@ -107,8 +107,14 @@ impl Stopping {
 
     async fn close_port_within(&self, limit: Duration) -> bool {
         self.open.send_replace(false);
-        let closed = (self.connections.runtime()).within(now() + limit, self.open.closed());
-        closed.await.is_some()
+        let (runtime, deadline) = (self.connections.runtime(), now() + limit);
+        let is_late = runtime.within(deadline, self.open.closed()).await.is_none()
+            && (deadline <= now() || runtime.is_running());
+        // Cores that end drop the timers of that wait, perhaps a moment before they drop the listener.
+        if !is_late {
+            self.open.closed().await;
+        }
+        !is_late
     }
 }
 

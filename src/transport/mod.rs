@@ -57,6 +57,7 @@ pub(crate) struct Transport {
     wants_keep_alive: bool,
     has_unreadable_file: bool,
     is_cut_off: bool,
+    is_dialed: bool,
     has_lost_marked: bool,
 }
 
@@ -67,6 +68,7 @@ impl Transport {
         buffers: &Buffers,
         now: Instant,
     ) -> Self {
+        let is_dialed = matches!(opening, Opening::Dialed(_));
         let (preamble, tls) = match opening {
             Opening::Accepted(preamble) => ((!preamble.is_empty()).then_some(preamble), None),
             Opening::Dialed(tls) => (None, tls.map(|session| Tls::new(*session))),
@@ -95,6 +97,7 @@ impl Transport {
             wants_keep_alive: false,
             has_unreadable_file: false,
             is_cut_off: false,
+            is_dialed,
             has_lost_marked: false,
         }
     }
@@ -185,12 +188,15 @@ impl Transport {
 
     /// Takes a last look at the socket. Bytes that crossed the peer's close show nowhere else.
     pub(crate) fn handle_detach(&mut self, progress: impl FnOnce() -> Option<Progress>) {
-        let last = (self.outbox.has_mark()).then(progress).flatten();
+        // A server's subscribers leave among its pushes all the time.
+        let last = (self.is_dialed && self.outbox.has_mark())
+            .then(progress)
+            .flatten();
         let lost = last.and_then(|it| it.undelivered.filter(|_| it.has_ended));
         self.has_lost_marked = lost.is_some_and(|(bytes, _)| bytes > self.outbox.after_mark);
     }
 
-    /// Whether the connection ended with output that was [marked](Self::mark_to_deliver) and never acknowledged.
+    /// Whether a client's connection ended with output that was [marked](Self::mark_to_deliver) and never acknowledged.
     pub(crate) fn poll_lost_marked(&mut self) -> bool {
         std::mem::take(&mut self.has_lost_marked)
     }

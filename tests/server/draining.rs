@@ -2,7 +2,9 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::mpsc;
 use std::time::Duration;
+use std::{fs, thread};
 
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
@@ -17,8 +19,8 @@ use crate::kit::{
     simulated, unanswered,
 };
 use crate::support::{
-    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, rounds, serve,
-    start, uninterrupted,
+    Raw, echo, echo_router, eventually, on_each_backend, on_each_backend_with, pattern,
+    request_frame, rounds, serve, start, uninterrupted,
 };
 use crate::work::{Kind, calls, for_each_kind, frames, numbered, one_way};
 
@@ -272,6 +274,33 @@ fn a_callback_can_call_back_in_the_last_quarter_of_a_drain() {
             tokio::join!(call, server.drain()).0.unwrap().body(),
             b"inner"
         );
+    });
+}
+
+#[test]
+fn overlapping_calls_that_each_cause_a_callback_do_not_hold_a_drain_to_its_end() {
+    testing::simulate(1, async |world| {
+        let router = Router::new().route(WORK, async |request| {
+            Ok(request.channel().call(Command::new(WORK)).await?)
+        });
+        let server = simulated(&world, Server::builder().router(router));
+        let slow = Router::new().route(WORK, async |_| {
+            sleep(SECOND).await;
+            Ok(Command::new(0))
+        });
+        let client = Client::builder().protocol(RocketMq::new().version(401));
+        let client = client.router(slow).runtime(world.runtime());
+        let client = client.endpoints([server.local_addr()]).build().unwrap();
+        client.connect().await.unwrap();
+        let calls = join_all((0..110).map(async |n| {
+            sleep(SECOND * 3 / 10 * n).await;
+            let reply = client.call(Command::new(WORK)).await;
+            reply.is_ok_and(|it| it.code() == 0)
+        }));
+        let (served, ()) = tokio::join!(calls, server.drain());
+        // The last eighth begins at 26.25 s.
+        assert_eq!(served.iter().position(|it| !it), Some(88));
+        assert_eq!(server.cut_off(), None);
     });
 }
 
@@ -601,6 +630,61 @@ fn a_drain_whose_runtime_shuts_down_tells_what_was_left() {
             assert_eq!((left.requests, left.connections), (2, 1));
         });
     }
+}
+
+#[test]
+fn a_socket_that_no_core_took_before_a_shutdown_counts_as_cut_off() {
+    on_each_backend(|runtime| {
+        let own = runtime.clone();
+        // On a core this only tells the cores to stop, and the socket comes behind that.
+        let server = Server::builder()
+            .router(echo_router())
+            .choose_core(move |_| {
+                own.shutdown();
+                0
+            });
+        let server = start(runtime, server);
+        assert!(Raw::connect(server.local_addr()).sees_close());
+        block_on(server.drain());
+        assert_eq!(server.cut_off().map(|it| it.connections), Some(1));
+    });
+}
+
+#[test]
+fn a_stop_during_a_shutdown_returns_with_the_port_free() {
+    struct SlowToDrop(mpsc::Sender<()>);
+
+    impl Drop for SlowToDrop {
+        fn drop(&mut self) {
+            _ = self.0.send(());
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    on_each_backend_with(
+        |settings| settings.cores = 1,
+        |runtime| {
+            let (drops, dropping) = mpsc::channel();
+            // The core drops these and the task that listens one after another.
+            block_on(runtime.spawn(0, async move || {
+                for slow in [(); 16].map(|()| SlowToDrop(drops.clone())) {
+                    tokio::spawn(std::future::pending::<()>().map(|()| drop(slow)));
+                }
+            }));
+            let server = serve(runtime, echo_router());
+            thread::scope(|scope| {
+                scope.spawn(|| runtime.shutdown());
+                dropping.recv().unwrap();
+                block_on(server.stop());
+                let listening = format!(":{:04X} 00000000:0000 0A", server.local_addr().port());
+                assert!(
+                    !fs::read_to_string("/proc/net/tcp")
+                        .unwrap()
+                        .contains(&listening)
+                );
+            });
+        },
+    );
 }
 
 #[test]

@@ -208,8 +208,7 @@ impl Session {
         if self.transport.poll_cut_off() {
             self.report_cut_off();
         }
-        // A server's subscribers leave among its pushes all the time.
-        if self.transport.poll_lost_marked() && self.set.owner.dials {
+        if self.transport.poll_lost_marked() {
             let (id, peer) = (self.channel.id(), self.channel.peer_addr());
             limited!(warn, id, %peer, "the peer never acknowledged its last one-way requests");
         }

@@ -42,12 +42,11 @@ impl Session {
         matches!(&self.state, State::WindingDown(it) if it.is_drain())
     }
 
-    /// See [`WindDown::is_too_late`](crate::rpc::wind_down::WindDown::is_too_late). While we await a reply, the call may
-    /// be one that the reply depends on.
+    /// See [`WindDown::is_too_late`](crate::rpc::wind_down::WindDown::is_too_late).
     #[inline]
     pub(in crate::rpc) fn is_too_late(&self, arrived: Instant) -> bool {
-        matches!(&self.state, State::WindingDown(it) if it.is_too_late(arrived))
-            && !self.calls.as_ref().is_some_and(|it| it.awaits_replies())
+        let awaits_reply = || self.calls.as_ref().is_some_and(|it| it.awaits_replies());
+        matches!(&self.state, State::WindingDown(it) if it.is_too_late(arrived, awaits_reply()))
     }
 
     #[inline]
