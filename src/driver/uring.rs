@@ -29,8 +29,8 @@ use super::{
     Table, is_transient, receive_now, send_now,
 };
 use crate::buffer::{Buffer, Buffers, Output};
-use crate::context;
 use crate::log::limited;
+use crate::{context, shrink};
 
 pub(super) struct Uring {
     watch: AsyncFd<RawFd>,
@@ -242,14 +242,17 @@ impl Uring {
     /// For a receive that has ended without bytes.
     fn finish_empty(&mut self, key: usize, entry: &cqueue::Entry) -> Option<Completion> {
         let into = self.lent.sockets[key].take_buffer();
-        if operation(entry) == SHARING {
-            self.lent.sockets[key].group = self.lent.group_for_little();
-        }
         // A burst took every buffer on offer, so bytes are most likely waiting. Left to the ring, thousands
         // of such receives would hold a buffer each at once, and the allocator would keep that memory.
         if entry.result() == -libc::ENOBUFS {
             let mut buffer = self.buffers.take(SMALL_RECEIVE_SIZE);
             match receive_now(&self.lent.sockets[key].socket, &mut buffer) {
+                // The socket has done nothing to lose its standing receive, and single ones take whole buffers.
+                Err(error) if is_transient(&error) && operation(entry) == SHARING => {
+                    self.lent.sockets[key].group = self.lent.group_for_little();
+                    self.keep_receiving(key);
+                    return None;
+                }
                 Err(error) if is_transient(&error) => {}
                 result => return Some(Completion::received(key, buffer, result)),
             }
@@ -432,6 +435,8 @@ impl Driver for Uring {
 
     /// Whole buffers stay on offer, since a single receive could be holding one on a kernel worker.
     fn trim(&mut self) {
+        shrink(&mut self.backlog);
+        shrink(&mut self.reaped);
         let is_closed = |shared: &mut BufferRing| shared.close_if_quiet(&self.ring);
         // Until a later call succeeds, sockets take whole buffers.
         if !self.lent.shared.as_mut().is_some_and(is_closed) || self.ring.submission().cq_overflow()
