@@ -27,6 +27,7 @@ pub(super) fn apply(file: &mut Properties, config: &mut Config) -> Result<(), Er
         }
     }
     listen(file, config)?;
+    advertise(file, config);
     watermarks(file, config)?;
     if is_off(file, "enableShutdownGracefully")? {
         config.server.grace = Duration::ZERO;
@@ -72,15 +73,35 @@ fn listen(file: &mut Properties, config: &mut Config) -> Result<(), Error> {
         config.listen = Some(format!("{host}:{port}"));
     }
     if let Some(entry) = file.take("bindAddress") {
-        host = entry.text()?.into();
-        if host.parse::<Ipv6Addr>().is_ok() {
-            host = format!("[{host}]");
-        }
+        host = host_of(&entry)?;
         config.listen = Some(format!("{host}:{port}"));
         let refused = |_| entry.expected("an IP address or host name");
         config.check().map_err(refused)?;
     }
     Ok(())
+}
+
+/// A file may be shared with a Java broker, and hold a placeholder here. So a bad value only gets a warning.
+fn advertise(file: &mut Properties, config: &mut Config) {
+    let Some(entry) = file
+        .take("brokerIP1")
+        .filter(|_| config.server.advertise.is_none())
+    else {
+        return;
+    };
+    config.server.advertise = host_of(&entry).ok();
+    if config.server.advertise.is_none() || config.check().is_err() {
+        config.server.advertise = None;
+        file.warn(&entry, "has no effect: it is no IP address or host name");
+    }
+}
+
+fn host_of(entry: &Entry) -> Result<String, Error> {
+    let host = entry.text()?;
+    Ok(match host.parse::<Ipv6Addr>() {
+        Ok(_) => format!("[{host}]"),
+        Err(_) => host.into(),
+    })
 }
 
 fn watermarks(file: &mut Properties, config: &mut Config) -> Result<(), Error> {
@@ -119,9 +140,10 @@ fn seconds(count: usize) -> Duration {
 
 const ACL: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
 
-const OTHERS: [&str; 7] = [
+const OTHERS: [&str; 8] = [
     "listenPort",
     "bindAddress",
+    "brokerIP1",
     "writeBufferHighWaterMark",
     "writeBufferLowWaterMark",
     "enableShutdownGracefully",

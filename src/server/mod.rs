@@ -168,7 +168,9 @@ impl Server {
                 has_drain_begun: false.into(),
                 cut_off: OnceLock::new(),
             }),
-            advertised: settings.advertise.clone().unwrap_or(address.to_string()),
+            advertised: settings
+                .advertised(address.port())
+                .unwrap_or(address.to_string()),
             steps: Mutex::default(),
             drain: OnceLock::new(),
             drain_dropped: Once::new(),

@@ -15,7 +15,8 @@ use crate::{CallSettings, ConnectionSettings, Dispatch, Error};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ServerSettings {
-    /// The `host:port` that others should dial, where that is not the bound address.
+    /// The `host:port` that others should dial, where that is not the bound address. A host alone gets the
+    /// bound port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advertise: Option<String>,
     /// Connections that may wait to be accepted, up to the kernel's `somaxconn`. 4096 by default.
@@ -60,10 +61,18 @@ impl ServerSettings {
             "backlog, max_connections and memory_budget must be above zero",
         )?;
         Error::unless(
-            self.advertise.as_deref().is_none_or(is_host_and_port),
-            "advertise must be host:port",
+            self.advertised(0).as_deref().is_none_or(is_host_and_port),
+            "advertise must be a host or host:port, with an IPv6 address in brackets",
         )?;
         self.proxies().map(drop)
+    }
+
+    pub(super) fn advertised(&self, bound_port: u16) -> Option<String> {
+        let given = self.advertise.as_ref()?;
+        Some(match is_host_and_port(given) {
+            true => given.clone(),
+            false => format!("{given}:{bound_port}"),
+        })
     }
 
     pub(super) fn proxies(&self) -> Result<Vec<IpNet>, Error> {

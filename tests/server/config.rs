@@ -7,9 +7,10 @@ use std::time::Duration;
 use ringwire::config::Config;
 use ringwire::rocketmq::{AclSigner, AclVerifier, Command, Header, RocketMq, Router};
 use ringwire::tls::{ClientAuth, Pem, TlsMode};
-use ringwire::{Backend, Backoff, Dispatch, Server};
+use ringwire::{Backend, Backoff, Dispatch, Server, testing};
 
-use crate::kit::assert_contains;
+use crate::kit::{assert_contains, simulated};
+use crate::support::echo_router;
 
 const IDENTITY: &str = "tls.server.certPath=s.pem\ntls.server.keyPath=s.key\n";
 
@@ -89,6 +90,29 @@ fn rocketmqs_files_are_laid_over_toml_and_can_name_the_tls_file() {
         config.server.tls.cert,
         Some("/etc/rocketmq/server.pem".into())
     );
+}
+
+#[test]
+fn a_brokers_own_address_is_advertised_with_the_bound_port() {
+    for (host, advertised) in [
+        ("10.0.0.7", Some("10.0.0.7")),
+        ("fd00::7", Some("[fd00::7]")),
+        ("broker-a.test", Some("broker-a.test")),
+        ("${HOST_IP}", None),
+    ] {
+        let config = load("broker.conf", format!("brokerIP1={host}")).unwrap();
+        assert_eq!(config.warnings.len(), usize::from(advertised.is_none()));
+        testing::simulate(1, async |world| {
+            let server = Server::builder().configure(|it| *it = config.server);
+            let server = simulated(&world, server.router(echo_router()));
+            let bound = server.local_addr();
+            let expected = advertised.map(|host| format!("{host}:{}", bound.port()));
+            assert_eq!(
+                server.advertised_addr(),
+                expected.unwrap_or(bound.to_string())
+            );
+        });
+    }
 }
 
 #[test]
