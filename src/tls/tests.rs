@@ -36,6 +36,18 @@ fn either_side_has_certificates_verified_again_after_12_hours() {
 }
 
 #[test]
+fn an_address_is_verified_without_its_zone() {
+    simulate(1, async |_| {
+        let (server, client) = settings();
+        let (server, client) = (acceptor(&server), Connector::new(&client).unwrap());
+        let shaken = shake_at("fe80::1%2", &server, &client, &mut Tickets::default()).await;
+        assert_eq!(shaken, Ok(Full));
+        let other = shake_at("fe80::2%2", &server, &client, &mut Tickets::default()).await;
+        assert!(matches!(other, Err(rustls::Error::InvalidCertificate(_))));
+    });
+}
+
+#[test]
 fn a_ticket_does_not_outlive_the_trust_of_either_side() {
     simulate(1, async |world| {
         for distrusts_client in [false, true] {
@@ -69,7 +81,7 @@ fn a_ticket_does_not_outlive_the_trust_of_either_side() {
 
 /// Both ends have the same certificate, and trust only that.
 fn settings() -> (ServerTls, ClientTls) {
-    let made = generate_simple_self_signed(["peer.test".into()]).unwrap();
+    let made = generate_simple_self_signed(["peer.test".into(), "fe80::1".into()]).unwrap();
     let cert = Some(Pem::Text(made.cert.pem()));
     let key = Some(Pem::Text(made.signing_key.serialize_pem()));
     let (mut server, mut client) = (ServerTls::default(), ClientTls::default());
@@ -87,7 +99,16 @@ async fn shake(
     client: &Arc<Connector>,
     tickets: &mut Tickets,
 ) -> Result<HandshakeKind, rustls::Error> {
-    let mut client = Connection::from(*client.session("peer.test", tickets).await.unwrap());
+    shake_at("peer.test", server, client, tickets).await
+}
+
+async fn shake_at(
+    host: &str,
+    server: &Acceptor,
+    client: &Arc<Connector>,
+    tickets: &mut Tickets,
+) -> Result<HandshakeKind, rustls::Error> {
+    let mut client = Connection::from(*client.session(host, tickets).await.unwrap());
     let mut server = Connection::from(ServerConnection::new(server.config())?);
     while client.wants_write() {
         carry(&mut client, &mut server)?;

@@ -176,6 +176,24 @@ fn a_proxy_may_be_trusted_under_its_mapped_address() {
 }
 
 #[test]
+fn a_failed_call_names_the_peer_behind_the_proxy() {
+    on_each_backend(|runtime| {
+        let server = start(runtime, builder(&["127.0.0.1"]));
+        let mut peer = Raw::connect(server.local_addr());
+        peer.0.write_all(V1).unwrap();
+        peer.call(&Command::new(WORK));
+        let channel = server.channels().remove(0);
+        let call = || channel.call(Command::new(WORK));
+        let timed_out = call().timeout(Duration::from_millis(1)).wait();
+        drop(peer);
+        eventually("it has closed", || server.channels().is_empty());
+        for outcome in [timed_out, call().wait()] {
+            assert_eq!(outcome.unwrap_err().peer(), Some("192.0.2.7:4000"));
+        }
+    });
+}
+
+#[test]
 fn a_peer_that_is_quiet_after_its_header_has_begun_no_handshake() {
     let ca = Authority::new("ca");
     simulate(1, async |world| {
