@@ -118,6 +118,8 @@ pub(crate) enum Received {
     More(Buffer),
     /// A standing receive has ended with nothing more.
     Stopped,
+    /// It has ended because other sockets had used up the shared buffers, and may as well stand again.
+    Interrupted,
     End,
     Failed(io::Error),
 }

@@ -247,11 +247,9 @@ impl Uring {
         if entry.result() == -libc::ENOBUFS {
             let mut buffer = self.buffers.take(SMALL_RECEIVE_SIZE);
             match receive_now(&self.lent.sockets[key].socket, &mut buffer) {
-                // The socket has done nothing to lose its standing receive, and single ones take whole buffers.
                 Err(error) if is_transient(&error) && operation(entry) == SHARING => {
                     self.lent.sockets[key].group = self.lent.group_for_little();
-                    self.keep_receiving(key);
-                    return None;
+                    return Some(Completion::Received(key, Received::Interrupted));
                 }
                 Err(error) if is_transient(&error) => {}
                 result => return Some(Completion::received(key, buffer, result)),
@@ -438,7 +436,7 @@ impl Driver for Uring {
         shrink(&mut self.backlog);
         shrink(&mut self.reaped);
         let is_closed = |shared: &mut BufferRing| shared.close_if_quiet(&self.ring);
-        // Until a later call succeeds, sockets take whole buffers.
+        // Standing receives that begin before a later call succeeds take whole buffers.
         if !self.lent.shared.as_mut().is_some_and(is_closed) || self.ring.submission().cq_overflow()
         {
             return;

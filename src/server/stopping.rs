@@ -1,14 +1,14 @@
 //! The steps of a drain and of a stop.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use std::{fmt, thread};
 
 use futures_util::future::{BoxFuture, join_all};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use crate::log::Escaped;
 use crate::rpc::{Connections, STOP_WITHIN};
@@ -108,13 +108,21 @@ impl Stopping {
     async fn close_port_within(&self, limit: Duration) -> bool {
         self.open.send_replace(false);
         let (runtime, deadline) = (self.connections.runtime(), now() + limit);
-        let is_late = runtime.within(deadline, self.open.closed()).await.is_none()
-            && (deadline <= now() || runtime.is_running());
-        // Cores that end drop the timers of that wait, perhaps a moment before they drop the listener.
-        if !is_late {
-            self.open.closed().await;
+        let closed = runtime.within(deadline, self.open.closed()).await;
+        if closed.is_some() || deadline <= now() {
+            return closed.is_some();
         }
-        !is_late
+        // The cores are ending. They have dropped the timers of that wait, and not yet the listener.
+        let ((timer, expired), left) = (oneshot::channel(), deadline - now());
+        _ = thread::Builder::new().spawn(move || {
+            thread::sleep(left);
+            timer.send(())
+        });
+        tokio::select! {
+            biased;
+            () = self.open.closed() => true,
+            _ = expired => false,
+        }
     }
 }
 

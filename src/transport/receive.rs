@@ -81,6 +81,7 @@ impl Transport {
         match received {
             Received::Bytes(buffer) | Received::More(buffer) => self.absorb(buffer),
             Received::Stopped => self.receiving.calm = 0,
+            Received::Interrupted => {}
             Received::End => self.receiving.peer_finished = true,
             Received::Failed(error) => self.abort(error.into()),
         }

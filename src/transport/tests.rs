@@ -432,6 +432,20 @@ fn a_pause_stops_a_standing_receive_and_keeps_what_that_still_brings() {
 }
 
 #[test]
+fn a_standing_receive_that_others_interrupted_stands_again_unless_it_was_told_to_stop() {
+    let mut transport = open();
+    for _ in 0..2 {
+        assert!(matches!(transport.poll_receive(), Some(Receive::Standing)));
+        transport.handle_received(Received::Interrupted);
+    }
+    assert!(matches!(transport.poll_receive(), Some(Receive::Standing)));
+    transport.set_paused(true);
+    assert!(matches!(transport.poll_receive(), Some(Receive::Stop)));
+    transport.handle_received(Received::Interrupted);
+    assert!(transport.poll_receive().is_none());
+}
+
+#[test]
 fn a_failed_send_counts_as_unwritten_and_the_input_is_still_read() {
     let mut transport = open();
     receive(&mut transport, b"before");

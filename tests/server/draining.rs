@@ -11,7 +11,9 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use ringwire::protocol::{Output, Protocol};
 use ringwire::rocketmq::{Client, Command, RocketMq, Router, code};
-use ringwire::{CallErrorKind, CloseReason, Server, Stage, block_on, testing};
+use ringwire::{
+    CallErrorKind, CloseReason, Runtime, RuntimeSettings, Server, Stage, block_on, testing,
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::kit::{
@@ -19,8 +21,8 @@ use crate::kit::{
     simulated, unanswered,
 };
 use crate::support::{
-    Raw, echo, echo_router, eventually, on_each_backend, on_each_backend_with, pattern,
-    request_frame, rounds, serve, start, uninterrupted,
+    Raw, echo, echo_router, eventually, on_each_backend, pattern, request_frame, rounds, serve,
+    start, uninterrupted,
 };
 use crate::work::{Kind, calls, for_each_kind, frames, numbered, one_way};
 
@@ -652,39 +654,59 @@ fn a_socket_that_no_core_took_before_a_shutdown_counts_as_cut_off() {
 
 #[test]
 fn a_stop_during_a_shutdown_returns_with_the_port_free() {
-    struct SlowToDrop(mpsc::Sender<()>);
+    stop_during_shutdown(
+        || thread::sleep(Duration::from_millis(20)),
+        |server| {
+            let listening = format!(":{:04X} 00000000:0000 0A", server.local_addr().port());
+            assert!(
+                !fs::read_to_string("/proc/net/tcp")
+                    .unwrap()
+                    .contains(&listening)
+            );
+        },
+    );
+}
 
-    impl Drop for SlowToDrop {
+#[test]
+fn a_stop_during_a_shutdown_does_not_wait_for_a_core_that_stays_blocked() {
+    let (latch, is_over) = (Latch::default(), Record::new());
+    let (gate, ended) = (latch.clone(), is_over.clone());
+    let wait = move || {
+        gate.wait();
+        ended.push(());
+    };
+    stop_during_shutdown(wait, |_| {
+        assert_eq!(is_over.len(), 0);
+        latch.open();
+    });
+}
+
+/// Stops a server while its ending core drops tasks, each of which runs `on_drop`, ahead of the one that listens.
+fn stop_during_shutdown(on_drop: impl Fn() + Clone + Send + 'static, check: impl FnOnce(&Server)) {
+    struct OnDrop<F: Fn()>(mpsc::Sender<()>, F);
+
+    impl<F: Fn()> Drop for OnDrop<F> {
         fn drop(&mut self) {
             _ = self.0.send(());
-            thread::sleep(Duration::from_millis(20));
+            self.1();
         }
     }
 
-    on_each_backend_with(
-        |settings| settings.cores = 1,
-        |runtime| {
-            let (drops, dropping) = mpsc::channel();
-            // The core drops these and the task that listens one after another.
-            block_on(runtime.spawn(0, async move || {
-                for slow in [(); 16].map(|()| SlowToDrop(drops.clone())) {
-                    tokio::spawn(std::future::pending::<()>().map(|()| drop(slow)));
-                }
-            }));
-            let server = serve(runtime, echo_router());
-            thread::scope(|scope| {
-                scope.spawn(|| runtime.shutdown());
-                dropping.recv().unwrap();
-                block_on(server.stop());
-                let listening = format!(":{:04X} 00000000:0000 0A", server.local_addr().port());
-                assert!(
-                    !fs::read_to_string("/proc/net/tcp")
-                        .unwrap()
-                        .contains(&listening)
-                );
-            });
-        },
-    );
+    let mut settings = RuntimeSettings::default();
+    settings.cores = 1;
+    let (runtime, (drops, dropping)) = (Runtime::new(settings).unwrap(), mpsc::channel());
+    block_on(runtime.spawn(0, async move || {
+        for held in [(); 16].map(|()| OnDrop(drops.clone(), on_drop.clone())) {
+            tokio::spawn(std::future::pending::<()>().map(|()| drop(held)));
+        }
+    }));
+    let server = serve(&runtime, echo_router());
+    thread::scope(|scope| {
+        scope.spawn(|| runtime.shutdown());
+        dropping.recv().unwrap();
+        block_on(server.stop());
+        check(&server);
+    });
 }
 
 #[test]
