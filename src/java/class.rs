@@ -94,6 +94,11 @@ impl Class {
         iter::successors(Some(self), |class| class.parent.as_deref())
     }
 
+    /// Whether code of its own adds to an object stream.
+    pub(super) fn has_code(&self) -> bool {
+        matches!(self.kind, Kind::Custom | Kind::External)
+    }
+
     pub(super) fn inherited_fields(&self) -> usize {
         self.inherited_fields
     }

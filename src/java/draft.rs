@@ -90,14 +90,14 @@ impl Draft {
         self.push_slot(Slot::Sibling(child.number as u32))
     }
 
-    /// Puts the fields of a superclass ahead of the node's own, and the first primitives that its code wrote behind them.
+    /// Puts the fields of a superclass ahead of the node's own, and what its code wrote behind them.
     pub(super) fn inherit(&mut self, node: Open, parent: &Object) -> Result<()> {
         let own = self.len() - node.first;
         (parent.fields()).try_for_each(|(_, value)| self.push(value))?;
         self.stack[node.first..].rotate_left(own);
-        parent.first_block().map_or(Ok(()), |block| {
-            let index = self.nodes.store(block.clone().into())?;
-            self.push_slot(Slot::Block(index))
+        parent.written().try_for_each(|item| {
+            let index = self.nodes.store(item.value.clone())?;
+            self.push_slot(item.slot(index))
         })
     }
 

@@ -55,23 +55,23 @@ impl Node {
         Self { graph, index: 0 }
     }
 
-    /// A node whose last child is a run of primitives, as a class's own code writes to a stream.
-    pub(super) fn ending_in_block(
+    /// A node whose fields are followed by what a class's own code wrote to a stream.
+    pub(super) fn with_written(
         shape: Shape,
         fields: impl Iterator<Item = Value>,
-        block: Bytes,
+        written: impl IntoIterator<Item = Written>,
     ) -> Self {
-        let mut node = Self::new(shape, fields.chain([block.into()]));
-        if let Some(graph) = Arc::get_mut(&mut node.graph)
-            && let Some(last) = graph.slots.last_mut()
-            && let Slot::Stored(index) = *last
-        {
-            *last = Slot::Block(index);
+        let mut node = Self::new(shape, fields);
+        let graph = Arc::get_mut(&mut node.graph).expect("it is new");
+        for item in written {
+            graph.slots.push(item.slot(narrow(graph.values.len())));
+            graph.values.push(item.value);
         }
+        graph.nodes[0].len = narrow(graph.slots.len());
         node
     }
 
-    /// The child at `index`, if it is such a run.
+    /// The child at `index`, if it is a run of primitives.
     pub(super) fn block(&self, index: usize) -> Option<&Bytes> {
         let &Slot::Block(index) = self.slots().get(index)? else {
             return None;
@@ -295,6 +295,23 @@ pub(super) enum Child<'a> {
     /// A string that is known to be short and ASCII.
     Ascii(&'a [u8]),
     Value(&'a Value),
+}
+
+/// One item of an object's custom data.
+pub(super) struct Written {
+    pub(super) value: Value,
+    /// Whether its bytes are a run of primitives, and no `byte[]`.
+    pub(super) is_block: bool,
+}
+
+impl Written {
+    /// Its slot, once its value is stored at `index`.
+    pub(super) fn slot(&self, index: u32) -> Slot {
+        match self.is_block {
+            true => Slot::Block(index),
+            false => Slot::Stored(index),
+        }
+    }
 }
 
 /// What kind of node it is, and of which class.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::class::{Class, Field, Kind};
-use super::graph::{Node, Shape};
+use super::graph::{Node, Shape, Written};
 use super::text::Text;
 use super::value::Value;
 
@@ -58,21 +58,15 @@ impl Object {
             .extending(&exception.extending(&throwable))
     }
 
-    /// A copy whose superclass, with the fields that it declares, is that of `parent`. Of
-    /// [custom data](Self::custom_data) it keeps only the primitives that the parent wrote first.
+    /// A copy whose superclass, with its fields and [custom data](Self::custom_data), is that of `parent`.
     #[must_use]
     pub fn extending(&self, parent: &Object) -> Self {
         let class = Class::clone(self.layout()).extending(Some(parent.layout().clone()));
         let own = self.values().skip(self.layout().inherited_fields());
-        let values = parent.values().chain(own);
-        match parent.first_block() {
-            Some(block) => Self(Node::ending_in_block(
-                Shape::Object(class.into()),
-                values,
-                block.clone(),
-            )),
-            None => Self::of(class, values),
-        }
+        // Otherwise it is the data of the superclass that is replaced.
+        let own_data = self.written().filter(|_| self.layout().has_code());
+        let written = parent.written().chain(own_data);
+        Self::with_written(class.into(), parent.values().chain(own), written)
     }
 
     /// A copy that keeps its superclasses, and has the class of `root` above them all.
@@ -81,11 +75,10 @@ impl Object {
         let below = |parent, class: &Class| Arc::new(class.clone().extending(Some(parent)));
         let class = ancestry.into_iter().rfold(root.layout().clone(), below);
         let values = root.values().chain(self.values());
-        Self(Node::new(Shape::Object(class), values))
+        Self::with_written(class, values, self.written())
     }
 
-    /// A copy in which the named fields of the class itself are primitive: `long`, not `Long`. It has no
-    /// [custom data](Self::custom_data).
+    /// A copy in which the named fields of the class itself are primitive: `long`, not `Long`.
     #[must_use]
     pub fn with_primitives(&self, names: &[&str]) -> Self {
         let mut class = Class::clone(self.layout());
@@ -95,7 +88,7 @@ impl Object {
                 field.primitive = value.primitive();
             }
         }
-        Self::of(class, self.values())
+        Self::with_written(class.into(), self.values(), self.written())
     }
 
     /// The name of the class.
@@ -123,10 +116,14 @@ impl Object {
     /// and runs of primitives as [`Value::Bytes`]. Hessian has no room for it, and an object stream
     /// takes it back if only one of the object's classes has such code.
     pub fn custom_data(&self) -> impl Iterator<Item = Value> {
-        self.0
-            .children()
-            .skip(self.layout().field_count())
-            .map(Cow::into_owned)
+        self.written().map(|item| item.value)
+    }
+
+    pub(super) fn written(&self) -> impl Iterator<Item = Written> {
+        (self.layout().field_count()..self.0.children().len()).map(|index| Written {
+            value: self.0.child(index).unwrap_or_default().into_owned(),
+            is_block: self.0.block(index).is_some(),
+        })
     }
 
     /// The `java.lang.Class` of an enum.
@@ -164,11 +161,19 @@ impl Object {
 
     /// A copy whose own code wrote these primitives.
     pub(super) fn with_block(&self, block: Bytes) -> Self {
-        Self(Node::ending_in_block(
-            self.0.shape().clone(),
-            self.values(),
-            block,
-        ))
+        let block = Written {
+            value: block.into(),
+            is_block: true,
+        };
+        Self::with_written(self.layout().clone(), self.values(), [block])
+    }
+
+    fn with_written(
+        class: Arc<Class>,
+        fields: impl Iterator<Item = Value>,
+        written: impl IntoIterator<Item = Written>,
+    ) -> Self {
+        Self(Node::with_written(Shape::Object(class), fields, written))
     }
 
     /// The primitives that its own code wrote first.

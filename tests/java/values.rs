@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ringwire::java::{Format, List, Map, Object, Value};
+use ringwire::java::{Format, List, Map, Object, Value, to_value};
 
-use crate::support::{hessian, read_all, unhex};
+use crate::support::{hessian, read_all, unhex, write_all};
 
 #[test]
 fn a_cyclic_value_lives_as_long_as_any_part_and_no_longer() {
@@ -70,4 +70,36 @@ fn a_field_is_found_in_any_layer_of_a_deep_class() {
     }
     assert_eq!(object.get("all"), Some(63.into()));
     assert_eq!(object.get("none"), None);
+}
+
+#[test]
+fn custom_data_stays_with_a_copy_and_passes_to_a_subclass() {
+    #[derive(serde::Serialize)]
+    #[serde(rename = "a.Child#1")]
+    struct Child<'a> {
+        #[serde(rename = "super")]
+        parent: &'a Value,
+        n: Option<i32>,
+    }
+
+    let stream = |value: Value| write_all(Format::ObjectStream, &[value]).unwrap();
+    let read = |body| read_all(Format::ObjectStream, body).unwrap().remove(0);
+    // The `writeObject` of `class A { Integer n; }` has added a byte, a `byte[]` and a byte.
+    let class = "aced0005 770101 7372 000141 0000000000000001 03 0001 4c 00016e 7400014c 7870";
+    let written = "770101 7572 00025b42 0000000000000000 02 0000 7870 00000001 02 770103 78";
+    let value = read(unhex(&format!("{class} 70 {written}")));
+    let object = value.as_object().unwrap();
+    let plain = Object::new("a.Child#1", [("n", 1)]);
+    let (parent, n) = (&value, Some(1));
+    for copy in [
+        object.with_primitives(&[]).into(),
+        object.extending(&plain).into(),
+        plain.extending(object).into(),
+        to_value(&Child { parent, n }).unwrap(),
+    ] {
+        let body = hex::encode(stream(copy));
+        assert!(body.contains(&hex::encode(unhex(written))), "{body}");
+    }
+    let moved = plain.extending(object).extending(&plain);
+    assert_eq!(moved.custom_data().count(), 0, "it left with its class");
 }

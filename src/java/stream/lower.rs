@@ -64,8 +64,8 @@ pub(super) fn object(object: &Object) -> Result<Form> {
         return Ok(Form::of(wrapped));
     }
     // A value does not record which of its classes wrote what.
-    let has_code = |class: &&Class| matches!(class.kind, Kind::Custom | Kind::External);
-    if object.has_custom_data() && object.layout().ancestry().filter(has_code).count() != 1 {
+    let writers = object.layout().ancestry().filter(|it| it.has_code());
+    if object.has_custom_data() && writers.count() != 1 {
         let cause = format_args!("{} has a stream form of its own", object.class());
         return Err(Error::unwritable(cause));
     }

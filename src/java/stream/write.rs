@@ -176,7 +176,7 @@ impl<'a> Writer<'a> {
                 }
                 .map_err(|error| error.in_field(&field.name))?;
             }
-            if let Kind::Custom | Kind::External = layer.kind {
+            if layer.has_code() {
                 extras
                     .iter()
                     .try_for_each(|extra| self.extra(extra, depth))?;

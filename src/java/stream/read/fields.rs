@@ -34,7 +34,7 @@ impl Reader {
                     .reserve(&mut instance.extras, written.len())?;
                 instance.extras.extend(written);
             }
-            if let Kind::Custom | Kind::External = layer.kind {
+            if layer.has_code() {
                 self.annotation(&mut instance.extras, depth)?;
                 let written = first_extra..instance.extras.len();
                 instance.writers.push((&layer.name, written));
