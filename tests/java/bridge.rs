@@ -403,3 +403,39 @@ fn a_serialize_that_goes_on_after_an_error_inside_an_item_fails() {
     let error = to_value(&Careless).unwrap_err();
     assert!(error.to_string().contains("after an error"), "{error}");
 }
+
+#[test]
+fn a_struct_can_deny_unknown_fields() {
+    #[derive(Debug, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Strict {
+        #[serde(alias = "key")]
+        id: Option<i32>,
+    }
+
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Child {
+        #[serde(rename = "super")]
+        parent: Strict,
+        age: i32,
+    }
+
+    let object = |fields: &[&'static str]| {
+        Value::from(Object::new("a.A", fields.iter().map(|&name| (name, 1))))
+    };
+    let map = |keys: &[&'static str]| Value::from(Map::new(keys.iter().map(|&key| (key, 1))));
+    for value in [object(&["id"]), object(&["key"]), map(&["class", "id"])] {
+        assert_eq!(from_value::<Strict>(&value).unwrap().id, Some(1));
+    }
+    for value in [object(&["age"]), map(&["class", "id", "age"])] {
+        let error = from_value::<Vec<Strict>>(&List::new([value]).into()).unwrap_err();
+        let error = error.to_string();
+        assert!(
+            error.contains("unknown field `age`") && error.ends_with("at $[0]"),
+            "{error}"
+        );
+    }
+    let child: Child = from_value(&object(&["id", "age"])).unwrap();
+    assert_eq!((child.parent.id, child.age), (Some(1), 1));
+}

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::ops::Range;
 use std::str::FromStr;
-use std::{iter, slice};
+use std::{iter, mem, slice};
 
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer as _, Visitor};
@@ -69,10 +69,7 @@ impl<'a> Walk<'a> {
     fn enter(self, value: &'a Value) -> Result<Deserializer<'a>, Error> {
         let depth = self.expansion.visit(value, self.depth)?;
         value.as_object().map_or(Ok(()), Literal::check_whole)?;
-        Ok(Deserializer {
-            value,
-            inside: Walk { depth, ..self },
-        })
+        Ok(Deserializer::new(value, Walk { depth, ..self }))
     }
 
     #[inline]
@@ -100,9 +97,20 @@ impl<'a> Walk<'a> {
 struct Deserializer<'a> {
     value: &'a Value,
     inside: Walk<'a>,
+    /// Whether it fills a `"super"` field, so that some of the value's fields are another struct's.
+    is_superclass: bool,
 }
 
 impl<'a> Deserializer<'a> {
+    #[inline]
+    fn new(value: &'a Value, inside: Walk<'a>) -> Self {
+        Self {
+            value,
+            inside,
+            is_superclass: false,
+        }
+    }
+
     /// The value, or its text or number if it is an object like `BigDecimal` or `java.sql.Date`.
     #[inline]
     fn scalar(self) -> Result<Cow<'a, Value>, Error> {
@@ -219,6 +227,21 @@ impl<'a> Deserializer<'a> {
         match is_no_cause(self.value, name, || node.child(index)) {
             true => Some(Field::Value(&Value::Null)),
             false => Some(Field::Child(node, index)),
+        }
+    }
+
+    /// A field that is not among `known`. The `class` of a generic call's map is no field.
+    fn unknown_field(self, known: &[&str]) -> Option<&'a str> {
+        let is_unknown = |name: &&str| !known.contains(name);
+        match self.value {
+            _ if self.is_superclass || known.contains(&SUPER) => None,
+            Value::Object(object) => (object.layout().fields())
+                .map(|field| field.name.as_str())
+                .find(is_unknown),
+            Value::Map(map) => (0..map.len())
+                .filter_map(|index| map.0.text(2 * index))
+                .find(|name| *name != "class" && is_unknown(name)),
+            _ => None,
         }
     }
 
@@ -436,7 +459,7 @@ impl<'de> de::Deserializer<'de> for Deserializer<'_> {
             of: self,
             names: fields,
             unread: fields.iter(),
-            found: 0,
+            unclaimed: self.value.field_count(),
             current: ("", Field::Value(&Value::Null)),
         })
     }
@@ -484,8 +507,7 @@ struct TextDeserializer<'a> {
 macro_rules! as_value {
     ($($method:ident $(($($name:ident: $type:ty),*))?),*) => {$(
         fn $method<V: Visitor<'de>>(self, $($($name: $type,)*)? visitor: V) -> Result<V::Value, Error> {
-            let (value, inside) = (&self.text.into(), self.inside);
-            Deserializer { value, inside }.$method($($($name,)*)? visitor)
+            Deserializer::new(&self.text.into(), self.inside).$method($($($name,)*)? visitor)
         }
     )*};
 }
@@ -568,8 +590,8 @@ impl<'de> de::SeqAccess<'de> for ByteItems<'_> {
         if size_of::<S::Value>() > 1 {
             self.inside.expansion.spend(size_of::<S::Value>() - 1)?;
         }
-        let (value, inside) = (&Value::Byte(byte.cast_signed()), self.inside);
-        seed.deserialize(Deserializer { value, inside }).map(Some)
+        let value = Value::Byte(byte.cast_signed());
+        (seed.deserialize(Deserializer::new(&value, self.inside))).map(Some)
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -612,13 +634,24 @@ impl<'de, I: Iterator<Item = (usize, (Value, Value))>> de::MapAccess<'de> for En
     }
 }
 
-/// The fields that a struct asks for and a value has.
+/// The fields that a struct asks for and a value has, and then one that it does not ask for.
 struct Fields<'a> {
     of: Deserializer<'a>,
     names: &'static [&'static str],
     unread: slice::Iter<'static, &'static str>,
-    found: usize,
-    current: (&'static str, Field<'a>),
+    /// How many more of the value's fields could be unknown.
+    unclaimed: usize,
+    current: (&'a str, Field<'a>),
+}
+
+impl<'a> Fields<'a> {
+    /// Lets `deny_unknown_fields` object. A struct that ignores one name ignores all, and their values.
+    #[inline]
+    fn unknown(&mut self) -> Option<(&'a str, Field<'a>)> {
+        let name =
+            (mem::take(&mut self.unclaimed) > 0).then(|| self.of.unknown_field(self.names))??;
+        Some((name, Field::Value(&Value::Null)))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -635,19 +668,12 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        for &name in &mut self.unread {
-            let Some(value) = self.of.field(name) else {
-                continue;
-            };
-            (self.current, self.found) = ((name, value), self.found + 1);
-            let key = self
-                .of
-                .inside
-                .enter_text(name)
-                .and_then(|key| seed.deserialize(key));
-            return key.map(Some).map_err(|error| error.in_item(self.found - 1));
-        }
-        Ok(None)
+        let known = (self.unread).find_map(|&name| Some((name, self.of.field(name)?)));
+        let Some(next) = known.or_else(|| self.unknown()) else {
+            return Ok(None);
+        };
+        (self.current, self.unclaimed) = (next, self.unclaimed.saturating_sub(1));
+        (seed.deserialize(self.of.inside.enter_text(next.0)?)).map(Some)
     }
 
     #[inline]
@@ -658,7 +684,13 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
             Field::Value(value) => {
                 let superclass = value.as_object().and_then(|it| uncover(it, self.names));
                 let value = walk.enter(superclass.as_ref().unwrap_or(value));
-                value.and_then(|value| seed.deserialize(value))
+                let is_superclass = name == SUPER;
+                value.and_then(|it| {
+                    seed.deserialize(Deserializer {
+                        is_superclass,
+                        ..it
+                    })
+                })
             }
         };
         value.map_err(|error| error.in_field(name))
