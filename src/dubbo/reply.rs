@@ -249,7 +249,7 @@ impl Reply {
             }
             (Outcome::Returned(Value::Null), _) => writer.write_byte(NULL + offset),
             (Outcome::Returned(value), false) => result(VALUE, value)?,
-            (Outcome::Returned(value), true) => result(VALUE, &value.generalize(limits)?)?,
+            (Outcome::Returned(value), true) => result(VALUE, &value.generalize_result(limits)?)?,
             (Outcome::Threw(thrown), false) => result(EXCEPTION, &thrown.object().clone().into())?,
             (Outcome::Threw(thrown), true) => result(EXCEPTION, &thrown.generalize().into())?,
         }

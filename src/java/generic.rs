@@ -8,17 +8,33 @@ use super::class::Kind;
 use super::draft::{Draft, Open};
 use super::error::{Error, Result};
 use super::graph::{Node, Shape};
-use super::known;
+use super::known::{self, Forms, Known, Role, field, literal_of};
 use super::limits::{Expansion, Limits};
 use super::object::Object;
 use super::text::Text;
+use super::types::{LocalDate, LocalDateTime, LocalTime};
 use super::value::Value;
 
 impl Value {
     /// The form that Dubbo's generic calls give a value, for a peer that has none of its classes:
     /// an object is a map with a `class` key, and an enum constant is its name.
     pub(crate) fn generalize(&self, limits: Limits) -> Result<Value> {
+        self.generalize_with(limits, |_| None)
+    }
+
+    /// The same for a result, in which Java has some of the JDK's classes as text. An argument keeps
+    /// those, since text turns back only where their class is declared.
+    pub(crate) fn generalize_result(&self, limits: Limits) -> Result<Value> {
+        self.generalize_with(limits, text_in_result)
+    }
+
+    fn generalize_with(
+        &self,
+        limits: Limits,
+        text_of: fn(&Value) -> Option<Value>,
+    ) -> Result<Value> {
         let mut walk = Generalizer {
+            text_of,
             expansion: Expansion::new(limits),
             draft: Draft::new(),
             copies: FxHashMap::default(),
@@ -27,11 +43,14 @@ impl Value {
         walk.draft.seal(Value::Null)
     }
 
-    /// Whether [`Self::generalize`] would change nothing.
+    /// Whether [`Self::generalize_result`] would change nothing.
     pub(crate) fn is_generalized(&self) -> bool {
         let (mut pending, mut seen) = (Vec::from_iter(self.node().cloned()), FxHashSet::default());
         while let Some(node) = pending.pop() {
             match node.shape() {
+                Shape::Object(_) if text_in_result(&node.clone().into_value()).is_some() => {
+                    return false;
+                }
                 Shape::Object(class) if class.kind != Kind::Enum && is_builtin(&class.name) => {}
                 Shape::Object(_) => return false,
                 _ if generic_collection(&node).is_some() => return false,
@@ -46,6 +65,7 @@ impl Value {
 }
 
 struct Generalizer {
+    text_of: fn(&Value) -> Option<Value>,
     /// This is what bounds the copy.
     expansion: Expansion,
     draft: Draft,
@@ -66,7 +86,7 @@ impl Generalizer {
                 return self.draft.push(value.get("name").unwrap_or_default());
             }
             Shape::Object(class) if is_builtin(&class.name) => {
-                return self.draft.push(value.clone());
+                return (self.draft).push((self.text_of)(value).unwrap_or_else(|| value.clone()));
             }
             Shape::Object(class) if node.children().len() > class.field_count() => {
                 let cause = format_args!("{} has a stream form of its own", class.name);
@@ -109,6 +129,26 @@ impl Generalizer {
 /// Every peer has the JDK's classes, and Hessian's stand-ins for those of `java.time`.
 fn is_builtin(class: &str) -> bool {
     class.starts_with("java.") || class.starts_with("com.alibaba.com.caucho.hessian.")
+}
+
+/// What `PojoUtils.generalize` makes text of: local dates and times, classes and the JDK's enums.
+fn text_in_result(value: &Value) -> Option<Value> {
+    let object = value.as_object()?;
+    let is_local =
+        |class| [LocalDate::CLASS, LocalTime::CLASS, LocalDateTime::CLASS].contains(&class);
+    match known::sent_as(object.class()) {
+        [
+            Known {
+                role: Role::Named, ..
+            },
+        ] => field(object, "name").filter(|it| it.as_str().is_some()),
+        // An object stream has one class for all of `java.time`.
+        rows if rows.iter().any(|it| is_local(it.name)) => {
+            let (literal, text) = literal_of(object)?;
+            is_local(literal.class).then(|| text.into())
+        }
+        _ => None,
+    }
 }
 
 /// The shape that a list or map must take for a generic peer, because its elements change class. An
@@ -183,6 +223,12 @@ mod tests {
             let [first, second] = [0, 1].map(|it| copy.as_list().unwrap().get(it).unwrap());
             assert_eq!(first.is_same(&second), is_shared);
         }
+    }
+
+    #[test]
+    fn a_received_result_with_a_local_date_is_not_passed_on_as_it_is() {
+        let date = Object::new(LocalDate::CLASS, [("value", "2024-02-29")]);
+        assert!(!Value::from(List::new([date])).is_generalized());
     }
 
     #[test]

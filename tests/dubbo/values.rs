@@ -1,7 +1,7 @@
 //! The corners of Hessian, through a whole call.
 
 use ringwire::dubbo::{Dubbo, Exception, Invocation, Service, status};
-use ringwire::java::{Limits, List, Map, Object, Value};
+use ringwire::java::{Format, Limits, List, Map, Object, Value, from_json};
 use ringwire::protocol::{Frame, Output, Protocol};
 
 use crate::wire::*;
@@ -50,6 +50,40 @@ fn a_cycle_reaches_a_generic_caller_as_a_cycle_of_maps() {
         .unwrap();
     assert_eq!(map.as_map().unwrap().get("class"), Some("K".into()));
     assert!(map.get("a").unwrap().is_same(&map));
+}
+
+/// The texts are those of Java's `PojoUtils.generalize`.
+#[test]
+fn a_generic_result_has_local_dates_and_classes_as_text_but_an_argument_does_not() {
+    let cases = [
+        ("java.time.LocalDate", "2024-02-29"),
+        ("java.time.LocalTime", "13:05"),
+        ("java.time.LocalDateTime", "2024-02-29T13:05:09.120"),
+        ("java.lang.Class", "java.lang.String"),
+    ];
+    let wrap = async |it: Value| {
+        let was_object = it.as_object().is_some();
+        Ok((was_object, Value::from(Object::new("a.A", [("it", it)]))))
+    };
+    let server = serve(Service::new("a.Hi").method("wrap", wrap));
+    for (format, query) in FORMATS {
+        let consumer = consumer(server.local_addr(), query);
+        let wrapped = |class, text: &str| {
+            let argument = from_json(class, format!("{text:?}").as_bytes())
+                .unwrap()
+                .value;
+            let call = Invocation::new("wrap(Object)", vec![argument]).generic();
+            let reply = consumer.invoke(call).wait().unwrap();
+            let (was_object, result): (bool, Value) = reply.decode().unwrap();
+            assert!(was_object, "{class}");
+            result.get("it").unwrap()
+        };
+        // A stream could not name the class without its UID.
+        for (class, text) in &cases[..if format == Format::Hessian2 { 4 } else { 3 }] {
+            assert_eq!(wrapped(class, text), Value::from(*text));
+        }
+        assert!(wrapped("java.time.Year", "2024").as_object().is_some());
+    }
 }
 
 #[test]
