@@ -296,13 +296,23 @@ impl Invocation {
 
     /// `_TO` is what is left of a timeout that counts down along a chain of calls.
     pub(super) fn timeout(&self) -> Option<Duration> {
+        self.time_under("_TO")
+            .or_else(|| self.time_under("timeout"))
+    }
+
+    /// Makes a deadline of a `_TO` that was attached or received.
+    pub(super) fn start_countdown(&mut self) {
+        let from_now = || self.time_under("_TO").map(|left| (now() + left).into_std());
+        self.0.deadline = self.0.deadline.or_else(from_now);
+    }
+
+    fn time_under(&self, key: &str) -> Option<Duration> {
         let attachments = &self.0.attachments;
-        let millis = |key| match attachments.get(key) {
+        let millis = match attachments.get(key) {
             Some(text) => text.parse().ok(),
             None => attachments.received(key)?.as_i64()?.try_into().ok(),
         };
-        let millis = millis("_TO").or_else(|| millis("timeout"))?;
-        Some(Duration::from_millis(millis))
+        millis.map(Duration::from_millis)
     }
 
     /// Under the key that the caller chose, since `_TO` also limits a Java provider's own calls.

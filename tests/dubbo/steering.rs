@@ -226,6 +226,18 @@ fn a_deadline_holds_whenever_and_however_the_call_is_sent() {
     });
 }
 
+#[test]
+fn a_deadline_that_is_given_as_an_attachment_counts_down_too() {
+    simulate(1, async |world| {
+        let (_servers, all) = providers(&world, &["", ""]);
+        let consumer = consumer(&world, &all, "sticky=true");
+        for (method, left) in [("left", "5000"), ("late_at_1", "4000")] {
+            let told = consumer.invoke(call(method).with_attachment("_TO", "5000"));
+            assert_eq!(told.await.unwrap().decode::<String>().unwrap(), left);
+        }
+    });
+}
+
 /// `ci/interop/zookeeper.sh` checks that Java makes the same choices.
 #[test]
 fn a_key_keeps_its_provider_unless_that_leaves() {

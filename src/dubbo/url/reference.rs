@@ -30,6 +30,7 @@ impl Reference {
         if self.generic {
             invocation = invocation.generic();
         }
+        invocation.start_countdown();
         let asked = invocation.timeout();
         let attachments = invocation.attachments_mut();
         options.tells_timeout = asked.is_none() && (options.timeout.is_some() || self.has_timeout);
