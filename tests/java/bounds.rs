@@ -1,5 +1,6 @@
 //! Hostile input gives an error or a bounded value.
 
+use std::sync::mpsc;
 use std::{slice, thread};
 
 use proptest::collection::vec;
@@ -323,23 +324,8 @@ fn bytes_that_are_read_as_wider_items_are_signed_and_paid_for() {
 
 #[test]
 fn a_large_value_is_freed_off_the_core_also_when_a_small_one_holds_it_last() {
-    struct Witness(std::sync::mpsc::Sender<Option<usize>>);
-
-    impl AsRef<[u8]> for Witness {
-        fn as_ref(&self) -> &[u8] {
-            b"x"
-        }
-    }
-
-    impl Drop for Witness {
-        fn drop(&mut self) {
-            _ = self.0.send(ringwire::current_core());
-        }
-    }
-
-    let (freed, core) = std::sync::mpsc::channel();
-    let bytes = bytes::Bytes::from_owner(Witness(freed));
-    let holder = List::new([List::new(vec![Value::Bytes(bytes); 200_000])]);
+    let (witness, core) = witness(ringwire::current_core);
+    let holder = List::new([List::new(vec![witness; 200_000])]);
     let runtime = ringwire::Runtime::new(Default::default()).unwrap();
     ringwire::block_on(runtime.spawn(0, async move || drop(holder)));
     assert_eq!(
@@ -348,10 +334,43 @@ fn a_large_value_is_freed_off_the_core_also_when_a_small_one_holds_it_last() {
     );
 }
 
+/// The stack is measured, since how long a chain would overflow it depends on the optimizer.
 #[test]
-fn a_chain_of_large_values_is_freed_on_a_small_stack() {
+fn a_longer_chain_of_large_values_takes_no_more_stack_to_free() {
     let link = |inner| List::new(std::iter::once(inner).chain(vec![Value::Null; 140_000])).into();
-    let chain = (0..40).fold(Value::Null, |inner, _| link(inner));
-    let thread = std::thread::Builder::new().stack_size(64 << 10);
-    assert!(thread.spawn(|| drop(chain)).unwrap().join().is_ok());
+    let stack_address = || {
+        let local = 0;
+        std::hint::black_box(&raw const local).addr()
+    };
+    let at_the_end = |len| {
+        let (witness, address) = witness(stack_address);
+        drop((0..len).fold(witness, |inner, _| link(inner)));
+        address.try_recv().unwrap()
+    };
+    // Inlined twice, it could have two different frames.
+    let at_the_end: &dyn Fn(usize) -> usize = std::hint::black_box(&at_the_end);
+    assert_eq!(at_the_end(2), at_the_end(8));
+}
+
+/// A value that sends what `observe` returns as it is freed.
+fn witness<T: Send + 'static>(observe: fn() -> T) -> (Value, mpsc::Receiver<T>) {
+    struct Witness<T>(fn() -> T, mpsc::Sender<T>);
+
+    impl<T> AsRef<[u8]> for Witness<T> {
+        fn as_ref(&self) -> &[u8] {
+            b"x"
+        }
+    }
+
+    impl<T> Drop for Witness<T> {
+        fn drop(&mut self) {
+            _ = self.1.send(self.0());
+        }
+    }
+
+    let (freed, observed) = mpsc::channel();
+    (
+        bytes::Bytes::from_owner(Witness(observe, freed)).into(),
+        observed,
+    )
 }
