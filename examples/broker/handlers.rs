@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use ringwire::HandlerError;
 use ringwire::rocketmq::{Command, Request, Responder, Route, Router};
+use ringwire::{HandlerError, Server};
 use serde::Deserialize;
 
 use crate::common::Reply;
@@ -51,6 +51,9 @@ impl Broker {
 
     /// A connection's handlers start in order and `at` keeps that, so its sends are stored in order.
     async fn send(&self, request: &Request) -> Reply {
+        if request.is_oneway() && request.channel().attribute::<SendsOneWay>().is_none() {
+            request.channel().set_attribute(SendsOneWay);
+        }
         let header: SendHeader = request.ext_as()?;
         let queue = self.store.queue(header.topic, header.queue_id)?;
         let records = Records::of(&header, request.body(), request.channel())?;
@@ -128,6 +131,23 @@ impl Broker {
     fn queue_of(&self, request: &Request) -> Result<QueueId, HandlerError> {
         (self.store).queue(request.ext("topic")?, request.parse_ext("queueId")?)
     }
+}
+
+/// Marks a producer that would not notice if this broker were gone.
+struct SendsOneWay;
+
+/// Waits until such producers have left, or have had the time to learn that this broker has left the routes.
+pub async fn await_one_way_producers(server: &Server) {
+    const ROUTES_POLLED_WITHIN: Duration = Duration::from_secs(31);
+    let have_left = async {
+        for channel in server.channels() {
+            if channel.attribute::<SendsOneWay>().is_some() {
+                tracing::info!(peer = %channel.peer_addr(), "serving a one-way producer until it has new routes");
+                channel.closed().await;
+            }
+        }
+    };
+    _ = tokio::time::timeout(ROUTES_POLLED_WITHIN, have_left).await;
 }
 
 fn offset(offset: u64) -> Reply {

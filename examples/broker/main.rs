@@ -122,6 +122,7 @@ async fn main() -> anyhow::Result<()> {
     // Leave the routes, answer the polls that a drain would wait for, and finish the rest.
     let finish = async {
         name_servers.unregister().await;
+        handlers::await_one_way_producers(&server).await;
         broker.store.close().await?;
         server.drain().await;
         broker.store.flush().await

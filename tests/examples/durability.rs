@@ -15,7 +15,7 @@ use tempfile::tempdir;
 use tokio::time::{sleep, timeout};
 
 use crate::common::wire::{SendHeader, checksum, code};
-use crate::handlers::Broker;
+use crate::handlers::{Broker, await_one_way_producers};
 use crate::log::Limits;
 use crate::store::{Flush, Options, QUEUES_PER_TOPIC, Store};
 use crate::support::{client_of, on_each_backend, start};
@@ -294,6 +294,36 @@ fn a_full_disk_refuses_sends_until_there_is_room_and_a_failed_sync_until_a_resta
         assert_eq!(running.send(0, "third").await, Ok(2));
         assert_eq!(running.read(0).await, ["first", "second", "third"]);
     });
+}
+
+#[test]
+fn a_stopping_broker_serves_on_only_for_a_one_way_producer_that_stays() {
+    for (is_oneway, leaves_after, waits) in [(false, 60, 0), (true, 5, 5), (true, 60, 31)] {
+        simulate(1, async |world| {
+            let directory = tempfile::tempdir().unwrap();
+            let running = Running::new(&world, directory.path(), Flush::Async).await;
+            let Running { client, server, .. } = running.unwrap();
+            let header = SendHeader {
+                topic: "orders",
+                ..SendHeader::default()
+            };
+            let message = Command::new(code::SEND_V2)
+                .with_ext_from(&header)
+                .unwrap()
+                .with_body("a");
+            if is_oneway {
+                client.send(message.clone()).await.unwrap();
+            }
+            client.call(message).await.unwrap().success().unwrap();
+            let since = tokio::time::Instant::now();
+            tokio::spawn(async move {
+                sleep(Duration::from_secs(leaves_after)).await;
+                drop(client);
+            });
+            await_one_way_producers(&server).await;
+            assert_eq!(since.elapsed().as_secs(), waits);
+        });
+    }
 }
 
 #[test]
