@@ -156,18 +156,12 @@ fn text_in_result(value: &Value) -> Option<Value> {
 /// Dubbo 2.7 does not make a map of the declared class.
 fn generic_collection(node: &Node) -> Option<Shape> {
     let class = |name| Some(Text::from_static(name));
-    // Java cannot compare the maps that such keys become.
-    let is_own_object = |key: &Value| key.as_object().is_some_and(|it| !is_builtin(it.class()));
-    let loses_class = |own| {
-        known::is_carried(own)
-            || known::is_compared(own) && node.child(0).is_some_and(|it| is_own_object(&it))
-    };
     match node.shape() {
         Shape::List(Some(own)) if is_array_of_objects(own, node) => {
             Some(Shape::List(class("[object")))
         }
-        Shape::List(Some(own)) if loses_class(own) => Some(Shape::List(None)),
-        Shape::Map(Some(own)) if loses_class(own) || *own == ENUM_MAP => {
+        Shape::List(Some(own)) if known::is_carried(own) => Some(Shape::List(None)),
+        Shape::Map(Some(own)) if known::is_carried(own) || *own == ENUM_MAP => {
             Some(Shape::Map(class("java.util.LinkedHashMap")))
         }
         _ => None,
@@ -235,16 +229,6 @@ mod tests {
     fn a_received_result_with_a_local_date_is_not_passed_on_as_it_is() {
         let date = Object::new(LocalDate::CLASS, [("value", "2024-02-29")]);
         assert!(!Value::from(List::new([date])).is_generalized());
-    }
-
-    #[test]
-    fn a_heap_keeps_its_class_only_if_java_can_still_compare_its_elements() {
-        let heap = "java.util.PriorityQueue";
-        let job = Object::new("a.Job", [("id", 1)]);
-        for (item, expected) in [(Value::Int(1), Some(heap)), (job.into(), None)] {
-            let copy = Value::from(List::typed(heap, [item])).generalize(Limits::default());
-            assert_eq!(copy.unwrap().as_list().unwrap().class(), expected);
-        }
     }
 
     #[test]

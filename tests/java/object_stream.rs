@@ -510,48 +510,6 @@ fn the_jdk_s_collections_keep_their_class() {
 }
 
 #[test]
-fn queues_and_skip_lists_are_read_as_the_jdk_writes_them() {
-    let list = |class: &str| Value::from(List::typed(format!("java.util.{class}"), [1, 2]));
-    let expected = [
-        list("PriorityQueue"),
-        list("concurrent.PriorityBlockingQueue"),
-        list("concurrent.LinkedBlockingDeque"),
-        list("concurrent.LinkedTransferQueue"),
-        list("concurrent.ConcurrentLinkedDeque"),
-        list("concurrent.ConcurrentSkipListSet"),
-        Map::typed("java.util.concurrent.ConcurrentSkipListMap", [("k", 1)]).into(),
-    ];
-    assert_eq!(describe(&from_jdk("queues")), describe(&expected));
-}
-
-#[test]
-fn a_queue_or_skip_list_does_not_keep_its_class_without_its_comparator_or_bound() {
-    let values = from_jdk("queues-with-settings");
-    let (heaps, others) = values.split_at(2);
-    for heap in heaps {
-        assert_eq!(
-            heap.as_list().unwrap().class(),
-            Some("java.util.LinkedList")
-        );
-    }
-    assert!(others.iter().all(|it| it.as_object().is_some()));
-    let again = read_all(STREAM, write_all(STREAM, &values).unwrap()).unwrap();
-    assert_eq!(describe(&again), describe(&values));
-}
-
-#[test]
-fn a_skip_list_is_sorted_as_it_is_written_but_a_heap_keeps_its_duplicates() {
-    for (class, expected) in [
-        ("java.util.concurrent.ConcurrentSkipListSet", &[1, 2][..]),
-        ("java.util.PriorityQueue", &[2, 1, 2]),
-    ] {
-        let body = write_all(STREAM, &[List::typed(class, [2, 1, 2]).into()]).unwrap();
-        let read: Vec<i32> = Reader::new(STREAM, body.into()).read().unwrap();
-        assert_eq!(read, expected);
-    }
-}
-
-#[test]
 fn a_null_is_refused_where_java_would_take_it_for_the_end() {
     let map = Map::typed(
         "java.util.concurrent.ConcurrentHashMap",
@@ -574,20 +532,12 @@ pub fn collections_that_keep_their_class() -> Vec<Value> {
         "concurrent.CopyOnWriteArrayList",
         "concurrent.CopyOnWriteArraySet",
         "concurrent.ConcurrentLinkedQueue",
-        "concurrent.ConcurrentLinkedDeque",
-        "PriorityQueue",
-        "concurrent.PriorityBlockingQueue",
-        "concurrent.LinkedBlockingQueue",
-        "concurrent.LinkedBlockingDeque",
-        "concurrent.LinkedTransferQueue",
-        "concurrent.ConcurrentSkipListSet",
     ];
     let maps = [
         "Hashtable",
         "Properties",
         "IdentityHashMap",
         "concurrent.ConcurrentHashMap",
-        "concurrent.ConcurrentSkipListMap",
     ];
     let of_length = |len: i32| {
         let list = move |class| List::typed(format!("java.util.{class}"), 0..2 * len).into();

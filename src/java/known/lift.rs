@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
 
-use super::table::{JDK_NATURAL_ORDER, NATURAL_ORDER, QUEUE, SET};
+use super::table::{JDK_NATURAL_ORDER, NATURAL_ORDER, SET};
 use super::{Collection, Contents, ENUM_SET, Forms, Known, Naming, Role, sent_as};
 use crate::java::class::{Class, Field};
 use crate::java::error::Result;
@@ -112,14 +112,6 @@ impl Lifter {
                 copy(nodes, other, slots)?;
                 slots.truncate(len);
             }
-            Elements::Keys(map) => {
-                copy(nodes, map, slots)?;
-                let mut is_key = false;
-                slots.retain(|_| {
-                    is_key = !is_key;
-                    is_key
-                });
-            }
             Elements::Zipped(keys, values) => {
                 let mut apart = Vec::new();
                 copy(nodes, keys, &mut apart)?;
@@ -172,7 +164,6 @@ enum Elements {
     Written(Range<usize>),
     /// So many of the children of another node.
     Wrapped(Slot, usize),
-    Keys(Slot),
     /// The children of two nodes in turn.
     Zipped(Slot, Slot),
     Few(SmallVec<[Slot; 2]>),
@@ -234,10 +225,6 @@ impl<'c> Instance<'c> {
                 wrapped(slot, false)?;
                 Elements::Wrapped(slot, self.number(count, nodes)?.try_into().ok()?)
             }
-            Contents::Keys(name) => {
-                let slot = self.field(name)?;
-                wrapped(slot, true).map(|_| Elements::Keys(slot))?
-            }
             Contents::Zipped => {
                 let (keys, values) = (self.field("keys")?, self.field("values")?);
                 let is_even = wrapped(keys, false)? == wrapped(values, false)?;
@@ -248,25 +235,13 @@ impl<'c> Instance<'c> {
                 Elements::Few(slots?)
             }
         };
-        let is_natural = || self.is_in_natural_order(layer, nodes);
         let class = match naming {
             Naming::Plain => None,
             Naming::Usual if self.class.name == layer.name => None,
-            Naming::Tree(unsorted) if !is_natural() => Some(Text::from_static(unsorted)),
-            // A `PriorityBlockingQueue` has its comparator in the queue that it wraps.
-            Naming::Heap
-                if !is_natural() || inner.and_then(Shape::class).is_some_and(|it| *it == QUEUE) =>
-            {
-                Some(Text::from_static(QUEUE))
+            Naming::Tree(unsorted) if !self.is_in_natural_order(layer, is_map, nodes) => {
+                Some(Text::from_static(unsorted))
             }
-            Naming::SkipList if !is_natural() => return None,
-            Naming::Unbounded if self.number("capacity", nodes)? < i32::MAX.into() => return None,
-            Naming::Own
-            | Naming::Usual
-            | Naming::Tree(_)
-            | Naming::Heap
-            | Naming::SkipList
-            | Naming::Unbounded => Some(self.class.name.clone()),
+            Naming::Own | Naming::Usual | Naming::Tree(_) => Some(self.class.name.clone()),
             Naming::As(class) => Some(Text::from_static(class)),
             Naming::Inner => inner?.class().cloned(),
             Naming::Sorted(natural, other) => {
@@ -291,11 +266,11 @@ impl<'c> Instance<'c> {
         ))
     }
 
-    /// A `TreeSet` writes its comparator first, and the others have it in a field.
-    fn is_in_natural_order(&self, layer: &Class, nodes: &Builder) -> bool {
-        let comparator = match layer.position("comparator") {
-            Some(index) => self.fields.get(index),
-            None => self.extras[self.extras_of(layer)].first(),
+    /// A `TreeMap` has its comparator in a field, and a `TreeSet` writes it first.
+    fn is_in_natural_order(&self, layer: &Class, is_map: bool, nodes: &Builder) -> bool {
+        let comparator = match is_map {
+            true => self.fields.get(layer.inherited_fields()),
+            false => self.extras.get(self.extras_of(layer).start),
         };
         let is_natural =
             |class: &Text| [NATURAL_ORDER, JDK_NATURAL_ORDER].contains(&class.as_str());

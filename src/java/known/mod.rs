@@ -74,12 +74,6 @@ pub(super) enum Naming {
     Sorted(&'static str, &'static str),
     /// That of the object in natural order. Otherwise this, which keeps the order without a comparator.
     Tree(&'static str),
-    /// That of the object in natural order, and otherwise `LinkedList`.
-    Heap,
-    /// That of the object, which stays an object if it has a comparator.
-    SkipList,
-    /// That of the object, which stays an object if it has a capacity.
-    Unbounded,
     /// That of the collection that it wraps.
     Inner,
     /// `java.util.EnumSet<a.Colour>`, since even an empty one must know its enum.
@@ -96,8 +90,6 @@ enum Contents {
     Wrapped(&'static [&'static str]),
     /// The array in the first field, as far as the second counts.
     Counted(&'static str, &'static str),
-    /// The keys of the map in this field.
-    Keys(&'static str),
     /// The arrays in `keys` and `values`.
     Zipped,
     Fields(&'static [&'static str]),
@@ -159,9 +151,7 @@ pub(super) fn stream_form(node: &Node, out: &mut Output<'_>) -> Option<Result<Fo
     let row = row_of(node.shape())?;
     Some(match (row.encoding, row.naming) {
         (Encoding::Nearest, _) => return None,
-        (Encoding::Stream(form), Naming::Tree(_) | Naming::SkipList) => {
-            sorted(node, out).and_then(|it| form(&it))
-        }
+        (Encoding::Stream(form), Naming::Tree(_)) => sorted(node, out).and_then(|it| form(&it)),
         (Encoding::Stream(form), _) => form(node),
         (Encoding::Carried(carry), _) => carry(node, Format::ObjectStream).map(Form::of),
     })
@@ -179,7 +169,7 @@ pub(super) fn extra_work(shape: &Shape, len: usize) -> usize {
     }
     match row_of(shape).map(|row| (row.encoding, row.naming)) {
         Some((Encoding::Carried(_), _)) => 16,
-        Some((_, Naming::Tree(_) | Naming::SkipList)) => 4 * len,
+        Some((_, Naming::Tree(_))) => 4 * len,
         _ => 0,
     }
 }
@@ -187,11 +177,6 @@ pub(super) fn extra_work(shape: &Shape, len: usize) -> usize {
 /// Whether lists or maps of `class` travel as other objects.
 pub(super) fn is_carried(class: &str) -> bool {
     collection(class).is_some_and(|row| matches!(row.encoding, Encoding::Carried(_)))
-}
-
-/// Whether Java compares the keys of a `class` as it reads one, in either format.
-pub(super) fn is_compared(class: &str) -> bool {
-    collection(class).is_some_and(|row| matches!(row.naming, Naming::Heap | Naming::SkipList))
 }
 
 fn row_of(shape: &Shape) -> Option<&'static Collection> {

@@ -1,9 +1,7 @@
 //! The classes that are more than their fields.
 
-use super::Contents::{self, Counted, Fields, Keys, Tagged, Wrapped, Zipped};
-use super::Naming::{
-    self, As, EnumSet, Heap, Inner, Own, Plain, SkipList, Sorted, Tree, Unbounded, Usual,
-};
+use super::Contents::{self, Counted, Fields, Tagged, Wrapped, Zipped};
+use super::Naming::{self, As, EnumSet, Inner, Own, Plain, Sorted, Tree, Usual};
 use super::{Boxed, Collection, ENUM_SET, Encoding, Forms, Known, Literal, Role, carriers};
 use crate::java::error::Result;
 use crate::java::graph::Node;
@@ -83,8 +81,7 @@ pub(super) static TABLE: &[Known] = &[
     list("java.util.ArrayList", Usual).read_from_stream(ALL),
     list("java.util.LinkedList", Own).read_from_stream(ALL).written_to_stream(collections::linked_list),
     list("java.util.ArrayDeque", Own).read_from_stream(ALL).written_to_stream(collections::array_deque),
-    list("java.util.PriorityQueue", Heap).read_from_stream(ALL).written_to_stream(collections::priority_queue),
-    list("java.util.concurrent.PriorityBlockingQueue", Heap).read_from_stream(Wrapped(&["q"])).written_to_stream(collections::priority_blocking_queue),
+    list("java.util.PriorityQueue", Own).read_from_stream(ALL),
     list("java.util.HashSet", Own).read_from_stream(ALL).written_to_stream(collections::hash_set),
     list("java.util.LinkedHashSet", Own),
     // The comparator comes first.
@@ -93,14 +90,9 @@ pub(super) static TABLE: &[Known] = &[
     list("java.util.Stack", Own).written_to_stream(collections::stack),
     list("java.util.concurrent.CopyOnWriteArrayList", Own).read_from_stream(ALL).written_to_stream(collections::copy_on_write_list),
     list("java.util.concurrent.CopyOnWriteArraySet", Own).read_from_stream(Wrapped(&["al"])).written_to_stream(collections::copy_on_write_set),
-    list("java.util.concurrent.ConcurrentSkipListSet", SkipList).read_from_stream(Keys("m")).written_to_stream(collections::skip_list_set),
-    list("java.util.concurrent.ConcurrentLinkedQueue", Own).read_from_stream(UNTIL_NULL).written_to_stream(collections::concurrent_queue),
-    list("java.util.concurrent.ConcurrentLinkedDeque", Own).read_from_stream(UNTIL_NULL).written_to_stream(collections::concurrent_deque),
-    list("java.util.concurrent.LinkedTransferQueue", Own).read_from_stream(UNTIL_NULL).written_to_stream(collections::transfer_queue),
-    list("java.util.concurrent.LinkedBlockingQueue", Own).read_from_stream(UNTIL_NULL).written_to_stream(collections::blocking_queue),
-    list("java.util.concurrent.LinkedBlockingDeque", Unbounded).read_from_stream(UNTIL_NULL).written_to_stream(collections::blocking_deque),
-    map("java.util.concurrent.ConcurrentSkipListMap", SkipList).read_from_stream(UNTIL_NULL).written_to_stream(collections::skip_list_map),
-    // It ends with two nulls.
+    // These three end with nulls.
+    list("java.util.concurrent.ConcurrentLinkedQueue", Own).read_from_stream(Contents::Written(0, 1)).written_to_stream(collections::concurrent_queue),
+    list("java.util.concurrent.LinkedBlockingQueue", Own).read_from_stream(Contents::Written(0, 1)),
     map("java.util.concurrent.ConcurrentHashMap", Own).read_from_stream(Contents::Written(0, 2)).written_to_stream(collections::concurrent_map),
     map("java.util.HashMap", Usual).read_from_stream(ALL).written_to_stream(collections::hash_map),
     map("java.util.LinkedHashMap", Own),
@@ -165,11 +157,9 @@ pub(in crate::java) const SUBTYPES: [(&str, &str); 5] = [
 ];
 
 const ALL: Contents = Contents::Written(0, 0);
-const UNTIL_NULL: Contents = Contents::Written(0, 1);
 const ELEMENTS: Contents = Wrapped(&["elements"]);
 const DELEGATE: Contents = Wrapped(&["delegate"]);
 
-pub(super) const QUEUE: &str = "java.util.LinkedList";
 pub(super) const SET: &str = "java.util.LinkedHashSet";
 pub(super) const COLL_SER: &str = "java.util.CollSer";
 pub(super) const ENUM_SET_PROXY: &str = "java.util.EnumSet$SerializationProxy";

@@ -1,6 +1,5 @@
 //! The stream forms of lists and maps. Java gives a field that a form leaves out its default.
 
-use std::array;
 use std::borrow::Cow;
 
 use super::lower::{Extra, Form, count, jdk};
@@ -8,7 +7,7 @@ use crate::java::class::Kind;
 use crate::java::error::Result;
 use crate::java::graph::Node;
 use crate::java::output::Output;
-use crate::java::{Error, List, Map, Object, Text, Value, known};
+use crate::java::{Error, List, Object, Text, Value, known};
 
 pub(super) fn form(node: &Node, out: &mut Output<'_>) -> Result<Form> {
     known::stream_form(node, out).unwrap_or_else(|| match node.shape().is_map() {
@@ -76,68 +75,7 @@ pub(in crate::java) fn copy_on_write_set(set: &Node) -> Result<Form> {
 
 pub(in crate::java) fn concurrent_queue(list: &Node) -> Result<Form> {
     let class = "java.util.concurrent.ConcurrentLinkedQueue#196745693267521676";
-    ending_in_nulls(class, [], list, 1)
-}
-
-pub(in crate::java) fn concurrent_deque(list: &Node) -> Result<Form> {
-    let class = "java.util.concurrent.ConcurrentLinkedDeque#876323262645176354";
-    ending_in_nulls(class, [], list, 1)
-}
-
-pub(in crate::java) fn transfer_queue(list: &Node) -> Result<Form> {
-    let class = "java.util.concurrent.LinkedTransferQueue#-3223113410248163686";
-    ending_in_nulls(class, [], list, 1)
-}
-
-pub(in crate::java) fn blocking_queue(list: &Node) -> Result<Form> {
-    let class = "java.util.concurrent.LinkedBlockingQueue#-6903933977591709194";
-    let counter = "java.util.concurrent.atomic.AtomicInteger#6214790243416807050";
-    let ((put_lock, [not_full]), (take_lock, [not_empty])) = (lock(), lock());
-    let fields = [
-        ("capacity", i32::MAX.into()),
-        ("count", jdk(counter, Kind::Plain, []).into()),
-        ("notEmpty", not_empty),
-        ("notFull", not_full),
-        ("putLock", put_lock),
-        ("takeLock", take_lock),
-    ];
-    ending_in_nulls(class, fields, list, 1)
-}
-
-pub(in crate::java) fn blocking_deque(list: &Node) -> Result<Form> {
-    let class = "java.util.concurrent.LinkedBlockingDeque#-387911632671998426";
-    let (lock, [not_empty, not_full]) = lock();
-    let fields = [
-        ("capacity", i32::MAX.into()),
-        ("lock", lock),
-        ("notEmpty", not_empty),
-        ("notFull", not_full),
-    ];
-    ending_in_nulls(class, fields, list, 1)
-}
-
-/// Java makes a heap of the elements, in whatever order they come.
-pub(in crate::java) fn priority_queue(list: &Node) -> Result<Form> {
-    refuse_nulls(list)?;
-    let len = count(list.children().len())?;
-    let class = "java.util.PriorityQueue#-7720805057305804111";
-    let fields = [("size", len.into()), ("comparator", Value::Null)];
-    holding(jdk(class, Kind::Custom, fields), vec![ints([len])], list)
-}
-
-pub(in crate::java) fn priority_blocking_queue(list: &Node) -> Result<Form> {
-    let class = "java.util.concurrent.PriorityBlockingQueue#5595510919245408276";
-    let (lock, [not_empty]) = lock();
-    let heap = copy_as("java.util.PriorityQueue", list);
-    let fields = [("lock", lock), ("notEmpty", not_empty), ("q", heap)];
-    Ok(Form::of(jdk(class, Kind::Custom, fields)))
-}
-
-pub(in crate::java) fn skip_list_set(set: &Node) -> Result<Form> {
-    let class = "java.util.concurrent.ConcurrentSkipListSet#-2479143111061671589";
-    let entries = set.children().map(|key| (key.into_owned(), true));
-    let map = Map::typed("java.util.concurrent.ConcurrentSkipListMap", entries);
-    Ok(Form::of(jdk(class, Kind::Plain, [("m", map.into())])))
+    ending_in_nulls(class, list, [Extra::Null])
 }
 
 pub(in crate::java) fn hash_set(set: &Node) -> Result<Form> {
@@ -180,12 +118,7 @@ pub(in crate::java) fn properties(map: &Node) -> Result<Form> {
 
 pub(in crate::java) fn concurrent_map(map: &Node) -> Result<Form> {
     let class = "java.util.concurrent.ConcurrentHashMap#7249069246763182397";
-    ending_in_nulls(class, [], map, 2)
-}
-
-pub(in crate::java) fn skip_list_map(map: &Node) -> Result<Form> {
-    let class = "java.util.concurrent.ConcurrentSkipListMap#-8627078645895051609";
-    ending_in_nulls(class, [("comparator", Value::Null)], map, 1)
+    ending_in_nulls(class, map, [Extra::Null, Extra::Null])
 }
 
 pub(in crate::java) fn identity_map(map: &Node) -> Result<Form> {
@@ -228,13 +161,12 @@ fn holding(object: Object, mut extras: Vec<Extra>, node: &Node) -> Result<Form> 
 
 fn ending_in_nulls<const N: usize>(
     class: &'static str,
-    fields: [(&'static str, Value); N],
     node: &Node,
-    nulls: usize,
+    end: [Extra; N],
 ) -> Result<Form> {
     refuse_nulls(node)?;
-    let mut form = holding(jdk(class, Kind::Custom, fields), Vec::new(), node)?;
-    form.extras.extend((0..nulls).map(|_| Extra::Null));
+    let mut form = holding(jdk(class, Kind::Custom, []), Vec::new(), node)?;
+    form.extras.extend(end);
     Ok(form)
 }
 
@@ -245,20 +177,6 @@ fn subclass<const N: usize>(
 ) -> Form {
     let object = jdk(class, Kind::Plain, fields).extending(&base.object);
     Form { object, ..base }
-}
-
-/// A free `ReentrantLock`, and some conditions of it.
-fn lock<const N: usize>() -> (Value, [Value; N]) {
-    const LOCK: &str = "java.util.concurrent.locks.ReentrantLock#7373984872572414699";
-    const SYNC: &str = "java.util.concurrent.locks.ReentrantLock$NonfairSync#7316153563782823691";
-    const CONDITION: &str =
-        "java.util.concurrent.locks.AbstractQueuedSynchronizer$ConditionObject#1173984872572414699";
-    let sync = Value::from(jdk(SYNC, Kind::Plain, []));
-    let holder = |class, field| jdk(class, Kind::Plain, [(field, sync.clone())]).into();
-    (
-        holder(LOCK, "sync"),
-        array::from_fn(|_| holder(CONDITION, "this$0")),
-    )
 }
 
 fn copy_as(class: &'static str, list: &Node) -> Value {

@@ -121,14 +121,6 @@ public final class StreamPeer extends Peer {
             new HashMap<>(pair), new LinkedHashMap<>(pair), new TreeMap<>(pair), new Hashtable<>(pair),
             new IdentityHashMap<>(pair), new ConcurrentHashMap<>(pair), pair, Collections.singletonMap("k", 1),
             Collections.unmodifiableMap(pair), Collections.synchronizedMap(pair))));
-        bodies.put("queues", write(List.of(
-            new PriorityQueue<>(two), new PriorityBlockingQueue<>(two), new LinkedBlockingDeque<>(two),
-            new LinkedTransferQueue<>(two), new ConcurrentLinkedDeque<>(two), new ConcurrentSkipListSet<>(two),
-            new ConcurrentSkipListMap<>(pair))));
-        Comparator<Integer> reverse = Comparator.reverseOrder();
-        bodies.put("queues-with-settings", write(List.of(
-            new PriorityQueue<>(reverse), new PriorityBlockingQueue<>(1, reverse), new ConcurrentSkipListSet<>(reverse),
-            new ConcurrentSkipListMap<>(reverse), new LinkedBlockingDeque<>(3), new ArrayBlockingQueue<>(3, false, two))));
         bodies.put("small-collections", write(List.of(
             Collections.emptyList(), Collections.emptySet(), Collections.emptyMap(), Collections.singletonList(1),
             Collections.singleton(1), Set.of(1), EnumSet.of(Generator.Colour.RED),
