@@ -156,12 +156,21 @@ fn text_in_result(value: &Value) -> Option<Value> {
 /// Dubbo 2.7 does not make a map of the declared class.
 fn generic_collection(node: &Node) -> Option<Shape> {
     let class = |name| Some(Text::from_static(name));
+    // Java could not compare the maps that an application's objects become.
+    let is_own_object = |key: &Value| key.as_object().is_some_and(|it| !is_builtin(it.class()));
+    let compares_maps = |own: &Text| {
+        COMPARING.contains(&own.as_str()) && node.child(0).is_some_and(|it| is_own_object(&it))
+    };
     match node.shape() {
         Shape::List(Some(own)) if is_array_of_objects(own, node) => {
             Some(Shape::List(class("[object")))
         }
-        Shape::List(Some(own)) if known::is_carried(own) => Some(Shape::List(None)),
-        Shape::Map(Some(own)) if known::is_carried(own) || *own == ENUM_MAP => {
+        Shape::List(Some(own)) if known::is_carried(own) || compares_maps(own) => {
+            Some(Shape::List(None))
+        }
+        Shape::Map(Some(own))
+            if known::is_carried(own) || compares_maps(own) || *own == ENUM_MAP =>
+        {
             Some(Shape::Map(class("java.util.LinkedHashMap")))
         }
         _ => None,
@@ -184,11 +193,20 @@ fn is_array_of_objects(class: &str, array: &Node) -> bool {
 }
 
 const ENUM_MAP: &str = "java.util.EnumMap";
+/// The collections that compare their elements or keys.
+const COMPARING: [&str; 6] = [
+    "java.util.TreeSet",
+    "java.util.TreeMap",
+    "java.util.PriorityQueue",
+    "java.util.concurrent.PriorityBlockingQueue",
+    "java.util.concurrent.ConcurrentSkipListSet",
+    "java.util.concurrent.ConcurrentSkipListMap",
+];
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::java::List;
+    use crate::java::{List, Map};
 
     #[test]
     fn a_hidden_field_is_left_out_if_null_and_otherwise_refused() {
@@ -229,6 +247,25 @@ mod tests {
     fn a_received_result_with_a_local_date_is_not_passed_on_as_it_is() {
         let date = Object::new(LocalDate::CLASS, [("value", "2024-02-29")]);
         assert!(!Value::from(List::new([date])).is_generalized());
+    }
+
+    #[test]
+    fn a_sorted_collection_keeps_its_class_only_if_java_can_still_compare_its_keys() {
+        let class_of = |value: Value| {
+            let copy = value.generalize(Limits::default()).unwrap();
+            copy.node()
+                .unwrap()
+                .shape()
+                .class()
+                .map(|it| it.to_string())
+        };
+        let job = || Value::from(Object::new("a.Job", [("id", 1)]));
+        let set = |key: Value| class_of(List::typed("java.util.TreeSet", [key]).into());
+        let map = |key: Value| class_of(Map::typed("java.util.TreeMap", [(key, job())]).into());
+        assert_eq!(set(1.into()).as_deref(), Some("java.util.TreeSet"));
+        assert_eq!(set(job()), None);
+        assert_eq!(map(1.into()).as_deref(), Some("java.util.TreeMap"));
+        assert_eq!(map(job()).as_deref(), Some("java.util.LinkedHashMap"));
     }
 
     #[test]

@@ -59,12 +59,14 @@ impl Object {
     }
 
     /// A copy whose superclass, with its fields and [custom data](Self::custom_data), is that of `parent`.
+    ///
+    /// Its own custom data stays, unless a superclass that it leaves may have written some of that.
     #[must_use]
     pub fn extending(&self, parent: &Object) -> Self {
         let class = Class::clone(self.layout()).extending(Some(parent.layout().clone()));
         let own = self.values().skip(self.layout().inherited_fields());
-        // Otherwise it is the data of the superclass that is replaced.
-        let own_data = self.written().filter(|_| self.layout().has_code());
+        let is_sole_writer = !self.layout().ancestry().skip(1).any(|it| it.has_code());
+        let own_data = self.written().filter(|_| is_sole_writer);
         let written = parent.written().chain(own_data);
         Self::with_written(class.into(), parent.values().chain(own), written)
     }

@@ -102,4 +102,6 @@ fn custom_data_stays_with_a_copy_and_passes_to_a_subclass() {
     }
     let moved = plain.extending(object).extending(&plain);
     assert_eq!(moved.custom_data().count(), 0, "it left with its class");
+    let mixed = object.extending(object).extending(&plain);
+    assert_eq!(mixed.custom_data().count(), 0, "whose it was is not known");
 }

@@ -21,10 +21,10 @@ use crate::java::{Error, Limits, List, Object, Text, Value};
 
 /// Converts a Java value to a serde type, the reverse of [`to_value`](super::to_value).
 ///
-/// Class names are not compared, unknown fields are dropped, a map can fill a struct and a string
-/// an enum, and numbers, booleans and their text convert to each other. What would change a value
-/// is an error: a number out of range, a fraction for a whole number, null for anything but an
-/// `Option`, a `Value` or `()`.
+/// Class names are not compared, and unknown fields are dropped unless the type denies them. A map can
+/// fill a struct and a string an enum, and numbers, booleans and their text convert to each other.
+/// What would change a value is an error: a number out of range, a fraction for a whole number, null
+/// for anything but an `Option`, a `Value` or `()`.
 ///
 /// What the value shares is copied, within the default [`Limits`]. A cycle is an error if the
 /// type follows it.
